@@ -1,0 +1,112 @@
+"""Fixtures for every test. A test that uses a server runs once on each engine.
+
+To run on one only: `@pytest.mark.parametrize("engine", ["sqlite"], indirect=True)`.
+"""
+
+import functools
+import os
+import uuid
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.harness.postgres import Postgres
+from tests.harness.programs import MissingProgramError
+from tests.harness.server import Server
+
+# The same examples on every run, and no verdict that depends on how busy the machine is.
+settings.register_profile(
+    "repeatable", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_real_data(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("NEOTOMA_")]:
+            patch.delenv(name)
+        patch.setenv("NEOTOMA_DATA_DIR", str(tmp_path_factory.mktemp("default-data")))
+        yield
+
+
+def _new_postgres():
+    try:
+        return Postgres()
+    except MissingProgramError as error:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"{error} `python3 scripts/test.py` installs it.")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The cluster that this process's tests share. Leave it running."""
+    with _new_postgres() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def own_postgres():
+    """A cluster that the test may stop, crash and start again."""
+    with _new_postgres() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgres"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+def database_url(engine, request):
+    """An empty database; None for SQLite."""
+    if engine == "sqlite":
+        yield None
+        return
+    cluster = request.getfixturevalue("postgres")
+    url = cluster.create_database()
+    yield url
+    cluster.drop_database(url)
+
+
+@pytest.fixture
+def server(database_url, tmp_path_factory):
+    """A server of the test's own. It costs a second, so prefer `shared_server`."""
+    with Server(tmp_path_factory.mktemp("server"), database_url) as started:
+        yield started
+        print(started.log_text())  # Shown if the test failed.
+
+
+@pytest.fixture(scope="session")
+def _shared_server_on(request, tmp_path_factory):
+    # Apart from `shared_server`, which pytest tears down whenever the engine changes.
+    with ExitStack() as running:
+
+        @functools.cache
+        def start(engine):
+            url = None
+            if engine == "postgres":
+                url = request.getfixturevalue("postgres").create_database()
+            return running.enter_context(Server(tmp_path_factory.mktemp("shared"), url))
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def shared_server(engine, _shared_server_on):
+    """One server for many tests. Use your own entity types and key names on it."""
+    return _shared_server_on(engine)
+
+
+@pytest.fixture
+def client(shared_server):
+    """The owner of `shared_server`."""
+    with shared_server.client() as owner:
+        yield owner
+
+
+@pytest.fixture
+def entity_type():
+    """A type that no other test uses."""
+    return f"thing{uuid.uuid4().hex[:12]}"

@@ -1,0 +1,153 @@
+"""A throwaway Postgres cluster, run from the machine's own programs."""
+
+import itertools
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Self
+
+import psycopg
+from psycopg import sql
+
+from tests.harness.ports import LOOPBACK, free_port
+from tests.harness.programs import postgres_folder
+from tests.harness.waiting import wait_until
+
+USER = "neotoma"
+
+
+class Postgres:
+    """A context manager: entering starts an empty cluster, and leaving removes it.
+
+    Unless `durable`, it skips fsync. That still survives any process being killed, which is all
+    that a test can do to it.
+    """
+
+    def __init__(self, *, durable: bool = False) -> None:
+        self.programs = postgres_folder()
+        self.password = secrets.token_hex(16)
+        self.port = free_port()
+        self._durable = durable
+        self._account = _unprivileged_account()
+        self._database_numbers = itertools.count(1)
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        # Not pytest's tmp_path: another account could not reach that.
+        self._folder = Path(tempfile.mkdtemp(prefix="neotoma-postgres-"))
+        try:
+            self._initialise()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.crash()
+        shutil.rmtree(self._folder)
+
+    def start(self) -> None:
+        """Start, or start again on the same port and data."""
+        settings = {
+            "listen_addresses": LOOPBACK,
+            "port": self.port,
+            "unix_socket_directories": "",
+            "max_connections": 200,
+            "fsync": "on" if self._durable else "off",
+        }
+        flags = [f"--{name}={value}" for name, value in settings.items()]
+        self._process = self._launch("postgres", "-D", "data", *flags)
+        wait_until(self._is_ready, "Postgres to start")
+
+    def stop(self) -> None:
+        """Disconnect every client and shut down in good order."""
+        self._end(signal.SIGINT)
+
+    def crash(self) -> None:
+        """Quit at once, so that the next start has to recover."""
+        self._end(signal.SIGQUIT)
+
+    def create_database(self) -> str:
+        """Make an empty database and return its URL."""
+        name = f"neotoma_{next(self._database_numbers)}"
+        self._execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
+        return self._url(name)
+
+    def drop_database(self, url: str) -> None:
+        name = sql.Identifier(url.rpartition("/")[2])
+        self._execute(sql.SQL("DROP DATABASE {} WITH (FORCE)").format(name))
+
+    def log_text(self) -> str:
+        return (self._folder / "log").read_text(errors="replace")
+
+    def _initialise(self) -> None:
+        password_file = self._folder / "password"
+        password_file.write_text(self.password)
+        if self._account:
+            for path in (self._folder, password_file):
+                os.chown(path, self._account.pw_uid, self._account.pw_gid)
+        initdb = self._launch(
+            "initdb",
+            "--pgdata=data",
+            f"--username={USER}",
+            "--pwfile=password",
+            "--auth=scram-sha-256",
+            "--encoding=UTF8",
+            "--locale=C",
+            "--no-sync",
+        )
+        if initdb.wait():
+            raise RuntimeError(f"initdb failed:\n{self.log_text()}")
+
+    def _launch(self, program: str, *arguments: str) -> subprocess.Popen[bytes]:
+        with (self._folder / "log").open("ab") as log:
+            return subprocess.Popen(
+                [self.programs / program, *arguments],
+                cwd=self._folder,
+                # On macOS, Postgres will not start without a valid locale.
+                env={"PATH": os.environ.get("PATH", ""), "LC_ALL": "C"},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                user=self._account.pw_uid if self._account else None,
+                group=self._account.pw_gid if self._account else None,
+                extra_groups=[] if self._account else None,
+            )
+
+    def _is_ready(self) -> bool:
+        if self._process is None or self._process.poll() is not None:
+            raise RuntimeError(f"Postgres did not start:\n{self.log_text()}")
+        # The last line of this file is the status, and reading it disturbs nobody else's port.
+        try:
+            return (self._folder / "data/postmaster.pid").read_text().split()[-1:] == ["ready"]
+        except FileNotFoundError:
+            return False
+
+    def _end(self, how: signal.Signals) -> None:
+        if self._process is not None:
+            self._process.send_signal(how)
+            self._process.wait()
+            self._process = None
+
+    def _execute(self, statement: sql.Composed) -> None:
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(statement)
+
+    def _url(self, database: str) -> str:
+        return f"postgresql://{USER}:{self.password}@{LOOPBACK}:{self.port}/{database}"
+
+
+def _unprivileged_account() -> pwd.struct_passwd | None:
+    """Postgres refuses to run as root."""
+    if os.geteuid() != 0:
+        return None
+    try:
+        return pwd.getpwnam("postgres")
+    except KeyError:
+        return pwd.getpwnam("nobody")
