@@ -140,7 +140,7 @@ class Server:
 
     def log_text(self) -> str:
         """Standard error, from every start."""
-        return self._log.read_text(errors="replace")
+        return self._log.read_text(errors="replace") if self._log.exists() else ""
 
     def output_text(self) -> str:
         """Standard output, from the latest start."""
