@@ -1,1 +1,49 @@
-"""The Neotoma client."""
+"""The Neotoma client.
+
+Names load on first use: the server and the CLI import parts of this package, and should not wait
+for the rest.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from neotoma.async_client import AsyncClient, AsyncListing, AsyncStream
+    from neotoma.client import Client, Listing, Stream
+    from neotoma.drafts import Draft, facts, schema_patch
+    from neotoma.errors import Fault, NeotomaError
+    from neotoma.keys import Key
+    from neotoma.operations.entities import Claim, Provenance, Snapshot
+    from neotoma.operations.events import Event
+    from neotoma.operations.instance import Info
+    from neotoma.operations.writes import ObservationResult, WriteResult
+    from neotoma.schemas import Schema
+    from neotoma.values import Reference
+else:
+    _HOMES = {
+        "async_client": ("AsyncClient", "AsyncListing", "AsyncStream"),
+        "client": ("Client", "Listing", "Stream"),
+        "drafts": ("Draft", "facts", "schema_patch"),
+        "errors": ("Fault", "NeotomaError"),
+        "keys": ("Key",),
+        "operations.entities": ("Claim", "Provenance", "Snapshot"),
+        "operations.events": ("Event",),
+        "operations.instance": ("Info",),
+        "operations.writes": ("ObservationResult", "WriteResult"),
+        "schemas": ("Schema",),
+        "values": ("Reference",),
+    }
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                found = globals()[name] = getattr(import_module(f"neotoma.{module}"), name)
+                return found
+        raise AttributeError(f"module 'neotoma' has no attribute {name!r}")
+
+
+__all__ = [
+    "AsyncClient", "AsyncListing", "AsyncStream", "Claim", "Client", "Draft", "Event", "Fault",
+    "Info", "Key", "Listing", "NeotomaError", "ObservationResult", "Provenance", "Reference",
+    "Schema", "Snapshot", "Stream", "WriteResult", "facts", "schema_patch",
+]  # fmt: skip

@@ -1,0 +1,175 @@
+"""The asyncio client: performs operations' steps with grpc.aio."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import cached_property
+from typing import Any, Generic, Self, TypeVar
+
+import grpc
+
+from neotoma import transport
+from neotoma.calls import Calls
+from neotoma.errors import NeotomaError
+from neotoma.operations.steps import Feed, Operation, Page, Pause, Receive, Send, Step
+
+T = TypeVar("T")
+
+
+class AsyncClient(Calls):
+    """The calls of `Client`, to be awaited. It belongs to the event loop of its first call."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """End the client's streams and its connection."""
+        self._closed = True
+        for stream in list(self._streams):
+            stream.close()
+        if self._senders:
+            await self._channel.close(None)
+
+    @cached_property
+    def _channel(self) -> grpc.aio.Channel:
+        return grpc.aio.insecure_channel(self.session.address, transport.CHANNEL_OPTIONS)
+
+    async def _run(
+        self, operation: Operation[T], perform: Callable[[Any], Awaitable[Any]] | None = None
+    ) -> T:
+        perform_step: Callable[[Any], Any] = perform or self._perform
+        try:
+            step = next(operation)
+            while True:
+                try:
+                    result = await perform_step(step)
+                except grpc.RpcError as failure:
+                    error = transport.error_from(failure, self.session.address)
+                except NeotomaError as refusal:
+                    error = refusal
+                else:
+                    step = operation.send(result)
+                    continue
+                step = operation.throw(error)
+        except StopIteration as finished:
+            value: T = finished.value
+            return value
+
+    async def _run_paged(self, operation: Operation[Page[T]]) -> "AsyncListing[T]":
+        return AsyncListing(self, await self._run(operation))
+
+    async def _run_streamed(self, operation: Operation[Feed[T]]) -> "AsyncStream[T]":
+        stream: AsyncStream[T] = AsyncStream(self)
+        stream._feed = await self._run(operation, stream._perform)
+        return stream
+
+    def _perform(self, step: Send | Pause) -> Any:
+        if isinstance(step, Pause):
+            return asyncio.sleep(step.seconds)
+        if self._closed:
+            raise transport.closed()
+        method = step.method
+        sender = self._senders.get(method.name)
+        if sender is None:
+            make = self._channel.unary_stream if method.streams else self._channel.unary_unary
+            sender = make(method.path, None, method.response_type.FromString)
+            self._senders[method.name] = sender
+        timeout = None if method.streams else step.timeout_seconds
+        return sender(step.request, metadata=step.metadata, timeout=timeout)
+
+
+class AsyncListing(Generic[T]):
+    """Iterates over every page of a list. A watch from `cursor` misses nothing that it lacks."""
+
+    def __init__(self, client: AsyncClient, first_page: Page[T]) -> None:
+        self._client = client
+        self._first_page = first_page
+        self.cursor = first_page.cursor
+
+    async def __aiter__(self) -> AsyncIterator[T]:
+        page = self._first_page
+        while True:
+            for item in page.items:
+                yield item
+            if not page.fetch_next:
+                return
+            page = await self._client._run(page.fetch_next())
+
+
+class AsyncStream(Generic[T]):
+    """Iterates until it is closed. A wait that is cancelled, as by a timeout, loses nothing."""
+
+    _feed: Feed[T]
+
+    def __init__(self, client: AsyncClient) -> None:
+        self._client = client
+        self._call: Any = None
+        self._closed = asyncio.Event()
+        client._streams.add(self)
+
+    @property
+    def cursor(self) -> str:
+        """Resumes just after the last item that the iterator gave."""
+        return self._feed.cursor
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        while not self._closed.is_set():
+            if (item := self._feed.take()) is not None:
+                return item
+            try:
+                await self._client._run(self._feed.refill(), self._perform)
+            except NeotomaError:
+                if not self._closed.is_set():
+                    raise
+        raise StopAsyncIteration
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._call is not None:
+            self._call.cancel()
+
+    async def _perform(self, step: Step) -> Any:
+        if self._closed.is_set():
+            raise transport.closed()
+        if isinstance(step, Pause):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._closed.wait(), step.seconds)
+            return None
+        if isinstance(step, Receive):
+            return await self._receive()
+        return await (self._open(step) if step.method.streams else self._client._perform(step))
+
+    async def _open(self, step: Send) -> Any:
+        self._call = self._client._perform(step)
+        try:
+            async with asyncio.timeout(step.timeout_seconds):
+                first = await self._receive()
+        except TimeoutError:
+            raise transport.timed_out(self._client.session.address) from None
+        if first is None:
+            raise transport.ended_early(self._client.session.address)
+        return first
+
+    async def _receive(self) -> Any:
+        try:
+            response = await self._call.read()
+        except asyncio.CancelledError:
+            # grpc.aio raises this for a cancelled call too. Only the task's own must propagate.
+            self._call.cancel()
+            task = asyncio.current_task()
+            if task is not None and task.cancelling():
+                raise
+            return None
+        return None if response is grpc.aio.EOF else response

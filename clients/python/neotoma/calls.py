@@ -1,0 +1,54 @@
+"""The calls that `Client` and `AsyncClient` share, one line each."""
+
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+from neotoma.binding import paged, single, streamed
+from neotoma.keys import Key
+from neotoma.operations import access, entities, events, instance, writes
+from neotoma.operations import schemas as schema_operations
+from neotoma.session import Session
+
+
+class Calls:
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        key: Key | str | Path | None = None,
+        space: str | None = None,
+        data_dir: str | Path | None = None,
+        instance_id: str | None = None,
+        timeout: float = 30.0,
+    ) -> None:
+        """Nothing is sent until the first call.
+
+        `key` is a key, a key's name in the data folder, or a key file; by default, "owner".
+        `instance_id` is the only instance to accept, in place of the first one seen at `address`.
+        `timeout` is the deadline of each request, retries included, in seconds.
+        """
+        self.session = Session(address, key, space, data_dir, instance_id, timeout)
+        self._senders: dict[str, Any] = {}
+        self._streams: WeakSet[Any] = WeakSet()
+        self._closed = False
+
+    info = single(instance.info)
+    trust = single(instance.trust)
+
+    write = single(writes.write)
+    store = single(writes.store)
+    update = single(writes.update)
+
+    get = single(entities.get)
+    get_many = single(entities.get_many)
+    list = paged(entities.list_entities)
+
+    watch = streamed(events.watch)
+
+    define_schema = single(schema_operations.define_schema)
+    schema = single(schema_operations.get_schema)
+    schemas = single(schema_operations.list_schemas)
+
+    token = single(access.token)
+    register_key = single(access.register_key)

@@ -1,0 +1,162 @@
+"""The blocking client: performs operations' steps with gRPC's synchronous API."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, Generic, Self, TypeVar
+
+import grpc
+
+from neotoma import transport
+from neotoma.calls import Calls
+from neotoma.errors import NeotomaError
+from neotoma.operations.steps import Feed, Operation, Page, Pause, Receive, Send, Step
+
+T = TypeVar("T")
+
+
+class Client(Calls):
+    """A connection to one space of one instance, under one key. Threads may share it."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the client's streams and its connection."""
+        self._closed = True
+        for stream in list(self._streams):
+            stream.close()
+        if self._senders:
+            self._channel.close()
+
+    @cached_property
+    def _channel(self) -> grpc.Channel:
+        return grpc.insecure_channel(self.session.address, transport.CHANNEL_OPTIONS)
+
+    def _run(self, operation: Operation[T], perform: Callable[[Any], Any] | None = None) -> T:
+        perform_step: Callable[[Any], Any] = perform or self._perform
+        try:
+            step = next(operation)
+            while True:
+                try:
+                    result = perform_step(step)
+                except grpc.RpcError as failure:
+                    error = transport.error_from(failure, self.session.address)
+                except NeotomaError as refusal:
+                    error = refusal
+                else:
+                    step = operation.send(result)
+                    continue
+                step = operation.throw(error)
+        except StopIteration as finished:
+            value: T = finished.value
+            return value
+
+    def _run_paged(self, operation: Operation[Page[T]]) -> "Listing[T]":
+        return Listing(self, self._run(operation))
+
+    def _run_streamed(self, operation: Operation[Feed[T]]) -> "Stream[T]":
+        return Stream(self, operation)
+
+    def _perform(self, step: Send | Pause) -> Any:
+        if isinstance(step, Pause):
+            return time.sleep(step.seconds)
+        if self._closed:
+            raise transport.closed()
+        method = step.method
+        sender = self._senders.get(method.name)
+        if sender is None:
+            make = self._channel.unary_stream if method.streams else self._channel.unary_unary
+            sender = make(method.path, None, method.response_type.FromString)
+            self._senders[method.name] = sender
+        timeout = None if method.streams else step.timeout_seconds
+        return sender(step.request, metadata=step.metadata, timeout=timeout)
+
+
+class Listing(Generic[T]):
+    """Iterates over every page of a list. A watch from `cursor` misses nothing that it lacks."""
+
+    def __init__(self, client: Client, first_page: Page[T]) -> None:
+        self._client = client
+        self._first_page = first_page
+        self.cursor = first_page.cursor
+
+    def __iter__(self) -> Iterator[T]:
+        page = self._first_page
+        yield from page.items
+        while page.fetch_next:
+            page = self._client._run(page.fetch_next())
+            yield from page.items
+
+
+class Stream(Generic[T]):
+    """Iterates until it is closed, which any thread may do."""
+
+    def __init__(self, client: Client, opening: Operation[Feed[T]]) -> None:
+        self._client = client
+        self._call: Any = None
+        self._closed = threading.Event()
+        client._streams.add(self)
+        self._feed = client._run(opening, self._perform)
+
+    @property
+    def cursor(self) -> str:
+        """Resumes just after the last item that the iterator gave."""
+        return self._feed.cursor
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        while not self._closed.is_set():
+            if (item := self._feed.take()) is not None:
+                return item
+            try:
+                self._client._run(self._feed.refill(), self._perform)
+            except NeotomaError:
+                if not self._closed.is_set():
+                    raise
+        raise StopIteration
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._call is not None:
+            self._call.cancel()
+
+    def _perform(self, step: Step) -> Any:
+        if self._closed.is_set():
+            raise transport.closed()
+        if isinstance(step, Pause):
+            return self._closed.wait(step.seconds)
+        if isinstance(step, Receive):
+            return next(self._call, None)
+        return self._open(step) if step.method.streams else self._client._perform(step)
+
+    def _open(self, step: Send) -> Any:
+        call = self._call = self._client._perform(step)
+        if self._closed.is_set():  # Closed just now, too early to cancel this call.
+            call.cancel()
+        # A gRPC deadline would end the whole stream, and only its first response has one.
+        deadline = threading.Timer(step.timeout_seconds, call.cancel)
+        deadline.start()
+        try:
+            first = next(call, None)
+        except grpc.RpcError:
+            if call.cancelled():
+                raise transport.timed_out(self._client.session.address) from None
+            raise
+        finally:
+            deadline.cancel()
+        if first is None:
+            raise transport.ended_early(self._client.session.address)
+        return first

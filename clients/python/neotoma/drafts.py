@@ -1,0 +1,134 @@
+"""Observations that are checked and encoded, but not yet signed. `write` takes a list of them."""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from neotoma.errors import invalid
+from neotoma.limits import MAX_OBSERVATION_FIELDS, MAX_VALUE_BYTES
+from neotoma.schemas import Settings, checked_flag, set_settings
+from neotoma.v1.observation_pb2 import Facts, Observation
+from neotoma.v1.value_pb2 import Value
+from neotoma.values import checked_integer, checked_text, checked_texts, set_time, set_value
+
+Removals = Mapping[str, Sequence[Any] | Set[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    observation: Observation
+    # The key is minted when the draft is written, since it depends on the idempotency key.
+    needs_new_key: bool = False
+
+
+def facts(
+    type: str,
+    fields: Mapping[str, Any] | None = None,
+    *,
+    key: str | None = None,
+    entity_id: str | None = None,
+    new: bool = False,
+    remove: Removals | None = None,
+    observed_at: datetime | None = None,
+    source: str | None = None,
+    locator: str | None = None,
+    priority: int = 0,
+    supersedes: Iterable[str] = (),
+    expected_version: int | None = None,
+) -> Draft:
+    """Claims on some fields of one entity. A field left out says nothing; None clears it.
+
+    The entity is named by `key`, by `entity_id`, by a `new` key, or else by its identifying fields.
+    """
+    if (key is not None) + (entity_id is not None) + bool(new) > 1:
+        raise invalid("", "Name the entity in one way only: by key, by ID, or as new.")
+    observation = Observation(entity_type=checked_text(type, "type"))
+    if key is not None:
+        observation.key = checked_text(key, "key")
+    if entity_id is not None:
+        observation.entity_id = checked_text(entity_id, "entity_id")
+    if observed_at is not None:
+        set_time(observation.observed_at, observed_at, "observed_at")
+    if source is not None:
+        observation.source.name = checked_text(source, "source")
+    if locator is not None:
+        observation.source.locator = checked_text(locator, "locator")
+    if supersedes:
+        observation.supersedes.extend(checked_texts(supersedes, "supersedes"))
+    if expected_version is not None:
+        checked_integer(expected_version, "expected_version", 0, 2**63 - 1)
+        observation.expected_version = expected_version
+    statement = observation.facts
+    statement.SetInParent()
+    if priority:
+        statement.priority = checked_integer(priority, "priority", -(2**31), 2**31 - 1)
+    if fields is not None:
+        _set_fields(statement, fields)
+    if remove is not None:
+        _set_removals(statement, remove)
+    return Draft(observation, new)
+
+
+def schema_patch(
+    type: str,
+    fields: Mapping[str, Settings | str] | None = None,
+    *,
+    identity: Iterable[Sequence[str]] = (),
+    retire_identity: Iterable[Sequence[str]] = (),
+    strict: bool | None = None,
+    description: str | None = None,
+) -> Draft:
+    """A change to a type's schema. What it leaves out stays as it was.
+
+    Each field has its settings, or just the name of its type. Each identity rule lists its fields.
+    """
+    observation = Observation(entity_type=checked_text(type, "type"))
+    patch = observation.schema
+    patch.SetInParent()
+    for name, settings in _by_name(fields or {}, "fields").items():
+        set_settings(
+            patch.fields[checked_text(name, "fields")],
+            {"type": settings} if isinstance(settings, str) else settings,
+            f"fields.{name}",
+        )
+    for rules, retired in ((identity, False), (retire_identity, True)):
+        for rule in rules:
+            if not isinstance(rule, list | tuple):
+                raise invalid("identity", 'Each rule is a list of fields, as in [["email"]].')
+            patch.identity_rules.add(fields=checked_texts(rule, "identity"), retired=retired)
+    if strict is not None:
+        patch.strict = checked_flag(strict, "strict")
+    if description is not None:
+        patch.description = checked_text(description, "description")
+    return Draft(observation)
+
+
+def _set_fields(statement: Facts, fields: Mapping[str, Any]) -> None:
+    if len(_by_name(fields, "fields")) > MAX_OBSERVATION_FIELDS:
+        description = f"An observation holds at most {MAX_OBSERVATION_FIELDS:,} fields."
+        raise invalid("fields", description, "LIMIT_EXCEEDED")
+    targets = statement.fields
+    for name, value in fields.items():
+        set_value(targets[checked_text(name, "fields")], value, f"fields.{name}")
+    if statement.ByteSize() <= MAX_VALUE_BYTES:
+        return
+    for name in fields:
+        if (size_bytes := targets[name].ByteSize()) > MAX_VALUE_BYTES:
+            description = f"The value takes {size_bytes:,} bytes; the limit is 1 MiB."
+            raise invalid(f"fields.{name}", description, "LIMIT_EXCEEDED")
+
+
+def _set_removals(statement: Facts, remove: Removals) -> None:
+    for name, elements in _by_name(remove, "remove").items():
+        encoded = Value()
+        set_value(encoded, elements, f"remove.{name}")
+        if not encoded.HasField("list"):
+            raise invalid(f"remove.{name}", "Expected a list of the elements to remove.")
+        statement.removals[checked_text(name, "remove")].CopyFrom(encoded.list)
+
+
+def _by_name(entries: object, field: str) -> Mapping[str, Any]:
+    if not isinstance(entries, dict | Mapping):
+        raise invalid(field, f"Expected a mapping by field name, not {type(entries).__name__}.")
+    return entries

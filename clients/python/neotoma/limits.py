@@ -1,0 +1,9 @@
+"""The server's limits that the client checks before it signs. A test keeps them equal."""
+
+MAX_WRITE_OBSERVATIONS = 1000
+MAX_WRITE_BYTES = 7 * 512 * 1024
+MAX_VALUE_BYTES = 1024 * 1024 + 16
+MAX_DECIMAL_CHARACTERS = 200
+MAX_VALUE_DEPTH = 24
+MAX_OBSERVATION_FIELDS = 1000
+MAX_PAGE_SIZE = 1000

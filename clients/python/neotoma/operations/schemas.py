@@ -1,0 +1,57 @@
+"""Defining and reading schemas."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from neotoma.drafts import schema_patch
+from neotoma.operations.exchange import exchange
+from neotoma.operations.steps import Method, Operation
+from neotoma.operations.writes import WriteResult, write
+from neotoma.schemas import Schema, Settings
+from neotoma.session import Session
+from neotoma.v1 import schema_service_pb2 as service
+from neotoma.values import checked_text
+
+_GET = Method("SchemaService/GetSchema", service.GetSchemaResponse)
+_LIST = Method("SchemaService/ListSchemas", service.ListSchemasResponse)
+
+
+def define_schema(
+    session: Session,
+    type: str,
+    fields: Mapping[str, Settings | str] | None = None,
+    *,
+    identity: Iterable[Sequence[str]] = (),
+    retire_identity: Iterable[Sequence[str]] = (),
+    strict: bool | None = None,
+    description: str | None = None,
+    idempotency_key: str | None = None,
+    dry_run: bool = False,
+) -> Operation[WriteResult]:
+    """Define a type's schema, or patch it: `schema_patch` and `write` in one call."""
+    draft = schema_patch(
+        type,
+        fields,
+        identity=identity,
+        retire_identity=retire_identity,
+        strict=strict,
+        description=description,
+    )
+    return write(session, [draft], idempotency_key=idempotency_key, dry_run=dry_run)
+
+
+def get_schema(session: Session, type: str) -> Operation[Schema]:
+    """A type's schema. Raises SCHEMA_NOT_FOUND if it has none."""
+    request = service.GetSchemaRequest(space=session.space, entity_type=checked_text(type, "type"))
+    return Schema.from_message((yield from exchange(session, _GET, request)).schema)
+
+
+def list_schemas(session: Session) -> Operation[list[Schema]]:
+    """Every schema, built-in ones included, in order of type."""
+    request = service.ListSchemasRequest(space=session.space)
+    schemas: list[Schema] = []
+    while True:
+        response = yield from exchange(session, _LIST, request)
+        schemas.extend(map(Schema.from_message, response.schemas))
+        if not response.next_page_token:
+            return schemas
+        request.page_token = response.next_page_token

@@ -1,0 +1,67 @@
+"""What an operation may ask of a client, and the shapes in which lists and streams come back."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+
+from google.protobuf.message import Message
+
+from neotoma.session import Metadata
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+Response = TypeVar("Response", bound=Message)
+
+
+@dataclass(frozen=True, slots=True)
+class Method(Generic[Response]):
+    name: str  # Such as "EntityService/GetEntity".
+    response_type: type[Response]
+    streams: bool = False
+
+    @property
+    def path(self) -> str:
+        return f"/neotoma.v1.{self.name}"
+
+
+@dataclass(slots=True)
+class Send:
+    """Make a call. The result is its response; for a stream, the first one."""
+
+    method: Method[Any]
+    request: bytes
+    metadata: Metadata
+    timeout_seconds: float
+
+
+@dataclass(slots=True)
+class Receive:
+    """Wait for the next response of the stream last opened. The result is None if it has ended."""
+
+
+@dataclass(slots=True)
+class Pause:
+    seconds: float
+
+
+Step: TypeAlias = Send | Receive | Pause
+Operation: TypeAlias = Generator[Step, Any, T]
+
+
+@dataclass(frozen=True, slots=True)
+class Page(Generic[T]):
+    items: list[T]
+    cursor: str
+    fetch_next: "Callable[[], Operation[Page[T]]] | None"
+
+
+class Feed(Protocol[T_co]):
+    """An open stream's state."""
+
+    cursor: str
+
+    def take(self) -> T_co | None:
+        """The next item, if one has arrived."""
+
+    def refill(self) -> Operation[None]:
+        """Wait for one more response, reconnecting if need be."""

@@ -1,0 +1,101 @@
+"""What a client knows between calls: its key, its space, the instance, and its bearer token."""
+
+import logging
+import os
+import re
+import time
+from functools import cached_property
+from pathlib import Path
+
+from neotoma.errors import NeotomaError, excerpt, invalid
+from neotoma.keys import KEY_NAME, OWNER, Key, KeyFileError, default_data_dir, key_path
+from neotoma.pins import pin_path, read_pin, write_pin
+from neotoma.signing import bearer_token
+from neotoma.values import checked_text
+
+DEFAULT_ADDRESS = "127.0.0.1:7411"
+# Half of the server's cap, and renewed early, so that a clock may be well off in either direction.
+TOKEN_LIFETIME_SECONDS = 1800
+TOKEN_RENEWAL_SECONDS = 600
+_ADDRESS = re.compile(r"(\[[0-9A-Za-z:.%]+\]|[A-Za-z0-9._-]+):[0-9]{1,5}")
+
+Metadata = tuple[tuple[str, str], ...]
+log = logging.getLogger("neotoma")
+
+
+class Session:
+    def __init__(
+        self,
+        address: str | None,
+        key: Key | str | Path | None,
+        space: str | None,
+        data_dir: str | Path | None,
+        instance_id: str | None,
+        timeout_seconds: float,
+    ) -> None:
+        self.address = address or os.environ.get("NEOTOMA_ADDRESS") or DEFAULT_ADDRESS
+        if not _ADDRESS.fullmatch(self.address):
+            raise invalid("address", f"{excerpt(self.address)} is not of the form HOST:PORT.")
+        self.space = checked_text(space or os.environ.get("NEOTOMA_SPACE") or "default", "space")
+        self.data_dir = Path(data_dir).expanduser() if data_dir else default_data_dir()
+        self.timeout_seconds = timeout_seconds
+        self.instance_id = ""  # Until the server has said who it is.
+        self._required_instance_id = instance_id
+        self._chosen_key = key
+        self._credentials: Metadata = ()
+        self._token_made_at = 0.0
+
+    @cached_property
+    def key(self) -> Key:
+        """Loaded late: on a new machine, the missing server is the news, not its missing key."""
+        chosen = OWNER if self._chosen_key is None else self._chosen_key
+        if isinstance(chosen, Key):
+            return chosen
+        if isinstance(chosen, str) and KEY_NAME.fullmatch(chosen) and not chosen.endswith(".pem"):
+            chosen = key_path(self.data_dir, chosen)
+        try:
+            return Key.load(Path(chosen).expanduser())
+        except KeyFileError as error:
+            raise NeotomaError("UNAUTHENTICATED", "KEY_FILE", str(error)) from None
+
+    @property
+    def has_key(self) -> bool:
+        return self._chosen_key is not None or key_path(self.data_dir, OWNER).exists()
+
+    def credentials(self) -> Metadata:
+        # The wall clock, since the monotonic one may stand still while a laptop sleeps.
+        if abs(self._token_made_at - time.time()) >= TOKEN_RENEWAL_SECONDS:
+            token = bearer_token(self.key, self.instance_id, TOKEN_LIFETIME_SECONDS)
+            self._credentials = (("authorization", f"Bearer {token}"),)
+            self._token_made_at = time.time()
+        return self._credentials
+
+    def drop_token(self) -> None:
+        self._token_made_at = 0.0
+
+    def recognise(self, instance_id: str) -> None:
+        """Accept the instance that answered, unless another was expected at this address."""
+        path = pin_path(self.data_dir, self.address)
+        expected = self._required_instance_id or self.instance_id or read_pin(path)
+        if expected is None:
+            try:
+                write_pin(path, instance_id)
+            except OSError as error:  # A read-only home is no reason to refuse service.
+                log.info("Cannot remember the instance in %s: %s", path, error.strerror)
+        elif expected != instance_id:
+            message = f"The server at {self.address} is instance {instance_id}, not {expected}."
+            if not self._required_instance_id:
+                message += " If it was replaced on purpose, run `neotoma trust` for that address."
+            raise NeotomaError("FAILED_PRECONDITION", "INSTANCE_CHANGED", message)
+        self.instance_id = instance_id
+
+    def trust(self, instance_id: str) -> None:
+        path = pin_path(self.data_dir, self.address)
+        try:
+            write_pin(path, instance_id)
+        except OSError as error:
+            message = f"Cannot write {path}: {error.strerror}."
+            raise NeotomaError("FAILED_PRECONDITION", "PIN_FILE", message) from None
+        self.instance_id = instance_id
+        self._required_instance_id = None
+        self.drop_token()

@@ -1,0 +1,63 @@
+"""What both clients need of gRPC: channel options, and failed calls as `NeotomaError`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from neotoma.errors import Fault, NeotomaError
+
+CHANNEL_OPTIONS = (
+    # Notice a restarted server within the pauses of a retry, rather than minutes later.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 250),
+    ("grpc.use_local_subchannel_pool", 1),
+    # Notice a connection that died silently under a watch.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.enable_retries", 0),
+    # A bearer token is for the server alone.
+    ("grpc.enable_http_proxy", 0),
+)
+
+
+def error_from(failure: Any, address: str) -> NeotomaError:
+    """`failure` is the RpcError of either gRPC API; they share methods but no type that says so."""
+    code: str = failure.code().name
+    trailers: Iterable[tuple[str, Any]] = failure.trailing_metadata() or ()
+    for name, value in trailers:
+        if name == "grpc-status-details-bin":
+            return _from_status(code, value)
+    if code in ("UNAVAILABLE", "CANCELLED"):
+        message = f"No server answers at {address}; start one with `neotoma-server serve`."
+        return NeotomaError("UNAVAILABLE", "UNREACHABLE", message)
+    if code == "DEADLINE_EXCEEDED":
+        return timed_out(address)
+    if code == "UNIMPLEMENTED":
+        message = f"The server at {address} lacks this call: it is older, or it is not Neotoma."
+        return NeotomaError(code, code, message)
+    return NeotomaError(code, code, f"The call to {address} failed: {failure.details()}")
+
+
+def timed_out(address: str) -> NeotomaError:
+    message = f"The server at {address} did not answer in time."
+    return NeotomaError("DEADLINE_EXCEEDED", "TIMED_OUT", message)
+
+
+def ended_early(address: str) -> NeotomaError:
+    message = f"The server at {address} ended the stream before its first response."
+    return NeotomaError("UNAVAILABLE", "UNREACHABLE", message)
+
+
+def closed() -> NeotomaError:
+    return NeotomaError("FAILED_PRECONDITION", "CLOSED", "The client is closed.")
+
+
+def _from_status(code: str, encoded: bytes) -> NeotomaError:
+    from google.rpc import error_details_pb2, status_pb2  # Only a failure pays for these.
+
+    status = status_pb2.Status.FromString(encoded)
+    info, bad_request = error_details_pb2.ErrorInfo(), error_details_pb2.BadRequest()
+    for detail in status.details:
+        if not detail.Unpack(info):
+            detail.Unpack(bad_request)
+    faults = [Fault(v.field, v.description, v.reason) for v in bad_request.field_violations]
+    fault_count = int(info.metadata.get("fault_count", 0))
+    return NeotomaError(code, info.reason or code, status.message, faults, fault_count)

@@ -1,0 +1,154 @@
+"""Python values to and from the wire's `Value`. Nothing is rounded, coerced or guessed."""
+
+import math
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from google.protobuf.struct_pb2 import NULL_VALUE
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from neotoma.errors import NeotomaError, invalid
+from neotoma.limits import MAX_DECIMAL_CHARACTERS, MAX_VALUE_DEPTH
+from neotoma.v1.value_pb2 import Value
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+INT64_RANGE = range(-(2**63), 2**63)
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Reference:
+    """A value that points to an entity."""
+
+    entity_id: str
+
+    def __str__(self) -> str:
+        return self.entity_id
+
+
+def set_value(target: Value, value: object, field: str, depth: int = 0) -> None:
+    """Fill `target` in place, which spares a copy at each level. Errors name `field`."""
+    if isinstance(value, str):
+        target.text = checked_text(value, field)
+    elif value is None:
+        target.null = NULL_VALUE
+    elif isinstance(value, bool):
+        target.boolean = value
+    elif isinstance(value, int):
+        if int(value) not in INT64_RANGE:
+            raise _refusal(field, "The integer does not fit in 64 bits. Use a Decimal.")
+        target.integer = value
+    elif isinstance(value, float):
+        if not math.isfinite(value):
+            raise _refusal(field, f"{value} cannot be stored: numbers must be finite.")
+        target.double = value
+    elif isinstance(value, Decimal):
+        target.decimal = _plain_notation(value, field)
+    elif isinstance(value, datetime):
+        set_time(target.timestamp, value, field)
+    elif isinstance(value, date):
+        target.date = value.isoformat()
+    elif isinstance(value, Reference):
+        target.reference = checked_text(value.entity_id, field)
+    elif not isinstance(value, list | tuple | Set | Mapping):
+        raise _refusal(field, f"A value of type {type(value).__name__} cannot be stored.")
+    elif depth >= MAX_VALUE_DEPTH:
+        raise invalid(field, f"Nested more than {MAX_VALUE_DEPTH} deep.", "LIMIT_EXCEEDED")
+    elif isinstance(value, Mapping):
+        target.map.SetInParent()
+        for key, entry in value.items():
+            set_value(target.map.entries[checked_text(key, field)], entry, field, depth + 1)
+    else:
+        target.list.SetInParent()
+        for element in _in_stable_order(value) if isinstance(value, Set) else value:
+            set_value(target.list.values.add(), element, field, depth + 1)
+
+
+def from_value(value: Value) -> Any:
+    match kind := value.WhichOneof("kind"):
+        case "text" | "integer" | "boolean" | "double":
+            return getattr(value, kind)
+        case "null":
+            return None
+        case "decimal":
+            return Decimal(value.decimal)
+        case "timestamp":
+            return from_time(value.timestamp)
+        case "date":
+            return date.fromisoformat(value.date)
+        case "reference":
+            return Reference(value.reference)
+        case "list":
+            return [from_value(element) for element in value.list.values]
+        case "map":
+            entries = value.map.entries
+            return {key: from_value(entries[key]) for key in sorted(entries)}
+    message = "The server sent a kind of value that this client lacks. Upgrade the client."
+    raise NeotomaError("UNIMPLEMENTED", "UNKNOWN_FORMAT", message)
+
+
+def set_time(target: Timestamp, moment: object, field: str) -> None:
+    if not isinstance(moment, datetime):
+        raise _refusal(field, f"Expected a datetime, not {type(moment).__name__}.")
+    if moment.utcoffset() is None:
+        raise _refusal(field, "The time has no zone. Give it one, such as tzinfo=datetime.UTC.")
+    try:
+        elapsed = moment.astimezone(UTC) - EPOCH
+    except OverflowError:
+        raise _refusal(field, "In UTC, the time is outside the years 1 to 9999.") from None
+    target.seconds = elapsed.days * 86_400 + elapsed.seconds
+    target.nanos = elapsed.microseconds * 1000
+
+
+def from_time(timestamp: Timestamp) -> datetime:
+    # Several times faster than Timestamp.ToDatetime.
+    return EPOCH + timedelta(0, timestamp.seconds, timestamp.nanos // 1000)
+
+
+def checked_text(text: object, field: str) -> str:
+    if not isinstance(text, str):
+        raise _refusal(field, f"Expected text, not {type(text).__name__}.")
+    if "\0" in text:
+        raise _refusal(field, "Text cannot hold a NUL character.")
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise _refusal(field, "The text is not valid Unicode.") from None
+    return text
+
+
+def checked_texts(texts: Any, field: str) -> list[str]:
+    """One text counts as a list of one, never as its characters."""
+    return [checked_text(text, field) for text in ([texts] if isinstance(texts, str) else texts)]
+
+
+def checked_integer(number: object, field: str, lowest: int, highest: int) -> int:
+    if isinstance(number, bool) or not isinstance(number, int) or not lowest <= number <= highest:
+        raise invalid(field, f"Expected a whole number from {lowest} to {highest}.")
+    return number
+
+
+def _plain_notation(number: Decimal, field: str) -> str:
+    if not number.is_finite():
+        raise _refusal(field, f"{number} cannot be stored: numbers must be finite.")
+    # The exponent first, since writing out 1E+999999999 would take a gigabyte.
+    if abs(number.adjusted()) <= MAX_DECIMAL_CHARACTERS:
+        plain = format(number, "f")
+        if len(plain) <= MAX_DECIMAL_CHARACTERS:
+            return plain
+    raise _refusal(field, f"A decimal may take at most {MAX_DECIMAL_CHARACTERS} characters.")
+
+
+def _in_stable_order(elements: Set[Any]) -> list[Any]:
+    """A set's order varies by process, and a retry from another must send the same content."""
+    try:
+        return sorted(elements)
+    except (TypeError, ArithmeticError):
+        return sorted(elements, key=repr)
+
+
+def _refusal(field: str, description: str) -> NeotomaError:
+    return invalid(field, description, "INVALID_VALUE")
