@@ -49,6 +49,7 @@ class Calls:
     define_schema = single(schema_operations.define_schema)
     schema = single(schema_operations.get_schema)
     schemas = single(schema_operations.list_schemas)
+    field_settings = single(schema_operations.field_settings)
 
     token = single(access.token)
     register_key = single(access.register_key)

@@ -1,8 +1,10 @@
 """Defining and reading schemas."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from neotoma.drafts import schema_patch
+from neotoma.errors import NeotomaError
 from neotoma.operations.exchange import exchange
 from neotoma.operations.steps import Method, Operation
 from neotoma.operations.writes import WriteResult, write
@@ -55,3 +57,13 @@ def list_schemas(session: Session) -> Operation[list[Schema]]:
         if not response.next_page_token:
             return schemas
         request.page_token = response.next_page_token
+
+
+def field_settings(session: Session, type: str) -> Operation[dict[str, dict[str, Any]]]:
+    """A type's declared fields, for converting text. Empty if it has no schema."""
+    try:
+        return (yield from get_schema(session, type)).fields
+    except NeotomaError as error:
+        if error.reason != "SCHEMA_NOT_FOUND":
+            raise
+        return {}

@@ -1,0 +1,76 @@
+"""The options that every command accepts, and the client and the output that they select."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from neotoma.cli.text import to_json
+
+if TYPE_CHECKING:
+    from neotoma.client import Client
+
+
+class Invocation(ExitStack):
+    """The first parameter of every command. Its own parameters are the shared options."""
+
+    def __init__(
+        self,
+        *,
+        as_json: Annotated[bool, typer.Option("--json", help="Print JSON or JSON Lines.")] = False,
+        as_key: Annotated[
+            str | None,
+            typer.Option("--as", metavar="NAME", help="Act as this key. Default: owner."),
+        ] = None,
+        address: Annotated[
+            str | None, typer.Option(metavar="HOST:PORT", help="Default: NEOTOMA_ADDRESS.")
+        ] = None,
+        space: Annotated[
+            str | None, typer.Option(metavar="NAME", help="Default: NEOTOMA_SPACE.")
+        ] = None,
+        data_dir: Annotated[
+            Path | None, typer.Option(metavar="DIR", help="Default: NEOTOMA_DATA_DIR.")
+        ] = None,
+    ) -> None:
+        super().__init__()
+        self.as_json = as_json
+        self._address = address
+        self._settings: dict[str, Any] = {"key": as_key, "space": space, "data_dir": data_dir}
+
+    @cached_property
+    def client(self) -> Client:
+        from neotoma.client import Client
+
+        return self.enter_context(Client(self._address, **self._settings))
+
+    def print_json(self, document: object) -> None:
+        print(to_json(document), flush=True)
+
+
+def add_commands(app: typer.Typer, commands: Mapping[str, Callable[..., None]]) -> None:
+    shared = inspect.signature(Invocation, eval_str=True).parameters
+    for name, command in commands.items():
+        app.command(name)(_with_shared_options(command, shared))
+
+
+def _with_shared_options(
+    command: Callable[..., None], shared: Mapping[str, inspect.Parameter]
+) -> Callable[..., None]:
+    def run(**arguments: Any) -> None:
+        with Invocation(**{name: arguments.pop(name) for name in shared}) as invocation:
+            command(invocation, **arguments)
+        sys.stdout.flush()  # Here, a closed pipe is still handled quietly.
+
+    _, *own = inspect.signature(command).parameters.values()
+    parameters = [*own, *shared.values()]
+    run.__dict__["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    run.__doc__ = command.__doc__
+    return run

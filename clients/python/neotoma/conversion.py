@@ -1,0 +1,171 @@
+"""Typed text and JSON to values, by a field's settings. The server never converts; this does.
+
+Only plain spellings are read here: 1234.5, 2026-05-01, 2026-05-01T09:30:00Z. Each function raises
+ValueError with a sentence for the user.
+"""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+from neotoma.errors import excerpt
+from neotoma.limits import MAX_DECIMAL_CHARACTERS
+from neotoma.schemas import Settings
+from neotoma.values import Reference
+
+NUMERIC_TYPES = ("integer", "decimal", "number")
+TIME_TYPES = ("date", "timestamp", "date_or_timestamp")
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+_ENTITY_ID = re.compile(r"[a-z][a-z0-9_]*_[0-9a-f]{32}")
+_BOOLEANS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0"), False),
+}
+_TYPES_BY_STRATEGY = {"union": "list", "map": "map"}
+
+
+def type_of(settings: Settings) -> str:
+    """The field's type, or "" if it takes any kind of value."""
+    name: str = settings.get("type") or _TYPES_BY_STRATEGY.get(settings.get("strategy", ""), "")
+    return name
+
+
+def element_settings(settings: Settings) -> Settings:
+    return {"type": settings.get("element_type")}
+
+
+def from_text(text: str, settings: Settings) -> Any:
+    """A list is a JSON array or else one element, a map is a JSON object, untyped text is text."""
+    field_type = type_of(settings)
+    if field_type == "map" or (field_type == "list" and text.lstrip().startswith("[")):
+        return from_json(text, settings)
+    if field_type == "list":
+        return [from_text(text, element_settings(settings))]
+    parse = _PARSERS.get(field_type)
+    return parse(text.strip()) if parse else text
+
+
+def from_json(text: str, settings: Settings) -> Any:
+    try:
+        return conformed(parse_json(text), settings)
+    except RecursionError:
+        raise ValueError("The JSON is nested too deep.") from None
+
+
+def parse_json(text: str) -> Any:
+    """Integers and decimals stay exact. NaN and repeated keys are refused."""
+    try:
+        return json.loads(
+            text,
+            parse_float=_decimal,
+            parse_int=_integer,
+            parse_constant=_decimal,
+            object_pairs_hook=_without_repeats,
+        )
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise ValueError(f"{excerpt(text)} is not JSON: {error.msg} at {place}.") from None
+    except RecursionError:
+        raise ValueError("The JSON is nested too deep.") from None
+
+
+def conformed(value: Any, settings: Settings) -> Any:
+    """Give parsed JSON the kinds that JSON lacks. A value of a wrong kind is left to the server."""
+    field_type = type_of(settings)
+    if isinstance(value, list):
+        return [conformed(element, element_settings(settings)) for element in value]
+    if isinstance(value, dict):
+        return {key: conformed(entry, element_settings(settings)) for key, entry in value.items()}
+    if isinstance(value, str) and field_type in (*TIME_TYPES, "decimal", "reference"):
+        return from_text(value, settings)
+    if isinstance(value, Decimal) and field_type == "number":
+        return _double_if_exact(value)
+    return value
+
+
+def parse_time(text: str) -> date | datetime:
+    """ISO 8601: a day, or a time with its zone."""
+    try:
+        if len(text) <= len("2026-05-01"):
+            return date.fromisoformat(text)
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        examples = "2026-05-01 or 2026-05-01T09:30:00Z"
+        raise ValueError(f"{excerpt(text)} is not a date or time such as {examples}.") from None
+    if moment.tzinfo is None:
+        raise ValueError(f"{excerpt(text)} has no time zone. Add Z or an offset such as +02:00.")
+    return moment
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in _BOOLEANS:
+        raise ValueError(f"{excerpt(text)} is not true or false.")
+    return _BOOLEANS[text.lower()]
+
+
+def _decimal(text: str) -> Decimal:
+    if len(text) > MAX_DECIMAL_CHARACTERS or not _NUMBER.fullmatch(text):
+        raise ValueError(f"{excerpt(text)} is not a finite number such as 1234.5.")
+    return Decimal(text)
+
+
+def _integer(text: str) -> int:
+    number = _decimal(text)
+    if number != number.to_integral_value():
+        raise ValueError(f"{excerpt(text)} is not a whole number.")
+    return int(number)
+
+
+def _number(text: str) -> int | float | Decimal:
+    number = _decimal(text)
+    if text.lstrip("+-").isdigit() and abs(number) < 2**63:
+        return int(number)
+    return _double_if_exact(number)
+
+
+def _double_if_exact(number: Decimal) -> float | Decimal:
+    """A double, unless it would read back as another number."""
+    double = float(number)
+    return double if math.isfinite(double) and Decimal(repr(double)) == number else number
+
+
+def _date(text: str) -> date:
+    if isinstance(day := parse_time(text), datetime):
+        raise ValueError(f"{excerpt(text)} has a time of day, but the field holds dates.")
+    return day
+
+
+def _timestamp(text: str) -> datetime:
+    if not isinstance(moment := parse_time(text), datetime):
+        raise ValueError(f"{excerpt(text)} has no time of day, as in 2026-05-01T09:30:00Z.")
+    return moment
+
+
+def _reference(text: str) -> Reference | str:
+    return Reference(text) if _ENTITY_ID.fullmatch(text) else text
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in entries:
+            raise ValueError(f"The JSON has the key {excerpt(key)} twice.")
+        entries[key] = value
+    return entries
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "boolean": _boolean,
+    "integer": _integer,
+    "decimal": _decimal,
+    "number": _number,
+    "date": _date,
+    "timestamp": _timestamp,
+    "date_or_timestamp": parse_time,
+    "reference": _reference,
+}
