@@ -44,6 +44,9 @@ def import_file(
     allow_short_rows: Annotated[
         bool, typer.Option("--allow-short-rows", help="Take missing last cells as empty.")
     ] = False,
+    total_rows: Annotated[
+        Literal["skip", "keep"] | None, typer.Option(help="Settles rows that look like totals.")
+    ] = None,
     decimal_mark: Annotated[Literal[".", ","] | None, typer.Option(help="Settles 1.234.")] = None,
     date_order: Annotated[
         Literal["dmy", "mdy"] | None, typer.Option(help="Settles 03/04/2026.")
@@ -71,6 +74,7 @@ def import_file(
         source=source,
         exact_headers=exact_headers,
         allow_short_rows=allow_short_rows,
+        total_rows=total_rows,
         decimal_mark=decimal_mark,
         date_order=date_order,
         timezone=_zone(timezone) if timezone else None,

@@ -11,9 +11,12 @@ from neotoma.schemas import Settings
 
 
 class CellReader:
-    """A cell with two readings is settled by an option, or else by the column's other cells."""
+    """A cell with two readings is settled by an option, or else by the column's other cells.
 
-    def __init__(self, settings: Settings, options: ImportOptions) -> None:
+    If those show no convention, the other columns do: they all add to `seen_in_file`.
+    """
+
+    def __init__(self, settings: Settings, options: ImportOptions, seen_in_file: set[str]) -> None:
         self._settings = settings
         self._options = options
         self._is_list = conversion.type_of(settings) == "list"
@@ -21,7 +24,8 @@ class CellReader:
         self._type = conversion.type_of(self._scalar)
         self._is_numeric = self._type in conversion.NUMERIC_TYPES
         self._chosen = options.decimal_mark if self._is_numeric else options.date_order
-        self._conventions_seen: set[str] = set()
+        self._seen_in_column: set[str] = set()
+        self._seen_in_file = seen_in_file
 
     @property
     def needs_survey(self) -> bool:
@@ -30,7 +34,8 @@ class CellReader:
     def survey(self, cell: str) -> None:
         for text in self._elements(cell):
             if len(readings := self._readings(text)) == 1:
-                self._conventions_seen.update(readings)
+                self._seen_in_column.update(readings)
+                self._seen_in_file.update(readings)
 
     def read(self, cell: str) -> Any:
         """Raises ValueError with a sentence for the user."""
@@ -80,7 +85,8 @@ class CellReader:
             return readings[self._chosen]
         if len(set(readings.values())) == 1:
             return next(iter(readings.values()))
-        if len(self._conventions_seen) == 1:
-            return readings[next(iter(self._conventions_seen))]
+        seen = self._seen_in_column or self._seen_in_file.intersection(readings)
+        if len(seen) == 1:
+            return readings[next(iter(seen))]
         choices = " or ".join(f"{plain} ({option} {name})" for name, plain in readings.items())
         raise ValueError(f"{excerpt(text)} may be {choices}. Say which.")

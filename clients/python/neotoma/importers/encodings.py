@@ -22,7 +22,7 @@ _NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"%PDF-")
 _MISREAD = re.compile(
     r"[À-ÿ]{4}"  # Cyrillic, Greek, Chinese
     r"|[ÂÃâ][\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘“•–—˜™š›œžŸ]"  # UTF-8 in part of the file
-    r"|[A-Za-z][ƒ†‡ˆ‰˜‚„¡-¬¯±³¸¹¼-¿][a-z]"  # Central European, DOS
+    r"|[A-Za-z][ƒ†‡ˆ‰˜‚„¡-¬¯±³¸¹¼-¿][a-zà-ÿ]"  # Central European, DOS
     r"|[a-z][ŠŒŽŸÀ-ÖØ-Þ](?![A-Za-zà-ÿ]{3})|[A-Za-z]Ÿ[a-z]"  # Mac Roman
 )
 

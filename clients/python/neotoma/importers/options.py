@@ -13,6 +13,7 @@ class ImportOptions:
     source: str | None = None
     exact_headers: bool = False
     allow_short_rows: bool = False
+    total_rows: str | None = None  # "skip" or "keep"
     decimal_mark: str | None = None  # "." or ","
     date_order: str | None = None  # "dmy" or "mdy"
     timezone: tzinfo | None = None

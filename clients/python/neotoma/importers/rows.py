@@ -1,5 +1,6 @@
 """A table's rows to drafts: which column is which field, and what each row says."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,8 @@ from neotoma.importers.cells import CellReader
 from neotoma.importers.options import ImportOptions
 from neotoma.importers.table import Table, bad_file, loose_name, tidy_name
 from neotoma.schemas import Settings
+
+_TOTAL_LABEL = re.compile(r"((grand |sub-?)?totals?|sum):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +31,7 @@ class RowReader:
         self._unnamed = [index for index, heading in enumerate(table.header) if not heading]
         self._width = max(index for index, heading in enumerate(table.header) if heading) + 1
         self._columns: dict[str, _Column] = {}
+        conventions_seen: set[str] = set()
         for index, heading in enumerate(table.header):
             if heading and (index != self._source_index or index == self._key_index):
                 field = heading if options.exact_headers else _field_for(heading, fields)
@@ -37,7 +41,7 @@ class RowReader:
                         f" {index + 1} are both {excerpt(field)}. Rename one, or if this row is"
                         " not the header, give --header-row."
                     )
-                reader = CellReader(fields.get(field, {}), options)
+                reader = CellReader(fields.get(field, {}), options, conventions_seen)
                 self._columns[field] = _Column(index, field, reader)
         self._survey()
 
@@ -49,6 +53,8 @@ class RowReader:
         """For each row that says something: its number, and its draft or what is wrong with it."""
         for number, cells in self._table.rows():
             if cells == self._table.header and self._width > 1:  # Files that were joined repeat it.
+                continue
+            if self._options.total_rows == "skip" and _is_total(cells):
                 continue
             if problem := self._shape_problem(cells):
                 yield number, [Fault(f"row {number}", problem, "INVALID_FILE")]
@@ -99,6 +105,8 @@ class RowReader:
             return [self.locate(number, fault.field, fault) for fault in error.faults]
 
     def _shape_problem(self, cells: list[str]) -> str | None:
+        if not self._options.total_rows and _is_total(cells):
+            return "It looks like a total. Give --total-rows skip, or --total-rows keep."
         if len(cells) < self._width and not self._options.allow_short_rows:
             return (
                 f"It has {len(cells)} of the header's {self._width} cells. If the missing ones are"
@@ -135,6 +143,15 @@ class RowReader:
 
     def _place(self, number: int, index: int) -> str:
         return f"row {number}, column {excerpt(self._table.header[index])}"
+
+
+def _is_total(cells: list[str]) -> bool:
+    """A label such as "Total", then only figures."""
+    filled = filter(None, cells)
+    if not _TOTAL_LABEL.fullmatch(next(filled)):
+        return False
+    figures = list(filled)
+    return bool(figures) and all(re.search(r"\d", figure) for figure in figures)
 
 
 def _field_for(heading: str, fields: Mapping[str, Settings]) -> str:
