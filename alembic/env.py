@@ -1,0 +1,6 @@
+"""Runs migrations on the server's own connection, inside its transaction and its lock."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
+context.run_migrations()

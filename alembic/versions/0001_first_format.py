@@ -1,0 +1,156 @@
+"""The first format."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+Name = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+
+
+def upgrade() -> None:
+    _create_tables()
+    _create_indexes()
+    for table in ("writes", "observations"):
+        _make_append_only(table)
+
+
+def _create_tables() -> None:
+    op.create_table(
+        "instance",
+        sa.Column("public_key", sa.LargeBinary, nullable=False),
+        sa.Column("settings_version", sa.BigInteger, nullable=False),
+        sa.PrimaryKeyConstraint("public_key"),
+    )
+    op.create_table(
+        "agent_keys",
+        sa.Column("public_key", sa.LargeBinary, nullable=False),
+        sa.Column("name", Name, nullable=False),
+        sa.PrimaryKeyConstraint("public_key"),
+    )
+    op.create_table(
+        "grants",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("agent", Name, nullable=False),
+        sa.Column("action", sa.Integer, nullable=False),
+        sa.Column("entity_type", Name, nullable=False),
+        sa.PrimaryKeyConstraint("space", "agent", "action", "entity_type"),
+    )
+    op.create_table(
+        "heads",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("position", sa.BigInteger, nullable=False),
+        sa.Column("chain", sa.LargeBinary, nullable=False),
+        sa.Column("schema_position", sa.BigInteger, nullable=False),
+        sa.Column("recorded_at_us", sa.BigInteger, nullable=False),
+        sa.PrimaryKeyConstraint("space"),
+    )
+    op.create_table(
+        "writes",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("position", sa.BigInteger, nullable=False),
+        sa.Column("write_id", sa.LargeBinary, nullable=False),
+        sa.Column("written_at_us", sa.BigInteger, nullable=False),
+        sa.Column("recorded_at_us", sa.BigInteger, nullable=False),
+        sa.Column("writer_name", Name, nullable=False),
+        sa.Column("writer_key", sa.LargeBinary, nullable=False),
+        sa.Column("tier", sa.Integer, nullable=False),
+        sa.Column("origin", Name, nullable=False),
+        sa.Column("signature", sa.LargeBinary, nullable=False),
+        sa.Column("receipt_signature", sa.LargeBinary, nullable=False),
+        sa.Column("receipt", sa.LargeBinary, nullable=False),
+        sa.Column("header", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "position"),
+    )
+    op.create_table(
+        "observations",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("position", sa.BigInteger, nullable=False),
+        sa.Column("write_position", sa.BigInteger, nullable=False),
+        sa.Column("observed_at_us", sa.BigInteger, nullable=False),
+        sa.Column("write_index", sa.Integer, nullable=False),
+        sa.Column("kind", sa.Integer, nullable=False),
+        sa.Column("observation_id", sa.LargeBinary, nullable=False),
+        sa.Column("chain", sa.LargeBinary, nullable=False),
+        sa.Column("entity_type", Name, nullable=False),
+        sa.Column("entity_id", Name, nullable=False),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "position"),
+    )
+    op.create_table(
+        "replies",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("replay_key", sa.LargeBinary, nullable=False),
+        sa.Column("write_position", sa.BigInteger, nullable=False),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "replay_key"),
+    )
+    op.create_table(
+        "events",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("position", sa.BigInteger, nullable=False),
+        sa.Column("chain", sa.LargeBinary, nullable=False),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "position"),
+    )
+    op.create_table(
+        "entities",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("entity_id", Name, nullable=False),
+        sa.Column("entity_type", Name, nullable=False),
+        sa.Column("version", sa.BigInteger, nullable=False),
+        sa.Column("in_conflict", sa.Boolean, nullable=False),
+        sa.Column("is_spilled", sa.Boolean, nullable=False),
+        sa.Column("state", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "entity_id"),
+    )
+    op.create_table(
+        "cells",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("entity_id", Name, nullable=False),
+        sa.Column("field", Name, nullable=False),
+        sa.Column("part", Name, nullable=False),
+        sa.Column("state", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "entity_id", "field", "part"),
+    )
+    op.create_table(
+        "index_entries",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("index_name", Name, nullable=False),
+        sa.Column("key", Name, nullable=False),
+        sa.Column("entity_id", Name, nullable=False),
+        sa.Column("detail", Name, nullable=False),
+        sa.PrimaryKeyConstraint("space", "index_name", "key", "entity_id", "detail"),
+        sqlite_with_rowid=False,
+    )
+
+
+def _create_indexes() -> None:
+    op.create_index("observations_by_entity", "observations", ["space", "entity_id", "position"])
+    op.create_index("observations_by_id", "observations", ["space", "observation_id"], unique=True)
+    op.create_index("entities_by_type", "entities", ["space", "entity_type", "entity_id"])
+    _create_partial_index("entities_in_conflict", "entities", ["space", "entity_id"], "in_conflict")
+
+
+def _create_partial_index(name: str, table: str, columns: list[str], where: str) -> None:
+    condition = sa.text(where)
+    op.create_index(name, table, columns, postgresql_where=condition, sqlite_where=condition)
+
+
+def _make_append_only(table: str) -> None:
+    if op.get_bind().dialect.name == "sqlite":
+        for change in ("update", "delete"):
+            op.execute(
+                f"CREATE TRIGGER {table}_refuse_{change} BEFORE {change} ON {table} "
+                f"BEGIN SELECT RAISE(ABORT, '{table} is append-only'); END"
+            )
+        return
+    op.execute(
+        "CREATE OR REPLACE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$ "
+        "BEGIN RAISE EXCEPTION USING MESSAGE = TG_TABLE_NAME || ' is append-only'; END $$"
+    )
+    op.execute(
+        f"CREATE TRIGGER {table}_refuse_change BEFORE UPDATE OR DELETE OR TRUNCATE ON {table} "
+        "FOR EACH STATEMENT EXECUTE FUNCTION refuse_change()"
+    )

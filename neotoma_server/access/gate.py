@@ -1,0 +1,64 @@
+"""The one place that decides whether a call may begin.
+
+Each RPC declares a rule here. Which entity types a call may then see or change is answered by
+the `Caller` that it is given.
+"""
+
+from enum import Enum, auto
+
+from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.access_service_pb2 import ACTION_ADMIN, ACTION_READ
+from neotoma_server.access.directory import Directory
+from neotoma_server.access.grants import EVERYTHING, Caller
+from neotoma_server.access.tokens import Tokens
+from neotoma_server.core.errors import Refusal
+from neotoma_server.core.names import DEFAULT_SPACE
+
+
+class Rule(Enum):
+    # Needs no token. Without one, the handler gets no caller.
+    PUBLIC = auto()
+    # Needs some grant in the space.
+    MEMBER = auto()
+    # Needs to be able to read some type in the space.
+    READER = auto()
+    ADMIN = auto()
+
+
+RULES = {
+    "GetInfo": Rule.PUBLIC,
+    "Write": Rule.MEMBER,
+    "GetSchema": Rule.MEMBER,
+    "ListSchemas": Rule.MEMBER,
+    "GetEntity": Rule.READER,
+    "BatchGetEntities": Rule.READER,
+    "ListEntities": Rule.READER,
+    "Watch": Rule.READER,
+    "RegisterKey": Rule.ADMIN,
+}
+
+
+class Gate:
+    def __init__(self, tokens: Tokens, directory: Directory) -> None:
+        self._tokens = tokens
+        self._directory = directory
+
+    async def admit(self, rule: Rule, authorization: str | None, space: str) -> Caller | None:
+        if rule is Rule.PUBLIC and not authorization:
+            return None
+        public_key = self._tokens.public_key(authorization)
+        caller = await self._directory.caller(public_key, space or DEFAULT_SPACE)
+        if rule is Rule.ADMIN:
+            caller.require(ACTION_ADMIN, EVERYTHING)
+        elif rule is Rule.READER and ACTION_READ not in caller.types_by_action:
+            raise _not_granted(caller, "no read grant")
+        elif rule is Rule.MEMBER and not caller.types_by_action:
+            raise _not_granted(caller, "no grant")
+        return caller
+
+
+def _not_granted(caller: Caller, lack: str) -> Refusal:
+    return Refusal(
+        reasons.ERROR_REASON_NOT_GRANTED,
+        f"The key {caller.name} has {lack} in the space {caller.space}.",
+    )

@@ -1,0 +1,89 @@
+"""IDs, which are hashes of their inputs and of nothing else: no lookup, no fuzziness.
+
+Everything here is part of the stored format. tests/vectors/identity.json freezes it.
+"""
+
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+
+from neotoma.signing import WRITE_TAG
+from neotoma.v1.value_pb2 import Value
+from neotoma_server.core.values import number_of, timestamp_text
+
+_ENTITY_TAG = b"neotoma.entity.v1\n"
+_OBSERVATION_TAG = b"neotoma.observation.v1\n"
+
+ValueLookup = Callable[[str], Value | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """Fields that together identify an entity, sorted, and which of them are matched exactly."""
+
+    fields: tuple[str, ...]
+    exact: frozenset[str]
+
+    def entity_id(self, entity_type: str, value_of: ValueLookup) -> str | None:
+        """None unless every field of the rule holds something that can identify."""
+        parts = ["rule"]
+        for field in self.fields:
+            value = value_of(field)
+            text = "" if value is None else identifying_text(value)
+            if not text.strip():
+                return None
+            parts += [field, exact(text) if field in self.exact else folded(text)]
+        return _entity_id(entity_type, parts)
+
+
+def entity_ids_by_rules(
+    entity_type: str, rules: Iterable[Rule], value_of: ValueLookup
+) -> Iterator[str]:
+    """The ID that each satisfied rule gives, in the rules' order."""
+    return filter(None, (rule.entity_id(entity_type, value_of) for rule in rules))
+
+
+def entity_id_by_key(entity_type: str, key: str) -> str:
+    return _entity_id(entity_type, ["key", exact(key)])
+
+
+def write_id_of(header: bytes) -> bytes:
+    return sha256(WRITE_TAG + header).digest()
+
+
+def observation_id_of(write_id: bytes, index: int, entity_id: str) -> str:
+    preimage = _OBSERVATION_TAG + write_id + index.to_bytes(4) + entity_id.encode()
+    return sha256(preimage).hexdigest()[:40]
+
+
+def exact(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def folded(text: str) -> str:
+    # Folding can leave text unnormalised (U+01F0, for one), so NFKC comes after it too.
+    text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    return " ".join(text.split())
+
+
+def identifying_text(value: Value) -> str:
+    """A scalar as text, so that 42 from JSON and "42" from a CSV name the same entity."""
+    match kind := value.WhichOneof("kind"):
+        case "text" | "date" | "reference":
+            return str(getattr(value, kind))
+        case "integer" | "double" | "decimal":
+            number = number_of(value)
+            digits = f"{number:f}" if number else "0"
+            return digits.rstrip("0").rstrip(".") if "." in digits else digits
+        case "boolean":
+            return "true" if value.boolean else "false"
+        case "timestamp":
+            return timestamp_text(value.timestamp)
+    return ""
+
+
+def _entity_id(entity_type: str, parts: list[str]) -> str:
+    # No part can hold a NUL, so joining by it is unambiguous.
+    preimage = _ENTITY_TAG + "\0".join([entity_type, *parts]).encode()
+    return f"{entity_type}_{sha256(preimage).hexdigest()[:32]}"

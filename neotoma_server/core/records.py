@@ -1,0 +1,95 @@
+"""An observation as the log holds it: with its place, its entity and its writer."""
+
+import struct
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from neotoma.v1.observation_pb2 import Observation, ObservationKind
+from neotoma.v1.snapshot_pb2 import Provenance
+from neotoma.v1.write_pb2 import TIER_SIGNED, Writer
+from neotoma_server.core.values import microseconds, timestamp
+
+Kind: TypeAlias = ObservationKind.ValueType
+
+_KINDS = {
+    statement.name: ObservationKind.Value(f"OBSERVATION_KIND_{statement.name.upper()}")
+    for statement in Observation.DESCRIPTOR.oneofs_by_name["statement"].fields
+}
+_ORDER = struct.Struct(">QQ32sH")
+_BEFORE_YEAR_1_US = 1 << 56  # Makes every time positive, so that its bytes sort as it does.
+
+
+@dataclass(frozen=True, slots=True)
+class WriteContext:
+    """What the observations of one write share."""
+
+    write_id: bytes
+    written_at_us: int
+    recorded_at_us: int
+    writer: Writer
+
+    @property
+    def claimant(self) -> bytes:
+        """Without a signature, a writer is only who its origin says it is."""
+        if self.writer.tier == TIER_SIGNED:
+            return self.writer.public_key
+        return self.writer.public_key + self.writer.origin.encode()
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    position: int
+    observation_id: str
+    entity_id: str
+    observation: Observation
+    write: WriteContext
+    index: int
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.observation)
+
+    @property
+    def observed_at_us(self) -> int:
+        return observed_at_us(self.observation, self.write.written_at_us)
+
+    @property
+    def order(self) -> bytes:
+        return order_of(self.observation, self.write.written_at_us, self.write.write_id, self.index)
+
+    def provenance(self) -> Provenance:
+        observation = self.observation
+        return Provenance(
+            observation_id=self.observation_id,
+            position=self.position,
+            kind=self.kind,
+            writer=self.write.writer,
+            source=observation.source if observation.HasField("source") else None,
+            observed_at=timestamp(self.observed_at_us),
+            priority=observation.facts.priority,
+        )
+
+
+def kind_of(observation: Observation) -> Kind:
+    return _KINDS[observation.WhichOneof("statement") or ""]
+
+
+def observed_at_us(observation: Observation, written_at_us: int) -> int:
+    if observation.HasField("observed_at"):
+        return microseconds(observation.observed_at)
+    return written_at_us
+
+
+def order_of(observation: Observation, written_at_us: int, write_id: bytes, index: int) -> bytes:
+    """Sorts observations from earliest to latest, in the same way on every instance."""
+    return _ORDER.pack(
+        observed_at_us(observation, written_at_us) + _BEFORE_YEAR_1_US,
+        written_at_us + _BEFORE_YEAR_1_US,
+        write_id,
+        index,
+    )
+
+
+def time_in_order_us(order: bytes) -> int:
+    """The `observed_at` that an order starts with."""
+    return int.from_bytes(order[:8]) - _BEFORE_YEAR_1_US

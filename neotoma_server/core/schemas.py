@@ -1,0 +1,163 @@
+"""Folds schema patches into the schema of a type, and the types' schemas into a catalog.
+
+Patches are observations, so the fold does not depend on their order of arrival: each setting
+goes to its highest-ranked patch, where any user's outranks a built-in one, and then the latest.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Any
+
+from neotoma.v1 import schema_pb2
+from neotoma.v1.schema_pb2 import FieldDefinition, IdentityRule, Schema, SchemaPatch
+from neotoma_server.core.built_in_schemas import BUILT_IN_SCHEMAS
+from neotoma_server.core.claims import Strategy
+from neotoma_server.core.constraints import FieldConstraints
+from neotoma_server.core.identity import Rule
+from neotoma_server.core.records import Record
+
+_Rank = tuple[bool, bytes]
+_RuleFields = tuple[str, ...]
+# What a setting belongs to (the type, a field or an identity rule), and its name.
+_SettingKey = tuple[str | _RuleFields | None, str]
+
+
+@dataclass(frozen=True)
+class TypeSchema:
+    """Immutable, so that threads and transactions can share it."""
+
+    entity_type: str
+    version: int = 0
+    is_built_in: bool = False
+    settings: Mapping[_SettingKey, tuple[_Rank, Any]] = field(default_factory=dict)
+    rule_appearances: Mapping[_RuleFields, tuple[bool, bytes, int]] = field(default_factory=dict)
+    strategies: Mapping[str, Strategy] = field(default_factory=dict)
+    # The position at which each field last changed its strategy.
+    strategy_positions: Mapping[str, int] = field(default_factory=dict)
+
+    def patched(self, patch: SchemaPatch, order: bytes, position: int) -> "TypeSchema":
+        rank = (not patch.built_in, order)
+        settings = dict(self.settings)
+        for key, value in _settings_of(patch):
+            if key not in settings or settings[key][0] < rank:
+                settings[key] = (rank, value)
+
+        appearances = dict(self.rule_appearances)
+        for index, rule in enumerate(patch.identity_rules):
+            fields, appearance = _rule_fields(rule), (patch.built_in, order, index)
+            appearances[fields] = min(appearances.get(fields, appearance), appearance)
+
+        strategies, positions = dict(self.strategies), dict(self.strategy_positions)
+        for name in patch.fields:
+            _, strategy = settings.get((name, "strategy"), (rank, None))
+            if not strategy or settings[name, "retired"][1]:
+                strategy = schema_pb2.STRATEGY_LAST_WRITE
+            if strategy != self.strategy(name):
+                strategies[name], positions[name] = strategy, position
+        is_built_in = self.is_built_in or patch.built_in
+        return TypeSchema(
+            self.entity_type, position, is_built_in, settings, appearances, strategies, positions
+        )
+
+    @property
+    def is_defined(self) -> bool:
+        return self.version > 0 or self.is_built_in
+
+    def strategy(self, name: str) -> Strategy:
+        return self.strategies.get(name, schema_pb2.STRATEGY_LAST_WRITE)
+
+    @cached_property
+    def message(self) -> Schema:
+        chosen: dict[str | _RuleFields | None, dict[str, Any]] = {None: {}}
+        for (owner, setting), (_, value) in self.settings.items():
+            chosen.setdefault(owner, {})[setting] = value
+        return Schema(
+            entity_type=self.entity_type,
+            version=self.version,
+            built_in=self.is_built_in,
+            fields={
+                owner: FieldDefinition(**settings)
+                for owner, settings in chosen.items()
+                if isinstance(owner, str) and not settings["retired"]
+            },
+            identity_rules=[
+                IdentityRule(fields=fields)
+                for fields in sorted(self.rule_appearances, key=self.rule_appearances.__getitem__)
+                if not chosen[fields]["retired"]
+            ],
+            **chosen[None],
+        )
+
+    @cached_property
+    def fields(self) -> Mapping[str, FieldConstraints]:
+        return {
+            name: FieldConstraints(definition) for name, definition in self.message.fields.items()
+        }
+
+    @cached_property
+    def required(self) -> list[str]:
+        return sorted(name for name, field in self.message.fields.items() if field.required)
+
+    @cached_property
+    def identity_rules(self) -> list[Rule]:
+        return [
+            Rule(tuple(rule.fields), frozenset(filter(self._is_exact, rule.fields)))
+            for rule in self.message.identity_rules
+        ]
+
+    def _is_exact(self, name: str) -> bool:
+        if name in self.fields and (chosen := self.message.fields[name].normalization):
+            return chosen == schema_pb2.NORMALIZATION_EXACT
+        return name == "external_id"
+
+
+def _settings_of(patch: SchemaPatch) -> Iterable[tuple[_SettingKey, Any]]:
+    for setting, value in patch.ListFields():
+        if setting.name in ("strict", "description"):
+            yield (None, setting.name), value
+    for name, definition in patch.fields.items():
+        yield (name, "retired"), definition.retired
+        for setting, value in definition.ListFields():
+            yield (name, setting.name), value
+    for rule in patch.identity_rules:
+        yield (_rule_fields(rule), "retired"), rule.retired
+
+
+def _rule_fields(rule: IdentityRule) -> _RuleFields:
+    return tuple(sorted(set(rule.fields)))
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """The schemas of a space, as of the patch at `position`."""
+
+    position: int = 0
+    recorded: Mapping[str, TypeSchema] = field(default_factory=dict)
+
+    def schema(self, entity_type: str) -> TypeSchema:
+        return self.recorded.get(entity_type) or TypeSchema(entity_type)
+
+    def schema_or_built_in(self, entity_type: str) -> TypeSchema:
+        """The schema that a write would meet, which is the built-in one on a type's first use."""
+        if self.lacks_built_in(entity_type):
+            return _unrecorded_built_in(entity_type)
+        return self.schema(entity_type)
+
+    def lacks_built_in(self, entity_type: str) -> bool:
+        return entity_type in BUILT_IN_SCHEMAS and entity_type not in self.recorded
+
+    def patched(self, records: Iterable[Record]) -> "Catalog":
+        position, recorded = self.position, dict(self.recorded)
+        for record in records:
+            position, entity_type = record.position, record.observation.entity_type
+            schema = recorded.get(entity_type) or TypeSchema(entity_type)
+            recorded[entity_type] = schema.patched(
+                record.observation.schema, record.order, position
+            )
+        return replace(self, position=position, recorded=recorded)
+
+
+@cache
+def _unrecorded_built_in(entity_type: str) -> TypeSchema:
+    return TypeSchema(entity_type).patched(BUILT_IN_SCHEMAS[entity_type], order=b"", position=0)

@@ -1,0 +1,119 @@
+"""The checks on an observation that need neither a schema nor the log."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.observation_pb2 import Facts, Observation
+from neotoma.v1.value_pb2 import Value
+from neotoma_server.core import limits
+from neotoma_server.core.errors import Fault, Refusal
+from neotoma_server.core.names import (
+    TYPE_RULE,
+    is_entity_id,
+    is_entity_type,
+    is_observation_id,
+    name_problem,
+    type_of,
+)
+from neotoma_server.core.schema_checks import patch_faults
+from neotoma_server.core.values import check_value, comparable, is_timestamp
+
+Parsed = TypeVar("Parsed", bound=Message)
+
+_INVALID = reasons.ERROR_REASON_INVALID_REQUEST
+_TOO_MANY = reasons.ERROR_REASON_LIMIT_EXCEEDED
+
+
+def parse(message_type: type[Parsed], encoded: bytes, path: str) -> Parsed:
+    try:
+        return message_type.FromString(encoded)
+    except DecodeError:
+        raise Refusal(
+            _INVALID,
+            f"{path} is not a well-formed {message_type.__name__}, or nests far too deep. "
+            f"Lists and maps may nest at most {limits.MAX_VALUE_DEPTH} deep.",
+        ) from None
+
+
+def has_unknown_fields(message: Message) -> bool:
+    """Drops them too. Nobody stores what it cannot interpret."""
+    size = message.ByteSize()
+    message.DiscardUnknownFields()
+    return message.ByteSize() != size
+
+
+def observation_faults(observation: Observation) -> Iterator[Fault]:
+    """Paths are relative to the observation."""
+    if not is_entity_type(observation.entity_type):
+        yield Fault(_INVALID, "entity_type", f"A type is {TYPE_RULE}.")
+    yield from _envelope_faults(observation)
+    match observation.WhichOneof("statement"):
+        case "facts":
+            yield from _facts_faults(observation.facts)
+        case "schema":
+            if observation.WhichOneof("entity") or observation.HasField("expected_version"):
+                yield Fault(_INVALID, "schema", "A schema patch names no entity and no version.")
+            yield from patch_faults(observation.schema)
+        case None:
+            yield Fault(_INVALID, "statement", "The observation says nothing. Set `facts`.")
+
+
+def _envelope_faults(observation: Observation) -> Iterator[Fault]:
+    match observation.WhichOneof("entity"):
+        case "entity_id" if not is_entity_id(observation.entity_id):
+            yield Fault(_INVALID, "entity_id", "An ID is a type, '_' and 32 hex digits.")
+        case "entity_id" if (found := type_of(observation.entity_id)) != observation.entity_type:
+            yield Fault(_INVALID, "entity_id", f"The ID is of another type: {found}.")
+        case "key" if problem := name_problem(observation.key):
+            yield Fault(_INVALID, "key", f"A key {problem}.")
+    if observation.HasField("source"):
+        for part in ("name", "locator"):
+            if (text := getattr(observation.source, part)) and (problem := name_problem(text)):
+                yield Fault(_INVALID, f"source.{part}", f"A source's {part} {problem}.")
+    if observation.HasField("observed_at") and not is_timestamp(observation.observed_at):
+        yield Fault(_INVALID, "observed_at", "A time lies in the years 1 to 9999.")
+    if observation.expected_version < 0:
+        yield Fault(_INVALID, "expected_version", "A version is not negative.")
+    if len(observation.supersedes) > limits.MAX_SUPERSEDES:
+        yield Fault(_TOO_MANY, "supersedes", f"Name at most {limits.MAX_SUPERSEDES}.")
+    elif not all(map(is_observation_id, observation.supersedes)):
+        yield Fault(_INVALID, "supersedes", "An observation's ID is 40 hex digits.")
+
+
+def _facts_faults(facts: Facts) -> Iterator[Fault]:
+    if len(facts.fields) + len(facts.removals) > limits.MAX_OBSERVATION_FIELDS:
+        most = limits.MAX_OBSERVATION_FIELDS
+        yield Fault(_TOO_MANY, "fields", f"An observation may set at most {most} fields.")
+        return
+    for name, value in facts.fields.items():
+        yield from _named_value_faults("fields", name, value)
+    for name, removals in facts.removals.items():
+        faults = list(_named_value_faults("removals", name, Value(list=removals)))
+        yield from faults
+        if not faults and name in facts.fields and _contradicts(facts.fields[name], facts, name):
+            message = "The observation removes what it also sets. Do one or the other."
+            yield Fault(_INVALID, f"removals.{name}", message)
+
+
+def _contradicts(value: Value, facts: Facts, name: str) -> bool:
+    try:
+        check_value(value)
+    except Refusal:
+        return False  # It has a fault of its own.
+    added = set(map(comparable, value.list.values if value.HasField("list") else [value]))
+    return value.HasField("null") or any(
+        comparable(element) in added for element in facts.removals[name].values
+    )
+
+
+def _named_value_faults(group: str, name: str, value: Value) -> Iterator[Fault]:
+    if problem := name_problem(name):
+        yield Fault(_INVALID, f"{group}.{name[:80]}", f"A field's name {problem}.")
+        return
+    try:
+        check_value(value)
+    except Refusal as refusal:
+        yield Fault(refusal.reason, f"{group}.{name}", refusal.message)

@@ -1,0 +1,73 @@
+"""One deployment: its database and its key."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
+from neotoma.clock import IncreasingClock
+from neotoma.keys import OWNER, Key, KeyFileError, key_path
+from neotoma.signing import instance_id_of
+from neotoma_server.access.grants import EVERYTHING, OWNER_GRANTS
+from neotoma_server.core.cursors import CursorCodec
+from neotoma_server.core.errors import StartupError
+from neotoma_server.core.names import DEFAULT_SPACE
+from neotoma_server.store import settings
+from neotoma_server.store.catalogs import Catalogs
+from neotoma_server.store.database import Database
+from neotoma_server.store.opening import migrate, open_database
+
+
+@dataclass
+class Instance:
+    database: Database
+    key: Key
+    clock: IncreasingClock = field(default_factory=IncreasingClock)
+    catalogs: Catalogs = field(default_factory=Catalogs)
+    instance_id: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.instance_id = instance_id_of(self.key.public_key)
+
+    def cursors(self, space: str) -> CursorCodec:
+        return CursorCodec(self.instance_id, space)
+
+
+def open_instance(data_dir: Path, database_url: str | None) -> Instance:
+    """Migrates the database and, on the first start, makes the instance's and the owner's keys."""
+    try:
+        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        database = open_database(database_url, data_dir)
+        with database.migrating() as connection:
+            migrate(connection)
+            key = _identify(connection, data_dir)
+            connection.commit()
+    except DBAPIError as error:
+        cause = str(error.orig).strip().splitlines()[0].split(": ")[-1].strip().rstrip(".")
+        raise StartupError(f"Cannot use the database {database.description}: {cause}.") from None
+    except OSError as error:
+        raise StartupError(f"Cannot use the data folder {data_dir}: {error.strerror}.") from None
+    except KeyFileError as error:
+        raise StartupError(str(error)) from None
+    return Instance(database, key)
+
+
+def _identify(connection: Connection, data_dir: Path) -> Key:
+    path = data_dir / "instance.pem"
+    recorded = settings.instance_key(connection)
+    if recorded is not None:
+        key = Key.load(path) if path.exists() else None
+        if key is None or key.public_key != recorded:
+            raise StartupError(
+                f"The database belongs to the instance {instance_id_of(recorded)}, "
+                f"so put that instance's key at {path}."
+            )
+        return key
+
+    key = Key.load_or_create(path)
+    settings.create_instance(connection, key.public_key)
+    settings.create_space(connection, instance_id_of(key.public_key), DEFAULT_SPACE)
+    settings.add_key(connection, OWNER, Key.load_or_create(key_path(data_dir, OWNER)).public_key)
+    settings.add_grants(connection, EVERYTHING, OWNER, OWNER_GRANTS)
+    return key

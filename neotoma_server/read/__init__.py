@@ -1,0 +1,1 @@
+"""Answers questions. Each read sees one moment of one space."""

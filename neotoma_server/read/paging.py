@@ -1,0 +1,63 @@
+"""Page sizes and page tokens.
+
+A token says where to go on from, and carries a hash of its query so that no other accepts it. It
+holds nothing that its caller has not seen, and grants nothing.
+"""
+
+from hashlib import sha256
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from google.protobuf.message import Message
+
+from neotoma.v1 import error_pb2 as reasons
+from neotoma_server.core.errors import Refusal
+from neotoma_server.core.limits import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE
+
+Place = TypeVar("Place")
+
+_CHECK_BYTES = 8
+
+
+def page_size_of(requested: int) -> int:
+    if requested < 0:
+        raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, "page_size may not be negative.")
+    return min(requested, MAX_PAGE_SIZE) or DEFAULT_PAGE_SIZE
+
+
+class PageTokens(Generic[Place]):
+    def __init__(self, place_type: type[Place], space: str, request: Message) -> None:
+        self._place_type = place_type
+        self._space = space
+        self._request: Any = request
+
+    def place(self) -> Place | None:
+        """Where the request's token says to go on from; None on the first page."""
+        if not self._request.page_token:
+            return None
+        try:
+            token = bytes.fromhex(self._request.page_token)
+            check, body = token[:_CHECK_BYTES], token[_CHECK_BYTES:]
+            if check == self._check(body):
+                return msgspec.msgpack.decode(body, type=self._place_type)
+        except ValueError:
+            pass
+        raise Refusal(
+            reasons.ERROR_REASON_INVALID_PAGE_TOKEN,
+            "The page token is damaged or belongs to another query. Repeat the query that gave "
+            "it, or start again without one.",
+        )
+
+    def token(self, place: Place) -> str:
+        body = msgspec.msgpack.encode(place)
+        return (self._check(body) + body).hex()
+
+    def _check(self, body: bytes) -> bytes:
+        query = type(self._request)()
+        query.CopyFrom(self._request)
+        for name in ("space", "page_token", "page_size"):
+            if name in query.DESCRIPTOR.fields_by_name:
+                query.ClearField(name)
+        preimage = f"{self._space} {query.DESCRIPTOR.name} ".encode()
+        preimage += query.SerializeToString(deterministic=True)
+        return sha256(preimage + body).digest()[:_CHECK_BYTES]

@@ -1,0 +1,1 @@
+"""gRPC. Servicers only translate; the dispatcher authenticates, checks access and logs."""

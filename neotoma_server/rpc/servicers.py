@@ -1,0 +1,102 @@
+"""The RPCs. Each method is named as in its proto, and is given the caller and the request."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from importlib.metadata import version
+
+import structlog
+
+from neotoma.signing import FORMAT_VERSION
+from neotoma.v1 import access_service_pb2, event_service_pb2, instance_service_pb2
+from neotoma.v1.write_service_pb2 import WriteRequest, WriteResponse
+from neotoma_server.access import administration
+from neotoma_server.access.directory import Directory
+from neotoma_server.access.grants import Caller
+from neotoma_server.instance import Instance
+from neotoma_server.read import entities, schemas
+from neotoma_server.read.view import Request, Response, View, read
+from neotoma_server.signals.feed import Feeds
+from neotoma_server.signals.log_reader import LogReader
+from neotoma_server.signals.scope import Selection
+from neotoma_server.signals.stream import Stream
+from neotoma_server.write.admission import admit
+from neotoma_server.write.committer import Committer
+
+# Checking a larger write takes long enough to hold up other calls, so it leaves the event loop.
+_LARGE_WRITE_BYTES = 64 * 1024
+
+log = structlog.get_logger()
+
+
+def _reading(
+    answer: Callable[[View, Request], Response],
+) -> Callable[["Servicer", Caller, Request], Awaitable[Response]]:
+    def method(self: "Servicer", caller: Caller, request: Request) -> Awaitable[Response]:
+        return self.instance.database.read(read, self.instance, caller, answer, request)
+
+    return method
+
+
+class Servicer:
+    def __init__(
+        self, instance: Instance, directory: Directory, feeds: Feeds, heartbeat_seconds: float
+    ) -> None:
+        self.instance = instance
+        self._directory = directory
+        self._feeds = feeds
+        self._committer = Committer(instance, feeds)
+        self._heartbeat_seconds = heartbeat_seconds
+        self._server_version = version("neotoma")
+
+    GetEntity = _reading(entities.get_entity)
+    BatchGetEntities = _reading(entities.batch_get_entities)
+    ListEntities = _reading(entities.list_entities)
+    GetSchema = _reading(schemas.get_schema)
+    ListSchemas = _reading(schemas.list_schemas)
+
+    async def GetInfo(
+        self, caller: Caller | None, request: instance_service_pb2.GetInfoRequest
+    ) -> instance_service_pb2.GetInfoResponse:
+        info = instance_service_pb2.GetInfoResponse(
+            instance_id=self.instance.instance_id,
+            public_key=self.instance.key.public_key,
+            server_version=self._server_version,
+            format_version=FORMAT_VERSION,
+        )
+        if caller and caller.types_by_action:
+            info.position = (await LogReader(self.instance, caller.space).head()).position
+        return info
+
+    async def Write(self, caller: Caller, request: WriteRequest) -> WriteResponse:
+        if request.ByteSize() > _LARGE_WRITE_BYTES:
+            submission = await asyncio.to_thread(admit, self.instance, caller, request)
+        else:
+            submission = admit(self.instance, caller, request)
+        reply = await self._committer.submit(submission)
+        log.debug(
+            "write",
+            space=caller.space,
+            writer=caller.name,
+            write_id=submission.write_id.hex(),
+            position=reply.position,
+        )
+        return reply
+
+    def Watch(
+        self, caller: Caller, request: event_service_pb2.WatchRequest
+    ) -> AsyncGenerator[event_service_pb2.WatchResponse]:
+        reader = LogReader(self.instance, caller.space)
+        start = reader.cursors.beginning if request.from_beginning else None
+        if request.HasField("cursor"):
+            start = reader.cursors.decode(request.cursor)
+        stream = Stream(reader, Selection(request.scope, caller), self._heartbeat_seconds)
+        return stream.responses(self._feeds, caller.space, start)
+
+    async def RegisterKey(
+        self, caller: Caller, request: access_service_pb2.RegisterKeyRequest
+    ) -> access_service_pb2.RegisterKeyResponse:
+        database = self.instance.database
+        await database.write(administration.register_key, database, caller, request)
+        await self._directory.refresh()
+        log.info("key registered", space=caller.space, name=request.name, by=caller.name)
+        return access_service_pb2.RegisterKeyResponse()

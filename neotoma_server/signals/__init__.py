@@ -1,0 +1,1 @@
+"""Tells subscribers of each change once it is durable. Scope is the only filter."""

@@ -1,0 +1,169 @@
+"""One reader of each space's log, which serves all of this process's live streams.
+
+A feed looks up the listeners that an event concerns, so streams that match nothing cost nothing.
+A listener's buffer is bounded: one that falls behind is dropped from the feed, and its stream
+reads the log by itself until it has caught up.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+import structlog
+
+from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.event_pb2 import Event
+from neotoma_server.core.cursors import AFTER_ALL_EVENTS, Cursor
+from neotoma_server.core.errors import Refusal
+from neotoma_server.core.limits import MIB
+from neotoma_server.instance import Instance
+from neotoma_server.signals.announcements import space_written_elsewhere
+from neotoma_server.signals.log_reader import LogReader
+from neotoma_server.signals.scope import Selection, topics_of
+from neotoma_server.store.events import EventBatch
+from neotoma_server.store.log import Head
+
+# Behind the announcements, for when one is lost or the engine has none.
+_POLL_SECONDS = 1.0
+_MAX_BUFFER_BYTES = MIB
+
+log = structlog.get_logger()
+
+
+class Listener:
+    def __init__(self, selection: Selection) -> None:
+        self.selection = selection
+        self.is_attached = True
+        self.wakeup = asyncio.Event()
+        self._events: list[Event] = []
+        self._size_bytes = 0
+
+    def offer(self, event: Event) -> bool:
+        """False if there is no room."""
+        self._events.append(event)
+        self._size_bytes += event.ByteSize()
+        self.wakeup.set()
+        return self._size_bytes <= _MAX_BUFFER_BYTES
+
+    def take(self) -> list[Event]:
+        events, self._events, self._size_bytes = self._events, [], 0
+        self.wakeup.clear()
+        return events
+
+
+class Feed:
+    def __init__(self, reader: LogReader, start: Cursor) -> None:
+        # Every event up to here has been offered to the listeners that were attached.
+        self.cursor = start
+        self.ended_by: Refusal | None = None
+        self.stream_count = 0
+        self._reader = reader
+        self._listeners: dict[str, set[Listener]] = defaultdict(set)
+        self._wakeup = asyncio.Event()
+        self._task = asyncio.create_task(self._follow())
+
+    def attach(self, selection: Selection) -> Listener:
+        listener = Listener(selection)
+        for topic in selection.topics:
+            self._listeners[topic].add(listener)
+        return listener
+
+    def detach(self, listener: Listener) -> None:
+        if listener.is_attached:
+            listener.is_attached = False
+            listener.take()
+            listener.wakeup.set()
+            for topic in listener.selection.topics:
+                self._listeners[topic].discard(listener)
+                if not self._listeners[topic]:
+                    del self._listeners[topic]
+
+    def wake(self) -> None:
+        self._wakeup.set()
+
+    def end(self, reason: Refusal | None = None) -> None:
+        self.ended_by = reason
+        self._task.cancel()
+        for listener in set().union(*self._listeners.values()):
+            self.detach(listener)
+
+    def publish(self, head_before: Head, batches: Sequence[EventBatch]) -> None:
+        """Take this process's own committed events, sparing a read if they come next."""
+        if (head_before.position, head_before.chain) == (self.cursor.position, self.cursor.chain):
+            self._dispatch(batches)
+        else:
+            self.wake()
+
+    def _dispatch(self, batches: Sequence[EventBatch]) -> None:
+        for batch in batches:
+            if batch.position > self.cursor.position:
+                for event in batch.events:
+                    self._offer(event)
+                self.cursor = Cursor(batch.position, AFTER_ALL_EVENTS, batch.chain)
+
+    def _offer(self, event: Event) -> None:
+        concerned = [self._listeners[t] for t in topics_of(event) if t in self._listeners]
+        for listener in set().union(*concerned):
+            if listener.selection.matches(event) and not listener.offer(event):
+                self.detach(listener)
+
+    async def _follow(self) -> None:
+        while True:
+            self._wakeup.clear()
+            try:
+                batches, is_at_end = await self._reader.after(self.cursor)
+            except Refusal as refusal:
+                if refusal.reason != reasons.ERROR_REASON_DATABASE_UNAVAILABLE:
+                    self.end(refusal)
+                    return
+                batches, is_at_end = [], True
+            self._dispatch(batches)
+            if is_at_end:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await self._wakeup.wait()
+
+
+class Feeds:
+    """A space has a feed for as long as it has streams."""
+
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+        self._feeds: dict[str, Feed] = {}
+        self._closed_by: Refusal | None = None
+
+    @asynccontextmanager
+    async def joined(self, space: str, head: Cursor) -> AsyncIterator[Feed]:
+        if self._closed_by:
+            raise self._closed_by
+        feed = self._feeds.get(space)
+        if feed is None or feed.ended_by:
+            feed = self._feeds[space] = Feed(LogReader(self._instance, space), head)
+        feed.stream_count += 1
+        try:
+            yield feed
+        finally:
+            feed.stream_count -= 1
+            if not feed.stream_count:
+                feed.end()
+                if self._feeds.get(space) is feed:
+                    del self._feeds[space]
+
+    def publish(self, head_before: Head, batches: Sequence[EventBatch]) -> None:
+        if batches and (feed := self._feeds.get(head_before.space)):
+            feed.publish(head_before, batches)
+
+    def on_announcement(self, announcement: str) -> None:
+        if not announcement:
+            for feed in self._feeds.values():
+                feed.wake()
+        elif (space := space_written_elsewhere(announcement)) in self._feeds:
+            self._feeds[space].wake()
+
+    def close(self) -> None:
+        self._closed_by = Refusal(
+            reasons.ERROR_REASON_SHUTTING_DOWN, "The server is stopping. Resume from your cursor."
+        )
+        for feed in self._feeds.values():
+            feed.end(self._closed_by)

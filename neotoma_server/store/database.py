@@ -1,0 +1,118 @@
+"""What the server needs from an engine, and the bridge from the event loop to it.
+
+All database code is synchronous and runs on a small pool of threads. Connections are in
+autocommit mode and transactions begin explicitly, so that both engines behave alike.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, ClassVar, ParamSpec, TypeVar
+
+import structlog
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import DBAPIError, OperationalError
+
+from neotoma.v1 import error_pb2 as reasons
+from neotoma_server.core.errors import Refusal
+from neotoma_server.store.row_changes import RowChanges
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+# Readers have threads of their own, so that writers waiting for a lock cannot starve them.
+_READER_THREADS = 4
+_WRITER_THREADS = 8
+ENGINE_OPTIONS: dict[str, Any] = {
+    "isolation_level": "AUTOCOMMIT",
+    "pool_size": _READER_THREADS + _WRITER_THREADS,
+    "pool_use_lifo": True,
+    # Keeps users' values out of exceptions.
+    "hide_parameters": True,
+}
+
+log = structlog.get_logger()
+
+
+class Database(ABC):
+    begin_reading: ClassVar[str]
+    begin_writing: ClassVar[str]
+
+    def __init__(self, engine: Engine, description: str) -> None:
+        self.engine = engine
+        # For the operator: where the data is, without any password.
+        self.description = description
+        self._readers = ThreadPoolExecutor(_READER_THREADS, "reader")
+        self._writers = ThreadPoolExecutor(_WRITER_THREADS, "writer")
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """A transaction that sees one moment throughout."""
+        with self.engine.connect() as connection:
+            connection.exec_driver_sql(self.begin_reading)
+            yield connection
+            # psycopg forgets its prepared statements on a rollback.
+            connection.commit()
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """A transaction that is rolled back unless the caller commits it."""
+        with self.engine.connect() as connection:
+            connection.exec_driver_sql(self.begin_writing)
+            yield connection
+
+    @abstractmethod
+    def migrating(self) -> AbstractContextManager[Connection]:
+        """Like `writing`, while no other process migrates."""
+
+    @abstractmethod
+    def apply(self, connection: Connection, changes: RowChanges, announcement: str = "") -> None:
+        """Write the rows. Other processes hear the announcement once the transaction commits."""
+
+    @abstractmethod
+    async def listen(self, on_announcement: Callable[[str], None]) -> None:
+        """Pass on announcements until cancelled. An empty one means that some may be lost."""
+
+    async def read(
+        self,
+        work: Callable[Parameters, Result],
+        *args: Parameters.args,
+        **kwargs: Parameters.kwargs,
+    ) -> Result:
+        return await _run(self._readers, lambda: work(*args, **kwargs))
+
+    async def write(
+        self,
+        work: Callable[Parameters, Result],
+        *args: Parameters.args,
+        **kwargs: Parameters.kwargs,
+    ) -> Result:
+        """The work must be safe to repeat: it is, once, if its connection turns out to be dead."""
+        return await _run(self._writers, lambda: work(*args, **kwargs))
+
+    def close(self) -> None:
+        self._readers.shutdown(cancel_futures=True)
+        self._writers.shutdown(cancel_futures=True)
+        self.engine.dispose()
+
+
+async def _run(threads: ThreadPoolExecutor, work: Callable[[], Result]) -> Result:
+    try:
+        return await asyncio.get_running_loop().run_in_executor(threads, _reconnecting, work)
+    except OperationalError as error:
+        log.warning("database unavailable", cause=type(error.orig).__name__)
+        raise Refusal(
+            reasons.ERROR_REASON_DATABASE_UNAVAILABLE,
+            "The database did not answer, or could not store the data. Try again.",
+        ) from None
+
+
+def _reconnecting(work: Callable[[], Result]) -> Result:
+    try:
+        return work()
+    except DBAPIError as error:
+        if not error.connection_invalidated:
+            raise
+    return work()

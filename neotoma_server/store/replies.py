@@ -1,0 +1,32 @@
+"""First replies, kept so that a repeated write gets the same answer."""
+
+from collections.abc import Collection
+
+from sqlalchemy import Connection, bindparam, select
+
+from neotoma.v1.write_service_pb2 import WriteResponse
+from neotoma_server.store import log
+from neotoma_server.store.packing import compress, decompress
+from neotoma_server.store.tables import replies
+
+_BY_KEYS = select(replies.c.replay_key, replies.c.write_position, replies.c.body).where(
+    replies.c.space == bindparam("space"),
+    replies.c.replay_key.in_(bindparam("keys", expanding=True)),
+)
+
+
+def reply_row(space: str, replay_key: bytes, reply: WriteResponse) -> tuple[object, ...]:
+    without_receipt = WriteResponse(position=reply.position, results=reply.results)
+    body = compress(without_receipt.SerializeToString())
+    return space, replay_key, reply.results[0].position, body
+
+
+def first_replies(
+    connection: Connection, space: str, replay_keys: Collection[bytes]
+) -> dict[bytes, WriteResponse]:
+    found = {}
+    rows = connection.execute(_BY_KEYS, {"space": space, "keys": list(replay_keys)}).all()
+    for replay_key, write_position, body in rows:
+        reply = found[replay_key] = WriteResponse.FromString(decompress(body))
+        reply.receipt.CopyFrom(log.receipt_at(connection, space, write_position))
+    return found

@@ -1,0 +1,73 @@
+"""SQLite, the local default."""
+
+import asyncio
+import fcntl
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, create_engine, event
+
+from neotoma_server.store.database import ENGINE_OPTIONS, Database
+from neotoma_server.store.row_changes import RowChanges, key_list, on_conflict_update
+
+_BUSY_TIMEOUT_SECONDS = 30
+
+
+class Sqlite(Database):
+    begin_reading = "BEGIN"
+    begin_writing = "BEGIN IMMEDIATE"
+
+    def __init__(self, path: Path) -> None:
+        # Not `touch`: closing a descriptor would drop this process's locks on an open database.
+        if not path.exists():
+            path.touch(mode=0o600)
+        engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            connect_args={"timeout": _BUSY_TIMEOUT_SECONDS},
+            **ENGINE_OPTIONS,
+        )
+        super().__init__(engine, str(path))
+        event.listen(engine, "connect", _configure)
+        self._path = path
+        # SQLite's own lock is polled, with sleeps. This one hands over at once.
+        self._write_lock = threading.Lock()
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        with self._write_lock, super().writing() as connection:
+            yield connection
+
+    @contextmanager
+    def migrating(self) -> Iterator[Connection]:
+        # The switch to WAL fails at once, instead of waiting, if another process is making it.
+        with self._path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            with self.engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            with self.writing() as connection:
+                yield connection
+
+    def apply(self, connection: Connection, changes: RowChanges, announcement: str = "") -> None:
+        for table, keys in changes.deletions.items():
+            marks = ", ".join("?" * len(table.primary_key))
+            statement = f"DELETE FROM {table.name} WHERE ({key_list(table)}) = ({marks})"
+            connection.exec_driver_sql(statement, keys)
+        for rows_by_table in (changes.inserts, changes.upserts):
+            for table, rows in rows_by_table.items():
+                marks = ", ".join("?" * len(table.columns))
+                suffix = on_conflict_update(table) if rows_by_table is changes.upserts else ""
+                connection.exec_driver_sql(
+                    f"INSERT INTO {table.name} VALUES ({marks}) {suffix}", rows
+                )
+
+    async def listen(self, on_announcement: Callable[[str], None]) -> None:
+        """SQLite announces nothing. Another process's writes are found by polling."""
+        await asyncio.Event().wait()
+
+
+def _configure(connection: sqlite3.Connection, _record: object) -> None:
+    # Acknowledged means durable. On macOS only `fullfsync` reaches the disk.
+    connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")

@@ -1,0 +1,177 @@
+"""The tables. A test proves that the migrations build exactly these.
+
+Every key of a space's table starts with the space. Times are microseconds since 1970.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ColumnElement,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    literal_column,
+)
+from sqlalchemy.types import TypeEngine
+
+metadata = MetaData()
+
+# Sorts by code point on both engines, whatever the Postgres locale.
+Name = Text().with_variant(Text(collation="C"), "postgresql")
+
+
+def _key(name: str, kind: TypeEngine[Any] | type[TypeEngine[Any]] = Name) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _column(name: str, kind: TypeEngine[Any] | type[TypeEngine[Any]] = Name) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _partial_index(name: str, *columns: str, where: ColumnElement[bool]) -> Index:
+    return Index(name, *columns, postgresql_where=where, sqlite_where=where)
+
+
+# SQLite uses a partial index only for a query that repeats its condition to the letter.
+IN_CONFLICT: ColumnElement[bool] = literal_column("in_conflict")
+
+
+# Local settings, which never replicate.
+
+instance = Table(
+    "instance",
+    metadata,
+    _key("public_key", LargeBinary),
+    # Goes up with each change to the settings, so that a server can tell when to reload them.
+    _column("settings_version", BigInteger),
+)
+
+agent_keys = Table(
+    "agent_keys",
+    metadata,
+    _key("public_key", LargeBinary),
+    _column("name"),
+)
+
+grants = Table(
+    "grants",
+    metadata,
+    _key("space"),
+    _key("agent"),
+    _key("action", Integer),
+    _key("entity_type"),
+)
+
+# The log. The database itself refuses to change or remove a write or an observation.
+
+heads = Table(
+    "heads",
+    metadata,
+    _key("space"),
+    _column("position", BigInteger),
+    _column("chain", LargeBinary),
+    _column("schema_position", BigInteger),
+    _column("recorded_at_us", BigInteger),
+)
+
+writes = Table(
+    "writes",
+    metadata,
+    _key("space"),
+    # The position of its first observation.
+    _key("position", BigInteger),
+    _column("write_id", LargeBinary),
+    _column("written_at_us", BigInteger),
+    _column("recorded_at_us", BigInteger),
+    _column("writer_name"),
+    _column("writer_key", LargeBinary),
+    _column("tier", Integer),
+    _column("origin"),
+    _column("signature", LargeBinary),
+    _column("receipt_signature", LargeBinary),
+    _column("receipt", LargeBinary),
+    _column("header", LargeBinary),
+)
+
+observations = Table(
+    "observations",
+    metadata,
+    _key("space"),
+    _key("position", BigInteger),
+    _column("write_position", BigInteger),
+    _column("observed_at_us", BigInteger),
+    _column("write_index", Integer),
+    _column("kind", Integer),
+    _column("observation_id", LargeBinary),
+    _column("chain", LargeBinary),
+    _column("entity_type"),
+    # Empty for a schema patch.
+    _column("entity_id"),
+    _column("body", LargeBinary),
+    Index("observations_by_id", "space", "observation_id", unique=True),
+    Index("observations_by_entity", "space", "entity_id", "position"),
+)
+
+# The first reply to each write that was made here, by idempotency key or else by write ID.
+replies = Table(
+    "replies",
+    metadata,
+    _key("space"),
+    _key("replay_key", LargeBinary),
+    _column("write_position", BigInteger),
+    _column("body", LargeBinary),
+)
+
+# Derived from the log.
+
+# One row holds the events of one write, under the position of its last observation.
+events = Table(
+    "events",
+    metadata,
+    _key("space"),
+    _key("position", BigInteger),
+    _column("chain", LargeBinary),
+    _column("body", LargeBinary),
+)
+
+entities = Table(
+    "entities",
+    metadata,
+    _key("space"),
+    _key("entity_id"),
+    _column("entity_type"),
+    _column("version", BigInteger),
+    _column("in_conflict", Boolean),
+    # Whether the fields are in `cells` instead of in `state`.
+    _column("is_spilled", Boolean),
+    _column("state", LargeBinary),
+    Index("entities_by_type", "space", "entity_type", "entity_id"),
+    _partial_index("entities_in_conflict", "space", "entity_id", where=IN_CONFLICT),
+)
+
+cells = Table(
+    "cells",
+    metadata,
+    _key("space"),
+    _key("entity_id"),
+    _key("field"),
+    _key("part"),
+    _column("state", LargeBinary),
+)
+
+index_entries = Table(
+    "index_entries",
+    metadata,
+    _key("space"),
+    _key("index_name"),
+    _key("key"),
+    _key("entity_id"),
+    _key("detail"),
+    sqlite_with_rowid=False,
+)

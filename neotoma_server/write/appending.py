@@ -1,0 +1,141 @@
+"""Adds a write to the log, and reduces and signals each of its observations."""
+
+from collections.abc import Iterator, Sequence
+
+from neotoma.signing import RECEIPT_TAG, sign_write
+from neotoma.v1.event_pb2 import Event
+from neotoma.v1.observation_pb2 import Observation
+from neotoma.v1.write_pb2 import (
+    TIER_SIGNED,
+    Receipt,
+    Resolution,
+    SignedReceipt,
+    SignedWrite,
+    Writer,
+)
+from neotoma_server.access.administration import INSTANCE_NAME
+from neotoma_server.core.built_in_schemas import BUILT_IN_SCHEMAS
+from neotoma_server.core.cursors import next_chain
+from neotoma_server.core.identity import observation_id_of, write_id_of
+from neotoma_server.core.limits import MAX_EVENT_FIELDS
+from neotoma_server.core.records import Record, WriteContext
+from neotoma_server.core.values import timestamp
+from neotoma_server.store import log, tables
+from neotoma_server.store.events import EventBatch, event_row
+from neotoma_server.write.reducing import Outcome, reduce_records
+from neotoma_server.write.workspace import Workspace
+
+
+def accept(
+    workspace: Workspace,
+    signed: SignedWrite,
+    observations: Sequence[Observation],
+    entity_ids: Sequence[str],
+    writer: Writer,
+    written_at_us: int,
+) -> tuple[SignedReceipt, list[Outcome]]:
+    """Append a write of which this instance is the origin."""
+    instance = workspace.instance
+    # Never behind the last, even on another machine's clock, so a time maps to one position.
+    now_us = max(instance.clock.now_us(), workspace.head.recorded_at_us + 1)
+    write = WriteContext(write_id_of(signed.header), written_at_us, now_us, writer)
+    receipt = Receipt(
+        origin_key=instance.key.public_key,
+        write_id=write.write_id,
+        accepted_at=timestamp(now_us),
+        tier=writer.tier,
+        writer_name=writer.name,
+        resolutions=[Resolution(entity_id=entity_id) for entity_id in entity_ids],
+    ).SerializeToString()
+    signed_receipt = SignedReceipt(
+        receipt=receipt, signature=instance.key.sign(RECEIPT_TAG + receipt)
+    )
+    first = workspace.head.position + 1
+    records = [
+        Record(
+            first + index,
+            observation_id_of(write.write_id, index, entity_id),
+            entity_id,
+            observations[index],
+            write,
+            index,
+        )
+        for index, entity_id in enumerate(entity_ids)
+    ]
+    return signed_receipt, _append(workspace, signed, signed_receipt, records)
+
+
+def record_built_in_schemas(workspace: Workspace, observations: Sequence[Observation]) -> None:
+    """Give each type that is being used for the first time its built-in schema, if there is one."""
+    types = sorted({observation.entity_type for observation in observations})
+    patches = [
+        Observation(entity_type=entity_type, schema=BUILT_IN_SCHEMAS[entity_type])
+        for entity_type in filter(workspace.catalog.lacks_built_in, types)
+    ]
+    if not patches:
+        return
+    instance = workspace.instance
+    now_us = instance.clock.now_us()
+    signed = sign_write(
+        instance.key,
+        patches,
+        instance_id=instance.instance_id,
+        space=workspace.space,
+        written_at_us=now_us,
+    )
+    writer = Writer(
+        name=INSTANCE_NAME,
+        public_key=instance.key.public_key,
+        tier=TIER_SIGNED,
+        origin=instance.instance_id,
+    )
+    accept(workspace, signed, patches, [""] * len(patches), writer, now_us)
+
+
+def _append(
+    workspace: Workspace, signed: SignedWrite, receipt: SignedReceipt, records: list[Record]
+) -> list[Outcome]:
+    space, first, write = workspace.space, records[0].position, records[0].write
+    inserts = workspace.changes.inserts
+    inserts[tables.writes].append(log.write_row(space, first, write, signed, receipt))
+    chains = []
+    chain = workspace.head.chain
+    for record in records:
+        chain = next_chain(chain, record.observation_id)
+        chains.append(chain)
+        body = signed.observations[record.index]
+        inserts[tables.observations].append(log.observation_row(space, record, first, chain, body))
+
+    outcomes = reduce_records(workspace, records)
+
+    last = records[-1].position
+    workspace.head = log.Head(space, last, chain, workspace.catalog.position, write.recorded_at_us)
+    batch = EventBatch(last, chain, list(_events(workspace, outcomes, chains)))
+    workspace.changes.inserts[tables.events].append(event_row(space, batch))
+    workspace.event_batches.append(batch)
+    return outcomes
+
+
+def _events(workspace: Workspace, outcomes: list[Outcome], chains: list[bytes]) -> Iterator[Event]:
+    write = outcomes[0].record.write
+    recorded_at = timestamp(write.recorded_at_us)
+    for outcome, chain in zip(outcomes, chains, strict=True):
+        record, change = outcome.record, outcome.change
+        names = (change.fields_changed, change.conflicts_opened, change.conflicts_closed)
+        yield Event(
+            cursor=workspace.cursors.encode(record.position, chain),
+            position=record.position,
+            kind=record.kind,
+            entity_type=record.observation.entity_type,
+            entity_id=record.entity_id,
+            observation_id=record.observation_id,
+            created=outcome.created,
+            fields_changed=change.fields_changed[:MAX_EVENT_FIELDS],
+            conflicts_opened=change.conflicts_opened[:MAX_EVENT_FIELDS],
+            conflicts_closed=change.conflicts_closed[:MAX_EVENT_FIELDS],
+            fields_truncated=max(map(len, names)) > MAX_EVENT_FIELDS,
+            writer=write.writer,
+            observed_at=timestamp(record.observed_at_us),
+            recorded_at=recorded_at,
+            entities_changed=outcome.entities_changed,
+        )

@@ -1,0 +1,99 @@
+"""Tells a writer what its write did."""
+
+from collections.abc import Iterator
+
+from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1 import write_service_pb2 as pb
+from neotoma.v1.observation_pb2 import Observation
+from neotoma_server.core.claims import deciding_rule
+from neotoma_server.core.errors import Refusal
+from neotoma_server.core.index_entries import identifiers_of
+from neotoma_server.core.limits import MAX_POSSIBLE_DUPLICATES
+from neotoma_server.core.reducer import stamp_of
+from neotoma_server.core.schemas import TypeSchema
+from neotoma_server.store import index, log
+from neotoma_server.write.admission import Submission
+from neotoma_server.write.reducing import Outcome
+from neotoma_server.write.workspace import Workspace
+
+
+def result_of(outcome: Outcome, schema: TypeSchema) -> pb.ObservationResult:
+    record, effects = outcome.record, outcome.change.effects
+    values = record.observation.facts.fields
+    applied = [name for name, effect in effects.items() if not effect.outranked_by]
+    return pb.ObservationResult(
+        entity_id=record.entity_id,
+        observation_id=record.observation_id,
+        position=record.position,
+        created=outcome.created,
+        applied=applied,
+        cleared=[name for name in applied if name in values and values[name].HasField("null")],
+        outranked=_outranked(outcome, schema) if len(applied) < len(effects) else None,
+        conflicts=[name for name, effect in effects.items() if effect.in_conflict],
+        warnings=_warnings(outcome, schema),
+    )
+
+
+def _outranked(outcome: Outcome, schema: TypeSchema) -> Iterator[pb.Outranked]:
+    stamp = stamp_of(outcome.record)
+    for name, effect in outcome.change.effects.items():
+        if winner := effect.outranked_by:
+            rule = deciding_rule(winner, stamp, schema.strategy(name))
+            yield pb.Outranked(field=name, observation_id=winner.observation_id, rule=rule)
+
+
+def _warnings(outcome: Outcome, schema: TypeSchema) -> Iterator[pb.Warning]:
+    undeclared = [name for name in outcome.change.effects if name not in schema.fields]
+    if undeclared and schema.is_defined:
+        yield pb.Warning(
+            kind=pb.WARNING_KIND_UNDECLARED_FIELDS,
+            message=f"Stored, but not declared in the schema of {schema.entity_type}.",
+            fields=undeclared,
+        )
+
+
+def name_possible_duplicates(workspace: Workspace, results: list[pb.ObservationResult]) -> None:
+    """Add, to the results of new entities, the others that share an identifier with them."""
+    identifiers = []
+    for result in results:
+        entity = workspace.entity(result.entity_id)
+        identifiers.append(identifiers_of(entity.state, entity.schema))
+    wanted = {identifier for of_entity in identifiers for identifier in of_entity}
+    if not wanted:
+        return
+    workspace.flush()
+    holders = index.holders_of(
+        workspace.connection, workspace.space, wanted, most_each=MAX_POSSIBLE_DUPLICATES + 1
+    )
+    for result, of_entity in zip(results, identifiers, strict=True):
+        others = {holder for identifier in of_entity for holder in holders[identifier]}
+        others.discard(result.entity_id)
+        result.possible_duplicates.extend(sorted(others)[:MAX_POSSIBLE_DUPLICATES])
+
+
+def replay_of(
+    first: pb.WriteResponse, submission: Submission, workspace: Workspace
+) -> pb.WriteResponse:
+    """The first reply again, provided that the write says the same as the first."""
+    stored = log.records(
+        workspace.connection,
+        workspace.space,
+        after=first.results[0].position - 1,
+        up_to=first.position,
+    )
+    if [_content(record.observation) for record in stored] != list(
+        map(_content, submission.observations)
+    ) or submission.faults:
+        raise Refusal(
+            reasons.ERROR_REASON_IDEMPOTENCY_KEY_REUSED,
+            "This idempotency key was used for a write with other content. Use a new key.",
+        )
+    first.replayed = True
+    return first
+
+
+def _content(observation: Observation) -> Observation:
+    content = Observation()
+    content.CopyFrom(observation)
+    content.ClearField("salt")
+    return content

@@ -1,0 +1,141 @@
+"""An entity being changed in a transaction: what is loaded, and what must be written back."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from neotoma_server.core.claims import Register
+from neotoma_server.core.fields import HEAD, Assertion
+from neotoma_server.core.index_entries import Entry, entries_of
+from neotoma_server.core.names import type_of
+from neotoma_server.core.schemas import TypeSchema
+from neotoma_server.store import tables
+from neotoma_server.store.entities import CellKey, CellReader, StoredEntity, add_cell, cells_of
+from neotoma_server.store.packing import compress, encode, pack, unpack_cell
+from neotoma_server.store.row_changes import RowChanges
+
+# Past either of these, rewriting the whole row would make a write's cost depend on the history.
+_MAX_ROW_BYTES = 32 * 1024
+_MAX_ROW_CELLS = 100
+
+
+class WorkingEntity:
+    def __init__(self, stored: StoredEntity, schema: TypeSchema, cells: CellReader) -> None:
+        self.entity_id = stored.entity_id
+        self.version = stored.version
+        self.state = stored.state
+        self.schema = schema
+        self._cells = cells
+        self._is_complete = not stored.is_spilled
+        self._complete_fields: set[str] = set()
+        self._asked_for: set[CellKey] = set()
+        self._stored_cells: dict[CellKey, bytes] = {}
+        self._stored_entries: set[Entry] = set()
+        # Identifiers span fields, so those fields are always at hand together.
+        self.load_heads(name for rule in schema.identity_rules for name in rule.fields)
+        if self.exists:
+            self._stored_entries = entries_of(self.state, schema)
+
+    @property
+    def exists(self) -> bool:
+        return self.version > 0
+
+    def load_heads(self, names: Iterable[str]) -> None:
+        if not self._is_complete:
+            self._take(self._cells.heads([name for name in names if self._asks((name, HEAD))]))
+
+    def load_for(self, assertions: Iterable[Mapping[str, Assertion]]) -> None:
+        """Fetch the cells that these assertions can affect."""
+        if self._is_complete:
+            return
+        wanted = [item for by_field in assertions for item in by_field.items()]
+        self.load_heads(name for name, _ in wanted)
+        parts: dict[str, list[str]] = {}
+        for name, assertion in wanted:
+            field = self.state.fields.get(name)
+            if field is None or isinstance(field, Register) or name in self._complete_fields:
+                continue
+            if assertion.whole is not None:
+                self._take(self._cells.in_order(only_field=name))
+                self._complete_fields.add(name)
+            else:
+                missing = [part for part in assertion.parts if self._asks((name, part))]
+                parts.setdefault(name, []).extend(missing)
+        for name, missing in parts.items():
+            self._take(self._cells.parts(name, missing))
+
+    def load_everything(self) -> None:
+        if not self._is_complete:
+            self._take(self._cells.in_order())
+            self._is_complete = True
+
+    def _asks(self, key: CellKey) -> bool:
+        is_new = key not in self._asked_for
+        self._asked_for.add(key)
+        return is_new
+
+    def _take(self, cells: Iterable[tuple[CellKey, bytes]]) -> None:
+        fetched = replace(self.state, fields={})
+        for key, packed in cells:
+            if key in self._stored_cells:
+                continue
+            self._stored_cells[key] = packed
+            cell = unpack_cell(packed)
+            add_cell(self.state, key, cell)
+            name, part = key
+            field = self.state.fields[name]
+            if name not in fetched.fields:
+                is_register = isinstance(field, Register)
+                fetched.fields[name] = field if is_register else replace(field, parts={})
+            if part != HEAD:
+                add_cell(fetched, key, cell)
+        self._stored_entries |= entries_of(fetched, self.schema)
+
+    def save(self, space: str, changes: RowChanges) -> None:
+        encoded = self._as_one_row()
+        is_spilled = encoded is None
+        changes.upserts[tables.entities].append(
+            (
+                space,
+                self.entity_id,
+                type_of(self.entity_id),
+                self.version,
+                self.state.conflict_count > 0,
+                is_spilled,
+                pack(replace(self.state, fields={})) if encoded is None else compress(encoded),
+            )
+        )
+        if is_spilled or self._stored_cells:
+            self._save_cells(space, changes, is_spilled)
+        self._save_entries(space, changes)
+
+    def _as_one_row(self) -> bytes | None:
+        if not self._is_complete:
+            return None
+        cell_count = sum(
+            1 if isinstance(field, Register) else 1 + len(field.parts)
+            for field in self.state.fields.values()
+        )
+        if cell_count > _MAX_ROW_CELLS:
+            return None
+        encoded = encode(self.state)
+        return encoded if len(encoded) <= _MAX_ROW_BYTES else None
+
+    def _save_cells(self, space: str, changes: RowChanges, is_spilled: bool) -> None:
+        cells = {key: pack(cell) for key, cell in cells_of(self.state)} if is_spilled else {}
+        for key in self._stored_cells.keys() - cells.keys():
+            changes.deletions[tables.cells].append((space, self.entity_id, *key))
+        for key, packed in cells.items():
+            if self._stored_cells.get(key) != packed:
+                changes.upserts[tables.cells].append((space, self.entity_id, *key, packed))
+        self._stored_cells = cells
+
+    def _save_entries(self, space: str, changes: RowChanges) -> None:
+        entries = entries_of(self.state, self.schema)
+        for rows, differing in (
+            (changes.deletions, self._stored_entries - entries),
+            (changes.inserts, entries - self._stored_entries),
+        ):
+            for index_name, key, detail in differing:
+                rows[tables.index_entries].append((space, index_name, key, self.entity_id, detail))
+        self._stored_entries = entries

@@ -1,0 +1,80 @@
+"""One transaction's view of a space, with the changes that it has yet to write."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import Connection
+
+from neotoma_server.core.names import type_of
+from neotoma_server.core.reducer import EntityState
+from neotoma_server.core.schemas import TypeSchema
+from neotoma_server.instance import Instance
+from neotoma_server.store import entities, log, tables
+from neotoma_server.store.entities import CellReader, StoredEntity
+from neotoma_server.store.events import EventBatch
+from neotoma_server.store.row_changes import RowChanges
+from neotoma_server.write.working_entity import WorkingEntity
+
+
+class Workspace:
+    """Holds the space's head locked. Flush before any query that must see pending changes."""
+
+    def __init__(self, instance: Instance, connection: Connection, space: str) -> None:
+        self.instance = instance
+        self.connection = connection
+        self.space = space
+        self.first_head = self.head = log.lock_head(connection, space)
+        self.catalog = instance.catalogs.at(connection, space, self.head.schema_position)
+        self.cursors = instance.cursors(space)
+        self.changes = RowChanges()
+        self.event_batches: list[EventBatch] = []
+        self._entities: dict[str, WorkingEntity] = {}
+        self._unsaved: dict[str, WorkingEntity] = {}
+        self._observations: dict[str, log.Known] = {}
+
+    def load_entities(self, entity_ids: Iterable[str]) -> None:
+        missing = {entity_id for entity_id in entity_ids if entity_id not in self._entities}
+        found = entities.by_ids(self.connection, self.space, missing)
+        for entity_id in missing:
+            stored = found.get(entity_id) or StoredEntity(entity_id, 0, False, EntityState())
+            schema = self.catalog.schema_or_built_in(type_of(entity_id))
+            self._entities[entity_id] = self.working_copy(stored, schema)
+
+    def working_copy(self, stored: StoredEntity, schema: TypeSchema) -> WorkingEntity:
+        cells = CellReader(self.connection, self.space, stored.entity_id)
+        return WorkingEntity(stored, schema, cells)
+
+    def entity(self, entity_id: str) -> WorkingEntity:
+        """One that does not exist yet is empty, at version 0."""
+        if entity_id not in self._entities:
+            self.load_entities([entity_id])
+        return self._entities[entity_id]
+
+    def touch(self, entity: WorkingEntity, position: int) -> None:
+        entity.version = position
+        self._unsaved[entity.entity_id] = entity
+
+    def forget_entities(self) -> None:
+        """For when their rows are about to change behind the workspace's back."""
+        self.flush()
+        self._entities.clear()
+
+    def observations(self, observation_ids: Iterable[str]) -> dict[str, log.Known]:
+        """Holds at least those of the IDs that are in the log."""
+        if missing := {wanted for wanted in observation_ids if wanted not in self._observations}:
+            self.flush()
+            self._observations |= log.known_observations(self.connection, self.space, missing)
+        return self._observations
+
+    def flush(self, announcement: str = "") -> None:
+        for entity in self._unsaved.values():
+            entity.save(self.space, self.changes)
+        self._unsaved.clear()
+        if self.changes:
+            self.instance.database.apply(self.connection, self.changes, announcement)
+            self.changes = RowChanges()
+
+    def commit(self, announcement: str) -> None:
+        if self.head != self.first_head:
+            self.changes.upserts[tables.heads].append(self.head)
+            self.flush(announcement)
+        self.connection.commit()
