@@ -1,0 +1,154 @@
+"""A file as people save it reads the same as a clean one, or gets a message. No server needed."""
+
+import io
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from neotoma import NeotomaError
+from neotoma.importers.csv_table import open_csv
+from neotoma.importers.options import ImportOptions
+from neotoma.importers.rows import RowReader
+from neotoma.values import from_value
+
+FIELDS = {"price": {"type": "decimal"}, "due_date": {"type": "date"}}
+CLEAN = "id,name,price,due_date\n007,Zoë,1234.50,2026-04-03\n008,André,19.90,2026-04-25\n"
+EXPECTED = [
+    {"id": "007", "name": "Zoë", "price": Decimal("1234.50"), "due_date": date(2026, 4, 3)},
+    {"id": "008", "name": "André", "price": Decimal("19.90"), "due_date": date(2026, 4, 25)},
+]
+
+
+def read(content, fields=FIELDS, encoding=None, **options):
+    """Each row's values, or its faults as one text."""
+    data = content.encode() if isinstance(content, str) else content
+    with open_csv(io.BytesIO(data), "file.csv", encoding=encoding) as table:
+        reader = RowReader(table, fields, ImportOptions(type="thing", **options))
+        return [
+            "; ".join(map(str, row))
+            if isinstance(row, list)
+            else {name: from_value(value) for name, value in row.observation.facts.fields.items()}
+            for _, row in reader.drafts()
+        ]
+
+
+def respelled(*pairs):
+    text = CLEAN.replace(",", ";")
+    for old, new in pairs:
+        text = text.replace(old, new)
+    return text
+
+
+SAVED_AS = {
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")},
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "padded": CLEAN.replace(",", " , "),
+    "excel hint": "sep=;\n" + respelled(),
+    "titles": "Open invoices\nExported, 1 May\n\n" + CLEAN,
+    "padded title": "Open invoices,,,\n,,,\n" + CLEAN,
+    "blank rows": CLEAN.replace("\n", "\n\n,,,\n"),
+    "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "repeated header": CLEAN.replace("008", "id,name,price,due_date\n008"),
+    "headings": respelled(("id;name;price;due_date", " ID;Name ;PRICE;Due Date")),
+    "decimal commas": respelled(("1234.50", "1.234,50"), ("19.90", "19,90")),
+    "grouped": respelled(("1234.50", "1,234.50")),
+    "day first": respelled(("2026-04-03", "03/04/2026"), ("2026-04-25", "25.4.2026")),
+    "month first": respelled(("2026-04-03", "4/3/2026"), ("2026-04-25", "4/25/2026 0:00")),
+    "month names": respelled(("2026-04-03", "April 3rd, 2026"), ("2026-04-25", "25-Apr-2026")),
+}
+
+
+@pytest.mark.parametrize("variant", SAVED_AS)
+def test_a_saved_file_reads_like_the_clean_one(variant):
+    assert read(SAVED_AS[variant]) == EXPECTED
+
+
+LISBON = ZoneInfo("Europe/Lisbon")
+ELEVEN_UTC = datetime(2026, 5, 1, 11, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("field_type", "cell", "option", "setting", "value"),
+    [
+        ("decimal", "1.234", "decimal_mark", ",", 1234),
+        ("decimal", "1,234", "decimal_mark", ",", Decimal("1.234")),
+        ("integer", "1.000", "decimal_mark", ",", 1000),
+        ("date", "03/04/2026", "date_order", "mdy", date(2026, 3, 4)),
+        ("date", "25/04/26", "date_order", "dmy", date(2026, 4, 25)),
+        ("timestamp", "2026-05-01 12:00 PM", "timezone", LISBON, ELEVEN_UTC),
+    ],
+)
+def test_an_ambiguous_cell_names_the_option_that_settles_it(
+    field_type, cell, option, setting, value
+):
+    text, fields = f"id;x\na;{cell}\n", {"x": {"type": field_type}}
+    [problem] = read(text, fields)
+    assert problem.startswith("row 2, column 'x': ")
+    assert f"--{option.replace('_', '-')}" in problem
+    assert read(text, fields, **{option: setting}) == [{"id": "a", "x": value}]
+
+
+def test_a_column_with_both_conventions_settles_nothing():
+    rows = read("due_date\n25/04/2026\n04/25/2026\n03/04/2026\n")
+    assert rows[:2] == [{"due_date": date(2026, 4, 25)}] * 2
+    assert "--date-order" in rows[2]
+
+
+def test_another_column_may_show_the_convention():
+    fields = FIELDS | {"count": {"type": "integer"}}
+    assert read("price;count\n19,90;1.200\n", fields) == [
+        {"price": Decimal("19.90"), "count": 1200}
+    ]
+
+
+def test_a_row_of_totals_is_not_taken_for_data_unasked():
+    text = CLEAN + "Total,,1254.40,\n"
+    assert read(text)[2].startswith("row 4: It looks like a total. Give --total-rows")
+    assert read(text, total_rows="skip") == EXPECTED
+    assert read(text, total_rows="keep")[2] == {"id": "Total", "price": Decimal("1254.40")}
+
+
+def test_a_time_that_the_clocks_repeat_is_refused():
+    [problem] = read("x\n2026-10-25 01:30\n", {"x": {"type": "timestamp"}}, timezone=LISBON)
+    assert "The clocks changed" in problem
+
+
+def test_quoted_cells_keep_their_text_and_rows_their_numbers():
+    rows = read('id,note\r\na,"one, ""two""\r\nthree"\r\nb\r\n')
+    assert rows[0] == {"id": "a", "note": 'one, "two"\nthree'}
+    assert rows[1].startswith("row 3: It has 1 of")
+    assert read("id,note\nb\n", allow_short_rows=True) == [{"id": "b"}]
+
+
+def test_lists_are_split_only_when_asked():
+    text, fields = 'id,tags\na,x; y\nb,"[""z""]"\n', {"tags": {"type": "list"}}
+    assert [row["tags"] for row in read(text, fields)] == [["x; y"], ["z"]]
+    assert [row["tags"] for row in read(text, fields, list_separator=";")] == [["x", "y"], ["z"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("Привет", "cp1251"), ("Wałęsa", "cp1250"), ("Müller", "mac_roman")]
+)
+def test_another_encoding_is_asked_for_not_misread(name, encoding):
+    data = f"name\n{name}\n".encode(encoding)
+    with pytest.raises(NeotomaError, match=r"Line 2 .* --encoding"):
+        read(data)
+    assert read(data, encoding=encoding) == [{"name": name}]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "empty"),
+        (b"PK\x03\x04", "Save it as CSV"),
+        (b'id,note\na,"never closed\nb,x\n', "Row 2 is not valid CSV"),
+        (b"Name,name\na,b\n", "columns 1 and 2 are both 'name'"),
+    ],
+)
+def test_an_unreadable_file_is_explained(content, words):
+    with pytest.raises(NeotomaError, match=words):
+        read(content)

@@ -1,0 +1,58 @@
+"""`either`: a test written once runs through the blocking client and through the asyncio one."""
+
+import asyncio
+import inspect
+
+import pytest
+
+from neotoma import AsyncClient, AsyncListing, AsyncStream, Client
+
+
+class Awaiting:
+    """Gives an AsyncClient, and the lists and streams that it returns, a blocking face."""
+
+    def __init__(self, target, runner):
+        self._target = target
+        self._runner = runner
+
+    def __getattr__(self, name):
+        attribute = getattr(self._target, name)
+        if not callable(attribute):
+            return attribute
+        return lambda *args, **kwargs: self._settled(attribute(*args, **kwargs))
+
+    def __iter__(self):
+        items = aiter(self._target)
+        while (item := self._settled(anext(items, None))) is not None:
+            yield item
+
+    def _settled(self, result):
+        async def wait():
+            return await result if inspect.isawaitable(result) else result
+
+        value = self._runner.run(wait())
+        is_iterable = isinstance(value, AsyncListing | AsyncStream)
+        return Awaiting(value, self._runner) if is_iterable else value
+
+
+@pytest.fixture(params=["blocking", "asyncio"])
+def connect(request):
+    """Makes clients of the flavour under test, and closes them afterwards."""
+    opened = []
+    with asyncio.Runner() as runner:
+
+        def make(address, **options):
+            if request.param == "blocking":
+                opened.append(Client(address, **options))
+            else:
+                opened.append(Awaiting(AsyncClient(address, **options), runner))
+            return opened[-1]
+
+        yield make
+        for client in opened:
+            client.close()
+
+
+@pytest.fixture
+def either(connect, shared_server):
+    return connect(shared_server.address, data_dir=shared_server.data_dir)
