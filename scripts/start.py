@@ -1,16 +1,14 @@
 """Install Neotoma into .venv and start the server. Arguments go to `neotoma-server serve`."""
 
 import os
-import shlex
 import sys
 
-from environment import PROGRAMS, install, say
+from environment import PROGRAMS, install
 
 
 def main() -> None:
     install(for_development=False)
-    activate = shlex.quote(str(PROGRAMS / "activate"))
-    say(f"To get the `neotoma` command in another terminal, run:\n\n    source {activate}\n")
+    # The server says how to put `neotoma` on PATH, if it is not there.
     server = PROGRAMS / "neotoma-server"
     os.execv(server, [str(server), "serve", *sys.argv[1:]])
 

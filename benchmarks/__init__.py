@@ -1,0 +1,1 @@
+"""Neotoma measured beside its baselines, in one run. See docs/benchmarks.md."""
