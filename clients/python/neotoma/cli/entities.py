@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from neotoma.cli.invocation import Invocation
-from neotoma.cli.tables import clipped, print_table
+from neotoma.cli.tables import clipped, line_width, print_table
 from neotoma.cli.text import as_document, counted, say, shown
 
 if TYPE_CHECKING:
@@ -18,7 +18,8 @@ Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after 
 
 _EVIDENCE_HEADINGS = ("Writer", "Source", "Observed")
 _ROWS_PER_TABLE = 1000  # A table is laid out whole, so a long list is printed as several.
-_SUMMARY_CHARACTERS = 120
+_SUMMARY_CHARACTERS = 200
+_CLAIMANTS_NAMED = 2
 
 
 def get(invocation: Invocation, entity_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
@@ -55,7 +56,7 @@ def list_entities(
     rows = map(_summary, snapshots)
     count = 0
     while chunk := list(islice(rows, _ROWS_PER_TABLE)):
-        print_table(("ID", "Key", "Conflicts", "Fields"), chunk)
+        print_table(("ID", "Summary"), chunk)
         count += len(chunk)
     say(counted(count, "entity", "entities"))
 
@@ -71,7 +72,7 @@ def conflicts(
     entity_count = field_count = 0
     for snapshot in snapshots:
         say(_title(snapshot))
-        _print_conflicts(snapshot)
+        _print_disagreements(snapshot)
         print()
         entity_count += 1
         field_count += len(snapshot.conflicts)
@@ -109,11 +110,31 @@ def _print_conflicts(snapshot: "Snapshot") -> None:
     for name, claims in snapshot.conflicts.items():
         previous_label = None
         for claim in claims:
-            label = name if claim.map_key is None else f"{name}[{claim.map_key}]"
+            label = _label(name, claim)
             evidence = _evidence(claim.provenance)
             rows.append(("" if label == previous_label else label, shown(claim.value), *evidence))
             previous_label = label
     print_table(("Field", "Claim", *_EVIDENCE_HEADINGS), rows)
+
+
+def _print_disagreements(snapshot: "Snapshot") -> None:
+    """One row for each value, however many claim it."""
+    claimants: dict[tuple[str, str], list[str]] = {}
+    for name, claims in snapshot.conflicts.items():
+        for claim in claims:
+            writer, source = claim.provenance.writer, claim.provenance.source
+            claimant = f"{source} ({writer})" if source else writer
+            claimants.setdefault((_label(name, claim), shown(claim.value)), []).append(claimant)
+    rows = []
+    for (label, value), names in claimants.items():
+        unnamed = len(names) - _CLAIMANTS_NAMED
+        more = f" and {unnamed} more" if unnamed > 0 else ""
+        rows.append((label, value, ", ".join(names[:_CLAIMANTS_NAMED]) + more))
+    print_table(("Field", "Value", "Claimed by"), rows)
+
+
+def _label(field: str, claim: "Claim") -> str:
+    return field if claim.map_key is None else f"{field}[{claim.map_key}]"
 
 
 def _title(snapshot: "Snapshot") -> str:
@@ -121,14 +142,12 @@ def _title(snapshot: "Snapshot") -> str:
     return f"{snapshot.entity_id}{keys}, version {snapshot.version}"
 
 
-def _summary(snapshot: "Snapshot") -> tuple[str, ...]:
-    fields = "  ".join(f"{name}={shown(value)}" for name, value in snapshot.fields.items())
-    return (
-        snapshot.entity_id,
-        ", ".join(snapshot.keys),
-        str(len(snapshot.conflicts) or ""),
-        clipped(fields, _SUMMARY_CHARACTERS),
-    )
+def _summary(snapshot: "Snapshot") -> tuple[str, str]:
+    """One line for each entity, cut to the terminal's width."""
+    conflicts = [f"({len(snapshot.conflicts)} in conflict)"] if snapshot.conflicts else []
+    fields = (f"{name}={shown(value)}" for name, value in snapshot.fields.items())
+    room = min(max(line_width() - len(snapshot.entity_id) - 2, 20), _SUMMARY_CHARACTERS)
+    return snapshot.entity_id, clipped("  ".join([*snapshot.keys, *conflicts, *fields]), room)
 
 
 def _evidence(provenance: "Provenance") -> tuple[str, str, str]:

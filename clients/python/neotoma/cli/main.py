@@ -71,5 +71,7 @@ def _group(description: str) -> typer.Typer:
 
 
 def _fail(*lines: str) -> None:
-    print("Error: " + "\n  ".join(map(printable, lines)), file=sys.stderr)
+    # A command that writes has one observation, so its index says nothing.
+    tidied = (printable(line).removeprefix("observations[0].") for line in lines)
+    print("Error: " + "\n  ".join(tidied), file=sys.stderr)
     sys.exit(1)

@@ -1,5 +1,6 @@
 """Tables for people. Cells are never read as markup or as terminal escapes."""
 
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -21,10 +22,14 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for row in rows:
         first, *others = map(printable, row)
         table.add_row(Text(first, "cyan"), *map(Text, others))
-    console = Console(width=None if sys.stdout.isatty() else _UNBOUNDED_WIDTH)
+    console = Console(width=line_width())
     with console.capture() as rendered:
         console.print(table)
     print("\n".join(line.rstrip() for line in rendered.get().splitlines()))
+
+
+def line_width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNBOUNDED_WIDTH
 
 
 def clipped(text: str, max_characters: int) -> str:
