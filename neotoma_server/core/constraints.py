@@ -112,7 +112,7 @@ class FieldConstraints:
             return f"The value must be one of {', '.join(choices[:_MAX_LISTED_CHOICES])}{more}."
         if self.minimum and (text[0] != self.minimum[0] or text < self.minimum):
             return f"The value must be at least {identifying_text(definition.minimum)}."
-        if self.maximum and (text[0] != self.maximum[0] or _is_after(text, self.maximum)):
+        if self.maximum and (text[0] != self.maximum[0] or exceeds(text, self.maximum)):
             return f"The value must be at most {identifying_text(definition.maximum)}."
         if value.HasField("text"):
             return self._text_violation(value.text)
@@ -132,6 +132,7 @@ class FieldConstraints:
         return None
 
 
-def _is_after(text: str, maximum: str) -> bool:
+def exceeds(text: str, maximum: str) -> bool:
+    """Both are comparable texts of one family."""
     # A timestamp's text continues its day's with "T", and a day as maximum includes all of it.
     return text > maximum and not text.startswith(maximum + "T")

@@ -11,7 +11,7 @@ from neotoma.v1.observation_pb2 import Facts
 from neotoma.v1.schema_pb2 import FieldDefinition, SchemaPatch
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core import limits
-from neotoma_server.core.constraints import FieldConstraints, compile_pattern
+from neotoma_server.core.constraints import FieldConstraints, compile_pattern, exceeds
 from neotoma_server.core.errors import Fault, Refusal, quoted
 from neotoma_server.core.names import is_entity_type, name_problem
 from neotoma_server.core.schemas import TypeSchema
@@ -101,7 +101,7 @@ def _contradiction(field: FieldConstraints) -> str | None:
         families.update(_FAMILIES_BY_KIND.get(kind, "") for kind in field.scalar_kinds)
     if len(families) > 1:
         return "`minimum` and `maximum` must suit the field's type, and each other."
-    if field.minimum and field.maximum and field.minimum > field.maximum:
+    if field.minimum and field.maximum and exceeds(field.minimum, field.maximum):
         return "`minimum` is above `maximum`."
     if definition.max_length and definition.min_length > definition.max_length:
         return "`min_length` is above `max_length`."
