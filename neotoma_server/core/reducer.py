@@ -106,12 +106,22 @@ def apply_claims(
             change.fields_changed.append(name)
         if state.in_conflict != was_in_conflict:
             (change.conflicts_closed if was_in_conflict else change.conflicts_opened).append(name)
-        for observation_id in not_arrived:
-            entity.awaited.setdefault(observation_id, []).extend(
-                Supersession(name, part, stamp.order) for part in assertion.parts or [HEAD]
-            )
     entity.conflict_count += len(change.conflicts_opened) - len(change.conflicts_closed)
+    for observation_id in not_arrived:
+        known = entity.awaited.get(observation_id, [])
+        entity.awaited[observation_id] = _latest_supersessions(known, assertions, stamp.order)
     return change
+
+
+def _latest_supersessions(
+    known: list[Supersession], assertions: dict[str, Assertion], order: bytes
+) -> list[Supersession]:
+    """One for each field or key: whatever an earlier one supersedes, the latest does too."""
+    orders = {(early.field, early.part): early.order for early in known}
+    for name, assertion in assertions.items():
+        for part in assertion.parts or [HEAD]:
+            orders[name, part] = max(order, orders.get((name, part), order))
+    return [Supersession(name, part, latest) for (name, part), latest in sorted(orders.items())]
 
 
 def _add(
