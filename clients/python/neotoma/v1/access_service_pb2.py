@@ -24,21 +24,21 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fneotoma/v1/access_service.proto\x12\nneotoma.v1\"@\n\x05Grant\x12\"\n\x06\x61\x63tion\x18\x01 \x01(\x0e\x32\x12.neotoma.v1.Action\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\"h\n\x12RegisterKeyRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\npublic_key\x18\x03 \x01(\x0c\x12!\n\x06grants\x18\x04 \x03(\x0b\x32\x11.neotoma.v1.Grant\"\x15\n\x13RegisterKeyResponse*h\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x41\x43TION_READ\x10\x01\x12\x10\n\x0c\x41\x43TION_WRITE\x10\x02\x12\x11\n\rACTION_SCHEMA\x10\x08\x12\x10\n\x0c\x41\x43TION_ADMIN\x10\t2_\n\rAccessService\x12N\n\x0bRegisterKey\x12\x1e.neotoma.v1.RegisterKeyRequest\x1a\x1f.neotoma.v1.RegisterKeyResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fneotoma/v1/access_service.proto\x12\nneotoma.v1\"@\n\x05Grant\x12\"\n\x06\x61\x63tion\x18\x01 \x01(\x0e\x32\x12.neotoma.v1.Action\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\"h\n\x12RegisterKeyRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\npublic_key\x18\x03 \x01(\x0c\x12!\n\x06grants\x18\x04 \x03(\x0b\x32\x11.neotoma.v1.Grant\"\x15\n\x13RegisterKeyResponse*\xb2\x01\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x41\x43TION_READ\x10\x01\x12\x10\n\x0c\x41\x43TION_WRITE\x10\x02\x12\x12\n\x0e\x41\x43TION_CORRECT\x10\x03\x12\x0f\n\x0b\x41\x43TION_LINK\x10\x04\x12\x10\n\x0c\x41\x43TION_MERGE\x10\x05\x12\x11\n\rACTION_DELETE\x10\x06\x12\x11\n\rACTION_SCHEMA\x10\x08\x12\x10\n\x0c\x41\x43TION_ADMIN\x10\t2_\n\rAccessService\x12N\n\x0bRegisterKey\x12\x1e.neotoma.v1.RegisterKeyRequest\x1a\x1f.neotoma.v1.RegisterKeyResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neotoma.v1.access_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ACTION']._serialized_start=242
-  _globals['_ACTION']._serialized_end=346
+  _globals['_ACTION']._serialized_start=243
+  _globals['_ACTION']._serialized_end=421
   _globals['_GRANT']._serialized_start=47
   _globals['_GRANT']._serialized_end=111
   _globals['_REGISTERKEYREQUEST']._serialized_start=113
   _globals['_REGISTERKEYREQUEST']._serialized_end=217
   _globals['_REGISTERKEYRESPONSE']._serialized_start=219
   _globals['_REGISTERKEYRESPONSE']._serialized_end=240
-  _globals['_ACCESSSERVICE']._serialized_start=348
-  _globals['_ACCESSSERVICE']._serialized_end=443
+  _globals['_ACCESSSERVICE']._serialized_start=423
+  _globals['_ACCESSSERVICE']._serialized_end=518
 # @@protoc_insertion_point(module_scope)

@@ -30,6 +30,14 @@ class _ActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Action.ValueTy
     """Read and watch entities and their schemas."""
     ACTION_WRITE: _Action.ValueType  # 2
     """Store facts."""
+    ACTION_CORRECT: _Action.ValueType  # 3
+    """Correct, retract and reinstate."""
+    ACTION_LINK: _Action.ValueType  # 4
+    """Link and unlink. It is needed on the types of both ends."""
+    ACTION_MERGE: _Action.ValueType  # 5
+    """Merge and unmerge."""
+    ACTION_DELETE: _Action.ValueType  # 6
+    """Delete and restore."""
     ACTION_SCHEMA: _Action.ValueType  # 8
     """Define and patch schemas."""
     ACTION_ADMIN: _Action.ValueType  # 9
@@ -42,6 +50,14 @@ ACTION_READ: Action.ValueType  # 1
 """Read and watch entities and their schemas."""
 ACTION_WRITE: Action.ValueType  # 2
 """Store facts."""
+ACTION_CORRECT: Action.ValueType  # 3
+"""Correct, retract and reinstate."""
+ACTION_LINK: Action.ValueType  # 4
+"""Link and unlink. It is needed on the types of both ends."""
+ACTION_MERGE: Action.ValueType  # 5
+"""Merge and unmerge."""
+ACTION_DELETE: Action.ValueType  # 6
+"""Delete and restore."""
 ACTION_SCHEMA: Action.ValueType  # 8
 """Define and patch schemas."""
 ACTION_ADMIN: Action.ValueType  # 9

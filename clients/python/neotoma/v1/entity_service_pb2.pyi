@@ -7,7 +7,9 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from neotoma.v1 import snapshot_pb2 as _snapshot_pb2
+from neotoma.v1 import value_pb2 as _value_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -19,6 +21,44 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Operator:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _OperatorEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Operator.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    OPERATOR_UNSPECIFIED: _Operator.ValueType  # 0
+    OPERATOR_EQUAL: _Operator.ValueType  # 1
+    OPERATOR_NOT_EQUAL: _Operator.ValueType  # 2
+    OPERATOR_LESS: _Operator.ValueType  # 3
+    """In a range, a date as the bound stands for its whole day, in UTC."""
+    OPERATOR_LESS_OR_EQUAL: _Operator.ValueType  # 4
+    OPERATOR_GREATER: _Operator.ValueType  # 5
+    OPERATOR_GREATER_OR_EQUAL: _Operator.ValueType  # 6
+    OPERATOR_IN: _Operator.ValueType  # 7
+    OPERATOR_EXISTS: _Operator.ValueType  # 8
+    OPERATOR_MISSING: _Operator.ValueType  # 9
+    OPERATOR_CONTAINS: _Operator.ValueType  # 10
+    """A list has the element, a map has the key, or a text has the substring, case and all."""
+
+class Operator(_Operator, metaclass=_OperatorEnumTypeWrapper):
+    """A field that is absent or cleared passes only OPERATOR_MISSING."""
+
+OPERATOR_UNSPECIFIED: Operator.ValueType  # 0
+OPERATOR_EQUAL: Operator.ValueType  # 1
+OPERATOR_NOT_EQUAL: Operator.ValueType  # 2
+OPERATOR_LESS: Operator.ValueType  # 3
+"""In a range, a date as the bound stands for its whole day, in UTC."""
+OPERATOR_LESS_OR_EQUAL: Operator.ValueType  # 4
+OPERATOR_GREATER: Operator.ValueType  # 5
+OPERATOR_GREATER_OR_EQUAL: Operator.ValueType  # 6
+OPERATOR_IN: Operator.ValueType  # 7
+OPERATOR_EXISTS: Operator.ValueType  # 8
+OPERATOR_MISSING: Operator.ValueType  # 9
+OPERATOR_CONTAINS: Operator.ValueType  # 10
+"""A list has the element, a map has the key, or a text has the substring, case and all."""
+Global___Operator: _TypeAlias = Operator  # noqa: Y015
+
 @_typing.final
 class GetEntityRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
@@ -26,20 +66,31 @@ class GetEntityRequest(_message.Message):
     SPACE_FIELD_NUMBER: _builtins.int
     ENTITY_ID_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    AS_OF_FIELD_NUMBER: _builtins.int
+    FIELDS_FIELD_NUMBER: _builtins.int
     space: _builtins.str
     entity_id: _builtins.str
+    """A merged entity gives its survivor. A deleted one is returned, marked as such."""
     page_token: _builtins.str
-    """A snapshot's `next_page_token`."""
+    """A snapshot's `next_page_token`. It remembers `as_of` and `fields`."""
+    @_builtins.property
+    def as_of(self) -> _snapshot_pb2.AsOf: ...
+    @_builtins.property
+    def fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Only these fields, at most 100. Empty means all."""
+
     def __init__(
         self,
         *,
         space: _builtins.str = ...,
         entity_id: _builtins.str = ...,
         page_token: _builtins.str = ...,
+        as_of: _snapshot_pb2.AsOf | None = ...,
+        fields: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_id", b"entity_id", "page_token", b"page_token", "space", b"space"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "entity_id", b"entity_id", "fields", b"fields", "page_token", b"page_token", "space", b"space"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -71,18 +122,26 @@ class BatchGetEntitiesRequest(_message.Message):
 
     SPACE_FIELD_NUMBER: _builtins.int
     ENTITY_IDS_FIELD_NUMBER: _builtins.int
+    AS_OF_FIELD_NUMBER: _builtins.int
+    FIELDS_FIELD_NUMBER: _builtins.int
     space: _builtins.str
     @_builtins.property
     def entity_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def as_of(self) -> _snapshot_pb2.AsOf: ...
+    @_builtins.property
+    def fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
         space: _builtins.str = ...,
         entity_ids: _abc.Iterable[_builtins.str] | None = ...,
+        as_of: _snapshot_pb2.AsOf | None = ...,
+        fields: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_ids", b"entity_ids", "space", b"space"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "entity_ids", b"entity_ids", "fields", b"fields", "space", b"space"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -97,7 +156,7 @@ class BatchGetEntitiesResponse(_message.Message):
     REMAINING_IDS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def snapshots(self) -> _containers.RepeatedCompositeFieldContainer[_snapshot_pb2.Snapshot]:
-        """In the order asked for."""
+        """One for each ID that is neither missing nor remaining, in the order asked for."""
 
     @_builtins.property
     def missing_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -121,34 +180,121 @@ class BatchGetEntitiesResponse(_message.Message):
 Global___BatchGetEntitiesResponse: _TypeAlias = BatchGetEntitiesResponse  # noqa: Y015
 
 @_typing.final
-class ListEntitiesRequest(_message.Message):
+class Query(_message.Message):
+    """Which entities a list or a count covers. Merged entities appear only as their survivor."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
-    SPACE_FIELD_NUMBER: _builtins.int
     ENTITY_TYPE_FIELD_NUMBER: _builtins.int
+    FILTERS_FIELD_NUMBER: _builtins.int
     ONLY_CONFLICTED_FIELD_NUMBER: _builtins.int
-    PAGE_SIZE_FIELD_NUMBER: _builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    space: _builtins.str
+    INCLUDE_DELETED_FIELD_NUMBER: _builtins.int
+    AS_OF_FIELD_NUMBER: _builtins.int
     entity_type: _builtins.str
     """Empty means every type that the caller may read."""
     only_conflicted: _builtins.bool
     """Only entities with a field in conflict."""
+    include_deleted: _builtins.bool
+    @_builtins.property
+    def filters(self) -> _containers.RepeatedCompositeFieldContainer[Global___Filter]:
+        """All must hold. At most 16."""
+
+    @_builtins.property
+    def as_of(self) -> _snapshot_pb2.AsOf:
+        """The past is rebuilt entity by entity, so counting or sorting it is refused for more than
+        10,000 entities, and a page may be short, or empty, and still have a `next_page_token`.
+        """
+
+    def __init__(
+        self,
+        *,
+        entity_type: _builtins.str = ...,
+        filters: _abc.Iterable[Global___Filter] | None = ...,
+        only_conflicted: _builtins.bool = ...,
+        include_deleted: _builtins.bool = ...,
+        as_of: _snapshot_pb2.AsOf | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "entity_type", b"entity_type", "filters", b"filters", "include_deleted", b"include_deleted", "only_conflicted", b"only_conflicted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Query: _TypeAlias = Query  # noqa: Y015
+
+@_typing.final
+class Filter(_message.Message):
+    """A condition on a field's winning value. Values compare by their real type: numbers with
+    numbers, dates and timestamps with each other, text with text by code point.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIELD_FIELD_NUMBER: _builtins.int
+    OPERATOR_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    field: _builtins.str
+    operator: Global___Operator.ValueType
+    @_builtins.property
+    def values(self) -> _containers.RepeatedCompositeFieldContainer[_value_pb2.Value]:
+        """One scalar; up to 1,000 for OPERATOR_IN; none for OPERATOR_EXISTS and OPERATOR_MISSING."""
+
+    def __init__(
+        self,
+        *,
+        field: _builtins.str = ...,
+        operator: Global___Operator.ValueType = ...,
+        values: _abc.Iterable[_value_pb2.Value] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["field", b"field", "operator", b"operator", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Filter: _TypeAlias = Filter  # noqa: Y015
+
+@_typing.final
+class ListEntitiesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPACE_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    SORT_FIELD_FIELD_NUMBER: _builtins.int
+    DESCENDING_FIELD_NUMBER: _builtins.int
+    FIELDS_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    sort_field: _builtins.str
+    """Sorts by this field's value (text by its first 100 characters), then by ID; entities without
+    it come last. With none, the order is by ID, except that a list of the present with a range
+    filter is sorted by the first such filter's field.
+    """
+    descending: _builtins.bool
     page_size: _builtins.int
     """Default 100, at most 1,000. A page of large entities holds fewer."""
     page_token: _builtins.str
+    @_builtins.property
+    def query(self) -> Global___Query: ...
+    @_builtins.property
+    def fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Only these fields of each snapshot, at most 100. Empty means all."""
+
     def __init__(
         self,
         *,
         space: _builtins.str = ...,
-        entity_type: _builtins.str = ...,
-        only_conflicted: _builtins.bool = ...,
+        query: Global___Query | None = ...,
+        sort_field: _builtins.str = ...,
+        descending: _builtins.bool = ...,
+        fields: _abc.Iterable[_builtins.str] | None = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_type", b"entity_type", "only_conflicted", b"only_conflicted", "page_size", b"page_size", "page_token", b"page_token", "space", b"space"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["descending", b"descending", "fields", b"fields", "page_size", b"page_size", "page_token", b"page_token", "query", b"query", "sort_field", b"sort_field", "space", b"space"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -183,3 +329,200 @@ class ListEntitiesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListEntitiesResponse: _TypeAlias = ListEntitiesResponse  # noqa: Y015
+
+@_typing.final
+class CountEntitiesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPACE_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    @_builtins.property
+    def query(self) -> Global___Query: ...
+    def __init__(
+        self,
+        *,
+        space: _builtins.str = ...,
+        query: Global___Query | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["query", b"query", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountEntitiesRequest: _TypeAlias = CountEntitiesRequest  # noqa: Y015
+
+@_typing.final
+class CountEntitiesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    def __init__(
+        self,
+        *,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CountEntitiesResponse: _TypeAlias = CountEntitiesResponse  # noqa: Y015
+
+@_typing.final
+class LookUpEntitiesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPACE_FIELD_NUMBER: _builtins.int
+    ENTITY_TYPE_FIELD_NUMBER: _builtins.int
+    IDENTIFIER_FIELD_NUMBER: _builtins.int
+    IDENTIFYING_FIELDS_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    entity_type: _builtins.str
+    """Empty means every type that has a schema and that the caller may read."""
+    identifier: _builtins.str
+    """An ID, a key, or a value for any identity rule of one field, such as an email address."""
+    page_size: _builtins.int
+    page_token: _builtins.str
+    @_builtins.property
+    def identifying_fields(self) -> _value_pb2.ValueMap:
+        """Values by field, tried against every identity rule that they satisfy."""
+
+    def __init__(
+        self,
+        *,
+        space: _builtins.str = ...,
+        entity_type: _builtins.str = ...,
+        identifier: _builtins.str = ...,
+        identifying_fields: _value_pb2.ValueMap | None = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "identifier", b"identifier", "identifying_fields", b"identifying_fields"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "entity_type", b"entity_type", "identifier", b"identifier", "identifying_fields", b"identifying_fields", "page_size", b"page_size", "page_token", b"page_token", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_by: _TypeAlias = _typing.Literal["identifier", "identifying_fields"]  # noqa: Y015
+    _WhichOneofArgType_by: _TypeAlias = _typing.Literal["by", b"by"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_by) -> _WhichOneofReturnType_by | None: ...
+
+Global___LookUpEntitiesRequest: _TypeAlias = LookUpEntitiesRequest  # noqa: Y015
+
+@_typing.final
+class LookUpEntitiesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SNAPSHOTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def snapshots(self) -> _containers.RepeatedCompositeFieldContainer[_snapshot_pb2.Snapshot]:
+        """Entities that hold the identifier now, or were created under it, in order of ID."""
+
+    def __init__(
+        self,
+        *,
+        snapshots: _abc.Iterable[_snapshot_pb2.Snapshot] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "snapshots", b"snapshots"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LookUpEntitiesResponse: _TypeAlias = LookUpEntitiesResponse  # noqa: Y015
+
+@_typing.final
+class ListDuplicatesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPACE_FIELD_NUMBER: _builtins.int
+    ENTITY_TYPE_FIELD_NUMBER: _builtins.int
+    ENTITY_ID_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    entity_type: _builtins.str
+    """Empty means every type that the caller may read."""
+    entity_id: _builtins.str
+    """Only the groups that this entity is in."""
+    page_size: _builtins.int
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        space: _builtins.str = ...,
+        entity_type: _builtins.str = ...,
+        entity_id: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_id", b"entity_id", "entity_type", b"entity_type", "page_size", b"page_size", "page_token", b"page_token", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListDuplicatesRequest: _TypeAlias = ListDuplicatesRequest  # noqa: Y015
+
+@_typing.final
+class ListDuplicatesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUPS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___DuplicateGroup]: ...
+    def __init__(
+        self,
+        *,
+        groups: _abc.Iterable[Global___DuplicateGroup] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListDuplicatesResponse: _TypeAlias = ListDuplicatesResponse  # noqa: Y015
+
+@_typing.final
+class DuplicateGroup(_message.Message):
+    """Entities that satisfy one identity rule with the same values. They may be one, or may not."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIELDS_FIELD_NUMBER: _builtins.int
+    ENTITY_IDS_FIELD_NUMBER: _builtins.int
+    ENTITY_COUNT_FIELD_NUMBER: _builtins.int
+    entity_count: _builtins.int
+    @_builtins.property
+    def fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The fields of the rule."""
+
+    @_builtins.property
+    def entity_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 20, in order of ID."""
+
+    def __init__(
+        self,
+        *,
+        fields: _abc.Iterable[_builtins.str] | None = ...,
+        entity_ids: _abc.Iterable[_builtins.str] | None = ...,
+        entity_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_count", b"entity_count", "entity_ids", b"entity_ids", "fields", b"fields"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DuplicateGroup: _TypeAlias = DuplicateGroup  # noqa: Y015

@@ -50,6 +50,21 @@ class EntityServiceStub(object):
                 request_serializer=neotoma_dot_v1_dot_entity__service__pb2.ListEntitiesRequest.SerializeToString,
                 response_deserializer=neotoma_dot_v1_dot_entity__service__pb2.ListEntitiesResponse.FromString,
                 _registered_method=True)
+        self.CountEntities = channel.unary_unary(
+                '/neotoma.v1.EntityService/CountEntities',
+                request_serializer=neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesResponse.FromString,
+                _registered_method=True)
+        self.LookUpEntities = channel.unary_unary(
+                '/neotoma.v1.EntityService/LookUpEntities',
+                request_serializer=neotoma_dot_v1_dot_entity__service__pb2.LookUpEntitiesRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_entity__service__pb2.LookUpEntitiesResponse.FromString,
+                _registered_method=True)
+        self.ListDuplicates = channel.unary_unary(
+                '/neotoma.v1.EntityService/ListDuplicates',
+                request_serializer=neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesResponse.FromString,
+                _registered_method=True)
 
 
 class EntityServiceServicer(object):
@@ -70,7 +85,27 @@ class EntityServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListEntities(self, request, context):
-        """Lists entities in order of ID.
+        """Lists entities. Paging is stable: one that does not change meanwhile comes exactly once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CountEntities(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LookUpEntities(self, request, context):
+        """Finds live entities by an ID, a key, or the values of any identity rule.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListDuplicates(self, request, context):
+        """Lists groups of live entities that share an identifier.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -93,6 +128,21 @@ def add_EntityServiceServicer_to_server(servicer, server):
                     servicer.ListEntities,
                     request_deserializer=neotoma_dot_v1_dot_entity__service__pb2.ListEntitiesRequest.FromString,
                     response_serializer=neotoma_dot_v1_dot_entity__service__pb2.ListEntitiesResponse.SerializeToString,
+            ),
+            'CountEntities': grpc.unary_unary_rpc_method_handler(
+                    servicer.CountEntities,
+                    request_deserializer=neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesResponse.SerializeToString,
+            ),
+            'LookUpEntities': grpc.unary_unary_rpc_method_handler(
+                    servicer.LookUpEntities,
+                    request_deserializer=neotoma_dot_v1_dot_entity__service__pb2.LookUpEntitiesRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_entity__service__pb2.LookUpEntitiesResponse.SerializeToString,
+            ),
+            'ListDuplicates': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDuplicates,
+                    request_deserializer=neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -177,6 +227,87 @@ class EntityService(object):
             '/neotoma.v1.EntityService/ListEntities',
             neotoma_dot_v1_dot_entity__service__pb2.ListEntitiesRequest.SerializeToString,
             neotoma_dot_v1_dot_entity__service__pb2.ListEntitiesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CountEntities(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.EntityService/CountEntities',
+            neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesRequest.SerializeToString,
+            neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def LookUpEntities(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.EntityService/LookUpEntities',
+            neotoma_dot_v1_dot_entity__service__pb2.LookUpEntitiesRequest.SerializeToString,
+            neotoma_dot_v1_dot_entity__service__pb2.LookUpEntitiesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListDuplicates(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.EntityService/ListDuplicates',
+            neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesRequest.SerializeToString,
+            neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesResponse.FromString,
             options,
             channel_credentials,
             insecure,

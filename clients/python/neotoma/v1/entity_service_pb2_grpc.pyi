@@ -37,7 +37,12 @@ class EntityServiceStub:
     BatchGetEntities: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.BatchGetEntitiesRequest, _entity_service_pb2.BatchGetEntitiesResponse]
     """Reads up to 1,000 entities at one moment."""
     ListEntities: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.ListEntitiesRequest, _entity_service_pb2.ListEntitiesResponse]
-    """Lists entities in order of ID."""
+    """Lists entities. Paging is stable: one that does not change meanwhile comes exactly once."""
+    CountEntities: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.CountEntitiesRequest, _entity_service_pb2.CountEntitiesResponse]
+    LookUpEntities: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.LookUpEntitiesRequest, _entity_service_pb2.LookUpEntitiesResponse]
+    """Finds live entities by an ID, a key, or the values of any identity rule."""
+    ListDuplicates: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.ListDuplicatesRequest, _entity_service_pb2.ListDuplicatesResponse]
+    """Lists groups of live entities that share an identifier."""
 
 @_typing.type_check_only
 class EntityServiceAsyncStub(EntityServiceStub):
@@ -48,7 +53,12 @@ class EntityServiceAsyncStub(EntityServiceStub):
     BatchGetEntities: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.BatchGetEntitiesRequest, _entity_service_pb2.BatchGetEntitiesResponse]  # type: ignore[assignment]
     """Reads up to 1,000 entities at one moment."""
     ListEntities: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.ListEntitiesRequest, _entity_service_pb2.ListEntitiesResponse]  # type: ignore[assignment]
-    """Lists entities in order of ID."""
+    """Lists entities. Paging is stable: one that does not change meanwhile comes exactly once."""
+    CountEntities: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.CountEntitiesRequest, _entity_service_pb2.CountEntitiesResponse]  # type: ignore[assignment]
+    LookUpEntities: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.LookUpEntitiesRequest, _entity_service_pb2.LookUpEntitiesResponse]  # type: ignore[assignment]
+    """Finds live entities by an ID, a key, or the values of any identity rule."""
+    ListDuplicates: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.ListDuplicatesRequest, _entity_service_pb2.ListDuplicatesResponse]  # type: ignore[assignment]
+    """Lists groups of live entities that share an identifier."""
 
 class EntityServiceServicer(metaclass=_abc_1.ABCMeta):
     """Reads snapshots. Every reply fits gRPC's default 4 MiB limit."""
@@ -74,6 +84,29 @@ class EntityServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _entity_service_pb2.ListEntitiesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_entity_service_pb2.ListEntitiesResponse, _abc.Awaitable[_entity_service_pb2.ListEntitiesResponse]]:
-        """Lists entities in order of ID."""
+        """Lists entities. Paging is stable: one that does not change meanwhile comes exactly once."""
+
+    @_abc_1.abstractmethod
+    def CountEntities(
+        self,
+        request: _entity_service_pb2.CountEntitiesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_entity_service_pb2.CountEntitiesResponse, _abc.Awaitable[_entity_service_pb2.CountEntitiesResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def LookUpEntities(
+        self,
+        request: _entity_service_pb2.LookUpEntitiesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_entity_service_pb2.LookUpEntitiesResponse, _abc.Awaitable[_entity_service_pb2.LookUpEntitiesResponse]]:
+        """Finds live entities by an ID, a key, or the values of any identity rule."""
+
+    @_abc_1.abstractmethod
+    def ListDuplicates(
+        self,
+        request: _entity_service_pb2.ListDuplicatesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_entity_service_pb2.ListDuplicatesResponse, _abc.Awaitable[_entity_service_pb2.ListDuplicatesResponse]]:
+        """Lists groups of live entities that share an identifier."""
 
 def add_EntityServiceServicer_to_server(servicer: EntityServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -49,6 +49,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """INVALID_ARGUMENT: the page token is damaged or belongs to another query."""
     ERROR_REASON_INVALID_CURSOR: _ErrorReason.ValueType  # 13
     """INVALID_ARGUMENT: the cursor is damaged, or belongs to another instance or space."""
+    ERROR_REASON_INVALID_MERGE: _ErrorReason.ValueType  # 14
+    """INVALID_ARGUMENT: a merge across types, or of an entity with itself."""
     ERROR_REASON_TOKEN_MISSING: _ErrorReason.ValueType  # 20
     """UNAUTHENTICATED: the call has no "authorization: Bearer" metadata."""
     ERROR_REASON_TOKEN_INVALID: _ErrorReason.ValueType  # 21
@@ -72,6 +74,9 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_ENTITY_NOT_FOUND: _ErrorReason.ValueType  # 41
     ERROR_REASON_OBSERVATION_NOT_FOUND: _ErrorReason.ValueType  # 42
     ERROR_REASON_SCHEMA_NOT_FOUND: _ErrorReason.ValueType  # 43
+    ERROR_REASON_SOURCE_NOT_FOUND: _ErrorReason.ValueType  # 44
+    ERROR_REASON_LINK_NOT_FOUND: _ErrorReason.ValueType  # 45
+    ERROR_REASON_FIELD_NOT_FOUND: _ErrorReason.ValueType  # 46
     ERROR_REASON_IDEMPOTENCY_KEY_REUSED: _ErrorReason.ValueType  # 50
     """ALREADY_EXISTS: the writer has used this idempotency key for other content."""
     ERROR_REASON_ALREADY_EXISTS: _ErrorReason.ValueType  # 51
@@ -82,6 +87,14 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION: the cursor is ahead of the log, or the log was restored from a backup
     and has gone another way since. List again, and watch from the list's cursor.
     """
+    ERROR_REASON_OUTRANKED_BY_CORRECTION: _ErrorReason.ValueType  # 71
+    """FAILED_PRECONDITION: a correction would outrank this update. Correct again, or retract it."""
+    ERROR_REASON_ENTITY_MERGED: _ErrorReason.ValueType  # 72
+    """FAILED_PRECONDITION: the entity is merged into another. Act on that one, or unmerge first."""
+    ERROR_REASON_ENTITY_NOT_MERGED: _ErrorReason.ValueType  # 73
+    """FAILED_PRECONDITION: there is no merge to undo."""
+    ERROR_REASON_ENTITY_DELETED: _ErrorReason.ValueType  # 74
+    """FAILED_PRECONDITION: the entity is deleted. Restore it first."""
     ERROR_REASON_OVERLOADED: _ErrorReason.ValueType  # 80
     """RESOURCE_EXHAUSTED: too many writes are waiting. Retry after a pause."""
     ERROR_REASON_DATABASE_UNAVAILABLE: _ErrorReason.ValueType  # 90
@@ -129,6 +142,8 @@ ERROR_REASON_INVALID_PAGE_TOKEN: ErrorReason.ValueType  # 12
 """INVALID_ARGUMENT: the page token is damaged or belongs to another query."""
 ERROR_REASON_INVALID_CURSOR: ErrorReason.ValueType  # 13
 """INVALID_ARGUMENT: the cursor is damaged, or belongs to another instance or space."""
+ERROR_REASON_INVALID_MERGE: ErrorReason.ValueType  # 14
+"""INVALID_ARGUMENT: a merge across types, or of an entity with itself."""
 ERROR_REASON_TOKEN_MISSING: ErrorReason.ValueType  # 20
 """UNAUTHENTICATED: the call has no "authorization: Bearer" metadata."""
 ERROR_REASON_TOKEN_INVALID: ErrorReason.ValueType  # 21
@@ -152,6 +167,9 @@ ERROR_REASON_SPACE_NOT_FOUND: ErrorReason.ValueType  # 40
 ERROR_REASON_ENTITY_NOT_FOUND: ErrorReason.ValueType  # 41
 ERROR_REASON_OBSERVATION_NOT_FOUND: ErrorReason.ValueType  # 42
 ERROR_REASON_SCHEMA_NOT_FOUND: ErrorReason.ValueType  # 43
+ERROR_REASON_SOURCE_NOT_FOUND: ErrorReason.ValueType  # 44
+ERROR_REASON_LINK_NOT_FOUND: ErrorReason.ValueType  # 45
+ERROR_REASON_FIELD_NOT_FOUND: ErrorReason.ValueType  # 46
 ERROR_REASON_IDEMPOTENCY_KEY_REUSED: ErrorReason.ValueType  # 50
 """ALREADY_EXISTS: the writer has used this idempotency key for other content."""
 ERROR_REASON_ALREADY_EXISTS: ErrorReason.ValueType  # 51
@@ -162,6 +180,14 @@ ERROR_REASON_CURSOR_NOT_IN_LOG: ErrorReason.ValueType  # 70
 """FAILED_PRECONDITION: the cursor is ahead of the log, or the log was restored from a backup
 and has gone another way since. List again, and watch from the list's cursor.
 """
+ERROR_REASON_OUTRANKED_BY_CORRECTION: ErrorReason.ValueType  # 71
+"""FAILED_PRECONDITION: a correction would outrank this update. Correct again, or retract it."""
+ERROR_REASON_ENTITY_MERGED: ErrorReason.ValueType  # 72
+"""FAILED_PRECONDITION: the entity is merged into another. Act on that one, or unmerge first."""
+ERROR_REASON_ENTITY_NOT_MERGED: ErrorReason.ValueType  # 73
+"""FAILED_PRECONDITION: there is no merge to undo."""
+ERROR_REASON_ENTITY_DELETED: ErrorReason.ValueType  # 74
+"""FAILED_PRECONDITION: the entity is deleted. Restore it first."""
 ERROR_REASON_OVERLOADED: ErrorReason.ValueType  # 80
 """RESOURCE_EXHAUSTED: too many writes are waiting. Retry after a pause."""
 ERROR_REASON_DATABASE_UNAVAILABLE: ErrorReason.ValueType  # 90

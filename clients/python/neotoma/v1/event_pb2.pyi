@@ -44,6 +44,9 @@ class Event(_message.Message):
     OBSERVED_AT_FIELD_NUMBER: _builtins.int
     RECORDED_AT_FIELD_NUMBER: _builtins.int
     ENTITIES_CHANGED_FIELD_NUMBER: _builtins.int
+    OTHER_ENTITY_ID_FIELD_NUMBER: _builtins.int
+    IS_TARGET_FIELD_NUMBER: _builtins.int
+    LINK_KIND_FIELD_NUMBER: _builtins.int
     cursor: _builtins.str
     """Resumes a watch just after this event."""
     position: _builtins.int
@@ -51,7 +54,7 @@ class Event(_message.Message):
     kind: _observation_pb2.ObservationKind.ValueType
     entity_type: _builtins.str
     entity_id: _builtins.str
-    """Empty for a schema patch."""
+    """Empty for a schema patch. What happens to a merged entity is signalled on its survivor."""
     observation_id: _builtins.str
     created: _builtins.bool
     """The entity did not exist before."""
@@ -59,6 +62,13 @@ class Event(_message.Message):
     """One of the three lists above was cut short at 1,000 names."""
     entities_changed: _builtins.int
     """For a schema patch: how many entities were reduced again because a strategy changed."""
+    other_entity_id: _builtins.str
+    """A link is signalled on both of its ends, and a merge or unmerge on both of its entities. This
+    is the other one.
+    """
+    is_target: _builtins.bool
+    """This entity is the one linked to, merged into or unmerged from."""
+    link_kind: _builtins.str
     @_builtins.property
     def fields_changed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Fields whose value is different now. For a schema patch, the fields that it names."""
@@ -93,10 +103,13 @@ class Event(_message.Message):
         observed_at: _timestamp_pb2.Timestamp | None = ...,
         recorded_at: _timestamp_pb2.Timestamp | None = ...,
         entities_changed: _builtins.int = ...,
+        other_entity_id: _builtins.str = ...,
+        is_target: _builtins.bool = ...,
+        link_kind: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["observed_at", b"observed_at", "recorded_at", b"recorded_at", "writer", b"writer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts_closed", b"conflicts_closed", "conflicts_opened", b"conflicts_opened", "created", b"created", "cursor", b"cursor", "entities_changed", b"entities_changed", "entity_id", b"entity_id", "entity_type", b"entity_type", "fields_changed", b"fields_changed", "fields_truncated", b"fields_truncated", "kind", b"kind", "observation_id", b"observation_id", "observed_at", b"observed_at", "position", b"position", "recorded_at", b"recorded_at", "writer", b"writer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts_closed", b"conflicts_closed", "conflicts_opened", b"conflicts_opened", "created", b"created", "cursor", b"cursor", "entities_changed", b"entities_changed", "entity_id", b"entity_id", "entity_type", b"entity_type", "fields_changed", b"fields_changed", "fields_truncated", b"fields_truncated", "is_target", b"is_target", "kind", b"kind", "link_kind", b"link_kind", "observation_id", b"observation_id", "observed_at", b"observed_at", "other_entity_id", b"other_entity_id", "position", b"position", "recorded_at", b"recorded_at", "writer", b"writer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

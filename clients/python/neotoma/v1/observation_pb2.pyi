@@ -30,6 +30,15 @@ class _ObservationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Obser
     DESCRIPTOR: _descriptor.EnumDescriptor
     OBSERVATION_KIND_UNSPECIFIED: _ObservationKind.ValueType  # 0
     OBSERVATION_KIND_FACTS: _ObservationKind.ValueType  # 1
+    OBSERVATION_KIND_CORRECTION: _ObservationKind.ValueType  # 2
+    OBSERVATION_KIND_RETRACT: _ObservationKind.ValueType  # 3
+    OBSERVATION_KIND_REINSTATE: _ObservationKind.ValueType  # 4
+    OBSERVATION_KIND_LINK: _ObservationKind.ValueType  # 5
+    OBSERVATION_KIND_UNLINK: _ObservationKind.ValueType  # 6
+    OBSERVATION_KIND_MERGE: _ObservationKind.ValueType  # 7
+    OBSERVATION_KIND_UNMERGE: _ObservationKind.ValueType  # 8
+    OBSERVATION_KIND_DELETE: _ObservationKind.ValueType  # 9
+    OBSERVATION_KIND_RESTORE: _ObservationKind.ValueType  # 10
     OBSERVATION_KIND_SCHEMA: _ObservationKind.ValueType  # 11
 
 class ObservationKind(_ObservationKind, metaclass=_ObservationKindEnumTypeWrapper):
@@ -37,6 +46,15 @@ class ObservationKind(_ObservationKind, metaclass=_ObservationKindEnumTypeWrappe
 
 OBSERVATION_KIND_UNSPECIFIED: ObservationKind.ValueType  # 0
 OBSERVATION_KIND_FACTS: ObservationKind.ValueType  # 1
+OBSERVATION_KIND_CORRECTION: ObservationKind.ValueType  # 2
+OBSERVATION_KIND_RETRACT: ObservationKind.ValueType  # 3
+OBSERVATION_KIND_REINSTATE: ObservationKind.ValueType  # 4
+OBSERVATION_KIND_LINK: ObservationKind.ValueType  # 5
+OBSERVATION_KIND_UNLINK: ObservationKind.ValueType  # 6
+OBSERVATION_KIND_MERGE: ObservationKind.ValueType  # 7
+OBSERVATION_KIND_UNMERGE: ObservationKind.ValueType  # 8
+OBSERVATION_KIND_DELETE: ObservationKind.ValueType  # 9
+OBSERVATION_KIND_RESTORE: ObservationKind.ValueType  # 10
 OBSERVATION_KIND_SCHEMA: ObservationKind.ValueType  # 11
 Global___ObservationKind: _TypeAlias = ObservationKind  # noqa: Y015
 
@@ -45,7 +63,11 @@ class Observation(_message.Message):
     """One immutable statement.
 
     It names its entity by `entity_id`, by `key`, or by the first identity rule of its type that
-    its fields satisfy. With none of those it is refused: identity is never guessed.
+    its fields satisfy. With none of those it is refused: identity is never guessed. Only facts
+    create an entity.
+
+    Only facts, corrections and links may hold free text. The other kinds name their entity by ID
+    or by `entity_of`, and give their reason as a cited `source_id`.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -54,11 +76,21 @@ class Observation(_message.Message):
     ENTITY_TYPE_FIELD_NUMBER: _builtins.int
     ENTITY_ID_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
+    ENTITY_OF_FIELD_NUMBER: _builtins.int
     OBSERVED_AT_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     SUPERSEDES_FIELD_NUMBER: _builtins.int
     EXPECTED_VERSION_FIELD_NUMBER: _builtins.int
     FACTS_FIELD_NUMBER: _builtins.int
+    CORRECTION_FIELD_NUMBER: _builtins.int
+    RETRACT_FIELD_NUMBER: _builtins.int
+    REINSTATE_FIELD_NUMBER: _builtins.int
+    LINK_FIELD_NUMBER: _builtins.int
+    UNLINK_FIELD_NUMBER: _builtins.int
+    MERGE_FIELD_NUMBER: _builtins.int
+    UNMERGE_FIELD_NUMBER: _builtins.int
+    DELETE_FIELD_NUMBER: _builtins.int
+    RESTORE_FIELD_NUMBER: _builtins.int
     SCHEMA_FIELD_NUMBER: _builtins.int
     salt: _builtins.bytes
     """16 random bytes, so that the observation's hash gives nothing away. In a plain write the
@@ -70,6 +102,8 @@ class Observation(_message.Message):
     """An entity that exists already."""
     key: _builtins.str
     """The writer's own name for the entity. The same type and key always give the same entity."""
+    entity_of: _builtins.int
+    """The entity of an earlier observation in the same write, by that observation's index."""
     expected_version: _builtins.int
     """Refuse the write unless the entity was at this version before it. 0 means "create only"."""
     @_builtins.property
@@ -82,12 +116,45 @@ class Observation(_message.Message):
 
     @_builtins.property
     def supersedes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """IDs of observations that the writer had read and means to replace. Their claims on the
-        fields that this observation sets stop standing, and so stop being conflicts.
+        """IDs of observations on the same entity that the writer had read and means to replace. Their
+        claims on the fields that this observation sets stop standing, and so stop being conflicts.
+        Such an update is refused if a correction with another value would outrank it.
         """
 
     @_builtins.property
     def facts(self) -> Global___Facts: ...
+    @_builtins.property
+    def correction(self) -> Global___Facts:
+        """Facts that outrank ordinary ones; see Strategy. A correction has no removals."""
+
+    @_builtins.property
+    def retract(self) -> Global___Retraction:
+        """Withdraws facts or a correction, as if they had never been observed. The latest retraction
+        or reinstatement of an observation decides.
+        """
+
+    @_builtins.property
+    def reinstate(self) -> Global___Retraction: ...
+    @_builtins.property
+    def link(self) -> Global___Link:
+        """The latest link or unlink of one kind between two entities decides."""
+
+    @_builtins.property
+    def unlink(self) -> Global___Link: ...
+    @_builtins.property
+    def merge(self) -> Global___Merge:
+        """Makes this entity a member of another, whose snapshot then reduces over both. Nothing is
+        rewritten. An entity's latest merge or unmerge decides.
+        """
+
+    @_builtins.property
+    def unmerge(self) -> Global___Mark: ...
+    @_builtins.property
+    def delete(self) -> Global___Mark:
+        """Hides the entity from lists, links and lookups. Its latest delete or restore decides."""
+
+    @_builtins.property
+    def restore(self) -> Global___Mark: ...
     @_builtins.property
     def schema(self) -> _schema_pb2.SchemaPatch:
         """Changes the schema of `entity_type`. It names no entity."""
@@ -99,22 +166,32 @@ class Observation(_message.Message):
         entity_type: _builtins.str = ...,
         entity_id: _builtins.str = ...,
         key: _builtins.str = ...,
+        entity_of: _builtins.int = ...,
         observed_at: _timestamp_pb2.Timestamp | None = ...,
         source: Global___Citation | None = ...,
         supersedes: _abc.Iterable[_builtins.str] | None = ...,
         expected_version: _builtins.int | None = ...,
         facts: Global___Facts | None = ...,
+        correction: Global___Facts | None = ...,
+        retract: Global___Retraction | None = ...,
+        reinstate: Global___Retraction | None = ...,
+        link: Global___Link | None = ...,
+        unlink: Global___Link | None = ...,
+        merge: Global___Merge | None = ...,
+        unmerge: Global___Mark | None = ...,
+        delete: Global___Mark | None = ...,
+        restore: Global___Mark | None = ...,
         schema: _schema_pb2.SchemaPatch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "entity", b"entity", "entity_id", b"entity_id", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "observed_at", b"observed_at", "schema", b"schema", "source", b"source", "statement", b"statement"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "correction", b"correction", "delete", b"delete", "entity", b"entity", "entity_id", b"entity_id", "entity_of", b"entity_of", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "link", b"link", "merge", b"merge", "observed_at", b"observed_at", "reinstate", b"reinstate", "restore", b"restore", "retract", b"retract", "schema", b"schema", "source", b"source", "statement", b"statement", "unlink", b"unlink", "unmerge", b"unmerge"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "entity", b"entity", "entity_id", b"entity_id", "entity_type", b"entity_type", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "observed_at", b"observed_at", "salt", b"salt", "schema", b"schema", "source", b"source", "statement", b"statement", "supersedes", b"supersedes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "correction", b"correction", "delete", b"delete", "entity", b"entity", "entity_id", b"entity_id", "entity_of", b"entity_of", "entity_type", b"entity_type", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "link", b"link", "merge", b"merge", "observed_at", b"observed_at", "reinstate", b"reinstate", "restore", b"restore", "retract", b"retract", "salt", b"salt", "schema", b"schema", "source", b"source", "statement", b"statement", "supersedes", b"supersedes", "unlink", b"unlink", "unmerge", b"unmerge"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_version: _TypeAlias = _typing.Literal["expected_version"]  # noqa: Y015
     _WhichOneofArgType__expected_version: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version"]  # noqa: Y015
-    _WhichOneofReturnType_entity: _TypeAlias = _typing.Literal["entity_id", "key"]  # noqa: Y015
+    _WhichOneofReturnType_entity: _TypeAlias = _typing.Literal["entity_id", "key", "entity_of"]  # noqa: Y015
     _WhichOneofArgType_entity: _TypeAlias = _typing.Literal["entity", b"entity"]  # noqa: Y015
-    _WhichOneofReturnType_statement: _TypeAlias = _typing.Literal["facts", "schema"]  # noqa: Y015
+    _WhichOneofReturnType_statement: _TypeAlias = _typing.Literal["facts", "correction", "retract", "reinstate", "link", "unlink", "merge", "unmerge", "delete", "restore", "schema"]  # noqa: Y015
     _WhichOneofArgType_statement: _TypeAlias = _typing.Literal["statement", b"statement"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_version) -> _WhichOneofReturnType__expected_version | None: ...
@@ -176,8 +253,14 @@ class Facts(_message.Message):
     FIELDS_FIELD_NUMBER: _builtins.int
     REMOVALS_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    RESTATES_FIELD_NUMBER: _builtins.int
     priority: _builtins.int
     """Ranks the claims on STRATEGY_HIGHEST_PRIORITY fields."""
+    reason: _builtins.str
+    """Why, in the writer's words."""
+    restates: _builtins.str
+    """In a split: the ID of the observation that this one restates on another entity."""
     @_builtins.property
     def fields(self) -> _containers.MessageMap[_builtins.str, _value_pb2.Value]:
         """A field that is left out says nothing; null clears it."""
@@ -192,14 +275,135 @@ class Facts(_message.Message):
         fields: _abc.Mapping[_builtins.str, _value_pb2.Value] | None = ...,
         removals: _abc.Mapping[_builtins.str, _value_pb2.ValueList] | None = ...,
         priority: _builtins.int = ...,
+        reason: _builtins.str = ...,
+        restates: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fields", b"fields", "priority", b"priority", "removals", b"removals"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fields", b"fields", "priority", b"priority", "reason", b"reason", "removals", b"removals", "restates", b"restates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Facts: _TypeAlias = Facts  # noqa: Y015
+
+@_typing.final
+class Retraction(_message.Message):
+    """Names the observation to retract or reinstate. The entity must be the one that the log records
+    for that observation, even if it has been merged into another since.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OBSERVATION_ID_FIELD_NUMBER: _builtins.int
+    observation_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        observation_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["observation_id", b"observation_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Retraction: _TypeAlias = Retraction  # noqa: Y015
+
+@_typing.final
+class Link(_message.Message):
+    """A typed link from the observation's entity to another."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class PropertiesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _value_pb2.Value: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _value_pb2.Value | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    KIND_FIELD_NUMBER: _builtins.int
+    TO_ENTITY_ID_FIELD_NUMBER: _builtins.int
+    TO_ENTITY_OF_FIELD_NUMBER: _builtins.int
+    PROPERTIES_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """Up to 64 letters, digits, ".", "_" and "-", starting with a letter."""
+    to_entity_id: _builtins.str
+    to_entity_of: _builtins.int
+    """The entity of an earlier observation in the same write, by that observation's index."""
+    @_builtins.property
+    def properties(self) -> _containers.MessageMap[_builtins.str, _value_pb2.Value]:
+        """Linking again replaces them all. An unlink has none."""
+
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        to_entity_id: _builtins.str = ...,
+        to_entity_of: _builtins.int = ...,
+        properties: _abc.Mapping[_builtins.str, _value_pb2.Value] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["to", b"to", "to_entity_id", b"to_entity_id", "to_entity_of", b"to_entity_of"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "properties", b"properties", "to", b"to", "to_entity_id", b"to_entity_id", "to_entity_of", b"to_entity_of"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_to: _TypeAlias = _typing.Literal["to_entity_id", "to_entity_of"]  # noqa: Y015
+    _WhichOneofArgType_to: _TypeAlias = _typing.Literal["to", b"to"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_to) -> _WhichOneofReturnType_to | None: ...
+
+Global___Link: _TypeAlias = Link  # noqa: Y015
+
+@_typing.final
+class Merge(_message.Message):
+    """Names the entity to merge into, which must be of the same type."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INTO_ENTITY_ID_FIELD_NUMBER: _builtins.int
+    into_entity_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        into_entity_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["into_entity_id", b"into_entity_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Merge: _TypeAlias = Merge  # noqa: Y015
+
+@_typing.final
+class Mark(_message.Message):
+    """A statement whose kind says it all."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Mark: _TypeAlias = Mark  # noqa: Y015
 
 @_typing.final
 class Citation(_message.Message):
@@ -209,19 +413,23 @@ class Citation(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     LOCATOR_FIELD_NUMBER: _builtins.int
+    SOURCE_ID_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A site, a file, a feed. A writer's claims from different sources stand side by side."""
     locator: _builtins.str
     """The place within the source, such as "row 12" or "page 3"."""
+    source_id: _builtins.str
+    """The content itself, as stored by SourceService.UploadSource."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         locator: _builtins.str = ...,
+        source_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["locator", b"locator", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["locator", b"locator", "name", b"name", "source_id", b"source_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

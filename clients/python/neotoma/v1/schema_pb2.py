@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from neotoma.v1 import value_pb2 as neotoma_dot_v1_dot_value__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17neotoma/v1/schema.proto\x12\nneotoma.v1\x1a\x16neotoma/v1/value.proto\"\xfb\x04\n\x0f\x46ieldDefinition\x12(\n\x04type\x18\x01 \x01(\x0e\x32\x15.neotoma.v1.FieldTypeH\x00\x88\x01\x01\x12\x30\n\x0c\x65lement_type\x18\x02 \x01(\x0e\x32\x15.neotoma.v1.FieldTypeH\x01\x88\x01\x01\x12+\n\x08strategy\x18\x03 \x01(\x0e\x32\x14.neotoma.v1.StrategyH\x02\x88\x01\x01\x12\x15\n\x08required\x18\x04 \x01(\x08H\x03\x88\x01\x01\x12&\n\x07\x61llowed\x18\x05 \x01(\x0b\x32\x15.neotoma.v1.ValueList\x12\"\n\x07minimum\x18\x06 \x01(\x0b\x32\x11.neotoma.v1.Value\x12\"\n\x07maximum\x18\x07 \x01(\x0b\x32\x11.neotoma.v1.Value\x12\x17\n\nmin_length\x18\x08 \x01(\rH\x04\x88\x01\x01\x12\x17\n\nmax_length\x18\t \x01(\rH\x05\x88\x01\x01\x12\x14\n\x07pattern\x18\n \x01(\tH\x06\x88\x01\x01\x12\x1b\n\x0ereference_type\x18\x0b \x01(\tH\x07\x88\x01\x01\x12\x35\n\rnormalization\x18\x0c \x01(\x0e\x32\x19.neotoma.v1.NormalizationH\x08\x88\x01\x01\x12\x18\n\x0b\x64\x65scription\x18\r \x01(\tH\t\x88\x01\x01\x12\x0f\n\x07retired\x18\x0e \x01(\x08\x42\x07\n\x05_typeB\x0f\n\r_element_typeB\x0b\n\t_strategyB\x0b\n\t_requiredB\r\n\x0b_min_lengthB\r\n\x0b_max_lengthB\n\n\x08_patternB\x11\n\x0f_reference_typeB\x10\n\x0e_normalizationB\x0e\n\x0c_description\"/\n\x0cIdentityRule\x12\x0e\n\x06\x66ields\x18\x01 \x03(\t\x12\x0f\n\x07retired\x18\x02 \x01(\x08\"\x9c\x02\n\x0bSchemaPatch\x12\x33\n\x06\x66ields\x18\x01 \x03(\x0b\x32#.neotoma.v1.SchemaPatch.FieldsEntry\x12\x30\n\x0eidentity_rules\x18\x02 \x03(\x0b\x32\x18.neotoma.v1.IdentityRule\x12\x13\n\x06strict\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12\x18\n\x0b\x64\x65scription\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\x10\n\x08\x62uilt_in\x18\x05 \x01(\x08\x1aJ\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.neotoma.v1.FieldDefinition:\x02\x38\x01\x42\t\n\x07_strictB\x0e\n\x0c_description\"\x93\x02\n\x06Schema\x12\x13\n\x0b\x65ntity_type\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12.\n\x06\x66ields\x18\x03 \x03(\x0b\x32\x1e.neotoma.v1.Schema.FieldsEntry\x12\x30\n\x0eidentity_rules\x18\x04 \x03(\x0b\x32\x18.neotoma.v1.IdentityRule\x12\x0e\n\x06strict\x18\x05 \x01(\x08\x12\x13\n\x0b\x64\x65scription\x18\x06 \x01(\t\x12\x10\n\x08\x62uilt_in\x18\x07 \x01(\x08\x1aJ\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.neotoma.v1.FieldDefinition:\x02\x38\x01*\xaf\x02\n\tFieldType\x12\x1a\n\x16\x46IELD_TYPE_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x46IELD_TYPE_TEXT\x10\x01\x12\x16\n\x12\x46IELD_TYPE_BOOLEAN\x10\x02\x12\x16\n\x12\x46IELD_TYPE_INTEGER\x10\x03\x12\x16\n\x12\x46IELD_TYPE_DECIMAL\x10\x04\x12\x15\n\x11\x46IELD_TYPE_NUMBER\x10\x05\x12\x13\n\x0f\x46IELD_TYPE_DATE\x10\x06\x12\x18\n\x14\x46IELD_TYPE_TIMESTAMP\x10\x07\x12 \n\x1c\x46IELD_TYPE_DATE_OR_TIMESTAMP\x10\x08\x12\x18\n\x14\x46IELD_TYPE_REFERENCE\x10\t\x12\x13\n\x0f\x46IELD_TYPE_LIST\x10\n\x12\x12\n\x0e\x46IELD_TYPE_MAP\x10\x0b*\x99\x01\n\x08Strategy\x12\x18\n\x14STRATEGY_UNSPECIFIED\x10\x00\x12\x17\n\x13STRATEGY_LAST_WRITE\x10\x01\x12\x1d\n\x19STRATEGY_HIGHEST_PRIORITY\x10\x02\x12\x15\n\x11STRATEGY_EVOLVING\x10\x03\x12\x12\n\x0eSTRATEGY_UNION\x10\x04\x12\x10\n\x0cSTRATEGY_MAP\x10\x05*a\n\rNormalization\x12\x1d\n\x19NORMALIZATION_UNSPECIFIED\x10\x00\x12\x18\n\x14NORMALIZATION_FOLDED\x10\x01\x12\x17\n\x13NORMALIZATION_EXACT\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17neotoma/v1/schema.proto\x12\nneotoma.v1\x1a\x16neotoma/v1/value.proto\"\x9d\x05\n\x0f\x46ieldDefinition\x12(\n\x04type\x18\x01 \x01(\x0e\x32\x15.neotoma.v1.FieldTypeH\x00\x88\x01\x01\x12\x30\n\x0c\x65lement_type\x18\x02 \x01(\x0e\x32\x15.neotoma.v1.FieldTypeH\x01\x88\x01\x01\x12+\n\x08strategy\x18\x03 \x01(\x0e\x32\x14.neotoma.v1.StrategyH\x02\x88\x01\x01\x12\x15\n\x08required\x18\x04 \x01(\x08H\x03\x88\x01\x01\x12&\n\x07\x61llowed\x18\x05 \x01(\x0b\x32\x15.neotoma.v1.ValueList\x12\"\n\x07minimum\x18\x06 \x01(\x0b\x32\x11.neotoma.v1.Value\x12\"\n\x07maximum\x18\x07 \x01(\x0b\x32\x11.neotoma.v1.Value\x12\x17\n\nmin_length\x18\x08 \x01(\rH\x04\x88\x01\x01\x12\x17\n\nmax_length\x18\t \x01(\rH\x05\x88\x01\x01\x12\x14\n\x07pattern\x18\n \x01(\tH\x06\x88\x01\x01\x12\x1b\n\x0ereference_type\x18\x0b \x01(\tH\x07\x88\x01\x01\x12\x35\n\rnormalization\x18\x0c \x01(\x0e\x32\x19.neotoma.v1.NormalizationH\x08\x88\x01\x01\x12\x18\n\x0b\x64\x65scription\x18\r \x01(\tH\t\x88\x01\x01\x12\x0f\n\x07retired\x18\x0e \x01(\x08\x12\x14\n\x07indexed\x18\x0f \x01(\x08H\n\x88\x01\x01\x42\x07\n\x05_typeB\x0f\n\r_element_typeB\x0b\n\t_strategyB\x0b\n\t_requiredB\r\n\x0b_min_lengthB\r\n\x0b_max_lengthB\n\n\x08_patternB\x11\n\x0f_reference_typeB\x10\n\x0e_normalizationB\x0e\n\x0c_descriptionB\n\n\x08_indexed\"/\n\x0cIdentityRule\x12\x0e\n\x06\x66ields\x18\x01 \x03(\t\x12\x0f\n\x07retired\x18\x02 \x01(\x08\"\x9c\x02\n\x0bSchemaPatch\x12\x33\n\x06\x66ields\x18\x01 \x03(\x0b\x32#.neotoma.v1.SchemaPatch.FieldsEntry\x12\x30\n\x0eidentity_rules\x18\x02 \x03(\x0b\x32\x18.neotoma.v1.IdentityRule\x12\x13\n\x06strict\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12\x18\n\x0b\x64\x65scription\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\x10\n\x08\x62uilt_in\x18\x05 \x01(\x08\x1aJ\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.neotoma.v1.FieldDefinition:\x02\x38\x01\x42\t\n\x07_strictB\x0e\n\x0c_description\"\x93\x02\n\x06Schema\x12\x13\n\x0b\x65ntity_type\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12.\n\x06\x66ields\x18\x03 \x03(\x0b\x32\x1e.neotoma.v1.Schema.FieldsEntry\x12\x30\n\x0eidentity_rules\x18\x04 \x03(\x0b\x32\x18.neotoma.v1.IdentityRule\x12\x0e\n\x06strict\x18\x05 \x01(\x08\x12\x13\n\x0b\x64\x65scription\x18\x06 \x01(\t\x12\x10\n\x08\x62uilt_in\x18\x07 \x01(\x08\x1aJ\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.neotoma.v1.FieldDefinition:\x02\x38\x01*\xaf\x02\n\tFieldType\x12\x1a\n\x16\x46IELD_TYPE_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x46IELD_TYPE_TEXT\x10\x01\x12\x16\n\x12\x46IELD_TYPE_BOOLEAN\x10\x02\x12\x16\n\x12\x46IELD_TYPE_INTEGER\x10\x03\x12\x16\n\x12\x46IELD_TYPE_DECIMAL\x10\x04\x12\x15\n\x11\x46IELD_TYPE_NUMBER\x10\x05\x12\x13\n\x0f\x46IELD_TYPE_DATE\x10\x06\x12\x18\n\x14\x46IELD_TYPE_TIMESTAMP\x10\x07\x12 \n\x1c\x46IELD_TYPE_DATE_OR_TIMESTAMP\x10\x08\x12\x18\n\x14\x46IELD_TYPE_REFERENCE\x10\t\x12\x13\n\x0f\x46IELD_TYPE_LIST\x10\n\x12\x12\n\x0e\x46IELD_TYPE_MAP\x10\x0b*\x99\x01\n\x08Strategy\x12\x18\n\x14STRATEGY_UNSPECIFIED\x10\x00\x12\x17\n\x13STRATEGY_LAST_WRITE\x10\x01\x12\x1d\n\x19STRATEGY_HIGHEST_PRIORITY\x10\x02\x12\x15\n\x11STRATEGY_EVOLVING\x10\x03\x12\x12\n\x0eSTRATEGY_UNION\x10\x04\x12\x10\n\x0cSTRATEGY_MAP\x10\x05*a\n\rNormalization\x12\x1d\n\x19NORMALIZATION_UNSPECIFIED\x10\x00\x12\x18\n\x14NORMALIZATION_FOLDED\x10\x01\x12\x17\n\x13NORMALIZATION_EXACT\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,22 +36,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SCHEMAPATCH_FIELDSENTRY']._serialized_options = b'8\001'
   _globals['_SCHEMA_FIELDSENTRY']._loaded_options = None
   _globals['_SCHEMA_FIELDSENTRY']._serialized_options = b'8\001'
-  _globals['_FIELDTYPE']._serialized_start=1316
-  _globals['_FIELDTYPE']._serialized_end=1619
-  _globals['_STRATEGY']._serialized_start=1622
-  _globals['_STRATEGY']._serialized_end=1775
-  _globals['_NORMALIZATION']._serialized_start=1777
-  _globals['_NORMALIZATION']._serialized_end=1874
+  _globals['_FIELDTYPE']._serialized_start=1350
+  _globals['_FIELDTYPE']._serialized_end=1653
+  _globals['_STRATEGY']._serialized_start=1656
+  _globals['_STRATEGY']._serialized_end=1809
+  _globals['_NORMALIZATION']._serialized_start=1811
+  _globals['_NORMALIZATION']._serialized_end=1908
   _globals['_FIELDDEFINITION']._serialized_start=64
-  _globals['_FIELDDEFINITION']._serialized_end=699
-  _globals['_IDENTITYRULE']._serialized_start=701
-  _globals['_IDENTITYRULE']._serialized_end=748
-  _globals['_SCHEMAPATCH']._serialized_start=751
-  _globals['_SCHEMAPATCH']._serialized_end=1035
-  _globals['_SCHEMAPATCH_FIELDSENTRY']._serialized_start=934
-  _globals['_SCHEMAPATCH_FIELDSENTRY']._serialized_end=1008
-  _globals['_SCHEMA']._serialized_start=1038
-  _globals['_SCHEMA']._serialized_end=1313
-  _globals['_SCHEMA_FIELDSENTRY']._serialized_start=934
-  _globals['_SCHEMA_FIELDSENTRY']._serialized_end=1008
+  _globals['_FIELDDEFINITION']._serialized_end=733
+  _globals['_IDENTITYRULE']._serialized_start=735
+  _globals['_IDENTITYRULE']._serialized_end=782
+  _globals['_SCHEMAPATCH']._serialized_start=785
+  _globals['_SCHEMAPATCH']._serialized_end=1069
+  _globals['_SCHEMAPATCH_FIELDSENTRY']._serialized_start=968
+  _globals['_SCHEMAPATCH_FIELDSENTRY']._serialized_end=1042
+  _globals['_SCHEMA']._serialized_start=1072
+  _globals['_SCHEMA']._serialized_end=1347
+  _globals['_SCHEMA_FIELDSENTRY']._serialized_start=968
+  _globals['_SCHEMA_FIELDSENTRY']._serialized_end=1042
 # @@protoc_insertion_point(module_scope)

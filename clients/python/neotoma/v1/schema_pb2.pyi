@@ -157,6 +157,7 @@ class FieldDefinition(_message.Message):
     NORMALIZATION_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     RETIRED_FIELD_NUMBER: _builtins.int
+    INDEXED_FIELD_NUMBER: _builtins.int
     type: Global___FieldType.ValueType
     element_type: Global___FieldType.ValueType
     """The type of each element of a list, or of each value of a map."""
@@ -174,6 +175,8 @@ class FieldDefinition(_message.Message):
     description: _builtins.str
     retired: _builtins.bool
     """Makes the field undeclared again, until a later patch names it. Its values stay."""
+    indexed: _builtins.bool
+    """Keep an index, so that filters and sorts on the field cost the same at any size."""
     @_builtins.property
     def allowed(self) -> _value_pb2.ValueList:
         """The only values accepted: an enum."""
@@ -201,15 +204,18 @@ class FieldDefinition(_message.Message):
         normalization: Global___Normalization.ValueType | None = ...,
         description: _builtins.str | None = ...,
         retired: _builtins.bool = ...,
+        indexed: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_description", b"_description", "_element_type", b"_element_type", "_max_length", b"_max_length", "_min_length", b"_min_length", "_normalization", b"_normalization", "_pattern", b"_pattern", "_reference_type", b"_reference_type", "_required", b"_required", "_strategy", b"_strategy", "_type", b"_type", "allowed", b"allowed", "description", b"description", "element_type", b"element_type", "max_length", b"max_length", "maximum", b"maximum", "min_length", b"min_length", "minimum", b"minimum", "normalization", b"normalization", "pattern", b"pattern", "reference_type", b"reference_type", "required", b"required", "strategy", b"strategy", "type", b"type"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_description", b"_description", "_element_type", b"_element_type", "_indexed", b"_indexed", "_max_length", b"_max_length", "_min_length", b"_min_length", "_normalization", b"_normalization", "_pattern", b"_pattern", "_reference_type", b"_reference_type", "_required", b"_required", "_strategy", b"_strategy", "_type", b"_type", "allowed", b"allowed", "description", b"description", "element_type", b"element_type", "indexed", b"indexed", "max_length", b"max_length", "maximum", b"maximum", "min_length", b"min_length", "minimum", b"minimum", "normalization", b"normalization", "pattern", b"pattern", "reference_type", b"reference_type", "required", b"required", "strategy", b"strategy", "type", b"type"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_description", b"_description", "_element_type", b"_element_type", "_max_length", b"_max_length", "_min_length", b"_min_length", "_normalization", b"_normalization", "_pattern", b"_pattern", "_reference_type", b"_reference_type", "_required", b"_required", "_strategy", b"_strategy", "_type", b"_type", "allowed", b"allowed", "description", b"description", "element_type", b"element_type", "max_length", b"max_length", "maximum", b"maximum", "min_length", b"min_length", "minimum", b"minimum", "normalization", b"normalization", "pattern", b"pattern", "reference_type", b"reference_type", "required", b"required", "retired", b"retired", "strategy", b"strategy", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_description", b"_description", "_element_type", b"_element_type", "_indexed", b"_indexed", "_max_length", b"_max_length", "_min_length", b"_min_length", "_normalization", b"_normalization", "_pattern", b"_pattern", "_reference_type", b"_reference_type", "_required", b"_required", "_strategy", b"_strategy", "_type", b"_type", "allowed", b"allowed", "description", b"description", "element_type", b"element_type", "indexed", b"indexed", "max_length", b"max_length", "maximum", b"maximum", "min_length", b"min_length", "minimum", b"minimum", "normalization", b"normalization", "pattern", b"pattern", "reference_type", b"reference_type", "required", b"required", "retired", b"retired", "strategy", b"strategy", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__description: _TypeAlias = _typing.Literal["description"]  # noqa: Y015
     _WhichOneofArgType__description: _TypeAlias = _typing.Literal["_description", b"_description"]  # noqa: Y015
     _WhichOneofReturnType__element_type: _TypeAlias = _typing.Literal["element_type"]  # noqa: Y015
     _WhichOneofArgType__element_type: _TypeAlias = _typing.Literal["_element_type", b"_element_type"]  # noqa: Y015
+    _WhichOneofReturnType__indexed: _TypeAlias = _typing.Literal["indexed"]  # noqa: Y015
+    _WhichOneofArgType__indexed: _TypeAlias = _typing.Literal["_indexed", b"_indexed"]  # noqa: Y015
     _WhichOneofReturnType__max_length: _TypeAlias = _typing.Literal["max_length"]  # noqa: Y015
     _WhichOneofArgType__max_length: _TypeAlias = _typing.Literal["_max_length", b"_max_length"]  # noqa: Y015
     _WhichOneofReturnType__min_length: _TypeAlias = _typing.Literal["min_length"]  # noqa: Y015
@@ -230,6 +236,8 @@ class FieldDefinition(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__description) -> _WhichOneofReturnType__description | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__element_type) -> _WhichOneofReturnType__element_type | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__indexed) -> _WhichOneofReturnType__indexed | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_length) -> _WhichOneofReturnType__max_length | None: ...
     @_typing.overload

@@ -55,20 +55,27 @@ class Snapshot(_message.Message):
     FIELDS_FIELD_NUMBER: _builtins.int
     KEYS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    DELETED_FIELD_NUMBER: _builtins.int
+    MERGED_IDS_FIELD_NUMBER: _builtins.int
     entity_id: _builtins.str
     entity_type: _builtins.str
     version: _builtins.int
     """The last position in this instance's log that affected the entity."""
     next_page_token: _builtins.str
-    """Set when the snapshot is too large for one message. Pass it to GetEntity for the rest, and
-    join a field that appears on several pages by protobuf's own merge: lists, maps,
-    `conflicts` and `standing` extend what came before.
+    """Set when the snapshot is too large for one message. Pass it to GetEntity, with this
+    `entity_id`, for the rest of the same version. Join a field that appears on several pages by
+    protobuf's own merge: lists, maps, `conflicts` and `standing` extend what came before.
     """
+    deleted: _builtins.bool
     @_builtins.property
     def fields(self) -> _containers.MessageMap[_builtins.str, Global___Field]: ...
     @_builtins.property
     def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The explicit keys by which observations have named the entity."""
+
+    @_builtins.property
+    def merged_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The entities that have been merged into this one. Reading any of them gives this snapshot."""
 
     def __init__(
         self,
@@ -79,14 +86,50 @@ class Snapshot(_message.Message):
         fields: _abc.Mapping[_builtins.str, Global___Field] | None = ...,
         keys: _abc.Iterable[_builtins.str] | None = ...,
         next_page_token: _builtins.str = ...,
+        deleted: _builtins.bool = ...,
+        merged_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_id", b"entity_id", "entity_type", b"entity_type", "fields", b"fields", "keys", b"keys", "next_page_token", b"next_page_token", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deleted", b"deleted", "entity_id", b"entity_id", "entity_type", b"entity_type", "fields", b"fields", "keys", b"keys", "merged_ids", b"merged_ids", "next_page_token", b"next_page_token", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Snapshot: _TypeAlias = Snapshot  # noqa: Y015
+
+@_typing.final
+class AsOf(_message.Message):
+    """A moment to read at, on either clock or both. Empty means now."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KNOWN_AT_POSITION_FIELD_NUMBER: _builtins.int
+    KNOWN_AT_TIME_FIELD_NUMBER: _builtins.int
+    VALID_AT_FIELD_NUMBER: _builtins.int
+    known_at_position: _builtins.int
+    """A position in the log, such as an entity's version."""
+    @_builtins.property
+    def known_at_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def valid_at(self) -> _timestamp_pb2.Timestamp:
+        """Counts only observations, of every kind, with `observed_at` up to this."""
+
+    def __init__(
+        self,
+        *,
+        known_at_position: _builtins.int = ...,
+        known_at_time: _timestamp_pb2.Timestamp | None = ...,
+        valid_at: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["known_at", b"known_at", "known_at_position", b"known_at_position", "known_at_time", b"known_at_time", "valid_at", b"valid_at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["known_at", b"known_at", "known_at_position", b"known_at_position", "known_at_time", b"known_at_time", "valid_at", b"valid_at"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_known_at: _TypeAlias = _typing.Literal["known_at_position", "known_at_time"]  # noqa: Y015
+    _WhichOneofArgType_known_at: _TypeAlias = _typing.Literal["known_at", b"known_at"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_known_at) -> _WhichOneofReturnType_known_at | None: ...
+
+Global___AsOf: _TypeAlias = AsOf  # noqa: Y015
 
 @_typing.final
 class Field(_message.Message):
@@ -106,7 +149,9 @@ class Field(_message.Message):
     """How the value breaks today's schema, if it does."""
     @_builtins.property
     def value(self) -> _value_pb2.Value:
-        """Null if the field was cleared. A set is a list in ascending order."""
+        """Null if the field was cleared. A set is a list in a fixed order: ascending, for numbers,
+        times and short texts.
+        """
 
     @_builtins.property
     def provenance(self) -> Global___Provenance:

@@ -206,16 +206,20 @@ class Resolution(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ENTITY_ID_FIELD_NUMBER: _builtins.int
+    TO_ENTITY_ID_FIELD_NUMBER: _builtins.int
     entity_id: _builtins.str
     """Empty for a schema patch."""
+    to_entity_id: _builtins.str
+    """The far end of a link or an unlink."""
     def __init__(
         self,
         *,
         entity_id: _builtins.str = ...,
+        to_entity_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_id", b"entity_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_id", b"entity_id", "to_entity_id", b"to_entity_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -55,12 +55,20 @@ class _WarningKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WarningKi
     WARNING_KIND_UNSPECIFIED: _WarningKind.ValueType  # 0
     WARNING_KIND_UNDECLARED_FIELDS: _WarningKind.ValueType  # 1
     """The type's schema does not declare these fields."""
+    WARNING_KIND_ENTITY_DELETED: _WarningKind.ValueType  # 2
+    """The entity is deleted, and stays so."""
+    WARNING_KIND_ENTITY_MERGED: _WarningKind.ValueType  # 3
+    """The entity is merged into another, which shows the claims until it is unmerged."""
 
 class WarningKind(_WarningKind, metaclass=_WarningKindEnumTypeWrapper): ...
 
 WARNING_KIND_UNSPECIFIED: WarningKind.ValueType  # 0
 WARNING_KIND_UNDECLARED_FIELDS: WarningKind.ValueType  # 1
 """The type's schema does not declare these fields."""
+WARNING_KIND_ENTITY_DELETED: WarningKind.ValueType  # 2
+"""The entity is deleted, and stays so."""
+WARNING_KIND_ENTITY_MERGED: WarningKind.ValueType  # 3
+"""The entity is merged into another, which shows the claims until it is unmerged."""
 Global___WarningKind: _TypeAlias = WarningKind  # noqa: Y015
 
 @_typing.final
@@ -149,12 +157,18 @@ class ObservationResult(_message.Message):
     CONFLICTS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     POSSIBLE_DUPLICATES_FIELD_NUMBER: _builtins.int
+    OUTRANKED_BY_FIELD_NUMBER: _builtins.int
     entity_id: _builtins.str
+    """Where the observation shows: for a merged entity, its survivor."""
     observation_id: _builtins.str
     position: _builtins.int
     """The observation's position, which is the entity's version just after it."""
     created: _builtins.bool
     """The entity did not exist before."""
+    outranked_by: _builtins.str
+    """For a statement that the latest observation decides, such as a link or a delete: the later
+    observation that overrides this one, if there is one.
+    """
     @_builtins.property
     def applied(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Fields on which the claim took effect."""
@@ -190,10 +204,11 @@ class ObservationResult(_message.Message):
         conflicts: _abc.Iterable[_builtins.str] | None = ...,
         warnings: _abc.Iterable[Global___Warning] | None = ...,
         possible_duplicates: _abc.Iterable[_builtins.str] | None = ...,
+        outranked_by: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "cleared", b"cleared", "conflicts", b"conflicts", "created", b"created", "entity_id", b"entity_id", "observation_id", b"observation_id", "outranked", b"outranked", "position", b"position", "possible_duplicates", b"possible_duplicates", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "cleared", b"cleared", "conflicts", b"conflicts", "created", b"created", "entity_id", b"entity_id", "observation_id", b"observation_id", "outranked", b"outranked", "outranked_by", b"outranked_by", "position", b"position", "possible_duplicates", b"possible_duplicates", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
