@@ -10,27 +10,57 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from neotoma.async_client import AsyncClient, AsyncListing, AsyncStream
     from neotoma.client import Client, Listing, Stream
-    from neotoma.drafts import Draft, facts, schema_patch
+    from neotoma.drafts import Draft, correction, facts, schema_patch
     from neotoma.errors import Fault, NeotomaError
     from neotoma.keys import Key
     from neotoma.operations.entities import Claim, Provenance, Snapshot
     from neotoma.operations.events import Event
+    from neotoma.operations.explanations import Diff, Difference, ExplainedClaim, Explanation
+    from neotoma.operations.graph import Link, TimelineEntry, Traversal
+    from neotoma.operations.history import LogEntry
     from neotoma.operations.instance import Info
+    from neotoma.operations.queries import DuplicateGroup
+    from neotoma.operations.sources import Source, UploadResult
     from neotoma.operations.writes import ObservationResult, WriteResult
     from neotoma.schemas import Schema
+    from neotoma.statements import (
+        deletion,
+        link,
+        merge,
+        reinstatement,
+        restoration,
+        retraction,
+        unlink,
+        unmerge,
+    )
     from neotoma.values import Reference
 else:
     _HOMES = {
         "async_client": ("AsyncClient", "AsyncListing", "AsyncStream"),
         "client": ("Client", "Listing", "Stream"),
-        "drafts": ("Draft", "facts", "schema_patch"),
+        "drafts": ("Draft", "correction", "facts", "schema_patch"),
         "errors": ("Fault", "NeotomaError"),
         "keys": ("Key",),
         "operations.entities": ("Claim", "Provenance", "Snapshot"),
         "operations.events": ("Event",),
+        "operations.explanations": ("Diff", "Difference", "ExplainedClaim", "Explanation"),
+        "operations.graph": ("Link", "TimelineEntry", "Traversal"),
+        "operations.history": ("LogEntry",),
         "operations.instance": ("Info",),
+        "operations.queries": ("DuplicateGroup",),
+        "operations.sources": ("Source", "UploadResult"),
         "operations.writes": ("ObservationResult", "WriteResult"),
         "schemas": ("Schema",),
+        "statements": (
+            "deletion",
+            "link",
+            "merge",
+            "reinstatement",
+            "restoration",
+            "retraction",
+            "unlink",
+            "unmerge",
+        ),
         "values": ("Reference",),
     }
 
@@ -43,7 +73,10 @@ else:
 
 
 __all__ = [
-    "AsyncClient", "AsyncListing", "AsyncStream", "Claim", "Client", "Draft", "Event", "Fault",
-    "Info", "Key", "Listing", "NeotomaError", "ObservationResult", "Provenance", "Reference",
-    "Schema", "Snapshot", "Stream", "WriteResult", "facts", "schema_patch",
+    "AsyncClient", "AsyncListing", "AsyncStream", "Claim", "Client", "Diff", "Difference", "Draft",
+    "DuplicateGroup", "Event", "ExplainedClaim", "Explanation", "Fault", "Info", "Key", "Link",
+    "Listing", "LogEntry", "NeotomaError", "ObservationResult", "Provenance", "Reference", "Schema",
+    "Snapshot", "Source", "Stream", "TimelineEntry", "Traversal", "UploadResult", "WriteResult",
+    "correction", "deletion", "facts", "link", "merge", "reinstatement", "restoration",
+    "retraction", "schema_patch", "unlink", "unmerge",
 ]  # fmt: skip

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
@@ -11,7 +11,7 @@ import grpc
 from neotoma import transport
 from neotoma.calls import Calls
 from neotoma.errors import NeotomaError
-from neotoma.operations.steps import Feed, Operation, Page, Pause, Receive, Send, Step
+from neotoma.operations.steps import Feed, Operation, Page, Pause, Receive, Send, Step, Work
 
 T = TypeVar("T")
 
@@ -57,6 +57,8 @@ class AsyncClient(Calls):
         except StopIteration as finished:
             value: T = finished.value
             return value
+        finally:
+            operation.close()  # If it was interrupted, it lets go of its files now.
 
     async def _run_paged(self, operation: Operation[Page[T]]) -> "AsyncListing[T]":
         return AsyncListing(self, await self._run(operation))
@@ -66,19 +68,29 @@ class AsyncClient(Calls):
         stream._feed = await self._run(operation, stream._perform)
         return stream
 
-    def _perform(self, step: Send | Pause) -> Any:
+    async def _run_drained(self, operation: Operation[T]) -> T:
+        async with AsyncStream[T](self) as stream:
+            return await self._run(operation, stream._perform)
+
+    def _perform(self, step: Send | Work | Pause) -> Any:
         if isinstance(step, Pause):
             return asyncio.sleep(step.seconds)
+        if isinstance(step, Work):
+            return asyncio.to_thread(step.function)
         if self._closed:
             raise transport.closed()
         method = step.method
         sender = self._senders.get(method.name)
         if sender is None:
-            make = self._channel.unary_stream if method.streams else self._channel.unary_unary
-            sender = make(method.path, None, method.response_type.FromString)
-            self._senders[method.name] = sender
+            sender = self._senders[method.name] = transport.sender_for(self._channel, method)
         timeout = None if method.streams else step.timeout_seconds
-        return sender(step.request, metadata=step.metadata, timeout=timeout)
+        request = step.request if isinstance(step.request, bytes) else _in_thread(step.request())
+        return sender(request, metadata=step.metadata, timeout=timeout)
+
+
+async def _in_thread(requests: Iterator[bytes]) -> AsyncIterator[bytes]:
+    while (request := await asyncio.to_thread(next, requests, None)) is not None:
+        yield request
 
 
 class AsyncListing(Generic[T]):
@@ -148,21 +160,26 @@ class AsyncStream(Generic[T]):
                 await asyncio.wait_for(self._closed.wait(), step.seconds)
             return None
         if isinstance(step, Receive):
-            return await self._receive()
-        return await (self._open(step) if step.method.streams else self._client._perform(step))
+            return await self._receive(step.timeout_seconds)
+        if isinstance(step, Send) and step.method.streams:
+            return await self._open(step)
+        return await self._client._perform(step)
 
     async def _open(self, step: Send) -> Any:
         self._call = self._client._perform(step)
-        try:
-            async with asyncio.timeout(step.timeout_seconds):
-                first = await self._receive()
-        except TimeoutError:
-            raise transport.timed_out(self._client.session.address) from None
+        first = await self._receive(step.timeout_seconds)
         if first is None:
             raise transport.ended_early(self._client.session.address)
         return first
 
-    async def _receive(self) -> Any:
+    async def _receive(self, timeout_seconds: float | None) -> Any:
+        try:
+            async with asyncio.timeout(timeout_seconds):
+                return await self._read()
+        except TimeoutError:
+            raise transport.timed_out(self._client.session.address) from None
+
+    async def _read(self) -> Any:
         try:
             response = await self._call.read()
         except asyncio.CancelledError:

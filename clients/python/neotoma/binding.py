@@ -44,6 +44,11 @@ def single(operation: Callable[Concatenate[Session, P], Operation[T]]) -> Call[P
     return Call(operation, "_run")
 
 
+def drained(operation: Callable[Concatenate[Session, P], Operation[T]]) -> Call[P, T, T]:
+    """For an operation that reads a stream to its end, and gives one result."""
+    return Call(operation, "_run_drained")
+
+
 def paged(
     operation: Callable[Concatenate[Session, P], Operation[Page[T]]],
 ) -> Call[P, Listing[T], AsyncListing[T]]:

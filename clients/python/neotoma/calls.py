@@ -4,10 +4,23 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from neotoma.binding import paged, single, streamed
+from neotoma.binding import drained, paged, single, streamed
 from neotoma.keys import Key
-from neotoma.operations import access, entities, events, instance, writes
+from neotoma.operations import (
+    access,
+    decisions,
+    entities,
+    events,
+    explanations,
+    graph,
+    instance,
+    queries,
+    revisions,
+    writes,
+)
+from neotoma.operations import history as log
 from neotoma.operations import schemas as schema_operations
+from neotoma.operations import sources as source_operations
 from neotoma.session import Session
 
 
@@ -38,11 +51,41 @@ class Calls:
 
     write = single(writes.write)
     store = single(writes.store)
-    update = single(writes.update)
+    update = single(revisions.update)
+    correct = single(revisions.correct)
+    resolve = single(revisions.resolve)
+
+    retract = single(decisions.retract)
+    reinstate = single(decisions.reinstate)
+    split = single(decisions.split)
+    link = single(decisions.link)
+    unlink = single(decisions.unlink)
+    merge = single(decisions.merge)
+    unmerge = single(decisions.unmerge)
+    delete = single(decisions.delete)
+    restore = single(decisions.restore)
 
     get = single(entities.get)
     get_many = single(entities.get_many)
-    list = paged(entities.list_entities)
+    list = paged(queries.list_entities)
+    count = single(queries.count)
+    lookup = single(queries.lookup)
+    duplicates = paged(queries.duplicates)
+
+    observation = single(log.observation)
+    history = paged(log.history)
+    changes = paged(log.changes)
+    diff = single(explanations.diff)
+    why = single(explanations.why)
+
+    links = paged(graph.links)
+    traverse = single(graph.traverse)
+    timeline = paged(graph.timeline)
+
+    upload_source = single(source_operations.upload_source)
+    download_source = drained(source_operations.download_source)
+    source = single(source_operations.get_source)
+    sources = paged(source_operations.list_sources)
 
     watch = streamed(events.watch)
 

@@ -11,7 +11,7 @@ import grpc
 from neotoma import transport
 from neotoma.calls import Calls
 from neotoma.errors import NeotomaError
-from neotoma.operations.steps import Feed, Operation, Page, Pause, Receive, Send, Step
+from neotoma.operations.steps import Feed, Operation, Page, Pause, Receive, Send, Step, Work
 
 T = TypeVar("T")
 
@@ -55,26 +55,35 @@ class Client(Calls):
         except StopIteration as finished:
             value: T = finished.value
             return value
+        finally:
+            operation.close()  # If it was interrupted, it lets go of its files now.
 
     def _run_paged(self, operation: Operation[Page[T]]) -> "Listing[T]":
         return Listing(self, self._run(operation))
 
     def _run_streamed(self, operation: Operation[Feed[T]]) -> "Stream[T]":
-        return Stream(self, operation)
+        stream: Stream[T] = Stream(self)
+        stream._feed = self._run(operation, stream._perform)
+        return stream
 
-    def _perform(self, step: Send | Pause) -> Any:
+    def _run_drained(self, operation: Operation[T]) -> T:
+        with Stream[T](self) as stream:
+            return self._run(operation, stream._perform)
+
+    def _perform(self, step: Send | Work | Pause) -> Any:
         if isinstance(step, Pause):
             return time.sleep(step.seconds)
+        if isinstance(step, Work):
+            return step.function()
         if self._closed:
             raise transport.closed()
         method = step.method
         sender = self._senders.get(method.name)
         if sender is None:
-            make = self._channel.unary_stream if method.streams else self._channel.unary_unary
-            sender = make(method.path, None, method.response_type.FromString)
-            self._senders[method.name] = sender
+            sender = self._senders[method.name] = transport.sender_for(self._channel, method)
         timeout = None if method.streams else step.timeout_seconds
-        return sender(step.request, metadata=step.metadata, timeout=timeout)
+        request = step.request if isinstance(step.request, bytes) else step.request()
+        return sender(request, metadata=step.metadata, timeout=timeout)
 
 
 class Listing(Generic[T]):
@@ -96,12 +105,13 @@ class Listing(Generic[T]):
 class Stream(Generic[T]):
     """Iterates until it is closed, which any thread may do."""
 
-    def __init__(self, client: Client, opening: Operation[Feed[T]]) -> None:
+    _feed: Feed[T]
+
+    def __init__(self, client: Client) -> None:
         self._client = client
         self._call: Any = None
         self._closed = threading.Event()
         client._streams.add(self)
-        self._feed = client._run(opening, self._perform)
 
     @property
     def cursor(self) -> str:
@@ -139,24 +149,32 @@ class Stream(Generic[T]):
         if isinstance(step, Pause):
             return self._closed.wait(step.seconds)
         if isinstance(step, Receive):
-            return next(self._call, None)
-        return self._open(step) if step.method.streams else self._client._perform(step)
+            return self._receive(step.timeout_seconds)
+        if isinstance(step, Send) and step.method.streams:
+            return self._open(step)
+        return self._client._perform(step)
 
     def _open(self, step: Send) -> Any:
-        call = self._call = self._client._perform(step)
+        self._call = self._client._perform(step)
         if self._closed.is_set():  # Closed just now, too early to cancel this call.
-            call.cancel()
-        # A gRPC deadline would end the whole stream, and only its first response has one.
-        deadline = threading.Timer(step.timeout_seconds, call.cancel)
+            self._call.cancel()
+        first = self._receive(step.timeout_seconds)
+        if first is None:
+            raise transport.ended_early(self._client.session.address)
+        return first
+
+    def _receive(self, timeout_seconds: float | None) -> Any:
+        call = self._call
+        if timeout_seconds is None:
+            return next(call, None)
+        # A gRPC deadline would end the whole stream, and this one is for a single response.
+        deadline = threading.Timer(timeout_seconds, call.cancel)
         deadline.start()
         try:
-            first = next(call, None)
+            return next(call, None)
         except grpc.RpcError:
             if call.cancelled():
                 raise transport.timed_out(self._client.session.address) from None
             raise
         finally:
             deadline.cancel()
-        if first is None:
-            raise transport.ended_early(self._client.session.address)
-        return first

@@ -15,13 +15,15 @@ from typing import Any
 from neotoma.errors import excerpt
 from neotoma.limits import MAX_DECIMAL_CHARACTERS
 from neotoma.schemas import Settings
-from neotoma.values import Reference
+from neotoma.values import ENTITY_ID, Reference
 
 NUMERIC_TYPES = ("integer", "decimal", "number")
 TIME_TYPES = ("date", "timestamp", "date_or_timestamp")
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
-_ENTITY_ID = re.compile(r"[a-z][a-z0-9_]*_[0-9a-f]{32}")
+_JSON_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[][{}]', re.DOTALL)
+# Well above what can be stored, and well below where Python's recursion gives out.
+_MAX_JSON_DEPTH = 100
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),
@@ -51,14 +53,12 @@ def from_text(text: str, settings: Settings) -> Any:
 
 
 def from_json(text: str, settings: Settings) -> Any:
-    try:
-        return conformed(parse_json(text), settings)
-    except RecursionError:
-        raise ValueError("The JSON is nested too deep.") from None
+    return conformed(parse_json(text), settings)
 
 
 def parse_json(text: str) -> Any:
     """Integers and decimals stay exact. NaN and repeated keys are refused."""
+    _check_depth(text)
     try:
         return json.loads(
             text,
@@ -70,8 +70,6 @@ def parse_json(text: str) -> Any:
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise ValueError(f"{excerpt(text)} is not JSON: {error.msg} at {place}.") from None
-    except RecursionError:
-        raise ValueError("The JSON is nested too deep.") from None
 
 
 def conformed(value: Any, settings: Settings) -> Any:
@@ -100,6 +98,14 @@ def parse_time(text: str) -> date | datetime:
     if moment.tzinfo is None:
         raise ValueError(f"{excerpt(text)} has no time zone. Add Z or an offset such as +02:00.")
     return moment
+
+
+def _check_depth(text: str) -> None:
+    depth = 0
+    for token in _JSON_STRING_OR_BRACKET.finditer(text):
+        depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
+        if depth > _MAX_JSON_DEPTH:
+            raise ValueError("The JSON is nested too deep.")
 
 
 def _boolean(text: str) -> bool:
@@ -147,7 +153,7 @@ def _timestamp(text: str) -> datetime:
 
 
 def _reference(text: str) -> Reference | str:
-    return Reference(text) if _ENTITY_ID.fullmatch(text) else text
+    return Reference(text) if ENTITY_ID.fullmatch(text) else text
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

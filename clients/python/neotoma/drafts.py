@@ -10,7 +10,14 @@ from neotoma.limits import MAX_OBSERVATION_FIELDS, MAX_VALUE_BYTES
 from neotoma.schemas import Settings, checked_flag, set_settings
 from neotoma.v1.observation_pb2 import Facts, Observation
 from neotoma.v1.value_pb2 import Value
-from neotoma.values import checked_integer, checked_text, checked_texts, set_time, set_value
+from neotoma.values import (
+    checked_integer,
+    checked_text,
+    checked_texts,
+    entity_type_of,
+    set_time,
+    set_value,
+)
 
 Removals = Mapping[str, Sequence[Any] | Set[Any]]
 
@@ -20,6 +27,11 @@ class Draft:
     observation: Observation
     # The key is minted when the draft is written, since it depends on the idempotency key.
     needs_new_key: bool = False
+    # Earlier drafts of the same write, whose entities this one is about and links to.
+    entity_of: "Draft | None" = None
+    to_entity_of: "Draft | None" = None
+    # Stored as a source when the draft is written, for the kinds that hold no free text.
+    cited_reason: str = ""
 
 
 def facts(
@@ -33,6 +45,8 @@ def facts(
     observed_at: datetime | None = None,
     source: str | None = None,
     locator: str | None = None,
+    source_id: str | None = None,
+    reason: str | None = None,
     priority: int = 0,
     supersedes: Iterable[str] = (),
     expected_version: int | None = None,
@@ -54,6 +68,8 @@ def facts(
         observation.source.name = checked_text(source, "source")
     if locator is not None:
         observation.source.locator = checked_text(locator, "locator")
+    if source_id is not None:
+        observation.source.source_id = checked_text(source_id, "source_id")
     if supersedes:
         observation.supersedes.extend(checked_texts(supersedes, "supersedes"))
     if expected_version is not None:
@@ -63,11 +79,48 @@ def facts(
     statement.SetInParent()
     if priority:
         statement.priority = checked_integer(priority, "priority", -(2**31), 2**31 - 1)
+    if reason is not None:
+        statement.reason = checked_text(reason, "reason")
     if fields is not None:
-        _set_fields(statement, fields)
+        set_fields(statement.fields, fields, "fields")
+        _check_sizes(statement)
     if remove is not None:
         _set_removals(statement, remove)
     return Draft(observation, new)
+
+
+def correction(
+    entity_id: str | Draft,
+    fields: Mapping[str, Any],
+    *,
+    reason: str | None = None,
+    observed_at: datetime | None = None,
+    source: str | None = None,
+    locator: str | None = None,
+    source_id: str | None = None,
+    priority: int = 0,
+    supersedes: Iterable[str] = (),
+    expected_version: int | None = None,
+) -> Draft:
+    """Claims that outrank ordinary facts, on an entity that exists."""
+    if not fields:
+        raise invalid("fields", "A correction sets at least one field.")
+    draft = about(entity_id, observed_at)
+    claimed = facts(
+        "",
+        fields,
+        source=source,
+        locator=locator,
+        source_id=source_id,
+        reason=reason,
+        priority=priority,
+        supersedes=supersedes,
+        expected_version=expected_version,
+    ).observation
+    draft.observation.correction.CopyFrom(claimed.facts)
+    claimed.ClearField("facts")
+    draft.observation.MergeFrom(claimed)
+    return draft
 
 
 def schema_patch(
@@ -104,17 +157,31 @@ def schema_patch(
     return Draft(observation)
 
 
-def _set_fields(statement: Facts, fields: Mapping[str, Any]) -> None:
-    if len(_by_name(fields, "fields")) > MAX_OBSERVATION_FIELDS:
+def about(entity: str | Draft, observed_at: datetime | None) -> Draft:
+    """A draft with no statement yet, on an entity named by its ID or by an earlier draft."""
+    if isinstance(entity, Draft):
+        draft = Draft(Observation(entity_type=entity.observation.entity_type), entity_of=entity)
+    else:
+        draft = Draft(Observation(entity_type=entity_type_of(entity), entity_id=entity))
+    if observed_at is not None:
+        set_time(draft.observation.observed_at, observed_at, "observed_at")
+    return draft
+
+
+def set_fields(targets: Mapping[str, Value], fields: Mapping[str, Any], path: str) -> None:
+    """`targets` is a protobuf map, which makes each entry when it is first named."""
+    if len(_by_name(fields, path)) > MAX_OBSERVATION_FIELDS:
         description = f"An observation holds at most {MAX_OBSERVATION_FIELDS:,} fields."
-        raise invalid("fields", description, "LIMIT_EXCEEDED")
-    targets = statement.fields
+        raise invalid(path, description, "LIMIT_EXCEEDED")
     for name, value in fields.items():
-        set_value(targets[checked_text(name, "fields")], value, f"fields.{name}")
+        set_value(targets[checked_text(name, path)], value, f"{path}.{name}")
+
+
+def _check_sizes(statement: Facts) -> None:
     if statement.ByteSize() <= MAX_VALUE_BYTES:
         return
-    for name in fields:
-        if (size_bytes := targets[name].ByteSize()) > MAX_VALUE_BYTES:
+    for name, value in statement.fields.items():
+        if (size_bytes := value.ByteSize()) > MAX_VALUE_BYTES:
             description = f"The value takes {size_bytes:,} bytes; the limit is 1 MiB."
             raise invalid(f"fields.{name}", description, "LIMIT_EXCEEDED")
 

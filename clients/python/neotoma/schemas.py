@@ -12,7 +12,7 @@ from neotoma.values import checked_integer, checked_text, from_value, set_value
 Settings = Mapping[str, Any]
 
 SETTING_NAMES = tuple(field.name for field in schema_pb2.FieldDefinition.DESCRIPTOR.fields)
-FLAGS = ("required", "retired")
+FLAGS = ("required", "retired", "indexed")
 BOUNDS = ("minimum", "maximum")
 LENGTHS = ("min_length", "max_length")
 _WORDS = {
@@ -40,7 +40,7 @@ class Schema:
         return cls(
             message.entity_type,
             message.version,
-            {name: _settings_of(message.fields[name]) for name in sorted(message.fields)},
+            {name: settings_of(message.fields[name]) for name in sorted(message.fields)},
             [rule.fields[:] for rule in message.identity_rules],
             message.strict,
             message.description,
@@ -84,7 +84,9 @@ def _scalar(name: str, value: object, path: str) -> object:
     return "" if value is None else checked_text(value, path)
 
 
-def _settings_of(definition: schema_pb2.FieldDefinition) -> dict[str, Any]:
+def settings_of(
+    definition: schema_pb2.FieldDefinition, *, with_lifted: bool = False
+) -> dict[str, Any]:
     settings = {}
     for descriptor, value in definition.ListFields():
         name = descriptor.name
@@ -96,6 +98,6 @@ def _settings_of(definition: schema_pb2.FieldDefinition) -> dict[str, Any]:
             value = None
         elif name in _WORDS:
             value = _WORDS[name][value]
-        if value is not None:
+        if value is not None or with_lifted:
             settings[name] = value
     return settings

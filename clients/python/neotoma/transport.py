@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from neotoma.errors import Fault, NeotomaError
+from neotoma.operations.steps import Method
 
 CHANNEL_OPTIONS = (
     # Notice a restarted server within the pauses of a retry, rather than minutes later.
@@ -16,6 +17,15 @@ CHANNEL_OPTIONS = (
     # A bearer token is for the server alone.
     ("grpc.enable_http_proxy", 0),
 )
+
+
+def sender_for(channel: Any, method: Method[Any]) -> Any:
+    """Requests are encoded already. `channel` is of either gRPC API."""
+    if method.uploads:
+        make = channel.stream_unary
+    else:
+        make = channel.unary_stream if method.streams else channel.unary_unary
+    return make(method.path, None, method.response_type.FromString)
 
 
 def error_from(failure: Any, address: str) -> NeotomaError:

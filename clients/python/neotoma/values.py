@@ -1,6 +1,7 @@
 """Python values to and from the wire's `Value`. Nothing is rounded, coerced or guessed."""
 
 import math
+import re
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -10,11 +11,12 @@ from typing import Any
 from google.protobuf.struct_pb2 import NULL_VALUE
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from neotoma.errors import NeotomaError, invalid
+from neotoma.errors import NeotomaError, excerpt, invalid
 from neotoma.limits import MAX_DECIMAL_CHARACTERS, MAX_VALUE_DEPTH
 from neotoma.v1.value_pb2 import Value
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+ENTITY_ID = re.compile(r"[a-z][a-z0-9_]*_[0-9a-f]{32}")
 INT64_RANGE = range(-(2**63), 2**63)
 
 
@@ -83,10 +85,13 @@ def from_value(value: Value) -> Any:
         case "list":
             return [from_value(element) for element in value.list.values]
         case "map":
-            entries = value.map.entries
-            return {key: from_value(entries[key]) for key in sorted(entries)}
+            return from_values(value.map.entries)
     message = "The server sent a kind of value that this client lacks. Upgrade the client."
     raise NeotomaError("UNIMPLEMENTED", "UNKNOWN_FORMAT", message)
+
+
+def from_values(entries: Mapping[str, Value]) -> dict[str, Any]:
+    return {key: from_value(entries[key]) for key in sorted(entries)}
 
 
 def set_time(target: Timestamp, moment: object, field: str) -> None:
@@ -123,6 +128,17 @@ def checked_text(text: object, field: str) -> str:
 def checked_texts(texts: Any, field: str) -> list[str]:
     """One text counts as a list of one, never as its characters."""
     return [checked_text(text, field) for text in ([texts] if isinstance(texts, str) else texts)]
+
+
+def checked_entity_id(entity_id: object, field: str) -> str:
+    text = checked_text(entity_id, field)
+    if not ENTITY_ID.fullmatch(text):
+        raise invalid(field, f"{excerpt(text)} is not an entity's ID: a type, _ and 32 hex digits.")
+    return text
+
+
+def entity_type_of(entity_id: str) -> str:
+    return checked_entity_id(entity_id, "entity_id").rpartition("_")[0]
 
 
 def checked_integer(number: object, field: str, lowest: int, highest: int) -> int:

@@ -2,29 +2,26 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
-from functools import partial
+from datetime import date, datetime
 from typing import Any, Self
 
 from neotoma.enums import Words
-from neotoma.errors import NeotomaError
 from neotoma.limits import MAX_PAGE_SIZE
+from neotoma.moments import Moment, as_of
 from neotoma.operations.exchange import exchange
-from neotoma.operations.steps import Method, Operation, Page
+from neotoma.operations.steps import Method, Operation
 from neotoma.session import Session
 from neotoma.v1 import entity_service_pb2 as service
 from neotoma.v1 import snapshot_pb2
 from neotoma.v1.observation_pb2 import ObservationKind
 from neotoma.v1.write_pb2 import Tier
-from neotoma.values import checked_integer, checked_text, checked_texts, from_time, from_value
+from neotoma.values import checked_text, checked_texts, from_time, from_value
 
 KINDS = Words(ObservationKind.DESCRIPTOR)
 TIERS = Words(Tier.DESCRIPTOR, upper_case=True)
 
 _GET = Method("EntityService/GetEntity", service.GetEntityResponse)
 _BATCH_GET = Method("EntityService/BatchGetEntities", service.BatchGetEntitiesResponse)
-_LIST = Method("EntityService/ListEntities", service.ListEntitiesResponse)
-_MAX_REREADS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +37,7 @@ class Provenance:
     origin: str
     source: str | None
     locator: str | None
+    source_id: str | None
     observed_at: datetime
     priority: int
 
@@ -56,6 +54,7 @@ class Provenance:
             writer.origin,
             source.name or None,
             source.locator or None,
+            source.source_id or None,
             from_time(message.observed_at),
             message.priority,
         )
@@ -81,6 +80,9 @@ class Snapshot:
     type: str
     version: int
     keys: list[str]
+    deleted: bool
+    # The entities that have been merged into this one.
+    merged_ids: list[str]
     # A cleared field is None here, and keeps its provenance.
     fields: dict[str, Any]
     provenance: dict[str, Provenance]
@@ -91,9 +93,18 @@ class Snapshot:
 
     @classmethod
     def from_message(cls, message: snapshot_pb2.Snapshot) -> Self:
-        keys = list(dict.fromkeys(message.keys[:]))
         snapshot = cls(
-            message.entity_id, message.entity_type, message.version, keys, {}, {}, {}, [], {}
+            message.entity_id,
+            message.entity_type,
+            message.version,
+            list(dict.fromkeys(message.keys[:])),
+            message.deleted,
+            list(dict.fromkeys(message.merged_ids[:])),
+            fields={},
+            provenance={},
+            conflicts={},
+            undeclared=[],
+            violations={},
         )
         fields = message.fields
         for name in sorted(fields):
@@ -109,58 +120,66 @@ class Snapshot:
         return snapshot
 
 
-def get(session: Session, entity_id: str) -> Operation[Snapshot]:
-    """One entity's snapshot. Raises ENTITY_NOT_FOUND if there is none."""
-    return Snapshot.from_message((yield from read_whole(session, entity_id)))
+def get(
+    session: Session,
+    entity_id: str,
+    *,
+    known_at: Moment | None = None,
+    valid_at: date | None = None,
+    fields: Iterable[str] = (),
+) -> Operation[Snapshot]:
+    """One entity's snapshot, or its survivor's. Raises ENTITY_NOT_FOUND if there is none.
+
+    `known_at` reads what this instance knew then; `valid_at`, what had been observed by then.
+    """
+    moment = as_of(known_at, valid_at)
+    return Snapshot.from_message((yield from read_whole(session, entity_id, moment, fields)))
 
 
-def get_many(session: Session, entity_ids: Iterable[str]) -> Operation[dict[str, Snapshot]]:
-    """Snapshots by ID, in the order asked for. IDs that name no entity are left out."""
+def get_many(
+    session: Session,
+    entity_ids: Iterable[str],
+    *,
+    known_at: Moment | None = None,
+    valid_at: date | None = None,
+    fields: Iterable[str] = (),
+) -> Operation[dict[str, Snapshot]]:
+    """Snapshots by the ID asked for, in that order. IDs that name no entity are left out."""
     wanted = list(dict.fromkeys(checked_texts(entity_ids, "entity_ids")))
-    found = {}
+    moment, names = as_of(known_at, valid_at), checked_texts(fields or (), "fields")
+    found: dict[str, Snapshot] = {}
     for start in range(0, len(wanted), MAX_PAGE_SIZE):
-        remaining = wanted[start : start + MAX_PAGE_SIZE]
-        while remaining:
-            request = service.BatchGetEntitiesRequest(space=session.space, entity_ids=remaining)
+        asked = wanted[start : start + MAX_PAGE_SIZE]
+        while asked:
+            request = service.BatchGetEntitiesRequest(
+                space=session.space, entity_ids=asked, as_of=moment, fields=names
+            )
             response = yield from exchange(session, _BATCH_GET, request)
-            for snapshot in (yield from _snapshots(session, response.snapshots)):
-                found[snapshot.entity_id] = snapshot
-            remaining = response.remaining_ids[:]
+            unanswered = {*response.missing_ids, *response.remaining_ids}
+            answered = [entity_id for entity_id in asked if entity_id not in unanswered]
+            snapshots = yield from whole_snapshots(session, response.snapshots)
+            found.update(zip(answered, snapshots, strict=True))
+            asked = response.remaining_ids[:]
     return found
 
 
-def list_entities(
-    session: Session, type: str | None = None, *, only_conflicted: bool = False, page_size: int = 0
-) -> Operation[Page[Snapshot]]:
-    """Every entity of a type, or of all types, in order of ID. Pages are fetched as needed."""
-    request = service.ListEntitiesRequest(
+def read_whole(
+    session: Session,
+    entity_id: str,
+    moment: snapshot_pb2.AsOf | None = None,
+    fields: Iterable[str] = (),
+) -> Operation[snapshot_pb2.Snapshot]:
+    request = service.GetEntityRequest(
         space=session.space,
-        entity_type=checked_text(type or "", "type"),
-        only_conflicted=only_conflicted,
-        page_size=checked_integer(page_size, "page_size", 0, 2**31 - 1),
+        entity_id=checked_text(entity_id, "entity_id"),
+        as_of=moment,
+        fields=checked_texts(fields or (), "fields"),
     )
-    return _list_page(session, request, "")
+    first_page = (yield from exchange(session, _GET, request)).snapshot
+    return (yield from _completed(session, first_page))
 
 
-def read_whole(session: Session, entity_id: str) -> Operation[snapshot_pb2.Snapshot]:
-    return (yield from _completed(session, (yield from _snapshot_page(session, entity_id, ""))))
-
-
-def _list_page(
-    session: Session, request: service.ListEntitiesRequest, page_token: str
-) -> Operation[Page[Snapshot]]:
-    paged = service.ListEntitiesRequest(page_token=page_token)
-    paged.MergeFrom(request)
-    response = yield from exchange(session, _LIST, paged)
-    token = response.next_page_token
-    return Page(
-        (yield from _snapshots(session, response.snapshots)),
-        response.cursor,
-        partial(_list_page, session, request, token) if token else None,
-    )
-
-
-def _snapshots(
+def whole_snapshots(
     session: Session, first_pages: Iterable[snapshot_pb2.Snapshot]
 ) -> Operation[list[Snapshot]]:
     snapshots = []
@@ -172,32 +191,15 @@ def _snapshots(
 def _completed(
     session: Session, snapshot: snapshot_pb2.Snapshot
 ) -> Operation[snapshot_pb2.Snapshot]:
-    """Join a snapshot's pages. If the entity changes meanwhile, start again: never mix versions."""
-    rereads = 0
+    """Join a snapshot's pages, which are all of one version."""
     while snapshot.next_page_token:
-        try:
-            page = yield from _snapshot_page(session, snapshot.entity_id, snapshot.next_page_token)
-        except NeotomaError as error:
-            if error.reason != "VERSION_MISMATCH":
-                raise
-            page = None
-        if page is not None and page.version == snapshot.version:
-            for name, field in page.fields.items():
-                snapshot.fields[name].MergeFrom(field)
-            snapshot.keys.extend(page.keys)
-            snapshot.next_page_token = page.next_page_token
-        elif (rereads := rereads + 1) <= _MAX_REREADS:
-            snapshot = yield from _snapshot_page(session, snapshot.entity_id, "")
-        else:
-            message = f"{snapshot.entity_id} kept changing while its pages were read. Try again."
-            raise NeotomaError("ABORTED", "VERSION_MISMATCH", message)
+        request = service.GetEntityRequest(
+            space=session.space, entity_id=snapshot.entity_id, page_token=snapshot.next_page_token
+        )
+        page = (yield from exchange(session, _GET, request)).snapshot
+        for name, field in page.fields.items():
+            snapshot.fields[name].MergeFrom(field)
+        snapshot.keys.extend(page.keys)
+        snapshot.merged_ids.extend(page.merged_ids)
+        snapshot.next_page_token = page.next_page_token
     return snapshot
-
-
-def _snapshot_page(
-    session: Session, entity_id: str, page_token: str
-) -> Operation[snapshot_pb2.Snapshot]:
-    request = service.GetEntityRequest(
-        space=session.space, entity_id=checked_text(entity_id, "entity_id"), page_token=page_token
-    )
-    return (yield from exchange(session, _GET, request)).snapshot

@@ -42,6 +42,11 @@ class Event:
     observed_at: datetime
     recorded_at: datetime
     entities_changed: int
+    # A link or a merge is signalled on both of its entities. The target is the one linked to,
+    # merged into or unmerged from.
+    other_entity_id: str | None
+    is_target: bool
+    link_kind: str | None
 
     @classmethod
     def from_message(cls, message: event_pb2.Event) -> Self:
@@ -65,6 +70,9 @@ class Event:
             from_time(message.observed_at),
             from_time(message.recorded_at),
             message.entities_changed,
+            message.other_entity_id or None,
+            message.is_target,
+            message.link_kind or None,
         )
 
 

@@ -6,7 +6,7 @@ import time
 from google.protobuf.message import Message
 
 from neotoma.errors import NeotomaError
-from neotoma.operations.steps import Method, Operation, Pause, Response, Send
+from neotoma.operations.steps import Method, Operation, Pause, Requests, Response, Send
 from neotoma.session import Metadata, Session
 from neotoma.v1.instance_service_pb2 import GetInfoRequest, GetInfoResponse
 
@@ -17,19 +17,25 @@ _RETRY_PAUSES_SECONDS = (0.05, 0.1, 0.3, 0.6, 1.2)
 _FIRST_CONTACT_PAUSES_SECONDS = (0.1, 0.3)
 
 
-def exchange(session: Session, method: Method[Response], request: Message) -> Operation[Response]:
+def exchange(
+    session: Session,
+    method: Method[Response],
+    request: Message | Requests,
+    extra_seconds: float = 0,
+) -> Operation[Response]:
+    """`extra_seconds` extends the client's timeout, for a call that is slow by nature."""
     if not session.instance_id:
         yield from handshake(session)
-    encoded = request.SerializeToString()
+    encoded = request.SerializeToString() if isinstance(request, Message) else request
     try:
-        return (yield from _send(session, method, encoded, session.credentials()))
+        return (yield from _send(session, method, encoded, session.credentials(), extra_seconds))
     except NeotomaError as error:
         if error.reason == "TOKEN_WRONG_AUDIENCE":
             yield from handshake(session)  # Explains it better, if the instance has changed.
         if error.reason != "TOKEN_EXPIRED":
             raise
     session.drop_token()
-    return (yield from _send(session, method, encoded, session.credentials()))
+    return (yield from _send(session, method, encoded, session.credentials(), extra_seconds))
 
 
 def handshake(session: Session) -> Operation[GetInfoResponse]:
@@ -52,11 +58,15 @@ def jittered(seconds: float) -> Pause:
 
 
 def _send(
-    session: Session, method: Method[Response], request: bytes, metadata: Metadata
+    session: Session,
+    method: Method[Response],
+    request: bytes | Requests,
+    metadata: Metadata,
+    extra_seconds: float = 0,
 ) -> Operation[Response]:
     """Every attempt sends the same bytes, so a write that did get through is only replayed."""
     pauses = iter(_RETRY_PAUSES_SECONDS if session.instance_id else _FIRST_CONTACT_PAUSES_SECONDS)
-    deadline = time.monotonic() + session.timeout_seconds
+    deadline = time.monotonic() + session.timeout_seconds + extra_seconds
     while True:
         try:
             response: Response = yield Send(method, request, metadata, deadline - time.monotonic())

@@ -1,6 +1,6 @@
 """What an operation may ask of a client, and the shapes in which lists and streams come back."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
@@ -11,6 +11,8 @@ from neotoma.session import Metadata
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 Response = TypeVar("Response", bound=Message)
+# Gives an upload's encoded requests, afresh for each attempt.
+Requests: TypeAlias = Callable[[], Iterator[bytes]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +20,7 @@ class Method(Generic[Response]):
     name: str  # Such as "EntityService/GetEntity".
     response_type: type[Response]
     streams: bool = False
+    uploads: bool = False
 
     @property
     def path(self) -> str:
@@ -29,7 +32,7 @@ class Send:
     """Make a call. The result is its response; for a stream, the first one."""
 
     method: Method[Any]
-    request: bytes
+    request: bytes | Requests
     metadata: Metadata
     timeout_seconds: float
 
@@ -38,13 +41,22 @@ class Send:
 class Receive:
     """Wait for the next response of the stream last opened. The result is None if it has ended."""
 
+    timeout_seconds: float | None = None
+
+
+@dataclass(slots=True)
+class Work:
+    """Do something that blocks, such as reading a file. An AsyncClient does it in a thread."""
+
+    function: Callable[[], None]
+
 
 @dataclass(slots=True)
 class Pause:
     seconds: float
 
 
-Step: TypeAlias = Send | Receive | Pause
+Step: TypeAlias = Send | Receive | Work | Pause
 Operation: TypeAlias = Generator[Step, Any, T]
 
 

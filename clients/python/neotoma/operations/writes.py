@@ -1,7 +1,7 @@
 """Signing and sending writes."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
@@ -12,8 +12,8 @@ from neotoma.drafts import Draft, Removals, facts
 from neotoma.enums import Words
 from neotoma.errors import NeotomaError, invalid
 from neotoma.limits import MAX_WRITE_BYTES, MAX_WRITE_OBSERVATIONS
-from neotoma.operations.entities import read_whole
 from neotoma.operations.exchange import exchange, handshake
+from neotoma.operations.sources import upload_source
 from neotoma.operations.steps import Method, Operation
 from neotoma.session import Session
 from neotoma.signing import sign_write
@@ -22,11 +22,16 @@ from neotoma.v1 import write_service_pb2 as service
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.values import checked_text
 
+# The name of a source that holds a statement's reason.
+REASON_NAME = "reason.txt"
+
 _WRITE = Method("WriteService/Write", service.WriteResponse)
-_RULES = Words(service.Rule.DESCRIPTOR)
+RULES = Words(service.Rule.DESCRIPTOR)
 _WARNING_KINDS = Words(service.WarningKind.DESCRIPTOR)
 # One for the process, so that writes through different clients keep their order too.
 _CLOCK = IncreasingClock()
+# A schema patch replies once it has been applied to every entity of its type.
+_SCHEMA_EXTRA_SECONDS = 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +62,8 @@ class ObservationResult:
     conflicts: list[str]
     warnings: list[WriteWarning]
     possible_duplicates: list[str]
+    # For a link, a delete and the like: the later observation that overrides this one.
+    outranked_by: str | None
 
     @classmethod
     def from_message(cls, message: service.ObservationResult) -> Self:
@@ -68,13 +75,14 @@ class ObservationResult:
             message.created,
             message.applied[:],
             message.cleared[:],
-            [Outranked(o.field, o.observation_id, _RULES[o.rule]) for o in message.outranked[:]],
+            [Outranked(o.field, o.observation_id, RULES[o.rule]) for o in message.outranked[:]],
             message.conflicts[:],
             [
                 WriteWarning(_WARNING_KINDS[warning.kind], warning.message, warning.fields[:])
                 for warning in message.warnings[:]
             ],
             message.possible_duplicates[:],
+            message.outranked_by or None,
         )
 
 
@@ -100,17 +108,29 @@ def write(
     idempotency_key: str | None = None,
     dry_run: bool = False,
 ) -> Operation[WriteResult]:
-    """Store observations, all of them or none. Make them with `facts` or `schema_patch`."""
+    """Store observations, all of them or none. Make them with `facts`, `link` and the like."""
     drafts = _checked(drafts)
     idempotency_key = checked_text(idempotency_key or "", "idempotency_key")
     if not session.instance_id:
         yield from handshake(session)
-    observations = [
-        _with_new_key(draft.observation, session, idempotency_key, index)
-        if draft.needs_new_key
-        else draft.observation
-        for index, draft in enumerate(drafts)
-    ]
+    observations = _placed(drafts, session, idempotency_key)
+    reasons = dict.fromkeys(draft.cited_reason for draft in drafts if draft.cited_reason)
+    if reasons and not dry_run:
+        # A write that would be refused must not leave its reasons behind. A retry under an
+        # idempotency key is not tried out, since its first attempt may have changed the answer.
+        if not idempotency_key:
+            yield from _send(session, observations, "", dry_run=True)
+        for reason in reasons:
+            stored = yield from upload_source(session, reason.encode(), name=REASON_NAME)
+            for draft, observation in zip(drafts, observations, strict=True):
+                if draft.cited_reason == reason:
+                    observation.source.source_id = stored.source_id
+    return (yield from _send(session, observations, idempotency_key, dry_run=dry_run))
+
+
+def _send(
+    session: Session, observations: list[Observation], idempotency_key: str, *, dry_run: bool
+) -> Operation[WriteResult]:
     signed = sign_write(
         session.key,
         observations,
@@ -120,8 +140,10 @@ def write(
         idempotency_key=idempotency_key,
     )
     request = service.WriteRequest(space=session.space, signed=signed, dry_run=dry_run)
+    patches_schema = any(observation.HasField("schema") for observation in observations)
+    extra_seconds = _SCHEMA_EXTRA_SECONDS if patches_schema else 0
     try:
-        response = yield from exchange(session, _WRITE, request)
+        response = yield from exchange(session, _WRITE, request, extra_seconds)
     except NeotomaError as error:
         if error.reason in ("UNREACHABLE", "TIMED_OUT") and not dry_run:
             error.message += " The write may or may not have been stored."
@@ -142,6 +164,8 @@ def store(
     observed_at: datetime | None = None,
     source: str | None = None,
     locator: str | None = None,
+    source_id: str | None = None,
+    reason: str | None = None,
     priority: int = 0,
     supersedes: Iterable[str] = (),
     idempotency_key: str | None = None,
@@ -159,6 +183,8 @@ def store(
         observed_at=observed_at,
         source=source,
         locator=locator,
+        source_id=source_id,
+        reason=reason,
         priority=priority,
         supersedes=supersedes,
         expected_version=expected_version,
@@ -166,59 +192,21 @@ def store(
     return write(session, [draft], idempotency_key=idempotency_key, dry_run=dry_run)
 
 
-def update(
-    session: Session,
-    entity_id: str,
-    fields: Mapping[str, Any] | None = None,
-    *,
-    remove: Removals | None = None,
-    source: str | None = None,
-    locator: str | None = None,
-    priority: int = 0,
-    expected_version: int | None = None,
-    dry_run: bool = False,
-) -> Operation[WriteResult]:
-    """Read an entity, then set fields in place of the claims read, which settles their conflicts.
-
-    A claim that arrives in between was not seen, so it still stands.
-    """
-    draft = facts(
-        "",
-        fields,
-        entity_id=entity_id,
-        remove=remove,
-        source=source,
-        locator=locator,
-        priority=priority,
-        expected_version=expected_version,
-    )
-    snapshot = yield from read_whole(session, entity_id)
-    replaced = _standing_claims(snapshot, fields or {})
-    observation = draft.observation
-    observation.entity_type = snapshot.entity_type
+def supersede(
+    observation: Observation,
+    replaced: Sequence[snapshot_pb2.StandingClaim | snapshot_pb2.Provenance],
+) -> None:
+    """Make an observation name those that it replaces, and come after them all."""
     observation.supersedes.extend(sorted({claim.observation_id for claim in replaced}))
     latest_us = max((claim.observed_at.ToMicroseconds() for claim in replaced), default=0)
     if latest_us >= _CLOCK.now_us():  # Its writer's clock is ahead of ours.
         observation.observed_at.FromMicroseconds(latest_us + 1)
-    return (yield from write(session, [draft], dry_run=dry_run))
-
-
-def _standing_claims(
-    snapshot: snapshot_pb2.Snapshot, fields: Mapping[str, Any]
-) -> list[snapshot_pb2.StandingClaim]:
-    return [
-        claim
-        for name, value in fields.items()
-        if name in snapshot.fields
-        for claim in snapshot.fields[name].standing
-        if not (claim.HasField("map_key") and isinstance(value, Mapping)) or claim.map_key in value
-    ]
 
 
 def _checked(drafts: Iterable[Draft]) -> list[Draft]:
     listed: list[Draft] = [drafts] if isinstance(drafts, Draft) else list(drafts)
     if not all(isinstance(draft, Draft) for draft in listed):
-        raise invalid("observations", "Make each with neotoma.facts or neotoma.schema_patch.")
+        raise invalid("observations", "Make each with neotoma.facts, neotoma.link or the like.")
     if len(listed) > MAX_WRITE_OBSERVATIONS:
         excess = f"{len(listed):,} observations; the limit is {MAX_WRITE_OBSERVATIONS:,}"
     elif (size_bytes := sum(draft.observation.ByteSize() for draft in listed)) > MAX_WRITE_BYTES:
@@ -228,12 +216,32 @@ def _checked(drafts: Iterable[Draft]) -> list[Draft]:
     raise invalid("observations", f"The write holds {excess}. Split it.", "LIMIT_EXCEEDED")
 
 
-def _with_new_key(
-    observation: Observation, session: Session, idempotency_key: str, index: int
-) -> Observation:
+def _placed(drafts: list[Draft], session: Session, idempotency_key: str) -> list[Observation]:
+    """Fill in what depends on the write. The drafts stay as they are, to be written again."""
+    indexes: dict[int, int] = {}
+    observations = []
+    for index, draft in enumerate(drafts):
+        observation = draft.observation
+        if draft.needs_new_key or draft.entity_of or draft.to_entity_of or draft.cited_reason:
+            observation = Observation()
+            observation.CopyFrom(draft.observation)
+        if draft.needs_new_key:
+            observation.key = _new_key(session, idempotency_key, index)
+        if any(end and id(end) not in indexes for end in (draft.entity_of, draft.to_entity_of)):
+            description = "It names a draft that does not come earlier in the same write."
+            raise invalid(f"observations[{index}]", description)
+        if draft.entity_of:
+            observation.entity_of = indexes[id(draft.entity_of)]
+        if draft.to_entity_of:
+            link = observation.link if observation.HasField("link") else observation.unlink
+            link.to_entity_of = indexes[id(draft.to_entity_of)]
+        indexes[id(draft)] = index
+        observations.append(observation)
+    return observations
+
+
+def _new_key(session: Session, idempotency_key: str, index: int) -> str:
     """Under an idempotency key, a retry mints the same key, and so is a replay."""
     seed = idempotency_key.encode() or os.urandom(32)
     digest = sha256(b"neotoma.new.v1\n%b%d\n%b" % (session.key.public_key, index, seed))
-    keyed = Observation(key=digest.hexdigest()[:32])
-    keyed.MergeFrom(observation)
-    return keyed
+    return digest.hexdigest()[:32]
