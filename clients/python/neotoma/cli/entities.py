@@ -2,37 +2,61 @@
 
 from collections.abc import Iterable
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from neotoma.cli.invocation import Invocation
-from neotoma.cli.tables import clipped, line_width, print_table
+from neotoma.cli.invocation import EntityId, Invocation, Limit
+from neotoma.cli.tables import clipped, line_width, print_rows, print_table
 from neotoma.cli.text import as_document, counted, say, shown
+from neotoma.cli.times import KnownAt, ValidAt, position_or_time, time_or_day
 
 if TYPE_CHECKING:
     from neotoma.operations.entities import Claim, Provenance, Snapshot
 
 OptionalType = Annotated[str | None, typer.Argument(metavar="[TYPE]", help="Default: all types.")]
-Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after N entities.")]
+Fields = Annotated[
+    list[str] | None, typer.Option("--field", metavar="FIELD", help="Show only this field.")
+]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CONDITION",
+        help="FIELD=TEXT, also with != < <= > >=; FIELD:=JSON; 'FIELD in A,B'; "
+        "'FIELD contains TEXT'; 'FIELD exists'; 'FIELD missing'. All must hold.",
+    ),
+]
+IncludeDeleted = Annotated[bool, typer.Option("--include-deleted", help="Deleted entities too.")]
 
 _EVIDENCE_HEADINGS = ("Writer", "Source", "Observed")
-_ROWS_PER_TABLE = 1000  # A table is laid out whole, so a long list is printed as several.
 _SUMMARY_CHARACTERS = 200
 _CLAIMANTS_NAMED = 2
 
 
-def get(invocation: Invocation, entity_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
+def get(
+    invocation: Invocation,
+    entity_id: EntityId,
+    known_at: KnownAt = None,
+    valid_at: ValidAt = None,
+    fields: Fields = None,
+) -> None:
     """Show an entity's fields, who said each, and its conflicts."""
-    snapshot = invocation.client.get(entity_id)
+    snapshot = invocation.client.get(
+        entity_id,
+        known_at=position_or_time(known_at, "--known-at"),
+        valid_at=time_or_day(valid_at, "--valid-at"),
+        fields=fields or (),
+    )
     if invocation.as_json:
         invocation.print_json(snapshot_document(snapshot))
         return
     say(_title(snapshot))
+    if snapshot.merged_ids:
+        say(f"Merged into it: {', '.join(snapshot.merged_ids)}")
     print_table(
         ("Field", "Value", *_EVIDENCE_HEADINGS),
         (
-            (name, shown(value), *_evidence(snapshot.provenance[name]))
+            (name, shown(value), *evidence(snapshot.provenance[name]))
             for name, value in snapshot.fields.items()
         ),
     )
@@ -46,28 +70,31 @@ def get(invocation: Invocation, entity_id: Annotated[str, typer.Argument(metavar
 
 
 def list_entities(
-    invocation: Invocation, entity_type: OptionalType = None, limit: Limit = None
+    invocation: Invocation,
+    entity_type: OptionalType = None,
+    where: Where = None,
+    sort: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="Or -FIELD to descend. Default: by ID.")
+    ] = None,
+    fields: Fields = None,
+    include_deleted: IncludeDeleted = False,
+    known_at: KnownAt = None,
+    valid_at: ValidAt = None,
+    limit: Limit = None,
 ) -> None:
-    """List entities, in order of ID."""
-    snapshots = _listed(invocation, entity_type, limit, only_conflicted=False)
-    if invocation.as_json:
-        _print_lines(invocation, snapshots)
-        return
-    rows = map(_summary, snapshots)
-    count = 0
-    while chunk := list(islice(rows, _ROWS_PER_TABLE)):
-        print_table(("ID", "Summary"), chunk)
-        count += len(chunk)
-    say(counted(count, "entity", "entities"))
+    """List the entities that meet conditions."""
+    options = query_options(invocation, entity_type, where, known_at, valid_at)
+    options |= {"sort": sort, "fields": fields, "include_deleted": include_deleted}
+    print_snapshots(invocation, _listed(invocation, entity_type, limit, **options))
 
 
 def conflicts(
     invocation: Invocation, entity_type: OptionalType = None, limit: Limit = None
 ) -> None:
-    """List the fields on which standing claims disagree, winner first."""
+    """List the fields on which claims disagree, winner first."""
     snapshots = _listed(invocation, entity_type, limit, only_conflicted=True)
     if invocation.as_json:
-        _print_lines(invocation, snapshots)
+        invocation.print_lines(map(snapshot_document, snapshots))
         return
     entity_count = field_count = 0
     for snapshot in snapshots:
@@ -81,28 +108,51 @@ def conflicts(
 
 
 def snapshot_document(snapshot: "Snapshot") -> dict[str, object]:
-    claims = {name: list(map(_claim_document, found)) for name, found in snapshot.conflicts.items()}
-    return as_document(snapshot) | {"deleted": False, "conflicts": claims}
+    claims = {name: list(map(claim_document, found)) for name, found in snapshot.conflicts.items()}
+    return as_document(snapshot) | {"conflicts": claims}
 
 
-def _claim_document(claim: "Claim") -> dict[str, object]:
+def claim_document(claim: "Claim") -> dict[str, object]:
     map_key = {} if claim.map_key is None else {"map_key": claim.map_key}
     return {"value": claim.value, **map_key, **as_document(claim.provenance)}
 
 
+def flattened(result: Any) -> dict[str, object]:
+    """A result with the keys of its provenance among its own."""
+    document = as_document(result)
+    provenance = document.pop("provenance")
+    return document | as_document(provenance)
+
+
+def query_options(
+    invocation: Invocation,
+    entity_type: str | None,
+    where: list[str] | None,
+    known_at: str | None,
+    valid_at: str | None,
+) -> dict[str, Any]:
+    from neotoma.cli.conditions import conditions
+
+    fields = invocation.client.field_settings(entity_type) if where and entity_type else {}
+    return {
+        "where": conditions(where or (), fields),
+        "known_at": position_or_time(known_at, "--known-at"),
+        "valid_at": time_or_day(valid_at, "--valid-at"),
+    }
+
+
+def print_snapshots(invocation: Invocation, snapshots: "Iterable[Snapshot]") -> None:
+    if invocation.as_json:
+        invocation.print_lines(map(snapshot_document, snapshots))
+    else:
+        say(counted(print_rows(("ID", "Summary"), map(_summary, snapshots)), "entity", "entities"))
+
+
 def _listed(
-    invocation: Invocation, entity_type: str | None, limit: int | None, *, only_conflicted: bool
+    invocation: Invocation, entity_type: str | None, limit: int | None, **options: Any
 ) -> "Iterable[Snapshot]":
     page_size = min(limit or 1000, 1000)
-    listing = invocation.client.list(
-        entity_type, only_conflicted=only_conflicted, page_size=page_size
-    )
-    return islice(listing, limit)
-
-
-def _print_lines(invocation: Invocation, snapshots: "Iterable[Snapshot]") -> None:
-    for snapshot in snapshots:
-        invocation.print_json(snapshot_document(snapshot))
+    return islice(invocation.client.list(entity_type, page_size=page_size, **options), limit)
 
 
 def _print_conflicts(snapshot: "Snapshot") -> None:
@@ -110,9 +160,9 @@ def _print_conflicts(snapshot: "Snapshot") -> None:
     for name, claims in snapshot.conflicts.items():
         previous_label = None
         for claim in claims:
-            label = _label(name, claim)
-            evidence = _evidence(claim.provenance)
-            rows.append(("" if label == previous_label else label, shown(claim.value), *evidence))
+            label = claim_label(name, claim)
+            origin = evidence(claim.provenance)
+            rows.append(("" if label == previous_label else label, shown(claim.value), *origin))
             previous_label = label
     print_table(("Field", "Claim", *_EVIDENCE_HEADINGS), rows)
 
@@ -124,7 +174,9 @@ def _print_disagreements(snapshot: "Snapshot") -> None:
         for claim in claims:
             writer, source = claim.provenance.writer, claim.provenance.source
             claimant = f"{source} ({writer})" if source else writer
-            claimants.setdefault((_label(name, claim), shown(claim.value)), []).append(claimant)
+            claimants.setdefault((claim_label(name, claim), shown(claim.value)), []).append(
+                claimant
+            )
     rows = []
     for (label, value), names in claimants.items():
         unnamed = len(names) - _CLAIMANTS_NAMED
@@ -133,13 +185,13 @@ def _print_disagreements(snapshot: "Snapshot") -> None:
     print_table(("Field", "Value", "Claimed by"), rows)
 
 
-def _label(field: str, claim: "Claim") -> str:
+def claim_label(field: str, claim: "Claim") -> str:
     return field if claim.map_key is None else f"{field}[{claim.map_key}]"
 
 
 def _title(snapshot: "Snapshot") -> str:
     keys = "".join(f", key {key}" for key in snapshot.keys)
-    return f"{snapshot.entity_id}{keys}, version {snapshot.version}"
+    return f"{snapshot.entity_id}{keys}, version {snapshot.version}{', deleted' * snapshot.deleted}"
 
 
 def _summary(snapshot: "Snapshot") -> tuple[str, str]:
@@ -147,10 +199,14 @@ def _summary(snapshot: "Snapshot") -> tuple[str, str]:
     conflicts = [f"({len(snapshot.conflicts)} in conflict)"] if snapshot.conflicts else []
     fields = (f"{name}={shown(value)}" for name, value in snapshot.fields.items())
     room = min(max(line_width() - len(snapshot.entity_id) - 2, 20), _SUMMARY_CHARACTERS)
-    return snapshot.entity_id, clipped("  ".join([*snapshot.keys, *conflicts, *fields]), room)
+    return snapshot.entity_id, clipped(
+        "  ".join([*["(deleted)"] * snapshot.deleted, *snapshot.keys, *conflicts, *fields]), room
+    )
 
 
-def _evidence(provenance: "Provenance") -> tuple[str, str, str]:
+def evidence(provenance: "Provenance") -> tuple[str, str, str]:
     tier = "" if provenance.tier == "SIGNED" else f" ({provenance.tier.lower()})"
-    source = ", ".join(filter(None, (provenance.source, provenance.locator)))
+    source = ", ".join(
+        filter(None, (provenance.source or provenance.source_id, provenance.locator))
+    )
     return provenance.writer + tier, source, shown(provenance.observed_at.replace(microsecond=0))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from neotoma.cli.invocation import Invocation
+from neotoma.cli.invocation import Invocation, Types
 from neotoma.cli.text import say, shown
 
 if TYPE_CHECKING:
@@ -15,14 +15,12 @@ if TYPE_CHECKING:
 
 def watch(
     invocation: Invocation,
-    types: Annotated[
-        list[str] | None, typer.Option("--type", metavar="TYPE", help="Entities of this type.")
-    ] = None,
+    types: Types = None,
     entities: Annotated[
         list[str] | None, typer.Option("--entity", metavar="ID", help="This entity.")
     ] = None,
     kinds: Annotated[
-        list[str] | None, typer.Option("--kind", metavar="KIND", help="Only facts, or schema.")
+        list[str] | None, typer.Option("--kind", metavar="KIND", help="Such as facts or merge.")
     ] = None,
     start: Annotated[
         str, typer.Option("--from", metavar="start|now|CURSOR", help="Where to begin.")
@@ -56,5 +54,9 @@ def _line(event: "Event") -> str:
     ]
     subject = event.entity_id or f"{event.kind} of {event.entity_type}"
     moment = shown(event.recorded_at.replace(microsecond=0))
+    if event.entity_id and event.kind != "facts":
+        way = "from" if event.is_target else "to" if event.link_kind else "with"
+        other = event.other_entity_id and f"{way} {event.other_entity_id}"
+        details.insert(0, " ".join(filter(None, (event.kind, event.link_kind, other))))
     summary = "; ".join(details) or "no field changed"
     return f"{event.position:>6}  {moment}  {event.writer}  {subject}  {summary}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,12 @@ from neotoma.cli.text import to_json
 
 if TYPE_CHECKING:
     from neotoma.client import Client
+
+EntityId = Annotated[str, typer.Argument(metavar="ID")]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after N.")]
+Types = Annotated[
+    list[str] | None, typer.Option("--type", metavar="TYPE", help="Entities of this type.")
+]
 
 
 class Invocation(ExitStack):
@@ -52,6 +58,10 @@ class Invocation(ExitStack):
 
     def print_json(self, document: object) -> None:
         print(to_json(document), flush=True)
+
+    def print_lines(self, documents: Iterable[object]) -> None:
+        for document in documents:
+            self.print_json(document)
 
 
 def add_commands(app: typer.Typer, commands: Mapping[str, Callable[..., None]]) -> None:

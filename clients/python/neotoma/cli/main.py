@@ -3,47 +3,129 @@
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
-from neotoma.cli import access, entities, events, imports, instance, schemas, writes
+from neotoma.cli import (
+    access,
+    entities,
+    events,
+    explanations,
+    graph,
+    history,
+    imports,
+    instance,
+    queries,
+    revisions,
+    schemas,
+    sources,
+    writes,
+)
 from neotoma.cli.invocation import add_commands
 from neotoma.cli.text import printable
 from neotoma.errors import NeotomaError
 
+_Command = Callable[..., None]
+# Under each heading of the help: commands, and groups as a description with their commands.
+_SECTIONS: dict[str, dict[str, _Command | tuple[str, dict[str, _Command]]]] = {
+    "Write": {
+        "store": writes.store,
+        "update": writes.update,
+        "import": imports.import_file,
+        "link": graph.link,
+        "unlink": graph.unlink,
+    },
+    "Read": {
+        "get": entities.get,
+        "list": entities.list_entities,
+        "count": queries.count,
+        "lookup": queries.lookup,
+        "links": graph.links,
+        "traverse": graph.traverse,
+        "timeline": graph.timeline,
+        "watch": events.watch,
+    },
+    "Look back": {
+        "history": history.history,
+        "changes": history.changes,
+        "observation": history.observation,
+        "diff": explanations.diff,
+        "why": explanations.why,
+    },
+    "Put right": {
+        "conflicts": entities.conflicts,
+        "resolve": revisions.resolve,
+        "correct": revisions.correct,
+        "retract": revisions.retract,
+        "reinstate": revisions.reinstate,
+        "duplicates": queries.duplicates,
+        "merge": revisions.merge,
+        "unmerge": revisions.unmerge,
+        "split": revisions.split,
+        "delete": revisions.delete,
+        "restore": revisions.restore,
+    },
+    "Schemas and sources": {
+        "schema": (
+            "Define and read the schemas of entity types.",
+            {
+                "define": schemas.define,
+                "patch": schemas.define,
+                "show": schemas.show,
+                "list": schemas.list_schemas,
+            },
+        ),
+        "source": (
+            "Store and fetch the files that observations cite.",
+            {
+                "add": sources.add,
+                "get": sources.get,
+                "show": sources.show,
+                "list": sources.list_sources,
+                "learned": sources.learned,
+            },
+        ),
+    },
+    "Instance and access": {
+        "info": instance.info,
+        "trust": instance.trust,
+        "key": ("Give agents keys of their own.", {"create": access.create_key}),
+        "token": access.token,
+    },
+}
+
+
+class _Sectioned(TyperGroup):
+    """Lists the commands under headings, in the order in which they were added."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for heading, commands in _SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [
+                        (name.ljust(width), self.commands[name].get_short_help_str(100))
+                        for name in commands
+                    ]
+                )
+
 
 def build_app() -> typer.Typer:
-    app = _group("Store observations in Neotoma, read what they come to, and watch them change.")
-    add_commands(
-        app,
-        {
-            "info": instance.info,
-            "store": writes.store,
-            "update": writes.update,
-            "import": imports.import_file,
-            "get": entities.get,
-            "list": entities.list_entities,
-            "conflicts": entities.conflicts,
-            "watch": events.watch,
-            "token": access.token,
-            "trust": instance.trust,
-        },
+    app = _group(
+        "Store observations in Neotoma, read what they come to, and watch them change.", _Sectioned
     )
-    schema = _group("Define and read the schemas of entity types.")
-    add_commands(
-        schema,
-        {
-            "define": schemas.define,
-            "patch": schemas.define,
-            "show": schemas.show,
-            "list": schemas.list_schemas,
-        },
-    )
-    app.add_typer(schema, name="schema")
-    key = _group("Give agents keys of their own.")
-    add_commands(key, {"create": access.create_key})
-    app.add_typer(key, name="key")
+    for commands in _SECTIONS.values():
+        for name, command in commands.items():
+            if isinstance(command, tuple):
+                description, subcommands = command
+                group = _group(description)
+                add_commands(group, subcommands)
+                app.add_typer(group, name=name)
+            else:
+                add_commands(app, {name: command})
     return app
 
 
@@ -60,8 +142,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.")
 
 
-def _group(description: str) -> typer.Typer:
+def _group(description: str, layout: type[TyperGroup] = TyperGroup) -> typer.Typer:
     return typer.Typer(
+        cls=layout,
         help=description,
         no_args_is_help=True,
         add_completion=False,

@@ -26,6 +26,9 @@ def define(
     required: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Require a field.")
     ] = None,
+    indexed: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Index a field, for filters and sorts.")
+    ] = None,
     identity: Annotated[
         list[str] | None, typer.Option(metavar="NAME,...", help="Fields that identify an entity.")
     ] = None,
@@ -44,11 +47,10 @@ def define(
 
     patch: dict[str, Any] = read_patch(file) if file else {}
     declared = invocation.client.field_settings(entity_type)
+    settings = [*(settings or ()), *(f"{name}.indexed=true" for name in indexed or ())]
     result = invocation.client.define_schema(
         entity_type,
-        patch_fields(
-            patch.get("fields", {}), field or (), required or (), settings or (), declared
-        ),
+        patch_fields(patch.get("fields", {}), field or (), required or (), settings, declared),
         identity=[*patch.get("identity", ()), *_rules(identity)],
         retire_identity=[*patch.get("retire_identity", ()), *_rules(retire_identity)],
         strict=patch.get("strict") if strict is None else strict,

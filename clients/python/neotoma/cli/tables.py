@@ -3,12 +3,14 @@
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from neotoma.cli.text import printable
 
 _UNBOUNDED_WIDTH = 10_000
 # IDs are copied and pasted, so they stay on one line.
-_UNBROKEN_HEADINGS = ("ID", "Observed")
+_UNBROKEN_HEADINGS = ("ID", "Observed", "When")
+_ROWS_PER_TABLE = 1000
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -26,6 +28,15 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     with console.capture() as rendered:
         console.print(table)
     print("\n".join(line.rstrip() for line in rendered.get().splitlines()))
+
+
+def print_rows(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> int:
+    """Returns their count. A table is laid out whole, so a long list is printed as several."""
+    remaining, count = iter(rows), 0
+    while chunk := list(islice(remaining, _ROWS_PER_TABLE)):
+        print_table(headings, chunk)
+        count += len(chunk)
+    return count
 
 
 def line_width() -> int:

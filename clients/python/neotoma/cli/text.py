@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+from collections.abc import Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
@@ -27,6 +28,10 @@ def shown(value: object) -> str:
     if value is None or isinstance(value, int | float | list | dict):
         return json.dumps(value, default=_jsonable, ensure_ascii=False)
     return str(_jsonable(value))
+
+
+def assigned(values: Mapping[str, object]) -> str:
+    return "  ".join(f"{name}={shown(value)}" for name, value in values.items())
 
 
 def say(line: str) -> None:

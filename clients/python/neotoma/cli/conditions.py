@@ -1,0 +1,87 @@
+"""`--where` arguments, such as 'total>=20' and 'tags contains vip'."""
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from neotoma import conversion
+from neotoma.errors import excerpt, invalid
+from neotoma.schemas import Settings
+
+# A colon before the operator makes the value JSON.
+_OPERATOR = re.compile(
+    r"(?P<spaced>\s*+)(?P<json>:?)(?P<symbol>!=|<=|>=|=|<|>)"
+    r"|\s++(?P<word_json>:?)(?P<word>in|contains)\s+"
+    r"|\s++(?P<test>exists|missing)\s*$"
+)
+_RANGES = ("<", "<=", ">", ">=")
+_STARTS_AS_A_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d", re.ASCII)
+
+
+def conditions(arguments: Iterable[str], fields: Mapping[str, Settings]) -> list[tuple[Any, ...]]:
+    return [condition for argument in arguments for condition in _parsed(argument, fields)]
+
+
+def _parsed(argument: str, fields: Mapping[str, Settings]) -> list[tuple[Any, ...]]:
+    candidates = [found for found in _OPERATOR.finditer(argument) if found.start()]
+    if not candidates:
+        examples = "'total>=20', 'tags contains vip', 'status in open,paid' or 'due missing'"
+        raise invalid("--where", f"{excerpt(argument)} is not a condition such as {examples}.")
+    # A field's own name may hold an operator, as "signed in at" does.
+    found = next((c for c in candidates if argument[: c.start()] in fields), candidates[0])
+    name, text = argument[: found.start()], argument[found.end() :]
+    if found["test"]:
+        return [(name, found["test"])]
+    operator = found["symbol"] or found["word"]
+    is_json = bool(found["json"] or found["word_json"])
+    settings = _compared_as(fields.get(name, {}), operator)
+    try:
+        values = _values(text.lstrip() if found["spaced"] else text, operator, is_json, settings)
+    except ValueError as error:
+        raise invalid(f"--where {name}", str(error), "INVALID_VALUE") from None
+    if operator == "in" or (operator == "=" and len(values) > 1):
+        return [(name, "in", values)]
+    return [(name, operator, value) for value in values]
+
+
+def _compared_as(settings: Settings, operator: str) -> Settings:
+    field_type = conversion.type_of(settings)
+    if field_type == "map":
+        field_type = "text"
+    elif field_type == "list":
+        field_type = settings.get("element_type", "")
+    if operator in _RANGES and field_type in conversion.TIME_TYPES:
+        field_type = "date_or_timestamp"
+    elif operator in _RANGES and field_type == "integer":
+        field_type = "decimal"
+    return {"type": field_type}
+
+
+def _values(text: str, operator: str, is_json: bool, settings: Settings) -> list[Any]:
+    if operator == "in" and (is_json or text.startswith("[")):
+        listed = conversion.from_json(text, {"type": "list", "element_type": settings["type"]})
+        return listed if isinstance(listed, list) else [listed]
+    if is_json:
+        return [conversion.from_json(text, settings)]
+    texts = [part.strip() for part in text.split(",")] if operator == "in" else [text]
+    if settings["type"]:
+        return [conversion.from_text(part, settings) for part in texts]
+    if operator == "contains":
+        return [text]
+    if operator not in _RANGES:
+        # With no declared type, `n=5` stored text and `n:=5` a number. Either is meant.
+        return [reading for part in texts for reading in (*_typed_readings(part), part)]
+    if _STARTS_AS_A_TIME.match(text):
+        return [conversion.parse_time(text)]
+    return _typed_readings(text) or [text]
+
+
+def _typed_readings(text: str) -> list[Any]:
+    if text in ("true", "false"):
+        return [text == "true"]
+    for field_type in ("number", "date_or_timestamp", "reference"):
+        with suppress(ValueError):
+            value = conversion.from_text(text, {"type": field_type})
+            return [] if isinstance(value, str) else [value]
+    return []
