@@ -17,8 +17,11 @@ from neotoma.v1 import (
     access_service_pb2,
     entity_service_pb2,
     event_service_pb2,
+    graph_service_pb2,
+    history_service_pb2,
     instance_service_pb2,
     schema_service_pb2,
+    source_service_pb2,
     write_service_pb2,
 )
 from neotoma_server.access.directory import Directory
@@ -37,8 +40,11 @@ SERVICES = [
         access_service_pb2,
         entity_service_pb2,
         event_service_pb2,
+        graph_service_pb2,
+        history_service_pb2,
         instance_service_pb2,
         schema_service_pb2,
+        source_service_pb2,
         write_service_pb2,
     )
     for service in module.DESCRIPTOR.services_by_name.values()

@@ -2,11 +2,13 @@
 
 import sqlalchemy as sa
 from alembic import op
+from sqlalchemy.dialects.postgresql import JSONB
 
 revision = "0001"
 down_revision = None
 
 Name = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+Document = sa.JSON().with_variant(JSONB(), "postgresql")
 
 
 def upgrade() -> None:
@@ -75,8 +77,29 @@ def _create_tables() -> None:
         sa.Column("chain", sa.LargeBinary, nullable=False),
         sa.Column("entity_type", Name, nullable=False),
         sa.Column("entity_id", Name, nullable=False),
+        sa.Column("target", Name),
+        sa.Column("source_name", Name),
+        sa.Column("source_id", Name),
         sa.Column("body", sa.LargeBinary, nullable=False),
         sa.PrimaryKeyConstraint("space", "position"),
+    )
+    op.create_table(
+        "sources",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("source_id", Name, nullable=False),
+        sa.Column("size_bytes", sa.BigInteger, nullable=False),
+        sa.Column("recorded_at_us", sa.BigInteger, nullable=False),
+        sa.Column("name", Name, nullable=False),
+        sa.Column("media_type", Name, nullable=False),
+        sa.PrimaryKeyConstraint("space", "source_id"),
+    )
+    op.create_table(
+        "source_pieces",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("source_id", Name, nullable=False),
+        sa.Column("number", sa.Integer, nullable=False),
+        sa.Column("content", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "source_id", "number"),
     )
     op.create_table(
         "replies",
@@ -100,9 +123,13 @@ def _create_tables() -> None:
         sa.Column("entity_id", Name, nullable=False),
         sa.Column("entity_type", Name, nullable=False),
         sa.Column("version", sa.BigInteger, nullable=False),
+        sa.Column("until_checkpoint", sa.Integer, nullable=False),
+        sa.Column("status", sa.Integer, nullable=False),
         sa.Column("in_conflict", sa.Boolean, nullable=False),
         sa.Column("is_spilled", sa.Boolean, nullable=False),
+        sa.Column("survivor_id", Name),
         sa.Column("state", sa.LargeBinary, nullable=False),
+        sa.Column("comparables", Document, nullable=False),
         sa.PrimaryKeyConstraint("space", "entity_id"),
     )
     op.create_table(
@@ -112,7 +139,30 @@ def _create_tables() -> None:
         sa.Column("field", Name, nullable=False),
         sa.Column("part", Name, nullable=False),
         sa.Column("state", sa.LargeBinary, nullable=False),
+        sa.Column("comparable", Name),
         sa.PrimaryKeyConstraint("space", "entity_id", "field", "part"),
+    )
+    op.create_table(
+        "checkpoints",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("entity_id", Name, nullable=False),
+        sa.Column("position", sa.BigInteger, nullable=False),
+        sa.Column("state", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "entity_id", "position"),
+    )
+    op.create_table(
+        "links",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("from_id", Name, nullable=False),
+        sa.Column("kind", Name, nullable=False),
+        sa.Column("to_id", Name, nullable=False),
+        sa.Column("position", sa.BigInteger, nullable=False),
+        sa.Column("is_linked", sa.Boolean, nullable=False),
+        sa.Column("from_survivor", Name, nullable=False),
+        sa.Column("to_survivor", Name, nullable=False),
+        sa.Column("observation_id", Name, nullable=False),
+        sa.Column("sort_order", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "from_id", "kind", "to_id"),
     )
     op.create_table(
         "index_entries",
@@ -120,17 +170,45 @@ def _create_tables() -> None:
         sa.Column("index_name", Name, nullable=False),
         sa.Column("key", Name, nullable=False),
         sa.Column("entity_id", Name, nullable=False),
+        sa.Column("field", Name, nullable=False),
         sa.Column("detail", Name, nullable=False),
-        sa.PrimaryKeyConstraint("space", "index_name", "key", "entity_id", "detail"),
+        sa.PrimaryKeyConstraint("space", "index_name", "key", "entity_id", "field", "detail"),
         sqlite_with_rowid=False,
     )
 
 
 def _create_indexes() -> None:
+    op.create_index("writes_by_time", "writes", ["space", "recorded_at_us"])
     op.create_index("observations_by_entity", "observations", ["space", "entity_id", "position"])
     op.create_index("observations_by_id", "observations", ["space", "observation_id"], unique=True)
-    op.create_index("entities_by_type", "entities", ["space", "entity_type", "entity_id"])
+    _create_partial_index(
+        "observations_by_kind",
+        "observations",
+        ["space", "entity_id", "kind", "position"],
+        "kind > 2",
+    )
+    _create_partial_index(
+        "observations_by_source_id",
+        "observations",
+        ["space", "source_id", "position"],
+        "source_id IS NOT NULL",
+    )
+    _create_partial_index(
+        "observations_by_source_name",
+        "observations",
+        ["space", "source_name", "position"],
+        "source_name IS NOT NULL",
+    )
+    _create_partial_index(
+        "observations_by_target",
+        "observations",
+        ["space", "target", "kind", "position"],
+        "target IS NOT NULL",
+    )
+    op.create_index("entities_by_type", "entities", ["space", "entity_type", "status", "entity_id"])
     _create_partial_index("entities_in_conflict", "entities", ["space", "entity_id"], "in_conflict")
+    op.create_index("links_from", "links", ["space", "from_survivor", "kind", "to_survivor"])
+    op.create_index("links_to", "links", ["space", "to_survivor", "kind", "from_survivor"])
 
 
 def _create_partial_index(name: str, table: str, columns: list[str], where: str) -> None:

@@ -22,6 +22,8 @@ class Rule(Enum):
     MEMBER = auto()
     # Needs to be able to read some type in the space.
     READER = auto()
+    # Needs to be able to add something to the space's log.
+    WRITER = auto()
     ADMIN = auto()
 
 
@@ -33,6 +35,20 @@ RULES = {
     "GetEntity": Rule.READER,
     "BatchGetEntities": Rule.READER,
     "ListEntities": Rule.READER,
+    "CountEntities": Rule.READER,
+    "LookUpEntities": Rule.READER,
+    "ListDuplicates": Rule.READER,
+    "GetObservation": Rule.READER,
+    "ListObservations": Rule.READER,
+    "DiffEntity": Rule.READER,
+    "ExplainField": Rule.READER,
+    "ListLinks": Rule.READER,
+    "Traverse": Rule.READER,
+    "ListTimeline": Rule.READER,
+    "GetSource": Rule.READER,
+    "ListSources": Rule.READER,
+    "DownloadSource": Rule.READER,
+    "UploadSource": Rule.WRITER,
     "Watch": Rule.READER,
     "RegisterKey": Rule.ADMIN,
 }
@@ -52,6 +68,8 @@ class Gate:
             caller.require(ACTION_ADMIN, EVERYTHING)
         elif rule is Rule.READER and ACTION_READ not in caller.types_by_action:
             raise _not_granted(caller, "no read grant")
+        elif rule is Rule.WRITER and caller.types_by_action.keys() <= {ACTION_READ, ACTION_ADMIN}:
+            raise _not_granted(caller, "no grant to write")
         elif rule is Rule.MEMBER and not caller.types_by_action:
             raise _not_granted(caller, "no grant")
         return caller

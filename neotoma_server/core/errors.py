@@ -30,6 +30,9 @@ class Refusal(Exception):
         self.message = message
         self.faults = faults
 
+    def at(self, path: str) -> Fault:
+        return Fault(self.reason, path, self.message)
+
     @classmethod
     def of(cls, faults: Sequence[Fault]) -> Self:
         first = faults[0]

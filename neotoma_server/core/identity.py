@@ -1,15 +1,18 @@
 """IDs, which are hashes of their inputs and of nothing else: no lookup, no fuzziness.
 
-Everything here is part of the stored format. tests/vectors/identity.json freezes it.
+Everything here is part of the stored format. tests/vectors/identity.json freezes it. Unicode
+keeps normalisation and case folding stable for every character that it has assigned.
 """
 
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import chain
 
 from neotoma.signing import WRITE_TAG
 from neotoma.v1.value_pb2 import Value
+from neotoma_server.core.names import type_of
 from neotoma_server.core.values import number_of, timestamp_text
 
 _ENTITY_TAG = b"neotoma.entity.v1\n"
@@ -24,6 +27,10 @@ class Rule:
 
     fields: tuple[str, ...]
     exact: frozenset[str]
+
+    @property
+    def is_single(self) -> bool:
+        return len(self.fields) == 1
 
     def entity_id(self, entity_type: str, value_of: ValueLookup) -> str | None:
         """None unless every field of the rule holds something that can identify."""
@@ -42,6 +49,19 @@ def entity_ids_by_rules(
 ) -> Iterator[str]:
     """The ID that each satisfied rule gives, in the rules' order."""
     return filter(None, (rule.entity_id(entity_type, value_of) for rule in rules))
+
+
+def naming_text(entity_id: str, values: Mapping[str, Value], likely: Iterable[Rule]) -> str:
+    """The folded text of the one field that gave the entity its ID; empty if it took several.
+
+    The answer is found by hashing, so it needs no schema. The likely rules only save time.
+    """
+    entity_type = type_of(entity_id)
+    others = (Rule((name,), frozenset(how)) for name in values for how in ([], [name]))
+    for rule in chain(likely, others):
+        if rule.entity_id(entity_type, values.get) == entity_id:
+            return folded(identifying_text(values[rule.fields[0]])) if rule.is_single else ""
+    return ""
 
 
 def entity_id_by_key(entity_type: str, key: str) -> str:

@@ -4,20 +4,46 @@ Entries derive from current state alone. A write stores the difference between a
 entries before and after it, so every index follows corrections, merges and deletes for free.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from neotoma.v1.value_pb2 import Value
+from neotoma_server.core.claims import Register
+from neotoma_server.core.fields import FieldState, whole_value
 from neotoma_server.core.identity import entity_ids_by_rules
+from neotoma_server.core.queries import sort_key
 from neotoma_server.core.reducer import EntityState
+from neotoma_server.core.references import may_hold_references, references_in
 from neotoma_server.core.schemas import TypeSchema
+from neotoma_server.core.values import NULL, TEXT_FAMILY, comparable
 
 # Keyed by the entity ID that a satisfied identity rule would give.
 IDENTIFIERS = "identifier"
+# Keyed by `Reference.key`, with any text as the detail.
+REFERENCES = "reference"
+# Keyed by a time's comparable text.
+TIMELINE = "timeline"
 
 
 class Entry(NamedTuple):
     index_name: str
     key: str
+    field: str = ""
     detail: str = ""
+
+
+def timeline_of(entity_type: str) -> str:
+    return f"{TIMELINE} {entity_type}"
+
+
+def values_index(entity_type: str, field: str) -> str:
+    """Keyed by the sort key of the field's value."""
+    return f"value {entity_type} {field}"
+
+
+def elements_index(entity_type: str, field: str) -> str:
+    """Keyed by the sort key of each element of the field's list, or each key of its map."""
+    return f"element {entity_type} {field}"
 
 
 def identifiers_of(state: EntityState, schema: TypeSchema) -> list[str]:
@@ -26,8 +52,46 @@ def identifiers_of(state: EntityState, schema: TypeSchema) -> list[str]:
 
 def entries_of(state: EntityState, schema: TypeSchema) -> set[Entry]:
     """The entries of as much of the state as is at hand."""
-    return {Entry(IDENTIFIERS, identifier) for identifier in identifiers_of(state, schema)}
+    if not state.is_live:
+        return set()
+    entries = {Entry(IDENTIFIERS, identifier) for identifier in identifiers_of(state, schema)}
+    for name, field in state.fields.items():
+        if name in schema.indexed or name in schema.dated or _may_refer(name, field, schema):
+            entries.update(_field_entries(name, whole_value(field), schema))
+    return entries
+
+
+def _may_refer(name: str, field: FieldState, schema: TypeSchema) -> bool:
+    if name in schema.reference_types or not isinstance(field, Register):
+        return True
+    return may_hold_references(field.winner.value)
+
+
+def _field_entries(name: str, value: Value, schema: TypeSchema) -> Iterator[Entry]:
+    entity_type = schema.entity_type
+    for reference in references_in(name, value, schema):
+        yield Entry(REFERENCES, reference.key, name, reference.text)
+    if name in schema.dated:
+        for time in times_in(value):
+            yield Entry(TIMELINE, time, name)
+            yield Entry(timeline_of(entity_type), time, name)
+    if name in schema.indexed and value.SerializeToString() != NULL:
+        yield Entry(values_index(entity_type, name), sort_key(comparable(value)))
+        members = [*map(comparable, value.list.values)]
+        for member in members or [TEXT_FAMILY + key for key in value.map.entries]:
+            yield Entry(elements_index(entity_type, name), sort_key(member))
+
+
+def times_in(value: Value) -> Iterator[str]:
+    for time in (value, *value.list.values, *value.map.entries.values()):
+        if time.WhichOneof("kind") in ("date", "timestamp"):
+            yield comparable(time)
 
 
 def indexes_alike(schema: TypeSchema, other: TypeSchema) -> bool:
-    return set(schema.identity_rules) == set(other.identity_rules)
+    return (
+        set(schema.identity_rules) == set(other.identity_rules)
+        and schema.indexed == other.indexed
+        and schema.dated == other.dated
+        and schema.reference_types == other.reference_types
+    )

@@ -12,7 +12,8 @@ TYPE_RULE = "up to 64 lower-case letters, digits and underscores, starting with 
 _TYPE = re.compile(r"[a-z][a-z0-9_]{0,63}")
 _ENTITY_ID = re.compile(_TYPE.pattern + r"_[0-9a-f]{32}")
 _OBSERVATION_ID = re.compile(r"[0-9a-f]{40}")
-_SPACE = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+_SOURCE_ID = re.compile(r"[0-9a-f]{64}")
+_LINK_KIND = re.compile(r"[A-Za-z][A-Za-z0-9._-]{0,63}")
 
 
 def is_entity_type(text: str) -> bool:
@@ -27,8 +28,12 @@ def is_observation_id(text: str) -> bool:
     return bool(_OBSERVATION_ID.fullmatch(text))
 
 
-def is_space(text: str) -> bool:
-    return bool(_SPACE.fullmatch(text))
+def is_source_id(text: str) -> bool:
+    return bool(_SOURCE_ID.fullmatch(text))
+
+
+def is_link_kind(text: str) -> bool:
+    return bool(_LINK_KIND.fullmatch(text))
 
 
 def type_of(entity_id: str) -> str:
@@ -52,6 +57,25 @@ def check_entity_type(text: str) -> None:
             reasons.ERROR_REASON_INVALID_REQUEST,
             f"{quoted(text)} is not an entity type. Use {TYPE_RULE}.",
         )
+
+
+def check_name(text: str, subject: str) -> None:
+    if problem := name_problem(text):
+        raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, f"{subject} {problem}.")
+
+
+def observation_not_found(observation_id: str) -> Refusal:
+    return Refusal(
+        reasons.ERROR_REASON_OBSERVATION_NOT_FOUND,
+        f"There is no observation {quoted(observation_id)}.",
+    )
+
+
+def source_not_found(source_id: str) -> Refusal:
+    return Refusal(
+        reasons.ERROR_REASON_SOURCE_NOT_FOUND,
+        f"There is no source {quoted(source_id)}. A source's ID is the SHA-256 of its content.",
+    )
 
 
 def entity_not_found(entity_id: str) -> Refusal:

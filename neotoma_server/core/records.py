@@ -4,12 +4,19 @@ import struct
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from neotoma.v1.observation_pb2 import Observation, ObservationKind
+from neotoma.v1 import observation_pb2 as kinds
+from neotoma.v1.observation_pb2 import Facts, Observation, ObservationKind
 from neotoma.v1.snapshot_pb2 import Provenance
 from neotoma.v1.write_pb2 import TIER_SIGNED, Writer
 from neotoma_server.core.values import microseconds, timestamp
 
 Kind: TypeAlias = ObservationKind.ValueType
+
+CLAIM_KINDS = (kinds.OBSERVATION_KIND_FACTS, kinds.OBSERVATION_KIND_CORRECTION)
+RETRACTION_KINDS = (kinds.OBSERVATION_KIND_RETRACT, kinds.OBSERVATION_KIND_REINSTATE)
+LINK_KINDS = (kinds.OBSERVATION_KIND_LINK, kinds.OBSERVATION_KIND_UNLINK)
+MERGE_KINDS = (kinds.OBSERVATION_KIND_MERGE, kinds.OBSERVATION_KIND_UNMERGE)
+DELETION_KINDS = (kinds.OBSERVATION_KIND_DELETE, kinds.OBSERVATION_KIND_RESTORE)
 
 _KINDS = {
     statement.name: ObservationKind.Value(f"OBSERVATION_KIND_{statement.name.upper()}")
@@ -44,6 +51,24 @@ class Record:
     observation: Observation
     write: WriteContext
     index: int
+    # The far end of a link or an unlink, as the origin resolved it.
+    to_entity_id: str = ""
+
+    @property
+    def target(self) -> str | None:
+        """The ID of the other entity or observation that the statement is about."""
+        match self.observation.WhichOneof("statement"):
+            case "link" | "unlink":
+                return self.to_entity_id
+            case "merge":
+                return self.observation.merge.into_entity_id
+            case "retract" | "reinstate" as statement:
+                return str(getattr(self.observation, statement).observation_id)
+        return None
+
+    @property
+    def link_kind(self) -> str:
+        return self.observation.link.kind or self.observation.unlink.kind
 
     @property
     def kind(self) -> Kind:
@@ -66,8 +91,13 @@ class Record:
             writer=self.write.writer,
             source=observation.source if observation.HasField("source") else None,
             observed_at=timestamp(self.observed_at_us),
-            priority=observation.facts.priority,
+            priority=facts_of(observation).priority,
         )
+
+
+def facts_of(observation: Observation) -> Facts:
+    """Empty for the kinds that claim nothing."""
+    return observation.correction if observation.HasField("correction") else observation.facts
 
 
 def kind_of(observation: Observation) -> Kind:

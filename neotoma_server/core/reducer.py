@@ -4,7 +4,7 @@ The state is a function of the *set* of observations: any order of arrival, with
 gives the same snapshot. tests/core/naive.py says the same thing slowly, and is the oracle.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -22,8 +22,9 @@ from neotoma_server.core.fields import (
     SetField,
     assertion_of,
 )
-from neotoma_server.core.identity import exact
-from neotoma_server.core.records import Record
+from neotoma_server.core.identity import exact, naming_text
+from neotoma_server.core.limits import MAX_NAME_BYTES
+from neotoma_server.core.records import Record, facts_of
 from neotoma_server.core.schemas import TypeSchema
 
 
@@ -34,11 +35,32 @@ class Supersession(Struct, frozen=True, array_like=True):
 
 
 class EntityState(Struct, array_like=True):
+    """A survivor's state, over its own observations and its members'."""
+
     fields: dict[str, FieldState] = {}
-    keys: list[str] = []
+    # An entity exists from its first facts on, even if all are retracted.
+    exists: bool = False
     conflict_count: int = 0
+    keys: list[str] = []
+    # The folded text by which a rule named each member, which goes on identifying the entity.
+    aliases: dict[str, str] = {}
+    merged_ids: list[str] = []
+    # The order and ID of the latest delete or restore.
+    latest_deletion: tuple[bytes, str] = (b"", "")
+    is_deleted: bool = False
     # What supersedes observations that have not arrived yet, by their ID.
     awaited: dict[str, list[Supersession]] = {}
+    # Retracted observations that have not arrived yet, as entity ID and observation ID.
+    awaited_retracted: list[tuple[str, str]] = []
+    # Fields with removals that said nothing, but would under another strategy.
+    idle_removals: list[str] = []
+
+    @property
+    def is_live(self) -> bool:
+        return self.exists and not self.is_deleted
+
+    def mentioned_fields(self) -> set[str]:
+        return {*self.fields, *self.idle_removals}
 
     def scalar(self, name: str) -> Value | None:
         """The winning value of a field that is neither a set nor a map."""
@@ -57,20 +79,22 @@ class Change:
 
 
 def assertions_of(observation: Observation, schema: TypeSchema) -> dict[str, Assertion]:
-    return dict(_assertions(observation, schema))
-
-
-def _assertions(observation: Observation, schema: TypeSchema) -> Iterator[tuple[str, Assertion]]:
-    values, removals = observation.facts.fields, observation.facts.removals
+    facts, is_correction = facts_of(observation), observation.HasField("correction")
+    values, removals = facts.fields, facts.removals or None
+    assertions = {}
     for name in sorted({*values, *removals} if removals else values):
-        assertion = assertion_of(
-            schema.strategy(name),
-            values.get(name),
-            removals.get(name) if removals else None,
-            is_correction=False,
-        )
-        if assertion:
-            yield name, assertion
+        removed = removals.get(name) if removals else None
+        if found := assertion_of(schema.strategy(name), values.get(name), removed, is_correction):
+            assertions[name] = found
+    return assertions
+
+
+def apply_deletion(entity: EntityState, record: Record) -> str:
+    """Take in the survivor's own delete or restore. Returns the ID of the one that decides."""
+    if record.order > entity.latest_deletion[0]:
+        entity.latest_deletion = (record.order, record.observation_id)
+        entity.is_deleted = record.observation.HasField("delete")
+    return entity.latest_deletion[1]
 
 
 def apply_claims(
@@ -84,6 +108,9 @@ def apply_claims(
 
     `not_arrived` holds those of its `supersedes` that the entity may not have seen yet.
     """
+    entity.exists = True
+    if (record.entity_id, record.observation_id) in entity.awaited_retracted:
+        return Change()
     observation = record.observation
     stamp = stamp_of(record)
     supersedes = frozenset(observation.supersedes)
@@ -92,8 +119,7 @@ def apply_claims(
         for early in entity.awaited.pop(record.observation_id, ())
         if early.order > stamp.order
     }
-    if observation.key and (key := exact(observation.key)) not in entity.keys:
-        entity.keys = sorted([*entity.keys, key])
+    _note_names(entity, record, assertions, schema)
 
     change = Change()
     for name, assertion in assertions.items():
@@ -111,6 +137,20 @@ def apply_claims(
         known = entity.awaited.get(observation_id, [])
         entity.awaited[observation_id] = _latest_supersessions(known, assertions, stamp.order)
     return change
+
+
+def _note_names(
+    entity: EntityState, record: Record, assertions: dict[str, Assertion], schema: TypeSchema
+) -> None:
+    observation, facts = record.observation, facts_of(record.observation)
+    match observation.WhichOneof("entity"):
+        case "key" if (key := exact(observation.key)) not in entity.keys:
+            entity.keys = sorted([*entity.keys, key])
+        case None if record.entity_id not in entity.aliases:
+            alias = naming_text(record.entity_id, facts.fields, schema.identity_rules)
+            entity.aliases[record.entity_id] = alias if len(alias) <= MAX_NAME_BYTES else ""
+    if facts.removals and (idle := set(facts.removals) - assertions.keys()):
+        entity.idle_removals = sorted(idle.union(entity.idle_removals))
 
 
 def _latest_supersessions(
@@ -157,8 +197,8 @@ def stamp_of(record: Record) -> Stamp:
         observation_id=record.observation_id,
         writer=record.write.claimant,
         source=observation.source.name,
-        priority=observation.facts.priority,
-        is_correction=False,
+        priority=facts_of(observation).priority,
+        is_correction=observation.HasField("correction"),
         is_update=bool(observation.supersedes),
         provenance=record.provenance().SerializeToString(),
     )

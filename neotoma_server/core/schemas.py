@@ -100,11 +100,37 @@ class TypeSchema:
         return sorted(name for name, field in self.message.fields.items() if field.required)
 
     @cached_property
+    def indexed(self) -> frozenset[str]:
+        return frozenset(name for name, field in self.message.fields.items() if field.indexed)
+
+    @cached_property
+    def dated(self) -> frozenset[str]:
+        """The fields that put an entity on the timeline."""
+        return frozenset(
+            name
+            for name, field in self.fields.items()
+            if {"date", "timestamp"}.intersection(field.scalar_kinds)
+        )
+
+    @cached_property
+    def reference_types(self) -> Mapping[str, str]:
+        """The fields in which text is a reference, and to what type; empty for any."""
+        return {
+            name: field.definition.reference_type
+            for name, field in self.fields.items()
+            if "reference" in field.scalar_kinds or field.definition.reference_type
+        }
+
+    @cached_property
     def identity_rules(self) -> list[Rule]:
         return [
             Rule(tuple(rule.fields), frozenset(filter(self._is_exact, rule.fields)))
             for rule in self.message.identity_rules
         ]
+
+    @cached_property
+    def identifying_fields(self) -> frozenset[str]:
+        return frozenset(name for rule in self.identity_rules for name in rule.fields)
 
     def _is_exact(self, name: str) -> bool:
         if name in self.fields and (chosen := self.message.fields[name].normalization):

@@ -6,7 +6,7 @@ from typing import TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from neotoma.v1 import error_pb2 as reasons
-from neotoma.v1.observation_pb2 import Facts, Observation
+from neotoma.v1.observation_pb2 import Facts, Link, Observation
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core import limits
 from neotoma_server.core.errors import Fault, Refusal
@@ -14,10 +14,13 @@ from neotoma_server.core.names import (
     TYPE_RULE,
     is_entity_id,
     is_entity_type,
+    is_link_kind,
     is_observation_id,
+    is_source_id,
     name_problem,
     type_of,
 )
+from neotoma_server.core.records import facts_of
 from neotoma_server.core.schema_checks import patch_faults
 from neotoma_server.core.values import check_value, comparable, is_timestamp
 
@@ -25,6 +28,9 @@ Parsed = TypeVar("Parsed", bound=Message)
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 _TOO_MANY = reasons.ERROR_REASON_LIMIT_EXCEEDED
+_NOT_AN_ENTITY_ID = "An ID is a type, '_' and 32 hex digits."
+_NOT_AN_OBSERVATION_ID = "An observation's ID is 40 hex digits."
+_NOT_EARLIER = "The index must be that of an earlier observation in this write."
 
 
 def parse(message_type: type[Parsed], encoded: bytes, path: str) -> Parsed:
@@ -45,26 +51,80 @@ def has_unknown_fields(message: Message) -> bool:
     return message.ByteSize() != size
 
 
-def observation_faults(observation: Observation) -> Iterator[Fault]:
-    """Paths are relative to the observation."""
+def observation_faults(observation: Observation, index: int) -> Iterator[Fault]:
+    """Paths are relative to the observation, which is at `index` in its write."""
     if not is_entity_type(observation.entity_type):
         yield Fault(_INVALID, "entity_type", f"A type is {TYPE_RULE}.")
     yield from _envelope_faults(observation)
-    match observation.WhichOneof("statement"):
-        case "facts":
-            yield from _facts_faults(observation.facts)
+    if observation.HasField("entity_of") and observation.entity_of >= index:
+        yield Fault(_INVALID, "entity_of", _NOT_EARLIER)
+    match statement := observation.WhichOneof("statement"):
+        case "facts" | "correction":
+            yield from _facts_faults(facts_of(observation))
+            if observation.correction.removals:
+                yield Fault(_INVALID, "removals", "A correction replaces a set. List what stays.")
+        case "link" | "unlink":
+            yield from _link_faults(getattr(observation, statement), index)
+            if observation.unlink.properties:
+                yield Fault(_INVALID, "properties", "An unlink has no properties.")
+        case "retract" | "reinstate":
+            if not is_observation_id(getattr(observation, statement).observation_id):
+                yield Fault(_INVALID, "observation_id", _NOT_AN_OBSERVATION_ID)
+        case "merge":
+            yield from _merge_faults(observation)
         case "schema":
             if observation.WhichOneof("entity") or observation.HasField("expected_version"):
                 yield Fault(_INVALID, "schema", "A schema patch names no entity and no version.")
             yield from patch_faults(observation.schema)
         case None:
             yield Fault(_INVALID, "statement", "The observation says nothing. Set `facts`.")
+    if statement not in ("facts", "correction", None):
+        yield from _permanent_text_faults(observation, statement)
+
+
+def _permanent_text_faults(observation: Observation, statement: str) -> Iterator[Fault]:
+    """Erasure keeps the kinds that hold the log's structure, so those may hold no free text."""
+    if statement != "schema" and not observation.WhichOneof("entity"):
+        yield Fault(reasons.ERROR_REASON_NO_IDENTITY, "entity_id", "Give the entity's ID.")
+    if statement != "link" and (
+        observation.key or observation.source.name or observation.source.locator
+    ):
+        message = (
+            f"A {statement} holds no free text: no key, source name or locator. Give the "
+            "entity's ID, and cite an uploaded source for the reason."
+        )
+        yield Fault(_INVALID, statement, message)
+
+
+def _link_faults(link: Link, index: int) -> Iterator[Fault]:
+    if not is_link_kind(link.kind):
+        message = "A link's kind is up to 64 letters, digits, '.', '_' and '-', letter first."
+        yield Fault(_INVALID, "kind", message)
+    if link.HasField("to_entity_of"):
+        if link.to_entity_of >= index:
+            yield Fault(_INVALID, "to_entity_of", _NOT_EARLIER)
+    elif not is_entity_id(link.to_entity_id):
+        yield Fault(_INVALID, "to_entity_id", _NOT_AN_ENTITY_ID)
+    if link.ByteSize() > limits.MAX_VALUE_BYTES:
+        yield Fault(_TOO_MANY, "properties", "A link's properties may take at most 1 MiB.")
+        return
+    for name, value in link.properties.items():
+        yield from _named_value_faults("properties", name, value)
+
+
+def _merge_faults(observation: Observation) -> Iterator[Fault]:
+    into = observation.merge.into_entity_id
+    if not is_entity_id(into):
+        yield Fault(_INVALID, "into_entity_id", _NOT_AN_ENTITY_ID)
+    elif type_of(into) != observation.entity_type:
+        message = f"Only entities of one type merge, and this one is of the type {type_of(into)}."
+        yield Fault(reasons.ERROR_REASON_INVALID_MERGE, "into_entity_id", message)
 
 
 def _envelope_faults(observation: Observation) -> Iterator[Fault]:
     match observation.WhichOneof("entity"):
         case "entity_id" if not is_entity_id(observation.entity_id):
-            yield Fault(_INVALID, "entity_id", "An ID is a type, '_' and 32 hex digits.")
+            yield Fault(_INVALID, "entity_id", _NOT_AN_ENTITY_ID)
         case "entity_id" if (found := type_of(observation.entity_id)) != observation.entity_type:
             yield Fault(_INVALID, "entity_id", f"The ID is of another type: {found}.")
         case "key" if problem := name_problem(observation.key):
@@ -73,6 +133,8 @@ def _envelope_faults(observation: Observation) -> Iterator[Fault]:
         for part in ("name", "locator"):
             if (text := getattr(observation.source, part)) and (problem := name_problem(text)):
                 yield Fault(_INVALID, f"source.{part}", f"A source's {part} {problem}.")
+        if observation.source.source_id and not is_source_id(observation.source.source_id):
+            yield Fault(_INVALID, "source.source_id", "A source's ID is 64 hex digits.")
     if observation.HasField("observed_at") and not is_timestamp(observation.observed_at):
         yield Fault(_INVALID, "observed_at", "A time lies in the years 1 to 9999.")
     if observation.expected_version < 0:
@@ -80,7 +142,7 @@ def _envelope_faults(observation: Observation) -> Iterator[Fault]:
     if len(observation.supersedes) > limits.MAX_SUPERSEDES:
         yield Fault(_TOO_MANY, "supersedes", f"Name at most {limits.MAX_SUPERSEDES}.")
     elif not all(map(is_observation_id, observation.supersedes)):
-        yield Fault(_INVALID, "supersedes", "An observation's ID is 40 hex digits.")
+        yield Fault(_INVALID, "supersedes", _NOT_AN_OBSERVATION_ID)
 
 
 def _facts_faults(facts: Facts) -> Iterator[Fault]:
@@ -88,6 +150,11 @@ def _facts_faults(facts: Facts) -> Iterator[Fault]:
         most = limits.MAX_OBSERVATION_FIELDS
         yield Fault(_TOO_MANY, "fields", f"An observation may set at most {most} fields.")
         return
+    if len(facts.reason) > limits.MAX_REASON_CHARACTERS or "\0" in facts.reason:
+        most = limits.MAX_REASON_CHARACTERS
+        yield Fault(_INVALID, "reason", f"A reason is at most {most} characters, without NUL.")
+    if facts.restates and not is_observation_id(facts.restates):
+        yield Fault(_INVALID, "restates", _NOT_AN_OBSERVATION_ID)
     for name, value in facts.fields.items():
         yield from _named_value_faults("fields", name, value)
     for name, removals in facts.removals.items():

@@ -1,6 +1,6 @@
-"""Get, batch get and list."""
+"""Get and batch get, and the rendering of entities into a reply of bounded size."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from neotoma.v1 import entity_service_pb2 as pb
@@ -8,115 +8,111 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.snapshot_pb2 import Snapshot
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.fields import HEAD
-from neotoma_server.core.limits import MAX_PAGE_BYTES, MAX_PAGE_SIZE
-from neotoma_server.core.names import check_entity_type, entity_not_found, is_entity_id, type_of
-from neotoma_server.read.paging import PageTokens, page_size_of
+from neotoma_server.core.limits import MAX_PAGE_BYTES, MAX_PAGE_SIZE, MAX_SELECTED_FIELDS
+from neotoma_server.core.names import check_name, type_of
+from neotoma_server.read.paging import PageTokens
+from neotoma_server.read.past import Moment, Past, moment_of
 from neotoma_server.read.snapshots import FIRST_PIECE, Piece, render_fields
 from neotoma_server.read.view import View
-from neotoma_server.store import entities, tables
-from neotoma_server.store.entities import CellKey, CellReader, StoredEntity, cells_of
+from neotoma_server.store.entities import CellKey, StoredEntity, cells_of
 from neotoma_server.store.packing import Cell, unpack_cell
+
+_MAX_ID_CHARACTERS = 100
 
 
 def get_entity(view: View, request: pb.GetEntityRequest) -> pb.GetEntityResponse:
-    stored = _readable(view, [request.entity_id]).get(request.entity_id)
-    if stored is None:
-        raise entity_not_found(request.entity_id)
-    version, start = _snapshot_tokens(view, request).place() or (stored.version, FIRST_PIECE)
-    if version != stored.version:
-        raise Refusal(
-            reasons.ERROR_REASON_VERSION_MISMATCH,
-            "The entity has changed since its first page was read. Read it again.",
-        )
+    if request.page_token and (
+        place := _tokens(view, request.entity_id, request.page_token).place()
+    ):
+        moment, fields, start = place
+    else:
+        moment, fields, start = moment_of(view, request.as_of), list(request.fields), FIRST_PIECE
+    past = Past(view, moment)
     response = pb.GetEntityResponse()
-    _render(response.snapshot, view, stored, start, MAX_PAGE_BYTES)
+    renderer = Renderer(past, fields)
+    renderer.render(response.snapshot, past.survivor(request.entity_id), start, MAX_PAGE_BYTES)
     return response
 
 
 def batch_get_entities(
     view: View, request: pb.BatchGetEntitiesRequest
 ) -> pb.BatchGetEntitiesResponse:
-    if len(request.entity_ids) > MAX_PAGE_SIZE or any(len(id) > 100 for id in request.entity_ids):
+    ids = request.entity_ids
+    if len(ids) > MAX_PAGE_SIZE or max(map(len, ids), default=0) > _MAX_ID_CHARACTERS:
         raise Refusal(
             reasons.ERROR_REASON_LIMIT_EXCEEDED,
-            f"Ask for at most {MAX_PAGE_SIZE} IDs at once, each of at most 100 characters.",
+            f"Ask for at most {MAX_PAGE_SIZE} IDs, of at most {_MAX_ID_CHARACTERS} characters.",
         )
-    found = _readable(view, request.entity_ids)
-    present = [entity_id for entity_id in request.entity_ids if entity_id in found]
-    snapshots = list(snapshots_that_fit(view, (found[entity_id] for entity_id in present)))
+    past = Past(view, moment_of(view, request.as_of))
+    found = past.survivors(ids)
+    present = [entity_id for entity_id in ids if entity_id in found]
+    snapshots = Renderer(past, request.fields).those_that_fit(map(found.__getitem__, present))
     return pb.BatchGetEntitiesResponse(
         snapshots=snapshots,
-        missing_ids=[entity_id for entity_id in request.entity_ids if entity_id not in found],
+        missing_ids=[entity_id for entity_id in ids if entity_id not in found],
         remaining_ids=present[len(snapshots) :],
     )
 
 
-def list_entities(view: View, request: pb.ListEntitiesRequest) -> pb.ListEntitiesResponse:
-    table, conditions = tables.entities, []
-    if request.entity_type:
-        check_entity_type(request.entity_type)
-        conditions.append(table.c.entity_type == request.entity_type)
-    if (readable := view.caller.readable_types()) is not None:
-        conditions.append(table.c.entity_type.in_(readable))
-    if request.only_conflicted:
-        conditions.append(tables.IN_CONFLICT)
-
-    tokens = PageTokens(tuple[str, str], view.space, request)
-    cursor, after = tokens.place() or (view.cursor, "")
-    size = page_size_of(request.page_size)
-    found = entities.in_id_order(
-        view.connection, view.space, *conditions, after=after, limit=size + 1
-    )
-    snapshots = list(snapshots_that_fit(view, found[:size]))
-    response = pb.ListEntitiesResponse(snapshots=snapshots, cursor=cursor)
-    if len(snapshots) < len(found):
-        response.next_page_token = tokens.token((cursor, snapshots[-1].entity_id))
-    return response
-
-
-def snapshots_that_fit(view: View, stored: Iterable[StoredEntity]) -> Iterator[Snapshot]:
-    """As many as fit one reply. Only the first may be cut short, and it always comes."""
-    budget_bytes = MAX_PAGE_BYTES
-    for count, entity in enumerate(stored):
-        snapshot = Snapshot()
-        _render(snapshot, view, entity, FIRST_PIECE, budget_bytes)
-        budget_bytes -= snapshot.ByteSize()
-        if count and (budget_bytes < 0 or snapshot.next_page_token):
-            return
-        yield snapshot
-
-
-def _readable(view: View, entity_ids: Iterable[str]) -> dict[str, StoredEntity]:
-    wanted = {
-        entity_id
-        for entity_id in entity_ids
-        if is_entity_id(entity_id) and view.caller.may_read(type_of(entity_id))
-    }
-    return entities.by_ids(view.connection, view.space, wanted)
-
-
-def _render(
-    snapshot: Snapshot, view: View, stored: StoredEntity, start: Piece, budget_bytes: int
-) -> None:
+def describe(snapshot: Snapshot, stored: StoredEntity) -> None:
+    """Fill in all but the fields."""
     snapshot.entity_id = stored.entity_id
     snapshot.entity_type = type_of(stored.entity_id)
     snapshot.version = stored.version
-    if start == FIRST_PIECE:
-        snapshot.keys.extend(stored.state.keys)
-    schema = view.catalog.schema(snapshot.entity_type)
-    if rest := render_fields(snapshot, _cells(view, stored, start), schema, start, budget_bytes):
-        tokens = _snapshot_tokens(view, pb.GetEntityRequest(entity_id=stored.entity_id))
-        snapshot.next_page_token = tokens.token((stored.version, rest))
+    snapshot.deleted = stored.state.is_deleted
+    snapshot.keys.extend(stored.state.keys)
+    snapshot.merged_ids.extend(stored.state.merged_ids)
 
 
-def _snapshot_tokens(view: View, request: pb.GetEntityRequest) -> PageTokens[tuple[int, Piece]]:
-    return PageTokens(tuple[int, Piece], view.space, request)
+class Renderer:
+    def __init__(self, past: Past, fields: Sequence[str]) -> None:
+        """No fields means all."""
+        if len(fields) > MAX_SELECTED_FIELDS:
+            message = f"Select at most {MAX_SELECTED_FIELDS} fields."
+            raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
+        for field in fields:
+            check_name(field, "A field's name")
+        self._past = past
+        self._fields = sorted(set(fields))
+
+    def those_that_fit(self, entities: Iterable[StoredEntity]) -> list[Snapshot]:
+        """As many as fit one reply. Only the first may be cut short, and it always comes."""
+        snapshots: list[Snapshot] = []
+        budget_bytes = MAX_PAGE_BYTES
+        for stored in entities:
+            snapshot = Snapshot()
+            self.render(snapshot, stored, FIRST_PIECE, budget_bytes)
+            budget_bytes -= snapshot.ByteSize()
+            if snapshots and (budget_bytes < 0 or snapshot.next_page_token):
+                break
+            snapshots.append(snapshot)
+        return snapshots
+
+    def render(
+        self, snapshot: Snapshot, stored: StoredEntity, start: Piece, budget_bytes: int
+    ) -> None:
+        describe(snapshot, stored)
+        if start != FIRST_PIECE:
+            del snapshot.keys[:], snapshot.merged_ids[:]
+        schema = self._past.schema_of(stored.entity_id)
+        if rest := render_fields(snapshot, self._cells(stored, start), schema, start, budget_bytes):
+            tokens = _tokens(self._past.view, stored.entity_id)
+            snapshot.next_page_token = tokens.token((self._past.moment, self._fields, rest))
+
+    def _cells(self, stored: StoredEntity, start: Piece) -> Iterator[tuple[CellKey, Cell]]:
+        if not stored.is_spilled:
+            cells = cells_of(stored.state)
+            return (cell for cell in cells if cell[0][0] in self._fields) if self._fields else cells
+        reader = self._past.view.cells(stored.entity_id)
+        head = reader.heads([start.field] if start.part != HEAD else [])
+        names: Sequence[str | None] = self._fields or (None,)
+        rest = (reader.in_order((start.field, start.part), name) for name in names)
+        return ((key, unpack_cell(packed)) for key, packed in chain(head, *rest))
 
 
-def _cells(view: View, stored: StoredEntity, start: Piece) -> Iterator[tuple[CellKey, Cell]]:
-    if not stored.is_spilled:
-        return cells_of(stored.state)
-    reader = CellReader(view.connection, view.space, stored.entity_id)
-    head = reader.heads([start.field] if start.part != HEAD else [])
-    cells = chain(head, reader.in_order((start.field, start.part)))
-    return ((key, unpack_cell(packed)) for key, packed in cells)
+def _tokens(
+    view: View, entity_id: str, page_token: str = ""
+) -> PageTokens[tuple[Moment, list[str], Piece]]:
+    """A snapshot's token is tied to its entity alone, since any kind of read can give one."""
+    request = pb.GetEntityRequest(entity_id=entity_id, page_token=page_token)
+    return PageTokens(tuple[Moment, list[str], Piece], view.space, request)

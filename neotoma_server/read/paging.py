@@ -4,17 +4,20 @@ A token says where to go on from, and carries a hash of its query so that no oth
 holds nothing that its caller has not seen, and grants nothing.
 """
 
+from collections.abc import Iterable
 from hashlib import sha256
 from typing import Any, Generic, TypeVar
 
 import msgspec
+from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from google.protobuf.message import Message
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.core.errors import Refusal
-from neotoma_server.core.limits import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE
+from neotoma_server.core.limits import DEFAULT_PAGE_SIZE, MAX_PAGE_BYTES, MAX_PAGE_SIZE
 
 Place = TypeVar("Place")
+Item = TypeVar("Item", bound=Message)
 
 _CHECK_BYTES = 8
 
@@ -61,3 +64,21 @@ class PageTokens(Generic[Place]):
         preimage = f"{self._space} {query.DESCRIPTOR.name} ".encode()
         preimage += query.SerializeToString(deterministic=True)
         return sha256(preimage + body).digest()[:_CHECK_BYTES]
+
+
+def fill(
+    target: "RepeatedCompositeFieldContainer[Item]",
+    items: Iterable[tuple[Place, Item]],
+    tokens: PageTokens[Place],
+    size: int,
+) -> str:
+    """Add items until the page is full, by count or by bytes. Returns the next page's token."""
+    budget_bytes = MAX_PAGE_BYTES
+    last: list[Place] = []
+    for place, item in items:
+        budget_bytes -= item.ByteSize()
+        if last and (len(target) == size or budget_bytes < 0):
+            return tokens.token(last[0])
+        target.append(item)
+        last = [place]
+    return ""

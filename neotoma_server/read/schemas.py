@@ -4,9 +4,8 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import schema_service_pb2 as pb
 from neotoma_server.core.built_in_schemas import BUILT_IN_SCHEMAS
 from neotoma_server.core.errors import Refusal
-from neotoma_server.core.limits import MAX_PAGE_BYTES
 from neotoma_server.core.names import check_entity_type
-from neotoma_server.read.paging import PageTokens, page_size_of
+from neotoma_server.read.paging import PageTokens, fill, page_size_of
 from neotoma_server.read.view import View
 
 
@@ -23,14 +22,11 @@ def get_schema(view: View, request: pb.GetSchemaRequest) -> pb.GetSchemaResponse
 def list_schemas(view: View, request: pb.ListSchemasRequest) -> pb.ListSchemasResponse:
     tokens = PageTokens(str, view.space, request)
     after, size = tokens.place() or "", page_size_of(request.page_size)
+    schemas = (
+        (entity_type, view.catalog.schema_or_built_in(entity_type).message)
+        for entity_type in sorted({*view.catalog.recorded, *BUILT_IN_SCHEMAS})
+        if entity_type > after and view.caller.may_use(entity_type)
+    )
     response = pb.ListSchemasResponse()
-    budget_bytes = MAX_PAGE_BYTES
-    for entity_type in sorted({*view.catalog.recorded, *BUILT_IN_SCHEMAS}):
-        if entity_type > after and view.caller.may_use(entity_type):
-            schema = view.catalog.schema_or_built_in(entity_type).message
-            budget_bytes -= schema.ByteSize()
-            if budget_bytes < 0 or len(response.schemas) == size:
-                response.next_page_token = tokens.token(response.schemas[-1].entity_type)
-                break
-            response.schemas.append(schema)
+    response.next_page_token = fill(response.schemas, schemas, tokens, size)
     return response

@@ -1,15 +1,22 @@
 """One moment of one space, as one caller may see it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.access.grants import Caller
-from neotoma_server.core.schemas import Catalog
+from neotoma_server.core.errors import Refusal
+from neotoma_server.core.limits import MAX_SCOPE_ENTRIES
+from neotoma_server.core.names import check_entity_type, entity_not_found, is_entity_id, type_of
+from neotoma_server.core.reducer import EntityState
+from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.instance import Instance
-from neotoma_server.store import log
+from neotoma_server.store import entities, log
+from neotoma_server.store.entities import CellReader, StoredEntity, add_cell
+from neotoma_server.store.packing import unpack_cell
 
 Request = TypeVar("Request")
 Response = TypeVar("Response")
@@ -27,9 +34,59 @@ class View:
     def space(self) -> str:
         return self.head.space
 
-    @property
-    def cursor(self) -> str:
-        return self.instance.cursors(self.space).encode(self.head.position, self.head.chain)
+    def cursor_at(self, position: int) -> str:
+        cursors = self.instance.cursors(self.space)
+        chain = self.head.chain
+        if position != self.head.position:
+            chain = log.chain_at(self.connection, self.space, position) or cursors.beginning.chain
+        return cursors.encode(position, chain)
+
+    def schema_of(self, entity_id: str) -> TypeSchema:
+        return self.catalog.schema(type_of(entity_id))
+
+    def may_read(self, entity_id: str) -> bool:
+        return is_entity_id(entity_id) and self.caller.may_read(type_of(entity_id))
+
+    def readable_among(self, entity_types: Collection[str]) -> list[str] | None:
+        """Those of the types, or of all if none is given, that may be read. None means all."""
+        if len(entity_types) > MAX_SCOPE_ENTRIES:
+            message = f"Name at most {MAX_SCOPE_ENTRIES} types."
+            raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
+        for entity_type in entity_types:
+            check_entity_type(entity_type)
+        if entity_types:
+            return sorted(filter(self.caller.may_read, set(entity_types)))
+        readable = self.caller.readable_types()
+        return None if readable is None else sorted(readable)
+
+    def survivors(self, entity_ids: Iterable[str]) -> dict[str, StoredEntity]:
+        """By the ID asked for. What may not be read looks like what does not exist."""
+        wanted = set(filter(self.may_read, entity_ids))
+        return entities.survivors_of(self.connection, self.space, wanted)
+
+    def survivor(self, entity_id: str) -> StoredEntity:
+        if stored := self.survivors([entity_id]).get(entity_id):
+            return stored
+        raise entity_not_found(entity_id)
+
+    def cells(self, entity_id: str) -> CellReader:
+        return CellReader(self.connection, self.space, entity_id)
+
+    def with_heads(self, stored: StoredEntity, fields: Collection[str]) -> EntityState:
+        """The state, with at least these fields' heads at hand."""
+        if stored.is_spilled:
+            missing = set(fields) - stored.state.fields.keys()
+            for key, packed in self.cells(stored.entity_id).heads(missing):
+                add_cell(stored.state, key, unpack_cell(packed))
+        return stored.state
+
+    def with_fields(self, stored: StoredEntity, fields: Iterable[str] | None) -> EntityState:
+        """The state, with at least these fields whole. None means all."""
+        if stored.is_spilled:
+            for field in [None] if fields is None else fields:
+                for key, packed in self.cells(stored.entity_id).in_order(only_field=field):
+                    add_cell(stored.state, key, unpack_cell(packed))
+        return stored.state
 
 
 def read(

@@ -48,6 +48,8 @@ class _Endpoint:
     def handler(self) -> "grpc.RpcMethodHandler[bytes, bytes]":
         if self._method.server_streaming:
             return grpc.unary_stream_rpc_method_handler(self._stream)
+        if self._method.client_streaming:
+            return grpc.stream_unary_rpc_method_handler(self._upload)
         return grpc.unary_unary_rpc_method_handler(self._unary)
 
     async def _unary(self, encoded: bytes, context: Context) -> bytes:
@@ -61,6 +63,15 @@ class _Endpoint:
             async with aclosing(self._answer(caller, request)) as responses:
                 async for response in responses:
                     await context.write(response.SerializeToString())
+
+    async def _upload(self, stream: AsyncIterator[bytes], context: Context) -> bytes:
+        """The first message is admitted like any request, and the rest follow it."""
+        async with self._reporting_errors(context):
+            messages = aiter(stream)
+            caller, first = await self._admit(await anext(messages, b""), context)
+            rest = (parse(self._request_type, part, "The request") async for part in messages)
+            response: Message = await self._answer(caller, first, rest)
+            return response.SerializeToString()
 
     async def _admit(self, encoded: bytes, context: Context) -> tuple[Caller | None, Message]:
         request: Any = parse(self._request_type, encoded, "The request")

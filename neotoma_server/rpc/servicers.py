@@ -1,19 +1,35 @@
 """The RPCs. Each method is named as in its proto, and is given the caller and the request."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from importlib.metadata import version
 
 import structlog
 
 from neotoma.signing import FORMAT_VERSION
-from neotoma.v1 import access_service_pb2, event_service_pb2, instance_service_pb2
+from neotoma.v1 import (
+    access_service_pb2,
+    event_service_pb2,
+    instance_service_pb2,
+    source_service_pb2,
+)
 from neotoma.v1.write_service_pb2 import WriteRequest, WriteResponse
 from neotoma_server.access import administration
 from neotoma_server.access.directory import Directory
 from neotoma_server.access.grants import Caller
 from neotoma_server.instance import Instance
-from neotoma_server.read import entities, schemas
+from neotoma_server.read import (
+    differences,
+    entities,
+    explanations,
+    graph,
+    history,
+    identifiers,
+    listing,
+    schemas,
+    sources,
+    timeline,
+)
 from neotoma_server.read.view import Request, Response, View, read
 from neotoma_server.signals.feed import Feeds
 from neotoma_server.signals.log_reader import LogReader
@@ -21,6 +37,7 @@ from neotoma_server.signals.scope import Selection
 from neotoma_server.signals.stream import Stream
 from neotoma_server.write.admission import admit
 from neotoma_server.write.committer import Committer
+from neotoma_server.write.uploading import upload_source
 
 # Checking a larger write takes long enough to hold up other calls, so it leaves the event loop.
 _LARGE_WRITE_BYTES = 64 * 1024
@@ -50,7 +67,19 @@ class Servicer:
 
     GetEntity = _reading(entities.get_entity)
     BatchGetEntities = _reading(entities.batch_get_entities)
-    ListEntities = _reading(entities.list_entities)
+    ListEntities = _reading(listing.list_entities)
+    CountEntities = _reading(listing.count_entities)
+    LookUpEntities = _reading(identifiers.look_up_entities)
+    ListDuplicates = _reading(identifiers.list_duplicates)
+    GetObservation = _reading(history.get_observation)
+    ListObservations = _reading(history.list_observations)
+    DiffEntity = _reading(differences.diff_entity)
+    ExplainField = _reading(explanations.explain_field)
+    ListLinks = _reading(graph.list_links)
+    Traverse = _reading(graph.traverse)
+    ListTimeline = _reading(timeline.list_timeline)
+    GetSource = _reading(sources.get_source)
+    ListSources = _reading(sources.list_sources)
     GetSchema = _reading(schemas.get_schema)
     ListSchemas = _reading(schemas.list_schemas)
 
@@ -91,6 +120,19 @@ class Servicer:
             start = reader.cursors.decode(request.cursor)
         stream = Stream(reader, Selection(request.scope, caller), self._heartbeat_seconds)
         return stream.responses(self._feeds, caller.space, start)
+
+    async def UploadSource(
+        self,
+        caller: Caller,
+        first: source_service_pb2.UploadSourceRequest,
+        rest: AsyncIterator[source_service_pb2.UploadSourceRequest],
+    ) -> source_service_pb2.UploadSourceResponse:
+        return await upload_source(self.instance, caller.space, first, rest)
+
+    def DownloadSource(
+        self, caller: Caller, request: source_service_pb2.DownloadSourceRequest
+    ) -> AsyncGenerator[source_service_pb2.DownloadSourceResponse]:
+        return sources.download_source(self.instance, caller, request)
 
     async def RegisterKey(
         self, caller: Caller, request: access_service_pb2.RegisterKeyRequest

@@ -51,7 +51,9 @@ class Selection:
     def matches(self, event: Event) -> bool:
         if self._kinds and event.kind not in self._kinds:
             return False
-        if self._readable is not None and event.entity_type not in self._readable:
+        if self._readable is not None and not self._readable.issuperset(
+            filter(None, (event.entity_type, type_of(event.other_entity_id)))
+        ):
             return False
         if not self._is_narrow:
             return True

@@ -1,12 +1,13 @@
 """Keeps queries within bounds, whatever the number of keys or the size of the rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
-from sqlalchemy import Column, Label, case, func
+from sqlalchemy import Column, ColumnElement, Label, Select, case, func, literal, tuple_
 
 Item = TypeVar("Item")
+Query = TypeVar("Query", bound=Select[*tuple[Any, ...]])
 
 # Both engines limit the parameters of a statement; SQLite to 32,766.
 _KEYS_PER_QUERY = 2000
@@ -25,3 +26,20 @@ def if_small(column: Column[Any]) -> Label[Any]:
     A page of rows then takes bounded memory, although one row may hold megabytes.
     """
     return case((func.length(column) <= _SMALL_BYTES, column)).label(column.name)
+
+
+def in_keyset_order(
+    query: Query,
+    columns: Sequence[ColumnElement[Any]],
+    after: Sequence[object] | None,
+    descending: bool = False,
+) -> Query:
+    """Sorted by the columns and starting after a row, so the last page costs as the first does."""
+    if after is not None:
+        key, last = tuple_(*columns), tuple_(*map(literal, after))
+        query = query.where(key < last if descending else key > last)
+    return query.order_by(*(column.desc() if descending else column for column in columns))
+
+
+def type_in(entity_id: ColumnElement[str], types: Collection[str]) -> ColumnElement[bool]:
+    return func.substr(entity_id, 1, func.length(entity_id) - 33).in_(types)

@@ -63,6 +63,14 @@ class Database(ABC):
             connection.exec_driver_sql(self.begin_writing)
             yield connection
 
+    @contextmanager
+    def sparing_other_spaces(self, connection: Connection) -> Iterator[None]:
+        """For long reading in a `writing` transaction that has written nothing yet.
+
+        An engine whose lock covers every space gives it up meanwhile, so check the head after.
+        """
+        yield
+
     @abstractmethod
     def migrating(self) -> AbstractContextManager[Connection]:
         """Like `writing`, while no other process migrates."""

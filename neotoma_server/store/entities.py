@@ -5,27 +5,29 @@ of a set or a map, becomes a row of `cells`, so that a write reads and rewrites 
 touches and a read can page.
 """
 
+import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, bindparam, select, tuple_
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select, tuple_
 
 from neotoma_server.core.claims import Register
 from neotoma_server.core.fields import HEAD
 from neotoma_server.core.reducer import EntityState
-from neotoma_server.store.bounded import chunks, if_small
+from neotoma_server.store.bounded import chunks, if_small, in_keyset_order
 from neotoma_server.store.packing import Cell, unpack_state
-from neotoma_server.store.tables import cells, entities
+from neotoma_server.store.tables import cells, checkpoints, entities
 
 CellKey = tuple[str, str]
 
 _CELLS_PER_QUERY = 1000
 
-_ENTITIES = select(
-    entities.c.entity_id, entities.c.version, entities.c.is_spilled, entities.c.state
-)
+ENTITY_COLUMNS = entities.c[
+    "entity_id", "version", "is_spilled", "survivor_id", "until_checkpoint", "state"
+]
+_ENTITIES = select(*ENTITY_COLUMNS)
 _BY_IDS = _ENTITIES.where(
     entities.c.space == bindparam("space"),
     entities.c.entity_id.in_(bindparam("ids", expanding=True)),
@@ -37,43 +39,111 @@ _FIELD = _CELLS.where(cells.c.field == bindparam("field"))
 _PARTS = _FIELD.where(cells.c.part.in_(bindparam("parts", expanding=True)))
 
 
-@dataclass(slots=True)
+_CHECKPOINT = (
+    select(checkpoints.c.position, checkpoints.c.state)
+    .where(
+        checkpoints.c.space == bindparam("space"),
+        checkpoints.c.entity_id == bindparam("entity_id"),
+        checkpoints.c.position <= bindparam("up_to"),
+    )
+    .order_by(checkpoints.c.position.desc())
+    .limit(1)
+)
+
+# A read of the past applies about this many observations to a checkpoint, at most.
+CHECKPOINT_INTERVAL = 64
+
+
+class Status(IntEnum):
+    LIVE = 0
+    DELETED = 1
+    MERGED = 2
+    # Something refers to it, but none of its facts has arrived.
+    ABSENT = 3
+
+
+@dataclasses.dataclass(slots=True)
 class StoredEntity:
     entity_id: str
-    version: int
-    is_spilled: bool
-    # Without its fields, if spilled.
-    state: EntityState
+    version: int = 0
+    is_spilled: bool = False
+    survivor_id: str | None = None
+    until_checkpoint: int = CHECKPOINT_INTERVAL
+    # Without its fields, if spilled. Empty, if merged into another.
+    state: EntityState = dataclasses.field(default_factory=EntityState)
 
 
-def _stored(row: Sequence[Any]) -> StoredEntity:
-    entity_id, version, is_spilled, state = row
-    return StoredEntity(entity_id, version, is_spilled, unpack_state(state))
+def stored_entity(row: Sequence[Any]) -> StoredEntity:
+    """From a row that starts with ENTITY_COLUMNS."""
+    return StoredEntity(row[0], row[1], row[2], row[3], row[4], unpack_state(row[5]))
 
 
 def by_ids(connection: Connection, space: str, ids: Iterable[str]) -> dict[str, StoredEntity]:
     return {
-        row[0]: _stored(row)
+        row[0]: stored_entity(row)
         for chunk in chunks(ids)
         for row in connection.execute(_BY_IDS, {"space": space, "ids": chunk})
     }
+
+
+def survivors_of(connection: Connection, space: str, ids: Iterable[str]) -> dict[str, StoredEntity]:
+    """By the ID asked for, the entity itself or the one that it is merged into, if that exists."""
+    found = by_ids(connection, space, ids)
+    merged_into = {stored.survivor_id for stored in found.values() if stored.survivor_id}
+    everything = found | by_ids(connection, space, merged_into - found.keys())
+    survivors = {wanted: everything[own.survivor_id or wanted] for wanted, own in found.items()}
+    return {wanted: stored for wanted, stored in survivors.items() if stored.state.exists}
+
+
+def latest_checkpoint(
+    connection: Connection, space: str, entity_id: str, up_to: int
+) -> tuple[int, EntityState] | None:
+    parameters = {"space": space, "entity_id": entity_id, "up_to": up_to}
+    row = connection.execute(_CHECKPOINT, parameters).first()
+    return (row.position, unpack_state(row.state)) if row else None
 
 
 def in_id_order(
     connection: Connection, space: str, *conditions: ColumnElement[bool], after: str, limit: int
 ) -> list[StoredEntity]:
     query = _ENTITIES.where(entities.c.space == space, entities.c.entity_id > after, *conditions)
-    return list(map(_stored, connection.execute(query.order_by(entities.c.entity_id).limit(limit))))
+    return list(
+        map(stored_entity, connection.execute(query.order_by(entities.c.entity_id).limit(limit)))
+    )
+
+
+def ids_in_order(
+    connection: Connection,
+    space: str,
+    conditions: Sequence[ColumnElement[bool]],
+    after: str | None,
+    descending: bool,
+    limit: int,
+) -> list[str]:
+    query = select(entities.c.entity_id).where(entities.c.space == space, *conditions).limit(limit)
+    start = None if after is None else [after]
+    return list(
+        connection.scalars(in_keyset_order(query, [entities.c.entity_id], start, descending))
+    )
+
+
+def entity_types(connection: Connection, space: str) -> list[str]:
+    """Every type in use. It steps through the index, at one probe for each type."""
+    lowest = select(func.min(entities.c.entity_type).label("name")).where(entities.c.space == space)
+    found = lowest.cte(recursive=True)
+    following = lowest.where(entities.c.entity_type > found.c.name).scalar_subquery()
+    found = found.union_all(select(following).where(found.c.name.is_not(None)))
+    return list(connection.scalars(select(found.c.name).where(found.c.name.is_not(None))))
 
 
 def cells_of(state: EntityState) -> Iterator[tuple[CellKey, Cell]]:
     """The fields that are at hand as cells, in the order in which the table sorts them."""
-    for name, field in sorted(state.fields.items()):
-        if isinstance(field, Register):
-            yield (name, HEAD), field
+    for name, head in sorted(state.fields.items()):
+        if isinstance(head, Register):
+            yield (name, HEAD), head
         else:
-            yield (name, HEAD), replace(field, parts={})
-            yield from (((name, part), field.parts[part]) for part in sorted(field.parts))
+            yield (name, HEAD), replace(head, parts={})
+            yield from (((name, part), head.parts[part]) for part in sorted(head.parts))
 
 
 def add_cell(state: EntityState, key: CellKey, cell: Any) -> None:
@@ -82,9 +152,9 @@ def add_cell(state: EntityState, key: CellKey, cell: Any) -> None:
     if part == HEAD:
         state.fields[name] = cell
     else:
-        field = state.fields[name]
-        assert not isinstance(field, Register)
-        field.parts[part] = cell
+        head = state.fields[name]
+        assert not isinstance(head, Register)
+        head.parts[part] = cell
 
 
 class CellReader:

@@ -3,17 +3,18 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, and_, bindparam, select
+from sqlalchemy import BindParameter, ColumnElement, Connection, and_, bindparam, select
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import SignedReceipt, SignedWrite, Writer
 from neotoma_server.core.errors import Refusal, quoted
-from neotoma_server.core.records import Record, WriteContext
+from neotoma_server.core.records import LINK_KINDS, MERGE_KINDS, Record, WriteContext, kind_of
 from neotoma_server.store.bounded import chunks, if_small
-from neotoma_server.store.tables import heads, observations, writes
+from neotoma_server.store.tables import CLAIMS_NOTHING, HAS_TARGET, heads, observations, writes
 
 _ROWS_PER_QUERY = 1000
+_END_OF_ANY_LOG = 2**63 - 1
 
 
 class Head(NamedTuple):
@@ -32,6 +33,7 @@ class Known(NamedTuple):
     entity_type: str
     entity_id: str
     kind: int
+    position: int
     observed_at_us: int
 
 
@@ -42,6 +44,7 @@ _RECORDS = select(
     observations.c.observation_id,
     observations.c.entity_id,
     observations.c.write_index,
+    observations.c.target,
     if_small(observations.c.body),
     writes.c.write_id,
     writes.c.written_at_us,
@@ -57,9 +60,37 @@ _RECORDS = select(
         writes.c.space == observations.c.space, writes.c.position == observations.c.write_position
     ),
 )
+_IN_SPACE = observations.c.space == bindparam("space")
+_IDS: BindParameter[Any] = bindparam("ids", expanding=True)
+_OF_KINDS = observations.c.kind.in_(bindparam("kinds", expanding=True))
+_OF_ENTITIES = (
+    _RECORDS.where(
+        _IN_SPACE,
+        observations.c.entity_id.in_(_IDS),
+        observations.c.position > bindparam("after"),
+        observations.c.position <= bindparam("up_to"),
+    )
+    .order_by(observations.c.entity_id, observations.c.position)
+    .limit(_ROWS_PER_QUERY)
+)
+_AT_POSITIONS = _RECORDS.where(_IN_SPACE, observations.c.position.in_(_IDS))
+_BY_KIND = _RECORDS.where(_IN_SPACE, CLAIMS_NOTHING, observations.c.entity_id.in_(_IDS), _OF_KINDS)
+_BY_TARGET = _RECORDS.where(_IN_SPACE, HAS_TARGET, observations.c.target.in_(_IDS), _OF_KINDS)
+_LAST_ABOUT = (
+    select(observations.c.position)
+    .where(
+        _IN_SPACE,
+        HAS_TARGET,
+        observations.c.target == bindparam("target"),
+        observations.c.kind == bindparam("kind"),
+        observations.c.position <= bindparam("up_to"),
+        observations.c.observed_at_us <= bindparam("observed_by_us"),
+    )
+    .order_by(observations.c.position.desc())
+    .limit(1)
+)
 _KNOWN = select(observations.c.observation_id, *observations.c[Known._fields]).where(
-    observations.c.space == bindparam("space"),
-    observations.c.observation_id.in_(bindparam("ids", expanding=True)),
+    _IN_SPACE, observations.c.observation_id.in_(_IDS)
 )
 
 
@@ -106,43 +137,129 @@ def records(
     space: str,
     *conditions: ColumnElement[bool],
     after: int = 0,
-    up_to: int | None = None,
+    up_to: int = _END_OF_ANY_LOG,
+    newest_first: bool = False,
     rows_per_query: int = _ROWS_PER_QUERY,
 ) -> Iterator[Record]:
     """The matching observations in order of position, in bounded memory."""
-    query = _RECORDS.where(observations.c.space == space, *conditions)
-    if up_to is not None:
-        query = query.where(observations.c.position <= up_to)
-    query = query.order_by(observations.c.position).limit(rows_per_query)
-    write = None
+    position = observations.c.position
+    query = _RECORDS.where(observations.c.space == space, *conditions).limit(rows_per_query)
+    query = query.order_by(position.desc() if newest_first else position)
     while True:
-        rows = connection.execute(query.where(observations.c.position > after)).all()
-        for row in rows:
-            after, observation_id, entity_id, index, body, write_id = row[:6]
-            if write is None or write.write_id != write_id:
-                write = _write_context(row)
-            body = body or _column_at(connection, space, after, observations.c.body)
-            observation = Observation.FromString(body)
-            yield Record(after, observation_id.hex(), entity_id, observation, write, index)
+        rows = connection.execute(query.where(position > after, position <= up_to)).all()
+        yield from _records_of(connection, space, rows)
         if len(rows) < rows_per_query:
             return
-
-
-def _write_context(row: Sequence[Any]) -> WriteContext:
-    write_id, written_at_us, recorded_at_us, name, public_key, tier, origin = row[5:]
-    writer = Writer(name=name, public_key=public_key, tier=tier, origin=origin)
-    return WriteContext(write_id, written_at_us, recorded_at_us, writer)
+        after, up_to = (after, rows[-1][0] - 1) if newest_first else (rows[-1][0], up_to)
 
 
 def entity_records(
-    connection: Connection, space: str, entity_ids: Collection[str], up_to: int
+    connection: Connection, space: str, entity_ids: Collection[str], up_to: int, after: int = 0
 ) -> Iterator[Record]:
-    for entity_id in entity_ids:
-        yield from records(connection, space, observations.c.entity_id == entity_id, up_to=up_to)
+    """The entities' own observations, entity by entity in order of ID, in bounded memory."""
+    parameters = {"space": space, "up_to": up_to}
+    remaining, start = sorted(entity_ids), after
+    while remaining:
+        # One long history is read on by itself; many short ones share a query.
+        ids = remaining if start == after else remaining[:1]
+        rows = connection.execute(_OF_ENTITIES, parameters | {"ids": ids, "after": start}).all()
+        yield from _records_of(connection, space, rows)
+        if len(rows) < _ROWS_PER_QUERY:
+            remaining, start = remaining[len(ids) :], after
+        else:
+            remaining, start = remaining[remaining.index(rows[-1].entity_id) :], rows[-1].position
+
+
+def records_at(connection: Connection, space: str, positions: Sequence[int]) -> Iterator[Record]:
+    """In the order given."""
+    for chunk in chunks(positions):
+        found = connection.execute(_AT_POSITIONS, {"space": space, "ids": chunk})
+        rows = {row.position: row for row in found}
+        yield from _records_of(connection, space, map(rows.__getitem__, chunk))
+
+
+def statements_by(
+    connection: Connection, space: str, entity_ids: Collection[str], kinds: Collection[int]
+) -> list[Record]:
+    """The entities' observations of kinds that claim nothing, however many claims there are."""
+    return _statements(connection, space, _BY_KIND, entity_ids, kinds)
+
+
+def statements_about(
+    connection: Connection, space: str, target_ids: Collection[str], kinds: Collection[int]
+) -> list[Record]:
+    return _statements(connection, space, _BY_TARGET, target_ids, kinds)
+
+
+def _statements(
+    connection: Connection, space: str, query: Any, ids: Collection[str], kinds: Collection[int]
+) -> list[Record]:
+    found: list[Record] = []
+    for chunk in chunks(ids):
+        rows = connection.execute(query, {"space": space, "ids": chunk, "kinds": list(kinds)})
+        found += _records_of(connection, space, rows.all())
+    return found
+
+
+def merge_records(
+    connection: Connection, space: str, entity_ids: Collection[str], up_to: int
+) -> list[Record]:
+    """Each merge and unmerge of every entity that was ever joined to these, by position."""
+    found: dict[int, Record] = {}
+    visited: set[str] = set()
+    while frontier := set(entity_ids) - visited:
+        visited |= frontier
+        nearby = statements_by(connection, space, frontier, MERGE_KINDS)
+        nearby += statements_about(connection, space, frontier, MERGE_KINDS)
+        nearby = [record for record in nearby if record.position <= up_to]
+        found |= {record.position: record for record in nearby}
+        entity_ids = {end for record in nearby for end in (record.entity_id, record.target) if end}
+    return [found[position] for position in sorted(found)]
 
 
 def schema_records(connection: Connection, space: str, after: int, up_to: int) -> Iterator[Record]:
-    return records(connection, space, observations.c.entity_id == "", after=after, up_to=up_to)
+    return entity_records(connection, space, [""], up_to, after)
+
+
+def _records_of(
+    connection: Connection, space: str, rows: Iterable[Sequence[Any]]
+) -> Iterator[Record]:
+    write = None
+    for row in rows:
+        position, observation_id, entity_id, index, target, body, write_id = row[:7]
+        if write is None or write.write_id != write_id:
+            written_at_us, recorded_at_us, name, public_key, tier, origin = row[7:]
+            writer = Writer(name=name, public_key=public_key, tier=tier, origin=origin)
+            write = WriteContext(write_id, written_at_us, recorded_at_us, writer)
+        body = body or _column_at(connection, space, position, observations.c.body)
+        observation = Observation.FromString(body)
+        to_entity_id = target if target and kind_of(observation) in LINK_KINDS else ""
+        yield Record(
+            position, observation_id.hex(), entity_id, observation, write, index, to_entity_id
+        )
+
+
+def position_at(connection: Connection, head: Head, time_us: int) -> int:
+    """The last position that had been stored by then."""
+    next_write = (
+        select(writes.c.position)
+        .where(writes.c.space == head.space, writes.c.recorded_at_us > time_us)
+        .order_by(writes.c.recorded_at_us)
+        .limit(1)
+    )
+    return int(connection.scalar(next_write) or head.position + 1) - 1
+
+
+def last_link_to(
+    connection: Connection, space: str, entity_ids: Iterable[str], up_to: int, observed_by_us: int
+) -> int:
+    """The position of the last link or unlink that any of the entities is the far end of."""
+    parameters = {"space": space, "up_to": up_to, "observed_by_us": observed_by_us}
+    return max(
+        connection.scalar(_LAST_ABOUT, parameters | {"target": entity_id, "kind": kind}) or 0
+        for entity_id in entity_ids
+        for kind in LINK_KINDS
+    )
 
 
 def receipt_at(connection: Connection, space: str, write_position: int) -> SignedReceipt:
@@ -188,5 +305,8 @@ def observation_row(
         chain,
         record.observation.entity_type,
         record.entity_id,
+        record.target,
+        record.observation.source.name or None,
+        record.observation.source.source_id or None,
         body,
     )

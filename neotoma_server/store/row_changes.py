@@ -1,9 +1,15 @@
 """Rows waiting to be written together."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from tempfile import TemporaryFile
+from typing import Any, Self
 
+import msgspec
 from sqlalchemy import Table
+
+from neotoma_server.store.tables import metadata
 
 Rows = dict[Table, list[tuple[object, ...]]]
 
@@ -18,6 +24,38 @@ class RowChanges:
 
     def __bool__(self) -> bool:
         return bool(self.inserts or self.upserts or self.deletions)
+
+
+class Spool:
+    """Keeps changes on disk until they can be written. A context manager."""
+
+    def __init__(self) -> None:
+        self._file = TemporaryFile()  # noqa: SIM115 - closed by __exit__
+        self._sizes: list[int] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def add(self, changes: RowChanges) -> None:
+        by_name = [
+            {str(table.name): rows for table, rows in by_table.items()}
+            for by_table in (changes.inserts, changes.upserts, changes.deletions)
+        ]
+        if changes:
+            self._sizes.append(self._file.write(msgspec.msgpack.encode(by_name)))
+
+    def __iter__(self) -> Iterator[RowChanges]:
+        self._file.seek(0)
+        for size in self._sizes:
+            by_name = msgspec.msgpack.decode(
+                self._file.read(size), type=list[dict[str, list[tuple[Any, ...]]]]
+            )
+            yield RowChanges(
+                *({metadata.tables[name]: rows for name, rows in part.items()} for part in by_name)
+            )
 
 
 def column_list(table: Table) -> str:

@@ -41,6 +41,18 @@ class Sqlite(Database):
             yield connection
 
     @contextmanager
+    def sparing_other_spaces(self, connection: Connection) -> Iterator[None]:
+        connection.commit()
+        self._write_lock.release()
+        try:
+            connection.exec_driver_sql(self.begin_reading)
+            yield
+            connection.commit()
+        finally:
+            self._write_lock.acquire()
+        connection.exec_driver_sql(self.begin_writing)
+
+    @contextmanager
     def migrating(self) -> Iterator[Connection]:
         # The switch to WAL fails at once, instead of waiting, if another process is making it.
         with self._path.with_suffix(".lock").open("w") as lock:

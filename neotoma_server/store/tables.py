@@ -6,6 +6,7 @@ Every key of a space's table starts with the space. Times are microseconds since
 from typing import Any
 
 from sqlalchemy import (
+    JSON,
     BigInteger,
     Boolean,
     Column,
@@ -18,12 +19,14 @@ from sqlalchemy import (
     Text,
     literal_column,
 )
+from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.types import TypeEngine
 
 metadata = MetaData()
 
 # Sorts by code point on both engines, whatever the Postgres locale.
 Name = Text().with_variant(Text(collation="C"), "postgresql")
+Document = JSON().with_variant(JSONB(), "postgresql")
 
 
 def _key(name: str, kind: TypeEngine[Any] | type[TypeEngine[Any]] = Name) -> Column[Any]:
@@ -40,6 +43,10 @@ def _partial_index(name: str, *columns: str, where: ColumnElement[bool]) -> Inde
 
 # SQLite uses a partial index only for a query that repeats its condition to the letter.
 IN_CONFLICT: ColumnElement[bool] = literal_column("in_conflict")
+CLAIMS_NOTHING: ColumnElement[bool] = literal_column("kind > 2")
+HAS_TARGET: ColumnElement[bool] = literal_column("target IS NOT NULL")
+HAS_SOURCE_NAME: ColumnElement[bool] = literal_column("source_name IS NOT NULL")
+HAS_SOURCE_ID: ColumnElement[bool] = literal_column("source_id IS NOT NULL")
 
 
 # Local settings, which never replicate.
@@ -97,6 +104,7 @@ writes = Table(
     _column("receipt_signature", LargeBinary),
     _column("receipt", LargeBinary),
     _column("header", LargeBinary),
+    Index("writes_by_time", "space", "recorded_at_us"),
 )
 
 observations = Table(
@@ -113,9 +121,45 @@ observations = Table(
     _column("entity_type"),
     # Empty for a schema patch.
     _column("entity_id"),
+    # The ID of the other entity or observation that the statement is about.
+    Column("target", Name),
+    Column("source_name", Name),
+    Column("source_id", Name),
     _column("body", LargeBinary),
     Index("observations_by_id", "space", "observation_id", unique=True),
     Index("observations_by_entity", "space", "entity_id", "position"),
+    _partial_index(
+        "observations_by_kind", "space", "entity_id", "kind", "position", where=CLAIMS_NOTHING
+    ),
+    _partial_index(
+        "observations_by_target", "space", "target", "kind", "position", where=HAS_TARGET
+    ),
+    _partial_index(
+        "observations_by_source_name", "space", "source_name", "position", where=HAS_SOURCE_NAME
+    ),
+    _partial_index(
+        "observations_by_source_id", "space", "source_id", "position", where=HAS_SOURCE_ID
+    ),
+)
+
+sources = Table(
+    "sources",
+    metadata,
+    _key("space"),
+    _key("source_id"),
+    _column("size_bytes", BigInteger),
+    _column("recorded_at_us", BigInteger),
+    _column("name"),
+    _column("media_type"),
+)
+
+source_pieces = Table(
+    "source_pieces",
+    metadata,
+    _key("space"),
+    _key("source_id"),
+    _key("number", Integer),
+    _column("content", LargeBinary),
 )
 
 # The first reply to each write that was made here, by idempotency key or else by write ID.
@@ -147,11 +191,17 @@ entities = Table(
     _key("entity_id"),
     _column("entity_type"),
     _column("version", BigInteger),
+    _column("until_checkpoint", Integer),
+    _column("status", Integer),
     _column("in_conflict", Boolean),
     # Whether the fields are in `cells` instead of in `state`.
     _column("is_spilled", Boolean),
+    # Set on an entity that is merged into another.
+    Column("survivor_id", Name),
     _column("state", LargeBinary),
-    Index("entities_by_type", "space", "entity_type", "entity_id"),
+    # Each field's comparable text, for filters and sorts. Empty if spilled.
+    _column("comparables", Document),
+    Index("entities_by_type", "space", "entity_type", "status", "entity_id"),
     _partial_index("entities_in_conflict", "space", "entity_id", where=IN_CONFLICT),
 )
 
@@ -163,6 +213,36 @@ cells = Table(
     _key("field"),
     _key("part"),
     _column("state", LargeBinary),
+    # Null unless the cell shows a value.
+    Column("comparable", Name),
+)
+
+# Copies of an entity's state along its history, from which a read of the past starts.
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    _key("space"),
+    _key("entity_id"),
+    _key("position", BigInteger),
+    _column("state", LargeBinary),
+)
+
+# The latest link or unlink between two entities as they were named, and where each is now.
+links = Table(
+    "links",
+    metadata,
+    _key("space"),
+    _key("from_id"),
+    _key("kind"),
+    _key("to_id"),
+    _column("position", BigInteger),
+    _column("is_linked", Boolean),
+    _column("from_survivor"),
+    _column("to_survivor"),
+    _column("observation_id"),
+    _column("sort_order", LargeBinary),
+    Index("links_from", "space", "from_survivor", "kind", "to_survivor"),
+    Index("links_to", "space", "to_survivor", "kind", "from_survivor"),
 )
 
 index_entries = Table(
@@ -172,6 +252,7 @@ index_entries = Table(
     _key("index_name"),
     _key("key"),
     _key("entity_id"),
+    _key("field"),
     _key("detail"),
     sqlite_with_rowid=False,
 )

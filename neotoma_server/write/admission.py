@@ -23,7 +23,14 @@ from neotoma_server.core.well_formed import has_unknown_fields, observation_faul
 from neotoma_server.instance import Instance
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
-_ACTIONS = {"facts": actions.ACTION_WRITE, "schema": actions.ACTION_SCHEMA}
+_ACTIONS = {
+    "facts": actions.ACTION_WRITE,
+    **dict.fromkeys(("correction", "retract", "reinstate"), actions.ACTION_CORRECT),
+    **dict.fromkeys(("link", "unlink"), actions.ACTION_LINK),
+    **dict.fromkeys(("merge", "unmerge"), actions.ACTION_MERGE),
+    **dict.fromkeys(("delete", "restore"), actions.ACTION_DELETE),
+    "schema": actions.ACTION_SCHEMA,
+}
 
 
 @dataclass(slots=True)
@@ -87,7 +94,7 @@ def admit(instance: Instance, caller: Caller, request: WriteRequest) -> Submissi
         faults={
             index: faults
             for index, observation in enumerate(observations)
-            if (faults := located(index, _faults(observation)))
+            if (faults := located(index, _faults(observation, index)))
         },
         size_bytes=signed.ByteSize(),
         is_dry_run=request.dry_run,
@@ -173,14 +180,14 @@ def _check_grants(caller: Caller, observations: list[Observation]) -> None:
             caller.require(_ACTIONS[statement], entity_type)
 
 
-def _faults(observation: Observation) -> Iterator[Fault]:
+def _faults(observation: Observation, index: int) -> Iterator[Fault]:
     if has_unknown_fields(observation):
         refusal = _unknown_fields("The observation")
         yield Fault(refusal.reason, "", refusal.message)
         return
     if len(observation.salt) != SALT_BYTES:
         yield Fault(_INVALID, "salt", f"The salt is {SALT_BYTES} random bytes.")
-    yield from observation_faults(observation)
+    yield from observation_faults(observation, index)
 
 
 def _unknown_fields(subject: str) -> Refusal:

@@ -15,14 +15,16 @@ from neotoma.v1.write_pb2 import (
 )
 from neotoma_server.access.administration import INSTANCE_NAME
 from neotoma_server.core.built_in_schemas import BUILT_IN_SCHEMAS
-from neotoma_server.core.cursors import next_chain
+from neotoma_server.core.cursors import AFTER_ALL_EVENTS, next_chain
 from neotoma_server.core.identity import observation_id_of, write_id_of
 from neotoma_server.core.limits import MAX_EVENT_FIELDS
+from neotoma_server.core.names import type_of
 from neotoma_server.core.records import Record, WriteContext
 from neotoma_server.core.values import timestamp
 from neotoma_server.store import log, tables
 from neotoma_server.store.events import EventBatch, event_row
-from neotoma_server.write.reducing import Outcome, reduce_records
+from neotoma_server.write.outcomes import Outcome
+from neotoma_server.write.reducing import reduce_records
 from neotoma_server.write.workspace import Workspace
 
 
@@ -30,7 +32,7 @@ def accept(
     workspace: Workspace,
     signed: SignedWrite,
     observations: Sequence[Observation],
-    entity_ids: Sequence[str],
+    resolutions: Sequence[Resolution],
     writer: Writer,
     written_at_us: int,
 ) -> tuple[SignedReceipt, list[Outcome]]:
@@ -45,7 +47,7 @@ def accept(
         accepted_at=timestamp(now_us),
         tier=writer.tier,
         writer_name=writer.name,
-        resolutions=[Resolution(entity_id=entity_id) for entity_id in entity_ids],
+        resolutions=resolutions,
     ).SerializeToString()
     signed_receipt = SignedReceipt(
         receipt=receipt, signature=instance.key.sign(RECEIPT_TAG + receipt)
@@ -54,15 +56,16 @@ def accept(
     records = [
         Record(
             first + index,
-            observation_id_of(write.write_id, index, entity_id),
-            entity_id,
+            observation_id_of(write.write_id, index, resolution.entity_id),
+            resolution.entity_id,
             observations[index],
             write,
             index,
+            resolution.to_entity_id,
         )
-        for index, entity_id in enumerate(entity_ids)
+        for index, resolution in enumerate(resolutions)
     ]
-    return signed_receipt, _append(workspace, signed, signed_receipt, records)
+    return signed_receipt, append(workspace, signed, signed_receipt, records)
 
 
 def record_built_in_schemas(workspace: Workspace, observations: Sequence[Observation]) -> None:
@@ -89,12 +92,13 @@ def record_built_in_schemas(workspace: Workspace, observations: Sequence[Observa
         tier=TIER_SIGNED,
         origin=instance.instance_id,
     )
-    accept(workspace, signed, patches, [""] * len(patches), writer, now_us)
+    accept(workspace, signed, patches, [Resolution()] * len(patches), writer, now_us)
 
 
-def _append(
+def append(
     workspace: Workspace, signed: SignedWrite, receipt: SignedReceipt, records: list[Record]
 ) -> list[Outcome]:
+    """Log and reduce records that take the next positions. This checks and refuses nothing."""
     space, first, write = workspace.space, records[0].position, records[0].write
     inserts = workspace.changes.inserts
     inserts[tables.writes].append(log.write_row(space, first, write, signed, receipt))
@@ -120,22 +124,28 @@ def _events(workspace: Workspace, outcomes: list[Outcome], chains: list[bytes]) 
     write = outcomes[0].record.write
     recorded_at = timestamp(write.recorded_at_us)
     for outcome, chain in zip(outcomes, chains, strict=True):
-        record, change = outcome.record, outcome.change
-        names = (change.fields_changed, change.conflicts_opened, change.conflicts_closed)
-        yield Event(
-            cursor=workspace.cursors.encode(record.position, chain),
-            position=record.position,
-            kind=record.kind,
-            entity_type=record.observation.entity_type,
-            entity_id=record.entity_id,
-            observation_id=record.observation_id,
-            created=outcome.created,
-            fields_changed=change.fields_changed[:MAX_EVENT_FIELDS],
-            conflicts_opened=change.conflicts_opened[:MAX_EVENT_FIELDS],
-            conflicts_closed=change.conflicts_closed[:MAX_EVENT_FIELDS],
-            fields_truncated=max(map(len, names)) > MAX_EVENT_FIELDS,
-            writer=write.writer,
-            observed_at=timestamp(record.observed_at_us),
-            recorded_at=recorded_at,
-            entities_changed=outcome.entities_changed,
-        )
+        record = outcome.record
+        for index, affected in enumerate(outcome.affected):
+            change = affected.change
+            names = (change.fields_changed, change.conflicts_opened, change.conflicts_closed)
+            event_index = index if index + 1 < len(outcome.affected) else AFTER_ALL_EVENTS
+            yield Event(
+                cursor=workspace.cursors.encode(record.position, chain, event_index),
+                position=record.position,
+                kind=record.kind,
+                entity_type=type_of(affected.entity_id) or record.observation.entity_type,
+                entity_id=affected.entity_id,
+                observation_id=record.observation_id,
+                created=affected.created,
+                fields_changed=change.fields_changed[:MAX_EVENT_FIELDS],
+                conflicts_opened=change.conflicts_opened[:MAX_EVENT_FIELDS],
+                conflicts_closed=change.conflicts_closed[:MAX_EVENT_FIELDS],
+                fields_truncated=max(map(len, names)) > MAX_EVENT_FIELDS,
+                writer=write.writer,
+                observed_at=timestamp(record.observed_at_us),
+                recorded_at=recorded_at,
+                entities_changed=outcome.entities_changed,
+                other_entity_id=affected.other_entity_id,
+                is_target=affected.is_target,
+                link_kind=record.link_kind if record.to_entity_id else "",
+            )

@@ -10,18 +10,18 @@ from dataclasses import dataclass
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.write_service_pb2 import WriteResponse
-from neotoma_server.core.errors import Fault, Refusal, quoted
+from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MAX_REPLY_BYTES
 from neotoma_server.core.names import type_of
-from neotoma_server.core.values import NULL
 from neotoma_server.instance import Instance
 from neotoma_server.signals.announcements import announcement_of
 from neotoma_server.store import replies, tables
 from neotoma_server.store.events import EventBatch
 from neotoma_server.store.log import Head
-from neotoma_server.write.admission import Submission, located
+from neotoma_server.write.admission import Submission
 from neotoma_server.write.appending import accept, record_built_in_schemas
-from neotoma_server.write.planning import Plan, check_against_log, resolve
+from neotoma_server.write.planning import Plan, resolve
+from neotoma_server.write.preconditions import check_against_log, check_outcomes, named_observations
 from neotoma_server.write.replying import name_possible_duplicates, replay_of, result_of
 from neotoma_server.write.workspace import Workspace
 
@@ -75,13 +75,17 @@ def _plan(workspace: Workspace, submissions: Sequence[Submission]) -> list[Plan 
 def _prefetch(workspace: Workspace, plans: list[Plan]) -> None:
     """One query for the whole group, instead of one for each write."""
     workspace.load_entities(
-        entity_id for plan in plans for entity_id in plan.entity_ids if entity_id
+        entity_id
+        for plan in plans
+        for resolution in plan.resolutions
+        for entity_id in (resolution.entity_id, resolution.to_entity_id)
+        if entity_id
     )
     workspace.observations(
         named
         for plan in plans
         for observation in plan.submission.observations
-        for named in observation.supersedes
+        for named in named_observations(observation)
     )
 
 
@@ -96,32 +100,16 @@ def _carry_out(workspace: Workspace, plan: Plan) -> Answer:
         workspace,
         submission.signed,
         submission.observations,
-        plan.entity_ids,
+        plan.resolutions,
         submission.writer,
         submission.written_at_us,
     )
-    _check_required_fields(workspace, plan)
+    check_outcomes(outcomes, workspace)
     schema = workspace.catalog.schema
     results = [
         result_of(outcome, schema(outcome.record.observation.entity_type)) for outcome in outcomes
     ]
     return WriteResponse(position=workspace.head.position, results=results, receipt=receipt)
-
-
-def _check_required_fields(workspace: Workspace, plan: Plan) -> None:
-    last_indexes = {entity_id: at for at, entity_id in enumerate(plan.entity_ids) if entity_id}
-    faults: list[Fault] = []
-    for entity_id, index in last_indexes.items():
-        entity = workspace.entity(entity_id)
-        entity.load_heads(entity.schema.required)
-        for name in entity.schema.required:
-            field = entity.state.fields.get(name)
-            if field is None or field.winner.value == NULL:
-                message = f"{quoted(name)} is required, and {entity_id} would be without it."
-                fault = Fault(reasons.ERROR_REASON_SCHEMA_VIOLATION, f"fields.{name}", message)
-                faults += located(index, [fault])
-    if faults:
-        raise Refusal.of(faults)
 
 
 def _finish_replies(workspace: Workspace, stored: list[tuple[Submission, WriteResponse]]) -> None:

@@ -9,41 +9,52 @@ from neotoma_server.core.claims import deciding_rule
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.index_entries import identifiers_of
 from neotoma_server.core.limits import MAX_POSSIBLE_DUPLICATES
+from neotoma_server.core.records import CLAIM_KINDS, facts_of
 from neotoma_server.core.reducer import stamp_of
 from neotoma_server.core.schemas import TypeSchema
 from neotoma_server.store import index, log
 from neotoma_server.write.admission import Submission
-from neotoma_server.write.reducing import Outcome
+from neotoma_server.write.outcomes import Outcome
 from neotoma_server.write.workspace import Workspace
 
 
 def result_of(outcome: Outcome, schema: TypeSchema) -> pb.ObservationResult:
-    record, effects = outcome.record, outcome.change.effects
-    values = record.observation.facts.fields
+    record, affected = outcome.record, outcome.affected[0]
+    effects, values = affected.change.effects, facts_of(record.observation).fields
     applied = [name for name, effect in effects.items() if not effect.outranked_by]
     return pb.ObservationResult(
-        entity_id=record.entity_id,
+        entity_id=affected.entity_id,
         observation_id=record.observation_id,
         position=record.position,
-        created=outcome.created,
+        created=affected.created,
         applied=applied,
         cleared=[name for name in applied if name in values and values[name].HasField("null")],
         outranked=_outranked(outcome, schema) if len(applied) < len(effects) else None,
         conflicts=[name for name, effect in effects.items() if effect.in_conflict],
-        warnings=_warnings(outcome, schema),
+        warnings=_warnings(outcome, schema) if record.kind in CLAIM_KINDS else None,
+        outranked_by=outcome.outranked_by,
     )
 
 
 def _outranked(outcome: Outcome, schema: TypeSchema) -> Iterator[pb.Outranked]:
     stamp = stamp_of(outcome.record)
-    for name, effect in outcome.change.effects.items():
+    for name, effect in outcome.affected[0].change.effects.items():
         if winner := effect.outranked_by:
             rule = deciding_rule(winner, stamp, schema.strategy(name))
             yield pb.Outranked(field=name, observation_id=winner.observation_id, rule=rule)
 
 
 def _warnings(outcome: Outcome, schema: TypeSchema) -> Iterator[pb.Warning]:
-    undeclared = [name for name in outcome.change.effects if name not in schema.fields]
+    affected = outcome.affected[0]
+    if outcome.is_hidden:
+        message = f"Stored, but {affected.entity_id} is deleted. Restore it to list it again."
+        yield pb.Warning(kind=pb.WARNING_KIND_ENTITY_DELETED, message=message)
+    if affected.entity_id != outcome.record.entity_id:
+        message = (
+            f"{outcome.record.entity_id} is merged into {affected.entity_id}, which shows this."
+        )
+        yield pb.Warning(kind=pb.WARNING_KIND_ENTITY_MERGED, message=message)
+    undeclared = [name for name in affected.change.effects if name not in schema.fields]
     if undeclared and schema.is_defined:
         yield pb.Warning(
             kind=pb.WARNING_KIND_UNDECLARED_FIELDS,

@@ -5,24 +5,37 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from neotoma_server.core.claims import Register
-from neotoma_server.core.fields import HEAD, Assertion
+from neotoma_server.core.fields import HEAD, Assertion, MapField
 from neotoma_server.core.index_entries import Entry, entries_of
 from neotoma_server.core.names import type_of
+from neotoma_server.core.queries import cell_comparable, comparables_of
 from neotoma_server.core.schemas import TypeSchema
 from neotoma_server.store import tables
-from neotoma_server.store.entities import CellKey, CellReader, StoredEntity, add_cell, cells_of
+from neotoma_server.store.entities import (
+    CHECKPOINT_INTERVAL,
+    CellKey,
+    CellReader,
+    Status,
+    StoredEntity,
+    add_cell,
+    cells_of,
+)
 from neotoma_server.store.packing import compress, encode, pack, unpack_cell
+from neotoma_server.store.queries import comparables_document
 from neotoma_server.store.row_changes import RowChanges
 
 # Past either of these, rewriting the whole row would make a write's cost depend on the history.
 _MAX_ROW_BYTES = 32 * 1024
 _MAX_ROW_CELLS = 100
+_CHECKPOINT_BYTES_EACH = 512
 
 
 class WorkingEntity:
     def __init__(self, stored: StoredEntity, schema: TypeSchema, cells: CellReader) -> None:
         self.entity_id = stored.entity_id
         self.version = stored.version
+        self.survivor_id = stored.survivor_id
+        self.until_checkpoint = stored.until_checkpoint
         self.state = stored.state
         self.schema = schema
         self._cells = cells
@@ -32,13 +45,12 @@ class WorkingEntity:
         self._stored_cells: dict[CellKey, bytes] = {}
         self._stored_entries: set[Entry] = set()
         # Identifiers span fields, so those fields are always at hand together.
-        self.load_heads(name for rule in schema.identity_rules for name in rule.fields)
-        if self.exists:
-            self._stored_entries = entries_of(self.state, schema)
+        self.load_heads(schema.identifying_fields)
+        self._stored_entries = entries_of(self.state, schema)
 
     @property
     def exists(self) -> bool:
-        return self.version > 0
+        return self.state.exists
 
     def load_heads(self, names: Iterable[str]) -> None:
         if not self._is_complete:
@@ -91,23 +103,47 @@ class WorkingEntity:
                 add_cell(fetched, key, cell)
         self._stored_entries |= entries_of(fetched, self.schema)
 
+    def checkpoint_if_due(self, space: str, changes: RowChanges) -> None:
+        """Call when the state is exactly that of `version`."""
+        if self.until_checkpoint > 0:
+            return
+        self.load_everything()
+        encoded = encode(self.state)
+        changes.inserts[tables.checkpoints].append(
+            (space, self.entity_id, self.version, compress(encoded))
+        )
+        # A larger state is copied less often, so the cost for each write stays the same.
+        self.until_checkpoint = max(CHECKPOINT_INTERVAL, len(encoded) // _CHECKPOINT_BYTES_EACH)
+
     def save(self, space: str, changes: RowChanges) -> None:
         encoded = self._as_one_row()
         is_spilled = encoded is None
+        comparables = {} if is_spilled else comparables_of(self.state)
         changes.upserts[tables.entities].append(
             (
                 space,
                 self.entity_id,
                 type_of(self.entity_id),
                 self.version,
+                self.until_checkpoint,
+                self._status().value,
                 self.state.conflict_count > 0,
                 is_spilled,
+                self.survivor_id,
                 pack(replace(self.state, fields={})) if encoded is None else compress(encoded),
+                comparables_document(comparables),
             )
         )
         if is_spilled or self._stored_cells:
             self._save_cells(space, changes, is_spilled)
-        self._save_entries(space, changes)
+        self.save_entries(space, changes)
+
+    def _status(self) -> Status:
+        if self.survivor_id:
+            return Status.MERGED
+        if not self.exists:
+            return Status.ABSENT
+        return Status.DELETED if self.state.is_deleted else Status.LIVE
 
     def _as_one_row(self) -> bytes | None:
         if not self._is_complete:
@@ -125,17 +161,23 @@ class WorkingEntity:
         cells = {key: pack(cell) for key, cell in cells_of(self.state)} if is_spilled else {}
         for key in self._stored_cells.keys() - cells.keys():
             changes.deletions[tables.cells].append((space, self.entity_id, *key))
-        for key, packed in cells.items():
-            if self._stored_cells.get(key) != packed:
-                changes.upserts[tables.cells].append((space, self.entity_id, *key, packed))
+        for (name, part), packed in cells.items():
+            field = self.state.fields[name]
+            # A claim on the whole of a map hides or shows its keys without changing them.
+            may_be_hidden = isinstance(field, MapField) and (
+                self._is_complete or name in self._complete_fields
+            )
+            if may_be_hidden or self._stored_cells.get((name, part)) != packed:
+                row = (space, self.entity_id, name, part, packed, cell_comparable(field, part))
+                changes.upserts[tables.cells].append(row)
         self._stored_cells = cells
 
-    def _save_entries(self, space: str, changes: RowChanges) -> None:
+    def save_entries(self, space: str, changes: RowChanges) -> None:
         entries = entries_of(self.state, self.schema)
         for rows, differing in (
             (changes.deletions, self._stored_entries - entries),
             (changes.inserts, entries - self._stored_entries),
         ):
-            for index_name, key, detail in differing:
-                rows[tables.index_entries].append((space, index_name, key, self.entity_id, detail))
+            for index_name, key, *rest in differing:
+                rows[tables.index_entries].append((space, index_name, key, self.entity_id, *rest))
         self._stored_entries = entries

@@ -1,17 +1,19 @@
 """One transaction's view of a space, with the changes that it has yet to write."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 
 from sqlalchemy import Connection
 
+from neotoma.v1 import error_pb2 as reasons
+from neotoma_server.core.errors import Refusal
 from neotoma_server.core.names import type_of
-from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.schemas import TypeSchema
 from neotoma_server.instance import Instance
 from neotoma_server.store import entities, log, tables
 from neotoma_server.store.entities import CellReader, StoredEntity
 from neotoma_server.store.events import EventBatch
-from neotoma_server.store.row_changes import RowChanges
+from neotoma_server.store.row_changes import RowChanges, Spool
 from neotoma_server.write.working_entity import WorkingEntity
 
 
@@ -27,6 +29,7 @@ class Workspace:
         self.cursors = instance.cursors(space)
         self.changes = RowChanges()
         self.event_batches: list[EventBatch] = []
+        self._has_written = False
         self._entities: dict[str, WorkingEntity] = {}
         self._unsaved: dict[str, WorkingEntity] = {}
         self._observations: dict[str, log.Known] = {}
@@ -35,16 +38,22 @@ class Workspace:
         missing = {entity_id for entity_id in entity_ids if entity_id not in self._entities}
         found = entities.by_ids(self.connection, self.space, missing)
         for entity_id in missing:
-            stored = found.get(entity_id) or StoredEntity(entity_id, 0, False, EntityState())
-            schema = self.catalog.schema_or_built_in(type_of(entity_id))
+            stored = found.get(entity_id) or StoredEntity(entity_id)
+            schema = self.catalog.schema(type_of(entity_id))
             self._entities[entity_id] = self.working_copy(stored, schema)
+        if survivors := [stored.survivor_id for stored in found.values() if stored.survivor_id]:
+            self.load_entities(survivors)
 
     def working_copy(self, stored: StoredEntity, schema: TypeSchema) -> WorkingEntity:
         cells = CellReader(self.connection, self.space, stored.entity_id)
         return WorkingEntity(stored, schema, cells)
 
     def entity(self, entity_id: str) -> WorkingEntity:
-        """One that does not exist yet is empty, at version 0."""
+        """The entity or, if it is merged, its survivor. One that does not exist yet is empty."""
+        own = self.own_row(entity_id)
+        return self.own_row(own.survivor_id) if own.survivor_id else own
+
+    def own_row(self, entity_id: str) -> WorkingEntity:
         if entity_id not in self._entities:
             self.load_entities([entity_id])
         return self._entities[entity_id]
@@ -53,9 +62,16 @@ class Workspace:
         entity.version = position
         self._unsaved[entity.entity_id] = entity
 
+    def advance(self, entity: WorkingEntity, position: int) -> None:
+        """`touch`, for an observation that a read of the entity's past will have to apply."""
+        self.touch(entity, position)
+        entity.until_checkpoint -= 1
+        entity.checkpoint_if_due(self.space, self.changes)
+
     def forget_entities(self) -> None:
         """For when their rows are about to change behind the workspace's back."""
-        self.flush()
+        if self._unsaved or self.head != self.first_head:
+            self.flush()
         self._entities.clear()
 
     def observations(self, observation_ids: Iterable[str]) -> dict[str, log.Known]:
@@ -72,6 +88,25 @@ class Workspace:
         if self.changes:
             self.instance.database.apply(self.connection, self.changes, announcement)
             self.changes = RowChanges()
+            self._has_written = True
+
+    def apply_when_ready(self, steps: Iterable[RowChanges]) -> None:
+        """Work out many changes, and only then write them, so as to block other spaces briefly."""
+        database = self.instance.database
+        with Spool() as spool:
+            with (
+                nullcontext()
+                if self._has_written
+                else database.sparing_other_spaces(self.connection)
+            ):
+                for changes in steps:
+                    spool.add(changes)
+            if log.lock_head(self.connection, self.space) != self.first_head:
+                message = "Another process wrote to this space meanwhile. Try again."
+                raise Refusal(reasons.ERROR_REASON_OVERLOADED, message)
+            for changes in spool:
+                database.apply(self.connection, changes)
+                self._has_written = True
 
     def commit(self, announcement: str) -> None:
         if self.head != self.first_head:

@@ -384,7 +384,7 @@ class LookUpEntitiesRequest(_message.Message):
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     space: _builtins.str
     entity_type: _builtins.str
-    """Empty means every type that has a schema and that the caller may read."""
+    """Empty means every type that the caller may read."""
     identifier: _builtins.str
     """An ID, a key, or a value for any identity rule of one field, such as an email address."""
     page_size: _builtins.int

@@ -71,7 +71,9 @@ class Event(_message.Message):
     link_kind: _builtins.str
     @_builtins.property
     def fields_changed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Fields whose value is different now. For a schema patch, the fields that it names."""
+        """Fields whose value is different now. For a schema patch, the fields that it names. A run of
+        retractions on one entity in one write reports its changes on the last of them.
+        """
 
     @_builtins.property
     def conflicts_opened(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...

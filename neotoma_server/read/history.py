@@ -1,0 +1,135 @@
+"""Reads the log itself: one observation, an entity's history, or the space's changes."""
+
+from collections.abc import Collection, Iterable, Iterator
+from heapq import merge
+from itertools import groupby
+
+from sqlalchemy import ColumnElement, or_
+
+from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1 import history_service_pb2 as pb
+from neotoma.v1.observation_pb2 import ObservationKind
+from neotoma_server.core.errors import Refusal
+from neotoma_server.core.names import check_name, is_observation_id, observation_not_found
+from neotoma_server.core.records import CLAIM_KINDS, LINK_KINDS, RETRACTION_KINDS, Record
+from neotoma_server.core.replay import retracted_by
+from neotoma_server.core.values import timestamp
+from neotoma_server.read.paging import PageTokens, fill, page_size_of
+from neotoma_server.read.past import checked_us
+from neotoma_server.read.view import View
+from neotoma_server.store import log
+from neotoma_server.store.bounded import type_in
+from neotoma_server.store.tables import (
+    HAS_SOURCE_ID,
+    HAS_SOURCE_NAME,
+    HAS_TARGET,
+    observations,
+    writes,
+)
+
+
+def get_observation(view: View, request: pb.GetObservationRequest) -> pb.GetObservationResponse:
+    if is_observation_id(request.observation_id):
+        wanted = observations.c.observation_id == bytes.fromhex(request.observation_id)
+        for record in log.records(view.connection, view.space, wanted, *_readable(view, [])):
+            response = pb.GetObservationResponse(entry=_entry(record))
+            _mark_retracted(view, [response.entry])
+            return response
+    raise observation_not_found(request.observation_id)
+
+
+def list_observations(
+    view: View, request: pb.ListObservationsRequest
+) -> pb.ListObservationsResponse:
+    tokens = PageTokens(int, view.space, request)
+    size, newest_first = page_size_of(request.page_size), request.newest_first
+    after, up_to = _recorded_positions(view, request.recorded)
+    if (last := tokens.place()) is not None:
+        after, up_to = (after, last - 1) if newest_first else (last, up_to)
+    conditions = [*_readable(view, request.entity_types), *_conditions(request)]
+    # An entity's own observations and the links to it are in two indexes.
+    runs = [
+        log.records(
+            view.connection,
+            view.space,
+            *conditions,
+            *narrowing,
+            after=after,
+            up_to=up_to,
+            newest_first=newest_first,
+            rows_per_query=size + 1,
+        )
+        for narrowing in _entity_conditions(view, request.entity_id)
+    ]
+    merged = merge(*runs, key=lambda record: record.position, reverse=newest_first)
+    by_position = groupby(merged, key=lambda record: record.position)
+    entries = ((position, _entry(next(same))) for position, same in by_position)
+    response = pb.ListObservationsResponse()
+    response.next_page_token = fill(response.entries, entries, tokens, size)
+    _mark_retracted(view, response.entries)
+    return response
+
+
+def _readable(view: View, entity_types: Collection[str]) -> Iterator[ColumnElement[bool]]:
+    if (types := view.readable_among(entity_types)) is not None:
+        yield observations.c.entity_type.in_(types)
+    if (readable := view.caller.readable_types()) is not None:
+        is_no_link = observations.c.kind.not_in(LINK_KINDS)
+        yield or_(is_no_link, type_in(observations.c.target, readable))
+
+
+def _conditions(request: pb.ListObservationsRequest) -> Iterator[ColumnElement[bool]]:
+    if request.kinds:
+        if not set(request.kinds) <= set(ObservationKind.values()):
+            message = "`kinds` names one that this server does not know."
+            raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
+        yield observations.c.kind.in_(set(request.kinds))
+    for name, column, has_index in (
+        ("writer_name", writes.c.writer_name, []),
+        ("source_name", observations.c.source_name, [HAS_SOURCE_NAME]),
+        ("source_id", observations.c.source_id, [HAS_SOURCE_ID]),
+    ):
+        if text := getattr(request, name):
+            check_name(text, name)
+            yield from (column == text, *has_index)
+    if request.observed.HasField("start"):
+        yield observations.c.observed_at_us >= checked_us(request.observed.start)
+    if request.observed.HasField("end"):
+        yield observations.c.observed_at_us < checked_us(request.observed.end)
+
+
+def _entity_conditions(view: View, entity_id: str) -> list[list[ColumnElement[bool]]]:
+    if not entity_id:
+        return [[]]
+    stored = view.survivor(entity_id)
+    members = [stored.entity_id, *stored.state.merged_ids]
+    return [
+        [observations.c.entity_id.in_(members)],
+        [HAS_TARGET, observations.c.target.in_(members)],
+    ]
+
+
+def _recorded_positions(view: View, recorded: pb.TimeRange) -> tuple[int, int]:
+    after, up_to = 0, view.head.position
+    if recorded.HasField("start"):
+        after = log.position_at(view.connection, view.head, checked_us(recorded.start) - 1)
+    if recorded.HasField("end"):
+        up_to = log.position_at(view.connection, view.head, checked_us(recorded.end) - 1)
+    return after, up_to
+
+
+def _entry(record: Record) -> pb.LogEntry:
+    return pb.LogEntry(
+        provenance=record.provenance(),
+        entity_id=record.entity_id,
+        to_entity_id=record.to_entity_id,
+        observation=record.observation,
+        recorded_at=timestamp(record.write.recorded_at_us),
+    )
+
+
+def _mark_retracted(view: View, entries: Iterable[pb.LogEntry]) -> None:
+    claims = {e.provenance.observation_id: e for e in entries if e.provenance.kind in CLAIM_KINDS}
+    retractions = log.statements_about(view.connection, view.space, claims, RETRACTION_KINDS)
+    for entity_id, observation_id in retracted_by(retractions):
+        claims[observation_id].retracted |= claims[observation_id].entity_id == entity_id

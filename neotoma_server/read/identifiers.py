@@ -1,0 +1,133 @@
+"""Finds entities by what identifies them."""
+
+from collections.abc import Collection, Iterator
+
+from neotoma.v1 import entity_service_pb2 as pb
+from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.value_pb2 import Value
+from neotoma_server.core.errors import Refusal
+from neotoma_server.core.identity import entity_ids_by_rules
+from neotoma_server.core.limits import MAX_DUPLICATE_GROUP_IDS
+from neotoma_server.core.names import is_entity_id, type_of
+from neotoma_server.core.references import Reference, identifiers_for_text, was_named
+from neotoma_server.core.values import check_value
+from neotoma_server.read.entities import Renderer
+from neotoma_server.read.paging import PageTokens, fill, page_size_of
+from neotoma_server.read.past import Moment, Past
+from neotoma_server.read.view import View
+from neotoma_server.store import entities, index, tables
+from neotoma_server.store.bounded import type_in
+from neotoma_server.store.entities import StoredEntity
+
+
+def look_up_entities(view: View, request: pb.LookUpEntitiesRequest) -> pb.LookUpEntitiesResponse:
+    tokens = PageTokens(str, view.space, request)
+    after, size = tokens.place() or "", page_size_of(request.page_size)
+    identifiers = _identifiers(view, request)
+    holders = index.holders_in_order(view.connection, view.space, identifiers, after, size + 1)
+    by_id = {
+        stored.entity_id: stored
+        for stored in view.survivors({*holders, *identifiers}).values()
+        if stored.state.is_live and stored.entity_id > after
+    }
+    found = [by_id[entity_id] for entity_id in sorted(by_id)]
+    snapshots = Renderer(Past(view, Moment(view.head.position)), []).those_that_fit(found[:size])
+    token = tokens.token(snapshots[-1].entity_id) if len(snapshots) < len(found) else ""
+    return pb.LookUpEntitiesResponse(snapshots=snapshots, next_page_token=token)
+
+
+def _identifiers(view: View, request: pb.LookUpEntitiesRequest) -> list[str]:
+    if not request.WhichOneof("by"):
+        message = "Give an identifier, or identifying fields."
+        raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
+    text, fields = request.identifier, request.identifying_fields
+    check_value(Value(text=text) if text else Value(map=fields))
+    types = view.readable_among([request.entity_type] if request.entity_type else [])
+    if types is None:
+        types = entities.entity_types(view.connection, view.space)
+    identifiers = [text] if is_entity_id(text) and type_of(text) in types else []
+    for schema in map(view.catalog.schema, types):
+        if text:
+            identifiers += identifiers_for_text(text, schema)
+        identifiers += entity_ids_by_rules(
+            schema.entity_type, schema.identity_rules, fields.entries.get
+        )
+    return identifiers
+
+
+def resolve_references(view: View, references: Collection[Reference]) -> dict[Reference, str]:
+    """The live entity that each reference means, leaving out those that mean none or several.
+
+    Text means whichever entity has it as a key or an identifier now. If none has, it means the
+    one that was first named by it, so a link outlasts a rename or a merge.
+    """
+    candidates = {
+        reference: [reference.entity_id]
+        if reference.entity_id
+        else identifiers_for_text(reference.text, view.catalog.schema(reference.target_type))
+        for reference in references
+        if view.caller.may_read(reference.target_type)
+    }
+    live = {
+        wanted: stored
+        for wanted, stored in view.survivors(i for ids in candidates.values() for i in ids).items()
+        if stored.state.is_live
+    }
+    by_rules = {identifier for ids in candidates.values() for identifier in ids[1:]}
+    holders = index.holders_of(view.connection, view.space, by_rules, most_each=2)
+
+    def named(ids: list[str], text: str) -> set[str]:
+        found = (live[identifier] for identifier in ids if identifier in live)
+        return {stored.entity_id for stored in found if not text or was_named(stored.state, text)}
+
+    resolved = {}
+    for reference, ids in candidates.items():
+        current = named(ids[:1], reference.text).union(*(holders[held] for held in ids[1:]))
+        if len(meant := current or named(ids[1:], reference.text)) == 1:
+            resolved[reference] = meant.pop()
+    return resolved
+
+
+def list_duplicates(view: View, request: pb.ListDuplicatesRequest) -> pb.ListDuplicatesResponse:
+    key, conditions = tables.index_entries.c.key, []
+    types = view.readable_among([request.entity_type] if request.entity_type else [])
+    if types is not None:
+        conditions.append(type_in(key, types))
+    if request.entity_type:
+        conditions += [key >= f"{request.entity_type}_0", key < f"{request.entity_type}_g"]
+    if request.entity_id:
+        stored = view.survivor(request.entity_id)
+        conditions.append(
+            key.in_(_rules_by_identifier(view, stored) if stored.state.is_live else [])
+        )
+
+    tokens = PageTokens(str, view.space, request)
+    size = page_size_of(request.page_size)
+    shared = index.shared_identifiers(
+        view.connection, view.space, *conditions, after=tokens.place() or "", limit=size + 1
+    )
+    response = pb.ListDuplicatesResponse()
+    response.next_page_token = fill(response.groups, _groups(view, dict(shared)), tokens, size)
+    return response
+
+
+def _groups(view: View, counts: dict[str, int]) -> Iterator[tuple[str, pb.DuplicateGroup]]:
+    holders = index.holders_of(view.connection, view.space, counts, MAX_DUPLICATE_GROUP_IDS)
+    firsts = view.survivors(holders[identifier][0] for identifier in counts)
+    for identifier, count in counts.items():
+        entity_ids = holders[identifier]
+        fields = _rules_by_identifier(view, firsts[entity_ids[0]])[identifier]
+        yield (
+            identifier,
+            pb.DuplicateGroup(fields=fields, entity_ids=entity_ids, entity_count=count),
+        )
+
+
+def _rules_by_identifier(view: View, stored: StoredEntity) -> dict[str, tuple[str, ...]]:
+    schema = view.schema_of(stored.entity_id)
+    state = view.with_heads(stored, schema.identifying_fields)
+    return {
+        identifier: rule.fields
+        for rule in schema.identity_rules
+        if (identifier := rule.entity_id(schema.entity_type, state.scalar))
+    }

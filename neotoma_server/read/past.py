@@ -1,0 +1,154 @@
+"""Entities as they were, on either clock.
+
+An entity that has not changed since is read as it is. Otherwise its state is rebuilt from its last
+checkpoint before the moment or, where a checkpoint cannot serve, from its whole history.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.snapshot_pb2 import AsOf
+from neotoma_server.core.errors import Refusal
+from neotoma_server.core.merges import Merges
+from neotoma_server.core.names import entity_not_found, type_of
+from neotoma_server.core.records import RETRACTION_KINDS, Record
+from neotoma_server.core.reducer import EntityState
+from neotoma_server.core.replay import Replay, retracted_by
+from neotoma_server.core.schemas import Catalog, TypeSchema
+from neotoma_server.core.values import is_timestamp, microseconds
+from neotoma_server.read.view import View
+from neotoma_server.store import entities, log
+from neotoma_server.store.entities import StoredEntity
+
+_FOR_EVER_US = 2**63 - 1
+
+
+class Moment(NamedTuple):
+    position: int
+    observed_by_us: int = _FOR_EVER_US
+
+
+def moment_of(view: View, as_of: AsOf) -> Moment:
+    position = view.head.position
+    if as_of.HasField("known_at_position"):
+        if not 0 <= as_of.known_at_position <= position:
+            message = f"known_at must be a position from 0 to {position}, where the log ends."
+            raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
+        position = as_of.known_at_position
+    elif as_of.HasField("known_at_time"):
+        position = log.position_at(view.connection, view.head, checked_us(as_of.known_at_time))
+    if as_of.HasField("valid_at"):
+        return Moment(position, checked_us(as_of.valid_at))
+    return Moment(position)
+
+
+def checked_us(time: Timestamp) -> int:
+    if not is_timestamp(time):
+        raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, "A time lies in the years 1 to 9999.")
+    return microseconds(time)
+
+
+class Past:
+    """The space at a moment, which may be the present."""
+
+    def __init__(self, view: View, moment: Moment) -> None:
+        self.view = view
+        self.moment = moment
+        self._ignores_valid_time = moment.observed_by_us == _FOR_EVER_US
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        view = self.view
+        position = min(self.moment.position, view.head.schema_position)
+        return view.instance.catalogs.at(view.connection, view.space, position)
+
+    def schema_of(self, entity_id: str) -> TypeSchema:
+        return self.catalog.schema(type_of(entity_id))
+
+    def survivor(self, entity_id: str) -> StoredEntity:
+        if stored := self.survivors([entity_id]).get(entity_id):
+            return stored
+        raise entity_not_found(entity_id)
+
+    def survivors(self, entity_ids: Iterable[str]) -> dict[str, StoredEntity]:
+        """By the ID asked for, leaving out those that did not exist then."""
+        found = {}
+        for entity_id, present in self.view.survivors(entity_ids).items():
+            if stored := self.version_of(entity_id, present):
+                found[entity_id] = stored
+        return found
+
+    def version_of(self, entity_id: str, present: StoredEntity) -> StoredEntity | None:
+        """The entity's survivor at the moment, given its survivor now."""
+        if self._ignores_valid_time and present.version <= self.moment.position:
+            return present
+        view, (position, observed_by_us) = self.view, self.moment
+        merges = Merges(
+            self.counted(log.merge_records(view.connection, view.space, [entity_id], position))
+        )
+        survivor_id = merges.survivor(entity_id)
+        members = [survivor_id, *merges.merged_into(survivor_id)]
+        schema = self.schema_of(survivor_id)
+        state, version = self._from_checkpoint(
+            members, schema, merges.touched_at(survivor_id)
+        ) or self._from_start(members, schema)
+        if not state.exists:
+            return None
+        version = max(
+            version,
+            merges.touched_at(survivor_id),
+            _restrategised_at(state, schema),
+            log.last_link_to(view.connection, view.space, members, position, observed_by_us),
+        )
+        return StoredEntity(survivor_id, version, state=state)
+
+    def counts(self, record: Record) -> bool:
+        position, observed_by_us = self.moment
+        return record.position <= position and record.observed_at_us <= observed_by_us
+
+    def counted(self, records: Iterable[Record]) -> Iterator[Record]:
+        return filter(self.counts, records)
+
+    def retracted(self, members: Collection[str]) -> set[tuple[str, str]]:
+        view = self.view
+        found = log.statements_by(view.connection, view.space, members, RETRACTION_KINDS)
+        return retracted_by(self.counted(found))
+
+    def _history(self, members: list[str], after: int) -> Iterator[Record]:
+        view, up_to = self.view, self.moment.position
+        return self.counted(log.entity_records(view.connection, view.space, members, up_to, after))
+
+    def _from_checkpoint(
+        self, members: list[str], schema: TypeSchema, merged_at: int
+    ) -> tuple[EntityState, int] | None:
+        view = self.view
+        if not self._ignores_valid_time:
+            return None
+        found = entities.latest_checkpoint(
+            view.connection, view.space, members[0], self.moment.position
+        )
+        if found is None:
+            return None
+        position, state = found
+        if position < max(merged_at, _restrategised_at(state, schema)):
+            return None
+        replay = Replay(members[0], state, schema)
+        for record in self._history(members, after=position):
+            if record.kind in RETRACTION_KINDS:
+                return None
+            replay.take([record])
+        return state, max(position, replay.last_position)
+
+    def _from_start(self, members: list[str], schema: TypeSchema) -> tuple[EntityState, int]:
+        empty = EntityState(merged_ids=members[1:])
+        replay = Replay(members[0], empty, schema, self.retracted(members))
+        return replay.take(self._history(members, after=0)), replay.last_position
+
+
+def _restrategised_at(state: EntityState, schema: TypeSchema) -> int:
+    positions = schema.strategy_positions
+    return max((positions.get(name, 0) for name in state.mentioned_fields()), default=0)

@@ -1,0 +1,54 @@
+"""Describes, lists and streams out sources."""
+
+from collections.abc import AsyncGenerator
+
+from neotoma.v1 import source_service_pb2 as pb
+from neotoma_server.access.grants import Caller
+from neotoma_server.core.names import is_source_id, source_not_found
+from neotoma_server.instance import Instance
+from neotoma_server.read.paging import PageTokens, fill, page_size_of
+from neotoma_server.read.view import View, read
+from neotoma_server.store import sources, tables
+
+
+def get_source(view: View, request: pb.GetSourceRequest) -> pb.GetSourceResponse:
+    if is_source_id(request.source_id):
+        wanted, types = (
+            tables.sources.c.source_id == request.source_id,
+            view.caller.readable_types(),
+        )
+        for source in sources.in_id_order(view.connection, view.space, wanted, types, limit=1):
+            return pb.GetSourceResponse(source=source)
+    raise source_not_found(request.source_id)
+
+
+def list_sources(view: View, request: pb.ListSourcesRequest) -> pb.ListSourcesResponse:
+    tokens, size = PageTokens(str, view.space, request), page_size_of(request.page_size)
+    onward, types = (
+        tables.sources.c.source_id > (tokens.place() or ""),
+        view.caller.readable_types(),
+    )
+    found = sources.in_id_order(view.connection, view.space, onward, types, size + 1)
+    response = pb.ListSourcesResponse()
+    placed = ((source.source_id, source) for source in found)
+    response.next_page_token = fill(response.sources, placed, tokens, size)
+    return response
+
+
+async def download_source(
+    instance: Instance, caller: Caller, request: pb.DownloadSourceRequest
+) -> AsyncGenerator[pb.DownloadSourceResponse]:
+    """Each piece is a read of its own, so a slow receiver holds no connection."""
+    database, source_id = instance.database, request.source_id
+    described = pb.GetSourceRequest(source_id=source_id)
+    source = (await database.read(read, instance, caller, get_source, described)).source
+    yield pb.DownloadSourceResponse(source=source)
+    for number in range(-(-source.size_bytes // sources.PIECE_BYTES)):
+        content = await database.read(read, instance, caller, _piece, (source_id, number))
+        yield pb.DownloadSourceResponse(content=content)
+
+
+def _piece(view: View, wanted: tuple[str, int]) -> bytes:
+    if content := sources.piece(view.connection, view.space, *wanted):
+        return content
+    raise source_not_found(wanted[0])

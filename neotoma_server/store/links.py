@@ -1,0 +1,103 @@
+"""Explicit links.
+
+A row keeps the ends as they were named, so an unmerge can part them again. Merges can give
+several rows the same survivors, and the latest of those decides.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, exists, select, update
+
+from neotoma_server.store.bounded import chunks, in_keyset_order
+from neotoma_server.store.entities import Status
+from neotoma_server.store.tables import entities, links
+
+
+class LinkRow(NamedTuple):
+    space: str
+    from_id: str
+    kind: str
+    to_id: str
+    position: int
+    is_linked: bool
+    from_survivor: str
+    to_survivor: str
+    observation_id: str
+    sort_order: bytes
+
+
+_BETWEEN = select(links).where(
+    links.c.space == bindparam("space"),
+    links.c.from_survivor.in_(bindparam("from_survivors", expanding=True)),
+    links.c.kind.in_(bindparam("kinds", expanding=True)),
+    links.c.to_survivor.in_(bindparam("to_survivors", expanding=True)),
+)
+_later = links.alias("later")
+_IS_OVERRIDDEN = exists().where(
+    *(
+        _later.c[name] == links.c[name]
+        for name in ("space", "from_survivor", "kind", "to_survivor")
+    ),
+    _later.c.sort_order > links.c.sort_order,
+)
+
+
+def between(
+    connection: Connection, space: str, ends: Collection[tuple[str, str, str]]
+) -> list[LinkRow]:
+    """At least the rows with these survivors and kinds."""
+    found: set[LinkRow] = set()
+    # The engine tries each combination of the three lists, so they are kept short.
+    for chunk in chunks(sorted(ends), 20):
+        names = ("from_survivors", "kinds", "to_survivors")
+        lists = {
+            name: list(set(ids)) for name, ids in zip(names, zip(*chunk, strict=True), strict=True)
+        }
+        found.update(
+            LinkRow(*row) for row in connection.execute(_BETWEEN, {"space": space} | lists)
+        )
+    return list(found)
+
+
+def move(
+    connection: Connection, space: str, entity_ids: Collection[str], old: str, new: str
+) -> None:
+    """Give the entities' ends of their links another survivor."""
+    for named, survivor in (("from_id", "from_survivor"), ("to_id", "to_survivor")):
+        theirs = (links.c.space == space, links.c[survivor] == old, links.c[named].in_(entity_ids))
+        connection.execute(update(links).where(*theirs).values({survivor: new}))
+
+
+def live(
+    connection: Connection,
+    space: str,
+    entity_id: str,
+    is_outgoing: bool,
+    kinds: Collection[str],
+    after: Sequence[str] | None,
+    limit: int,
+    readable_types: Collection[str] | None,
+) -> list[LinkRow]:
+    """In order of kind, then of the far end."""
+    near, far = links.c.from_survivor, links.c.to_survivor
+    if not is_outgoing:
+        near, far = far, near
+    far_is_shown: list[ColumnElement[bool]] = [
+        and_(entities.c.space == space, entities.c.entity_id == far)
+    ]
+    if readable_types is not None:
+        far_is_shown.append(entities.c.entity_type.in_(readable_types))
+    # A scalar subquery, unlike a join, leaves the engine no choice of which table to start from.
+    far_status = select(entities.c.status).where(*far_is_shown).scalar_subquery()
+    query = select(links).where(
+        links.c.space == space,
+        near == entity_id,
+        links.c.is_linked,
+        ~_IS_OVERRIDDEN,
+        far_status == Status.LIVE.value,
+    )
+    if kinds:
+        query = query.where(links.c.kind.in_(kinds))
+    query = in_keyset_order(query, [links.c.kind, far], after).limit(limit)
+    return [LinkRow(*row) for row in connection.execute(query)]

@@ -1,0 +1,213 @@
+"""Runs filters, sorts and counts in the database.
+
+An entity's comparable texts always decide whether it matches. An index only narrows the
+candidates and gives their order, so adding one never changes an answer.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, Select, and_, case, exists, func, or_, select
+
+from neotoma_server.core.fields import HEAD
+from neotoma_server.core.index_entries import elements_index, values_index
+from neotoma_server.core.queries import (
+    COLLECTION_FAMILIES,
+    SORT_KEY_CHARACTERS,
+    Condition,
+    Contains,
+    Exists,
+    OneOf,
+    Range,
+    sort_key,
+)
+from neotoma_server.core.schemas import TypeSchema
+from neotoma_server.core.values import TEXT_FAMILY, member_token, shortened
+from neotoma_server.store.bounded import in_keyset_order
+from neotoma_server.store.entities import ENTITY_COLUMNS, Status, StoredEntity, stored_entity
+from neotoma_server.store.tables import IN_CONFLICT, cells, entities, index_entries
+
+_PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+# An entity's sort key, or None if it lacks the sort field or there is none; then its ID.
+Place = tuple[str | None, str]
+_AnySelect = Select[*tuple[Any, ...]]
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    space: str
+    # None means all.
+    entity_types: Sequence[str] | None
+    # That of the one type asked for; otherwise an empty one.
+    schema: TypeSchema
+    conditions: Sequence[Condition]
+    only_conflicted: bool
+    include_deleted: bool
+
+
+def comparables_document(comparables: Mapping[str, str]) -> str:
+    document = {_member_name(name): text for name, text in comparables.items()}
+    return msgspec.json.encode(document).decode()
+
+
+def _member_name(field: str) -> str:
+    # A JSON path cannot spell every name.
+    return field if _PLAIN_NAME.fullmatch(field) else "~" + field.encode().hex()
+
+
+def count(connection: Connection, selection: Selection) -> int:
+    query = _matching(selection, _narrowing_index(selection))
+    return int(connection.execute(query.with_only_columns(func.count())).scalar_one())
+
+
+def page(
+    connection: Connection,
+    selection: Selection,
+    sort_field: str,
+    descending: bool,
+    after: Place | None,
+    limit: int,
+) -> list[tuple[Place, StoredEntity]]:
+    """Entities that have the sort field come first, by it; then the rest, by ID."""
+    found: list[tuple[Place, StoredEntity]] = []
+    if sort_field and (after is None or after[0] is not None):
+        query = _by_sort_key(selection, sort_field, descending, after).limit(limit)
+        found = [((row[-1], row[0]), stored_entity(row)) for row in connection.execute(query)]
+        after = None
+    needs_field = any(c.field == sort_field and not c.holds(None) for c in selection.conditions)
+    if len(found) < limit and not needs_field:
+        index = _narrowing_index(selection)
+        query = _matching(selection, index)
+        if sort_field:
+            query = query.where(_comparable(sort_field).is_(None))
+        entity_id = entities.c.entity_id if index is None else index_entries.c.entity_id
+        query = in_keyset_order(query, [entity_id], after and after[1:], descending)
+        rows = connection.execute(query.limit(limit - len(found)))
+        found += [((None, row[0]), stored_entity(row)) for row in rows]
+    return found
+
+
+def _by_sort_key(
+    selection: Selection, field: str, descending: bool, after: Place | None
+) -> _AnySelect:
+    index = _narrowing_index(selection, ranges=False)
+    columns: list[ColumnElement[Any]]
+    if index is None and _is_indexed(selection, field):
+        bounds = [
+            _bounds(c) for c in selection.conditions if isinstance(c, Range) and c.field == field
+        ]
+        name = values_index(selection.schema.entity_type, field)
+        query = _matching(selection, and_(index_entries.c.index_name == name, *bounds))
+        columns = [index_entries.c.key, index_entries.c.entity_id]
+    else:
+        text = _comparable(field)
+        query = _matching(selection, _narrowing_index(selection)).where(text.is_not(None))
+        family = func.substr(text, 1, 1)
+        key = case(
+            (family.in_(COLLECTION_FAMILIES), family),
+            else_=func.substr(text, 1, SORT_KEY_CHARACTERS),
+        )
+        columns = [key, entities.c.entity_id]
+    return in_keyset_order(query.add_columns(columns[0]), columns, after, descending)
+
+
+def _is_indexed(selection: Selection, field: str) -> bool:
+    # Only live entities have entries.
+    return field in selection.schema.indexed and not selection.include_deleted
+
+
+def _narrowing_index(selection: Selection, ranges: bool = True) -> ColumnElement[bool] | None:
+    """Entries that every match has exactly one of, preferring an equality to a range."""
+    entity_type, name, key = (
+        selection.schema.entity_type,
+        index_entries.c.index_name,
+        index_entries.c.key,
+    )
+    usable = [c for c in selection.conditions if _is_indexed(selection, c.field)]
+    for condition in usable:
+        if isinstance(condition, OneOf) and condition.wanted:
+            keys = sorted(set(map(sort_key, condition.texts)))
+            return and_(name == values_index(entity_type, condition.field), key.in_(keys))
+        if isinstance(condition, Contains) and condition.substring is None:
+            index_name = elements_index(entity_type, condition.field)
+            return and_(name == index_name, key == sort_key(condition.member))
+    for condition in usable if ranges else ():
+        if isinstance(condition, Range):
+            return and_(name == values_index(entity_type, condition.field), _bounds(condition))
+    return None
+
+
+def _bounds(condition: Range) -> ColumnElement[bool]:
+    start, end = (bound[:SORT_KEY_CHARACTERS] for bound in (condition.start, condition.end))
+    return and_(index_entries.c.key >= start, index_entries.c.key <= end)
+
+
+def _matching(selection: Selection, index: ColumnElement[bool] | None) -> _AnySelect:
+    query = select(*ENTITY_COLUMNS).where(entities.c.space == selection.space)
+    if index is not None:
+        # Only live entities of the one type are in the index.
+        query = query.select_from(index_entries).join(
+            entities, entities.c.entity_id == index_entries.c.entity_id
+        )
+        query = query.where(index_entries.c.space == selection.space, index)
+    else:
+        shown = [Status.LIVE.value, *[Status.DELETED.value] * selection.include_deleted]
+        query = query.select_from(entities).where(entities.c.status.in_(shown))
+        if selection.entity_types is not None:
+            query = query.where(entities.c.entity_type.in_(selection.entity_types))
+    if selection.only_conflicted:
+        query = query.where(IN_CONFLICT)
+    return query.where(*map(_sql, selection.conditions))
+
+
+def _cell(field: str) -> ColumnElement[bool]:
+    return and_(
+        cells.c.space == entities.c.space,
+        cells.c.entity_id == entities.c.entity_id,
+        cells.c.field == field,
+    )
+
+
+def _comparable(field: str) -> ColumnElement[str]:
+    in_cell = select(cells.c.comparable).where(_cell(field), cells.c.part == HEAD)
+    in_row = entities.c.comparables[_member_name(field)].as_string()
+    # Postgres takes the collation of `comparable`, which is by code point, for the whole CASE.
+    return case(
+        (entities.c.is_spilled, in_cell.correlate(entities).scalar_subquery()), else_=in_row
+    )
+
+
+def _sql(condition: Condition) -> ColumnElement[bool]:
+    text = _comparable(condition.field)
+    match condition:
+        case Exists():
+            return text.is_not(None) if condition.wanted else text.is_(None)
+        case OneOf():
+            return text.in_(condition.texts) if condition.wanted else text.not_in(condition.texts)
+        case Range():
+            return and_(text >= condition.start, text < condition.end)
+    family = func.substr(text, 1, 1)
+    shown_part = exists().where(
+        _cell(condition.field),
+        cells.c.part.in_({condition.member, shortened(condition.member)}),
+        cells.c.comparable.is_not(None),
+    )
+    ways = [
+        and_(family.in_(COLLECTION_FAMILIES), _has(text, member_token(condition.member))),
+        and_(entities.c.is_spilled, shown_part.correlate(entities)),
+    ]
+    if condition.substring is not None:
+        has_substring = [_has(func.substr(text, 2), condition.substring)] * bool(
+            condition.substring
+        )
+        ways.append(and_(family == TEXT_FAMILY, *has_substring))
+    return or_(*ways)
+
+
+def _has(text: ColumnElement[str], part: str) -> ColumnElement[bool]:
+    # LIKE ignores case on SQLite, and the engines name their other searches differently.
+    return func.replace(text, part, "") != text

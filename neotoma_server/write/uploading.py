@@ -1,0 +1,60 @@
+"""Takes in a source. It is spooled to disk first, so a slow sender holds no lock."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from hashlib import sha256
+from tempfile import TemporaryFile
+from typing import IO
+
+from sqlalchemy.exc import IntegrityError
+
+from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.source_service_pb2 import Source, UploadSourceRequest, UploadSourceResponse
+from neotoma_server.core.errors import Refusal
+from neotoma_server.core.limits import MAX_SOURCE_BYTES
+from neotoma_server.core.names import check_name, is_source_id
+from neotoma_server.core.values import timestamp
+from neotoma_server.instance import Instance
+from neotoma_server.store import sources
+
+_INVALID = reasons.ERROR_REASON_INVALID_REQUEST
+
+
+async def upload_source(
+    instance: Instance,
+    space: str,
+    first: UploadSourceRequest,
+    rest: AsyncIterator[UploadSourceRequest],
+) -> UploadSourceResponse:
+    if not is_source_id(first.source_id):
+        raise Refusal(_INVALID, "source_id must be the content's SHA-256, as 64 hex digits.")
+    for subject, text in (("name", first.name), ("media_type", first.media_type)):
+        if text:
+            check_name(text, subject)
+    source = Source(source_id=first.source_id, name=first.name, media_type=first.media_type)
+    digest = sha256()
+    with TemporaryFile() as spool:
+        message: UploadSourceRequest | None = first
+        while message is not None:
+            content = message.content
+            source.size_bytes += len(content)
+            if source.size_bytes > MAX_SOURCE_BYTES:
+                too_large = "A source may take at most 256 MiB."
+                raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, too_large)
+            digest.update(content)
+            await asyncio.to_thread(spool.write, content)
+            message = await anext(rest, None)
+        if digest.hexdigest() != source.source_id:
+            raise Refusal(_INVALID, "The content does not match source_id. Was it cut short?")
+        source.recorded_at.CopyFrom(timestamp(instance.clock.now_us()))
+        await instance.database.write(_store, instance, space, source, spool)
+    return UploadSourceResponse(source_id=source.source_id, size_bytes=source.size_bytes)
+
+
+def _store(instance: Instance, space: str, source: Source, spool: IO[bytes]) -> None:
+    spool.seek(0)
+    with suppress(IntegrityError), instance.database.writing() as connection:
+        if not sources.existing(connection, space, [source.source_id]):
+            sources.add(connection, space, source, spool)
+        connection.commit()
