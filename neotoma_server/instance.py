@@ -9,10 +9,10 @@ from sqlalchemy.exc import DBAPIError
 from neotoma.clock import IncreasingClock
 from neotoma.keys import OWNER, Key, KeyFileError, key_path
 from neotoma.signing import instance_id_of
-from neotoma_server.access.grants import EVERYTHING, OWNER_GRANTS
+from neotoma.v1.access_service_pb2 import Action
 from neotoma_server.core.cursors import CursorCodec
 from neotoma_server.core.errors import StartupError
-from neotoma_server.core.names import DEFAULT_SPACE
+from neotoma_server.core.names import DEFAULT_SPACE, EVERYTHING
 from neotoma_server.store import settings
 from neotoma_server.store.catalogs import Catalogs
 from neotoma_server.store.database import Database
@@ -69,5 +69,6 @@ def _identify(connection: Connection, data_dir: Path) -> Key:
     settings.create_instance(connection, key.public_key)
     settings.create_space(connection, instance_id_of(key.public_key), DEFAULT_SPACE)
     settings.add_key(connection, OWNER, Key.load_or_create(key_path(data_dir, OWNER)).public_key)
-    settings.add_grants(connection, EVERYTHING, OWNER, OWNER_GRANTS)
+    everything = [(action, EVERYTHING) for action in Action.values() if action]
+    settings.add_grants(connection, EVERYTHING, OWNER, everything)
     return key

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from neotoma_server.core.errors import StartupError
+from neotoma_server.core.limits import DEFAULT_MAX_STREAMS
 
 DEFAULT_ADDRESS = "127.0.0.1:7411"
 
@@ -65,6 +66,12 @@ def serve(
             help="How often an idle stream is sent its cursor.",
         ),
     ] = 5.0,
+    max_streams: Annotated[
+        int,
+        typer.Option(
+            envvar="NEOTOMA_MAX_STREAMS", min=1, help="Open streams at once; half for any one key."
+        ),
+    ] = DEFAULT_MAX_STREAMS,
     log_level: Annotated[LogLevel, typer.Option(envvar="NEOTOMA_LOG_LEVEL")] = LogLevel.INFO,
 ) -> None:
     """Migrate the database if need be, and serve until SIGINT or SIGTERM."""
@@ -78,7 +85,7 @@ def serve(
     from neotoma_server.logs import configure_logging
 
     configure_logging(log_level)
-    options = server.ServerOptions(listen, allow_cleartext, heartbeat_seconds)
+    options = server.ServerOptions(listen, allow_cleartext, heartbeat_seconds, max_streams)
     server.check_address(options)
     folder = data_dir.expanduser() if data_dir else default_data_dir()
     instance = open_instance(folder, database_url)

@@ -15,6 +15,7 @@ from grpc_reflection.v1alpha import reflection
 
 from neotoma.v1 import (
     access_service_pb2,
+    conversation_service_pb2,
     entity_service_pb2,
     event_service_pb2,
     graph_service_pb2,
@@ -33,11 +34,13 @@ from neotoma_server.instance import Instance
 from neotoma_server.rpc.dispatcher import handlers_for
 from neotoma_server.rpc.servicers import Servicer
 from neotoma_server.signals.feed import Feeds
+from neotoma_server.signals.watches import Watches
 
 SERVICES = [
     service
     for module in (
         access_service_pb2,
+        conversation_service_pb2,
         entity_service_pb2,
         event_service_pb2,
         graph_service_pb2,
@@ -69,6 +72,7 @@ class ServerOptions:
     listen: str
     allow_cleartext: bool
     heartbeat_seconds: float
+    max_streams: int
 
 
 def check_address(options: ServerOptions) -> None:
@@ -101,8 +105,9 @@ async def serve(
         asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
 
     directory, feeds = Directory(instance.database), Feeds(instance)
-    gate = Gate(Tokens(instance.instance_id), directory)
-    servicer = Servicer(instance, directory, feeds, options.heartbeat_seconds)
+    gate = Gate(Tokens(instance.instance_id), directory, options.max_streams)
+    watches = Watches(instance, directory, feeds, options.heartbeat_seconds)
+    servicer = Servicer(instance, directory, feeds, watches)
     server = grpc.aio.server(
         handlers=[handlers_for(service, servicer, gate) for service in SERVICES],
         options=_GRPC_OPTIONS,
@@ -113,7 +118,11 @@ async def serve(
     except RuntimeError:
         raise StartupError(f"Cannot listen on {options.listen}.") from None
     await server.start()
-    listening = asyncio.create_task(instance.database.listen(feeds.on_announcement))
+    background = [
+        asyncio.create_task(instance.database.listen(feeds.on_announcement)),
+        asyncio.create_task(directory.follow()),
+        asyncio.create_task(watches.presence.report()),
+    ]
     address = f"{options.listen.rpartition(':')[0]}:{port}"
     log.info("ready", address=address, instance_id=instance.instance_id)
     on_ready(address)
@@ -123,8 +132,10 @@ async def serve(
     await health_service.enter_graceful_shutdown()
     feeds.close()
     await server.stop(_GRACE_SECONDS)
-    listening.cancel()
-    await asyncio.wait([listening])
+    for task in background:
+        task.cancel()
+    await asyncio.wait(background)
+    await watches.presence.flush()
 
 
 async def _add_standard_services(server: grpc.aio.Server) -> Any:

@@ -14,7 +14,7 @@ Document = sa.JSON().with_variant(JSONB(), "postgresql")
 def upgrade() -> None:
     _create_tables()
     _create_indexes()
-    for table in ("writes", "observations"):
+    for table in ("writes", "observations", "audit"):
         _make_append_only(table)
 
 
@@ -40,6 +40,33 @@ def _create_tables() -> None:
         sa.PrimaryKeyConstraint("space", "agent", "action", "entity_type"),
     )
     op.create_table(
+        "subscriptions",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("name", Name, nullable=False),
+        sa.Column("sent_position", sa.BigInteger, nullable=False),
+        sa.Column("definition", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "name"),
+    )
+    op.create_table(
+        "presence",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("process", Name, nullable=False),
+        sa.Column("seen_at_us", sa.BigInteger, nullable=False),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "process"),
+    )
+    op.create_table(
+        "audit",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("number", sa.BigInteger, nullable=False),
+        sa.Column("recorded_at_us", sa.BigInteger, nullable=False),
+        sa.Column("actor", Name, nullable=False),
+        sa.Column("change", Name, nullable=False),
+        sa.Column("subject", Name, nullable=False),
+        sa.Column("details", Name, nullable=False),
+        sa.PrimaryKeyConstraint("space", "number"),
+    )
+    op.create_table(
         "heads",
         sa.Column("space", Name, nullable=False),
         sa.Column("position", sa.BigInteger, nullable=False),
@@ -54,6 +81,7 @@ def _create_tables() -> None:
         sa.Column("position", sa.BigInteger, nullable=False),
         sa.Column("write_id", sa.LargeBinary, nullable=False),
         sa.Column("written_at_us", sa.BigInteger, nullable=False),
+        sa.Column("accepted_at_us", sa.BigInteger, nullable=False),
         sa.Column("recorded_at_us", sa.BigInteger, nullable=False),
         sa.Column("writer_name", Name, nullable=False),
         sa.Column("writer_key", sa.LargeBinary, nullable=False),

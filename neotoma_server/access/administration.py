@@ -5,11 +5,11 @@ from nacl.bindings import crypto_core_ed25519_is_valid_point
 from neotoma.keys import KEY_NAME, KEY_NAME_RULE
 from neotoma.v1 import access_service_pb2 as pb
 from neotoma.v1 import error_pb2 as reasons
-from neotoma_server.access.grants import EVERYTHING, Caller
+from neotoma_server.access.grants import Caller
 from neotoma_server.core.errors import Refusal
-from neotoma_server.core.names import check_entity_type
+from neotoma_server.core.names import EVERYTHING, check_entity_type
+from neotoma_server.instance import Instance
 from neotoma_server.store import settings
-from neotoma_server.store.database import Database
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 _TAKEN = reasons.ERROR_REASON_ALREADY_EXISTS
@@ -18,7 +18,7 @@ _TAKEN = reasons.ERROR_REASON_ALREADY_EXISTS
 INSTANCE_NAME = "neotoma"
 
 
-def register_key(database: Database, caller: Caller, request: pb.RegisterKeyRequest) -> None:
+def register_key(instance: Instance, caller: Caller, request: pb.RegisterKeyRequest) -> None:
     """Registering the same key under the same name again changes nothing."""
     name, public_key = request.name, request.public_key
     if not KEY_NAME.fullmatch(name):
@@ -27,8 +27,8 @@ def register_key(database: Database, caller: Caller, request: pb.RegisterKeyRequ
         raise Refusal(_INVALID, "`public_key` is not the 32 bytes of an Ed25519 public key.")
     granted = set(map(_checked, request.grants))
 
-    with database.writing() as connection:
-        settings.begin_change(connection)
+    with instance.database.writing() as connection:
+        settings.lock(connection)
         names = settings.key_names(connection)
         if names.get(public_key) == name and granted == {
             row[2:] for row in settings.all_grants(connection) if row[:2] == (caller.space, name)
@@ -40,6 +40,14 @@ def register_key(database: Database, caller: Caller, request: pb.RegisterKeyRequ
             raise Refusal(_TAKEN, "That public key is registered already, under another name.")
         settings.add_key(connection, name, public_key)
         settings.add_grants(connection, caller.space, name, granted)
+        settings.record_change(
+            connection,
+            caller.space,
+            caller.name,
+            "key registered",
+            name,
+            public_key=public_key.hex(),
+        )
         connection.commit()
 
 

@@ -7,12 +7,9 @@ from typing import TypeAlias
 from neotoma.v1 import access_service_pb2 as pb
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.core.errors import Refusal
+from neotoma_server.core.names import EVERYTHING
 
 Action: TypeAlias = pb.Action.ValueType
-
-# Stands for every entity type in a grant, and for every space in the owner's.
-EVERYTHING = "*"
-OWNER_GRANTS = [(action, EVERYTHING) for action in pb.Action.values() if action]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +25,10 @@ class Caller:
 
     def may_read(self, entity_type: str) -> bool:
         return self.may(pb.ACTION_READ, entity_type)
+
+    @property
+    def is_admin(self) -> bool:
+        return self.may(pb.ACTION_ADMIN, EVERYTHING)
 
     def may_use(self, entity_type: str) -> bool:
         """Whether it may do anything with the type, and so needs to see its schema."""

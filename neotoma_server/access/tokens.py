@@ -20,15 +20,15 @@ class Tokens:
         # A check costs about as much as the rest of a read, and a token serves many calls.
         self._checked: dict[str, tuple[bytes, float]] = {}
 
-    def public_key(self, authorization: str | None) -> bytes:
-        """The key that the caller has proved it holds."""
+    def check(self, authorization: str | None) -> tuple[bytes, float]:
+        """The key that the caller has proved it holds, and when the proof expires."""
         if not authorization:
             raise Refusal(
                 reasons.ERROR_REASON_TOKEN_MISSING,
                 "Send the metadata 'authorization: Bearer TOKEN'. `neotoma token` prints one.",
             )
         if authorization not in self._checked:
-            checked = self._check(authorization)
+            checked = self._decode(authorization)
             if len(self._checked) >= _REMEMBERED_TOKENS:
                 del self._checked[next(iter(self._checked))]
             self._checked[authorization] = checked
@@ -37,9 +37,9 @@ class Tokens:
             raise Refusal(
                 reasons.ERROR_REASON_TOKEN_EXPIRED, "The token has expired. Sign another."
             )
-        return public_key
+        return public_key, expires_at
 
-    def _check(self, authorization: str) -> tuple[bytes, float]:
+    def _decode(self, authorization: str) -> tuple[bytes, float]:
         scheme, _, token = authorization.partition(" ")
         try:
             if scheme.lower() != "bearer" or len(token) > _MAX_TOKEN_CHARACTERS:

@@ -68,6 +68,14 @@ BUILT_IN_SCHEMAS = {
         birthday=_WHEN,
         notes=_TEXT,
     ),
+    "conversation": _schema(
+        "A thread of messages, perhaps about another entity.",
+        [],
+        subject=_TEXT,
+        about=_reference(),
+        participants=_references("participant"),
+        status=_STATUS,
+    ),
     "decision": _schema(
         "A choice that was made, and why.",
         [],
@@ -115,6 +123,14 @@ BUILT_IN_SCHEMAS = {
         opened_at=_WHEN,
         closed_at=_WHEN,
     ),
+    "message": _schema(
+        "One agent's words. Its sender is its writer, and nobody else may change it.",
+        [],
+        body=_TEXT,
+        conversation=_reference("conversation"),
+        reply_to=_reference("message"),
+        to=_references("participant"),
+    ),
     "note": _schema(
         "Free text, perhaps about another entity.",
         [],
@@ -123,6 +139,7 @@ BUILT_IN_SCHEMAS = {
         about=_reference(),
         date=_WHEN,
     ),
+    "participant": _schema("An agent that can be written to. Its key is its name.", [], name=_TEXT),
     "preference": _schema(
         "What somebody prefers, such as subject Ada, name editor, value vim.",
         [["subject", "name"]],

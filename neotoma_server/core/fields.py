@@ -5,7 +5,7 @@ head and the parts that it mentions, so a large collection can be stored, and ch
 Only a claim on the *whole* field (null, or a correction that replaces a set) needs every part.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -68,9 +68,15 @@ def map_key_of(part: str) -> str:
 class Effect:
     """What an assertion did to a field."""
 
-    changed: bool = False
+    # The part of the field's value that it could change, before and after, by part.
+    before: Mapping[str, bytes]
+    after: Mapping[str, bytes]
     outranked_by: Stamp | None = None
     in_conflict: bool = False
+
+    @property
+    def changed(self) -> bool:
+        return self.before != self.after
 
 
 class Element(Struct, frozen=True, array_like=True, tag=1):
@@ -111,9 +117,9 @@ class SetField(Struct, array_like=True, tag=2):
         ):
             self.mentioned_by = stamp
         if self.whole and self.hides(stamp):
-            return Effect(outranked_by=self.whole.stamp)
+            return Effect(before, before, self.whole.stamp)
 
-        effect = Effect()
+        effect = Effect(before, before)
         if assertion.whole is not None:
             self.whole = Claim(stamp, NULL)
             self.parts = {
@@ -129,7 +135,7 @@ class SetField(Struct, array_like=True, tag=2):
                 effect.outranked_by = known.stamp
         if not assertion.is_partial and self.winner.value != NULL:
             effect.outranked_by = self.winner.stamp
-        effect.changed = before != _shown_values(self, assertion)
+        effect.after = _shown_values(self, assertion)
         return effect
 
 
@@ -174,7 +180,7 @@ class MapField(Struct, array_like=True, tag=3):
         superseded_parts: Collection[str],
     ) -> Effect:
         before = _shown_values(self, assertion)
-        effect = Effect()
+        effect = Effect(before, before)
         if assertion.whole is not None:
             if not self.hides(stamp):
                 self.whole = Claim(stamp, assertion.whole)
@@ -197,7 +203,7 @@ class MapField(Struct, array_like=True, tag=3):
                 effect.outranked_by = register.winner.stamp
         if self.whole and self.hides(stamp):
             effect.outranked_by = self.whole.stamp
-        effect.changed = before != _shown_values(self, assertion)
+        effect.after = _shown_values(self, assertion)
         return effect
 
 

@@ -68,6 +68,11 @@ def entity_id_by_key(entity_type: str, key: str) -> str:
     return _entity_id(entity_type, ["key", exact(key)])
 
 
+def scoped_entity_id(entity_id: str, owner: bytes) -> str:
+    """The ID that stands in for another when only one writer may arrive at the entity."""
+    return _entity_id(type_of(entity_id), ["owner", owner.hex(), entity_id])
+
+
 def write_id_of(header: bytes) -> bytes:
     return sha256(WRITE_TAG + header).digest()
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.claims import Register
+from neotoma_server.core.conversations import ADDRESSING_FIELDS
 from neotoma_server.core.fields import FieldState, whole_value
 from neotoma_server.core.identity import entity_ids_by_rules
 from neotoma_server.core.queries import sort_key
@@ -36,6 +37,11 @@ def timeline_of(entity_type: str) -> str:
     return f"{TIMELINE} {entity_type}"
 
 
+def messages_index(entity_id: str) -> str:
+    """The messages in a conversation, or to a participant, keyed by their order."""
+    return f"messages {entity_id}"
+
+
 def values_index(entity_type: str, field: str) -> str:
     """Keyed by the sort key of the field's value."""
     return f"value {entity_type} {field}"
@@ -58,6 +64,14 @@ def entries_of(state: EntityState, schema: TypeSchema) -> set[Entry]:
     for name, field in state.fields.items():
         if name in schema.indexed or name in schema.dated or _may_refer(name, field, schema):
             entries.update(_field_entries(name, whole_value(field), schema))
+    if state.sending:
+        entries.update(
+            [
+                Entry(messages_index(entry.key), state.sending.sort_key)
+                for entry in entries
+                if entry.index_name == REFERENCES and entry.field in ADDRESSING_FIELDS
+            ]
+        )
     return entries
 
 

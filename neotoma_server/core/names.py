@@ -7,6 +7,8 @@ from neotoma_server.core import limits
 from neotoma_server.core.errors import Refusal, quoted
 
 DEFAULT_SPACE = "default"
+# Stands for every entity type in a grant, and for every space in the owner's.
+EVERYTHING = "*"
 TYPE_RULE = "up to 64 lower-case letters, digits and underscores, starting with a letter"
 
 _TYPE = re.compile(r"[a-z][a-z0-9_]{0,63}")

@@ -34,6 +34,8 @@ class WriteContext:
     written_at_us: int
     recorded_at_us: int
     writer: Writer
+    # By the origin's clock, and so the same on every instance.
+    accepted_at_us: int = 0
 
     @property
     def claimant(self) -> bytes:

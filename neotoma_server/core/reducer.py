@@ -13,6 +13,7 @@ from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.schema_pb2 import STRATEGY_MAP, STRATEGY_UNION
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.claims import Claim, Register, Stamp, Strategy
+from neotoma_server.core.conversations import MESSAGE, Sending, sending_of
 from neotoma_server.core.fields import (
     HEAD,
     Assertion,
@@ -54,6 +55,8 @@ class EntityState(Struct, array_like=True):
     awaited_retracted: list[tuple[str, str]] = []
     # Fields with removals that said nothing, but would under another strategy.
     idle_removals: list[str] = []
+    # Of a message only.
+    sending: Sending | None = None
 
     @property
     def is_live(self) -> bool:
@@ -89,6 +92,13 @@ def assertions_of(observation: Observation, schema: TypeSchema) -> dict[str, Ass
     return assertions
 
 
+def note_existence(entity: EntityState, record: Record) -> None:
+    """What a claim establishes even if it is retracted."""
+    entity.exists = True
+    if record.observation.entity_type == MESSAGE and not record.observation.entity_id:
+        entity.sending = min(filter(None, (entity.sending, sending_of(record))))
+
+
 def apply_deletion(entity: EntityState, record: Record) -> str:
     """Take in the survivor's own delete or restore. Returns the ID of the one that decides."""
     if record.order > entity.latest_deletion[0]:
@@ -108,7 +118,7 @@ def apply_claims(
 
     `not_arrived` holds those of its `supersedes` that the entity may not have seen yet.
     """
-    entity.exists = True
+    note_existence(entity, record)
     if (record.entity_id, record.observation_id) in entity.awaited_retracted:
         return Change()
     observation = record.observation
@@ -177,11 +187,11 @@ def _add(
     if isinstance(state, MapField):
         return state.add(stamp, assertion, supersedes, superseded_parts)
     assert assertion.whole is not None
-    before = state.winner.value if state.claims else None
+    before = {HEAD: state.winner.value} if state.claims else {}
     state.add(Claim(stamp, assertion.whole), strategy, supersedes, HEAD in superseded_parts)
     winner = state.winner
     outranked_by = None if winner.stamp.order == stamp.order else winner.stamp
-    return Effect(winner.value != before, outranked_by, state.in_conflict)
+    return Effect(before, {HEAD: winner.value}, outranked_by, state.in_conflict)
 
 
 def _new_field(strategy: Strategy) -> FieldState:

@@ -4,10 +4,11 @@ A reference is an entity's ID, or text that identifies exactly one live entity o
 Text is resolved when it is read, so it does not matter which end arrived first.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from typing import NamedTuple
 
+from neotoma.v1.schema_pb2 import STRATEGY_MAP
 from neotoma.v1.value_pb2 import Value, ValueList
 from neotoma_server.core.identity import (
     entity_id_by_key,
@@ -16,7 +17,7 @@ from neotoma_server.core.identity import (
 )
 from neotoma_server.core.limits import MAX_NAME_BYTES
 from neotoma_server.core.names import is_entity_id, type_of
-from neotoma_server.core.reducer import EntityState
+from neotoma_server.core.reducer import Change, EntityState
 from neotoma_server.core.schemas import TypeSchema
 
 _REFERRING_TAGS = (
@@ -55,6 +56,25 @@ def references_in(name: str, value: Value, schema: TypeSchema) -> Iterator[Refer
             yield Reference(type_of(text), text)
         elif target_type and text.strip() and len(text.encode()) <= MAX_NAME_BYTES:
             yield Reference(target_type, text=text)
+
+
+def reference_changes(change: Change, schema: TypeSchema) -> Iterator[tuple[str, str, bool]]:
+    """Each field and entity ID that it refers to anew (True) or no longer (False)."""
+    for name in change.fields_changed:
+        effect = change.effects[name]
+        if schema.strategy(name) != STRATEGY_MAP:
+            before, after = (_ids(name, side, schema) for side in (effect.before, effect.after))
+            yield from ((name, target, target in after) for target in sorted(before ^ after))
+
+
+def _ids(name: str, shown: Mapping[str, bytes], schema: TypeSchema) -> set[str]:
+    return {
+        reference.entity_id
+        for encoded in shown.values()
+        if name in schema.reference_types or may_hold_references(encoded)
+        for reference in references_in(name, Value.FromString(encoded), schema)
+        if reference.entity_id
+    }
 
 
 def keys_that_may_refer_to(entity_id: str, state: EntityState, schema: TypeSchema) -> set[str]:

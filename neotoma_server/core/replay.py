@@ -5,7 +5,7 @@ Retractions apply first, then merges, then the survivor's deletion flag, then fi
 
 from collections.abc import Collection, Iterable
 
-from neotoma_server.core.fields import whole_value
+from neotoma_server.core.fields import HEAD, Effect, FieldState, whole_value
 from neotoma_server.core.records import CLAIM_KINDS, DELETION_KINDS, Record
 from neotoma_server.core.reducer import (
     Change,
@@ -13,8 +13,10 @@ from neotoma_server.core.reducer import (
     apply_claims,
     apply_deletion,
     assertions_of,
+    note_existence,
 )
 from neotoma_server.core.schemas import TypeSchema
+from neotoma_server.core.values import encode
 
 # An entity's ID and an observation's. A retraction on another entity has no effect.
 Retracted = tuple[str, str]
@@ -66,7 +68,7 @@ class Replay:
         return state
 
     def _take_claims(self, record: Record) -> None:
-        self._state.exists = True
+        note_existence(self._state, record)
         if (record.entity_id, record.observation_id) not in self._retracted:
             observation = record.observation
             not_arrived = [named for named in observation.supersedes if named not in self._seen]
@@ -79,9 +81,14 @@ def change_between(before: EntityState, after: EntityState) -> Change:
     change = Change()
     for name in sorted(before.fields.keys() | after.fields.keys()):
         old, new = before.fields.get(name), after.fields.get(name)
-        if not (old and new and whole_value(old) == whole_value(new)):
+        effect = change.effects[name] = Effect(_whole(old), _whole(new))
+        if effect.changed:
             change.fields_changed.append(name)
         was_in_conflict = bool(old and old.in_conflict)
         if was_in_conflict != bool(new and new.in_conflict):
             (change.conflicts_closed if was_in_conflict else change.conflicts_opened).append(name)
     return change
+
+
+def _whole(field: FieldState | None) -> dict[str, bytes]:
+    return {} if field is None else {HEAD: encode(whole_value(field))}

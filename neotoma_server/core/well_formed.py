@@ -9,6 +9,7 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.observation_pb2 import Facts, Link, Observation
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core import limits
+from neotoma_server.core.conversations import MESSAGE, message_faults
 from neotoma_server.core.errors import Fault, Refusal
 from neotoma_server.core.names import (
     TYPE_RULE,
@@ -78,6 +79,8 @@ def observation_faults(observation: Observation, index: int) -> Iterator[Fault]:
             yield from patch_faults(observation.schema)
         case None:
             yield Fault(_INVALID, "statement", "The observation says nothing. Set `facts`.")
+    if observation.entity_type == MESSAGE:
+        yield from message_faults(observation)
     if statement not in ("facts", "correction", None):
         yield from _permanent_text_faults(observation, statement)
 

@@ -5,8 +5,8 @@ an access rule stops the server from starting. This is not an interceptor becaus
 interceptor cannot wrap both unary and streaming calls.
 """
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 import grpc
@@ -21,6 +21,7 @@ from neotoma_server.access.grants import Caller
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.well_formed import parse
 from neotoma_server.rpc.statuses import reason_name, status_of
+from neotoma_server.signals.stream import Receiver
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -60,9 +61,13 @@ class _Endpoint:
     async def _stream(self, encoded: bytes, context: Context) -> None:
         async with self._reporting_errors(context):
             caller, request = await self._admit(encoded, context)
-            async with aclosing(self._answer(caller, request)) as responses:
-                async for response in responses:
-                    await context.write(response.SerializeToString())
+            assert caller
+
+            def send(response: Message) -> Awaitable[None]:
+                return context.write(response.SerializeToString())
+
+            async with self._gate.streaming(self._rule, _authorization(context), caller):
+                await self._answer(caller, request, Receiver(context.peer(), send))
 
     async def _upload(self, stream: AsyncIterator[bytes], context: Context) -> bytes:
         """The first message is admitted like any request, and the rest follow it."""
@@ -75,9 +80,7 @@ class _Endpoint:
 
     async def _admit(self, encoded: bytes, context: Context) -> tuple[Caller | None, Message]:
         request: Any = parse(self._request_type, encoded, "The request")
-        metadata: Any = context.invocation_metadata() or ()
-        authorization = next((value for key, value in metadata if key == "authorization"), None)
-        return await self._gate.admit(self._rule, authorization, request.space), request
+        return await self._gate.admit(self._rule, _authorization(context), request.space), request
 
     @asynccontextmanager
     async def _reporting_errors(self, context: Context) -> AsyncIterator[None]:
@@ -87,8 +90,13 @@ class _Endpoint:
             log.info("refused", rpc=self._method.name, reason=reason_name(refusal.reason))
             await context.abort(*status_of(refusal))
         except (grpc.aio.InternalError, grpc.aio.UsageError):
-            log.info("delivery failed", rpc=self._method.name)
+            pass  # The caller went away in the middle of a message.
         except Exception:
             log.exception("failed", rpc=self._method.name)
             fault = Refusal(reasons.ERROR_REASON_INTERNAL, "The server failed. See its log.")
             await context.abort(*status_of(fault))
+
+
+def _authorization(context: Context) -> str | None:
+    metadata: Any = context.invocation_metadata() or ()
+    return next((value for key, value in metadata if key == "authorization"), None)

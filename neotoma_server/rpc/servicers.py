@@ -1,7 +1,8 @@
 """The RPCs. Each method is named as in its proto, and is given the caller and the request."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from importlib.metadata import version
 
 import structlog
@@ -26,15 +27,18 @@ from neotoma_server.read import (
     history,
     identifiers,
     listing,
+    messages,
     schemas,
     sources,
+    subscriptions,
     timeline,
 )
 from neotoma_server.read.view import Request, Response, View, read
+from neotoma_server.signals import registry
 from neotoma_server.signals.feed import Feeds
 from neotoma_server.signals.log_reader import LogReader
-from neotoma_server.signals.scope import Selection
-from neotoma_server.signals.stream import Stream
+from neotoma_server.signals.stream import Receiver
+from neotoma_server.signals.watches import Watches
 from neotoma_server.write.admission import admit
 from neotoma_server.write.committer import Committer
 from neotoma_server.write.uploading import upload_source
@@ -56,13 +60,12 @@ def _reading(
 
 class Servicer:
     def __init__(
-        self, instance: Instance, directory: Directory, feeds: Feeds, heartbeat_seconds: float
+        self, instance: Instance, directory: Directory, feeds: Feeds, watches: Watches
     ) -> None:
         self.instance = instance
         self._directory = directory
-        self._feeds = feeds
+        self._watches = watches
         self._committer = Committer(instance, feeds)
-        self._heartbeat_seconds = heartbeat_seconds
         self._server_version = version("neotoma")
 
     GetEntity = _reading(entities.get_entity)
@@ -78,6 +81,7 @@ class Servicer:
     ListLinks = _reading(graph.list_links)
     Traverse = _reading(graph.traverse)
     ListTimeline = _reading(timeline.list_timeline)
+    ListMessages = _reading(messages.list_messages)
     GetSource = _reading(sources.get_source)
     ListSources = _reading(sources.list_sources)
     GetSchema = _reading(schemas.get_schema)
@@ -111,15 +115,30 @@ class Servicer:
         )
         return reply
 
-    def Watch(
-        self, caller: Caller, request: event_service_pb2.WatchRequest
-    ) -> AsyncGenerator[event_service_pb2.WatchResponse]:
-        reader = LogReader(self.instance, caller.space)
-        start = reader.cursors.beginning if request.from_beginning else None
-        if request.HasField("cursor"):
-            start = reader.cursors.decode(request.cursor)
-        stream = Stream(reader, Selection(request.scope, caller), self._heartbeat_seconds)
-        return stream.responses(self._feeds, caller.space, start)
+    async def Watch(
+        self, caller: Caller, request: event_service_pb2.WatchRequest, receiver: Receiver
+    ) -> None:
+        await self._watches.serve(caller, request, receiver)
+
+    async def CreateSubscription(
+        self, caller: Caller, request: event_service_pb2.CreateSubscriptionRequest
+    ) -> event_service_pb2.CreateSubscriptionResponse:
+        created = await self._change(registry.create_subscription, caller, request)
+        return event_service_pb2.CreateSubscriptionResponse(subscription=created)
+
+    async def ListSubscriptions(
+        self, caller: Caller, request: event_service_pb2.ListSubscriptionsRequest
+    ) -> event_service_pb2.ListSubscriptionsResponse:
+        answer = partial(
+            subscriptions.list_subscriptions, self._watches.presence.here(caller.space)
+        )
+        return await self.instance.database.read(read, self.instance, caller, answer, request)
+
+    async def DeleteSubscription(
+        self, caller: Caller, request: event_service_pb2.DeleteSubscriptionRequest
+    ) -> event_service_pb2.DeleteSubscriptionResponse:
+        await self._change(registry.delete_subscription, caller, request)
+        return event_service_pb2.DeleteSubscriptionResponse()
 
     async def UploadSource(
         self,
@@ -129,16 +148,25 @@ class Servicer:
     ) -> source_service_pb2.UploadSourceResponse:
         return await upload_source(self.instance, caller.space, first, rest)
 
-    def DownloadSource(
-        self, caller: Caller, request: source_service_pb2.DownloadSourceRequest
-    ) -> AsyncGenerator[source_service_pb2.DownloadSourceResponse]:
-        return sources.download_source(self.instance, caller, request)
+    async def DownloadSource(
+        self, caller: Caller, request: source_service_pb2.DownloadSourceRequest, receiver: Receiver
+    ) -> None:
+        async for response in sources.download_source(self.instance, caller, request):
+            await receiver.send(response)
 
     async def RegisterKey(
         self, caller: Caller, request: access_service_pb2.RegisterKeyRequest
     ) -> access_service_pb2.RegisterKeyResponse:
-        database = self.instance.database
-        await database.write(administration.register_key, database, caller, request)
-        await self._directory.refresh()
-        log.info("key registered", space=caller.space, name=request.name, by=caller.name)
+        await self._change(administration.register_key, caller, request)
         return access_service_pb2.RegisterKeyResponse()
+
+    async def _change(
+        self,
+        change: Callable[[Instance, Caller, Request], Response],
+        caller: Caller,
+        request: Request,
+    ) -> Response:
+        """Change a setting, and have it in force on this server before answering."""
+        response = await self.instance.database.write(change, self.instance, caller, request)
+        await self._directory.refresh()
+        return response

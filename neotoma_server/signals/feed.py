@@ -46,6 +46,10 @@ class Listener:
         self.wakeup.set()
         return self._size_bytes <= _MAX_BUFFER_BYTES
 
+    @property
+    def is_idle(self) -> bool:
+        return self.is_attached and not self._events
+
     def take(self) -> list[Event]:
         events, self._events, self._size_bytes = self._events, [], 0
         self.wakeup.clear()
@@ -106,6 +110,7 @@ class Feed:
         concerned = [self._listeners[t] for t in topics_of(event) if t in self._listeners]
         for listener in set().union(*concerned):
             if listener.selection.matches(event) and not listener.offer(event):
+                log.info("stream fell behind", space=self._reader.space, position=event.position)
                 self.detach(listener)
 
     async def _follow(self) -> None:

@@ -13,7 +13,7 @@ from neotoma_server.store.events import EventBatch
 class LogReader:
     def __init__(self, instance: Instance, space: str) -> None:
         self._database = instance.database
-        self._space = space
+        self.space = space
         self.cursors = instance.cursors(space)
 
     async def head(self, checking: Cursor | None = None) -> Cursor:
@@ -33,16 +33,16 @@ class LogReader:
             if cursor == head:
                 return [], True
             is_partway = cursor.event_index != AFTER_ALL_EVENTS
-            batches = events.batches_after(connection, self._space, cursor.position - is_partway)
+            batches = events.batches_after(connection, self.space, cursor.position - is_partway)
             return batches, batches[-1].position == head.position
 
     def _checked_head(self, connection: Connection, cursor: Cursor | None) -> Cursor:
         """Checked on every read, since a failover can take a log back under a running stream."""
-        head = log.read_head(connection, self._space)
+        head = log.read_head(connection, self.space)
         if cursor is not None and cursor != self.cursors.beginning:
             chain: bytes | None = head.chain
             if cursor.position != head.position:
-                chain = log.chain_at(connection, self._space, cursor.position)
+                chain = log.chain_at(connection, self.space, cursor.position)
             if chain != cursor.chain:
                 problem = "is ahead of the log" if chain is None else "is from another history"
                 raise Refusal(

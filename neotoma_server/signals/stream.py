@@ -6,85 +6,107 @@ after its own cursor.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable, Iterator
-from contextlib import aclosing, suppress
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from google.protobuf.message import Message
 
 from neotoma.v1.event_pb2 import Event
 from neotoma.v1.event_service_pb2 import WatchResponse
 from neotoma_server.core.cursors import AFTER_ALL_EVENTS, Cursor
 from neotoma_server.core.limits import MIB
-from neotoma_server.signals.feed import Feed, Feeds
+from neotoma_server.signals.feed import Feed, Listener
 from neotoma_server.signals.log_reader import LogReader
 from neotoma_server.signals.scope import Selection
 
 _MAX_RESPONSE_BYTES = MIB
 
 
+class Receiver(NamedTuple):
+    """The far end of a server stream."""
+
+    address: str
+    # Waits while the receiver is not reading, which is all the flow control that there is.
+    send: Callable[[Message], Awaitable[None]]
+
+
 class Stream:
-    def __init__(self, reader: LogReader, selection: Selection, heartbeat_seconds: float) -> None:
+    def __init__(
+        self,
+        reader: LogReader,
+        feed: Feed,
+        selection: Selection,
+        start: Cursor,
+        receiver: Receiver,
+    ) -> None:
         self._reader = reader
+        self._feed = feed
         self._selection = selection
-        self._heartbeat_seconds = heartbeat_seconds
-        self.cursor = reader.cursors.beginning
+        self._receiver = receiver
+        self._listener: Listener | None = None
+        self._is_sending_events = False
+        # Everything in scope up to here has been sent.
+        self._cursor = start
 
-    async def responses(
-        self, feeds: Feeds, space: str, start: Cursor | None
-    ) -> AsyncGenerator[WatchResponse]:
-        """With no start, from now."""
-        head = await self._reader.head(checking=start)
-        self.cursor = start or head
-        async with feeds.joined(space, head) as feed:
-            if head > feed.cursor:
-                feed.wake()
-            yield self._response([])
-            while not feed.ended_by:
-                if self.cursor < feed.cursor:
-                    batches, _ = await self._reader.after(self.cursor)
-                    events = (event for batch in batches for event in batch.events)
-                    end = Cursor(batches[-1].position, AFTER_ALL_EVENTS, batches[-1].chain)
-                    for response in self._advance(filter(self._selection.matches, events), end):
-                        yield response
-                else:
-                    async with aclosing(self._listen(feed)) as live:
-                        async for response in live:
-                            yield response
-            raise feed.ended_by
+    @property
+    def is_caught_up(self) -> bool:
+        if self._listener and self._listener.is_attached:
+            return self._listener.is_idle and not self._is_sending_events
+        return self._cursor >= self._feed.cursor
 
-    async def _listen(self, feed: Feed) -> AsyncGenerator[WatchResponse]:
-        listener = feed.attach(self._selection)
+    @property
+    def sent_position(self) -> int:
+        return max(self._cursor, self._feed.cursor if self.is_caught_up else self._cursor).position
+
+    async def run(self, heartbeat_seconds: float) -> None:
+        """Ends only by raising, or by being cancelled."""
+        await self._send([], self._cursor)
+        while not self._feed.ended_by:
+            if self._cursor < self._feed.cursor:
+                await self._catch_up()
+            else:
+                await self._listen(heartbeat_seconds)
+        raise self._feed.ended_by
+
+    async def _catch_up(self) -> None:
+        batches, _ = await self._reader.after(self._cursor)
+        events = (event for batch in batches for event in batch.events)
+        end = Cursor(batches[-1].position, AFTER_ALL_EVENTS, batches[-1].chain)
+        await self._deliver(filter(self._selection.matches, events), end)
+
+    async def _listen(self, heartbeat_seconds: float) -> None:
+        listener = self._listener = self._feed.attach(self._selection)
         try:
             while True:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(self._heartbeat_seconds):
+                    async with asyncio.timeout(heartbeat_seconds):
                         await listener.wakeup.wait()
                 if not listener.is_attached:
                     return
-                for response in self._advance(listener.take(), feed.cursor):
-                    yield response
+                await self._deliver(listener.take(), self._feed.cursor)
         finally:
-            feed.detach(listener)
+            if self.is_caught_up:
+                self._cursor = max(self._cursor, self._feed.cursor)
+            self._feed.detach(listener)
 
-    def _advance(self, events: Iterable[Event], end: Cursor) -> Iterator[WatchResponse]:
-        """Responses that carry the new ones among the events, and move the cursor to `end`."""
-        start = self.cursor
+    async def _deliver(self, events: Iterable[Event], end: Cursor) -> None:
+        """Send the new ones among the events, and move the cursor to `end`."""
+        start, decode = self._cursor, self._reader.cursors.decode
         pending: list[Event] = []
         size_bytes = 0
         for event in events:
-            if event.position <= start.position and self._cursor_of(event) <= start:
+            if event.position <= start.position and decode(event.cursor) <= start:
                 continue
             pending.append(event)
             size_bytes += event.ByteSize()
             if size_bytes > _MAX_RESPONSE_BYTES:
-                self.cursor = self._cursor_of(event)
-                yield self._response(pending)
+                await self._send(pending, decode(event.cursor))
                 pending, size_bytes = [], 0
-        self.cursor = max(self.cursor, end)
-        yield self._response(pending)
+        await self._send(pending, max(self._cursor, end))
 
-    def _cursor_of(self, event: Event) -> Cursor:
-        return self._reader.cursors.decode(event.cursor)
-
-    def _response(self, events: list[Event]) -> WatchResponse:
-        position, event_index, chain = self.cursor
-        cursor = self._reader.cursors.encode(position, chain, event_index)
-        return WatchResponse(events=events, cursor=cursor)
+    async def _send(self, events: list[Event], cursor: Cursor) -> None:
+        text = self._reader.cursors.encode(cursor.position, cursor.chain, cursor.event_index)
+        self._is_sending_events = bool(events)
+        await self._receiver.send(WatchResponse(events=events, cursor=text))
+        self._cursor, self._is_sending_events = cursor, False

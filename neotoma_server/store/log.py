@@ -53,6 +53,7 @@ _RECORDS = select(
     writes.c.writer_key,
     writes.c.tier,
     writes.c.origin,
+    writes.c.accepted_at_us,
 ).join_from(
     observations,
     writes,
@@ -228,9 +229,9 @@ def _records_of(
     for row in rows:
         position, observation_id, entity_id, index, target, body, write_id = row[:7]
         if write is None or write.write_id != write_id:
-            written_at_us, recorded_at_us, name, public_key, tier, origin = row[7:]
+            written_at_us, recorded_at_us, name, public_key, tier, origin, accepted_at_us = row[7:]
             writer = Writer(name=name, public_key=public_key, tier=tier, origin=origin)
-            write = WriteContext(write_id, written_at_us, recorded_at_us, writer)
+            write = WriteContext(write_id, written_at_us, recorded_at_us, writer, accepted_at_us)
         body = body or _column_at(connection, space, position, observations.c.body)
         observation = Observation.FromString(body)
         to_entity_id = target if target and kind_of(observation) in LINK_KINDS else ""
@@ -279,6 +280,7 @@ def write_row(
         position,
         write.write_id,
         write.written_at_us,
+        write.accepted_at_us,
         write.recorded_at_us,
         writer.name,
         writer.public_key,

@@ -1,12 +1,14 @@
 """Local settings: the instance's identity, its spaces, keys and grants."""
 
+import json
+import time
 from collections.abc import Iterable
 
 from sqlalchemy import Connection, insert, select, update
 
 from neotoma_server.core.cursors import first_chain
 from neotoma_server.store.log import Head
-from neotoma_server.store.tables import agent_keys, grants, heads, instance
+from neotoma_server.store.tables import agent_keys, audit, grants, heads, instance
 
 
 def instance_key(connection: Connection) -> bytes | None:
@@ -22,9 +24,27 @@ def version(connection: Connection) -> int:
     return int(connection.execute(select(instance.c.settings_version)).scalar_one())
 
 
-def begin_change(connection: Connection) -> None:
-    """Wait for other changes to the settings, and tell every server that there is a new one."""
+def lock(connection: Connection) -> None:
+    """Wait for any other change to the settings to end."""
+    connection.execute(select(instance.c.settings_version).with_for_update())
+
+
+def record_change(
+    connection: Connection, space: str, actor: str, change: str, subject: str, **details: object
+) -> None:
+    """Add to the audit trail, and let every server know that the settings are new."""
     connection.execute(update(instance).values(settings_version=instance.c.settings_version + 1))
+    connection.execute(
+        insert(audit).values(
+            space=space,
+            number=version(connection),
+            recorded_at_us=time.time_ns() // 1000,
+            actor=actor,
+            change=change,
+            subject=subject,
+            details=json.dumps(details, sort_keys=True),
+        )
+    )
 
 
 def spaces(connection: Connection) -> list[str]:

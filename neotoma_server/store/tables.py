@@ -75,6 +75,39 @@ grants = Table(
     _key("entity_type"),
 )
 
+subscriptions = Table(
+    "subscriptions",
+    metadata,
+    _key("space"),
+    _key("name"),
+    # The furthest that any of its streams has been sent. It is shown, and never acted on.
+    _column("sent_position", BigInteger),
+    _column("definition", LargeBinary),
+)
+
+# Each server process's open streams by name, which it rewrites while it lives.
+presence = Table(
+    "presence",
+    metadata,
+    _key("space"),
+    _key("process"),
+    _column("seen_at_us", BigInteger),
+    _column("body", LargeBinary),
+)
+
+# Every change to the settings above, under the `settings_version` that it made. Append-only.
+audit = Table(
+    "audit",
+    metadata,
+    _key("space"),
+    _key("number", BigInteger),
+    _column("recorded_at_us", BigInteger),
+    _column("actor"),
+    _column("change"),
+    _column("subject"),
+    _column("details"),
+)
+
 # The log. The database itself refuses to change or remove a write or an observation.
 
 heads = Table(
@@ -95,6 +128,7 @@ writes = Table(
     _key("position", BigInteger),
     _column("write_id", LargeBinary),
     _column("written_at_us", BigInteger),
+    _column("accepted_at_us", BigInteger),
     _column("recorded_at_us", BigInteger),
     _column("writer_name"),
     _column("writer_key", LargeBinary),

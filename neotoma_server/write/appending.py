@@ -40,7 +40,7 @@ def accept(
     instance = workspace.instance
     # Never behind the last, even on another machine's clock, so a time maps to one position.
     now_us = max(instance.clock.now_us(), workspace.head.recorded_at_us + 1)
-    write = WriteContext(write_id_of(signed.header), written_at_us, now_us, writer)
+    write = WriteContext(write_id_of(signed.header), written_at_us, now_us, writer, now_us)
     receipt = Receipt(
         origin_key=instance.key.public_key,
         write_id=write.write_id,
@@ -147,5 +147,6 @@ def _events(workspace: Workspace, outcomes: list[Outcome], chains: list[bytes]) 
                 entities_changed=outcome.entities_changed,
                 other_entity_id=affected.other_entity_id,
                 is_target=affected.is_target,
-                link_kind=record.link_kind if record.to_entity_id else "",
+                link_kind=affected.link_kind,
+                reference_change=affected.reference_change,
             )

@@ -1,8 +1,13 @@
-"""Applies links and unlinks."""
+"""Applies links and unlinks, and finds the far ends of the links that references make."""
+
+from itertools import islice
 
 from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.event_pb2 import REFERENCE_CHANGE_GAINED, REFERENCE_CHANGE_LOST
 from neotoma_server.core.errors import Fault
+from neotoma_server.core.limits import MAX_REFERENCE_EVENTS
 from neotoma_server.core.records import Record
+from neotoma_server.core.references import reference_changes
 from neotoma_server.store import links, tables
 from neotoma_server.store.links import LinkRow
 from neotoma_server.write.outcomes import Affected, Outcome
@@ -58,11 +63,15 @@ def _outcome(
     workspace: Workspace, record: Record, row: LinkRow, deciding: LinkRow | None
 ) -> Outcome:
     near, far = workspace.entity(row.from_survivor), workspace.entity(row.to_survivor)
-    outcome = Outcome(record, [Affected(near.entity_id, other_entity_id=far.entity_id)])
+    outcome = Outcome(
+        record, [Affected(near.entity_id, other_entity_id=far.entity_id, link_kind=row.kind)]
+    )
     workspace.advance(near, record.position)
     if far is not near:
         outcome.affected.append(
-            Affected(far.entity_id, other_entity_id=near.entity_id, is_target=True)
+            Affected(
+                far.entity_id, other_entity_id=near.entity_id, is_target=True, link_kind=row.kind
+            )
         )
         workspace.touch(far, record.position)
     if deciding and deciding.sort_order > row.sort_order:
@@ -74,3 +83,24 @@ def _outcome(
         message = "There is no such link. One that comes from a reference goes with its field."
         outcome.objection = Fault(reasons.ERROR_REASON_LINK_NOT_FOUND, "unlink", message)
     return outcome
+
+
+def add_reference_targets(workspace: Workspace, outcomes: list[Outcome]) -> None:
+    """An entity is affected when another starts or stops referring to it by ID."""
+    found = []
+    for outcome in outcomes:
+        schema = workspace.catalog.schema(outcome.record.observation.entity_type)
+        for referrer in filter(lambda affected: affected.change.effects, outcome.affected):
+            changes = islice(reference_changes(referrer.change, schema), MAX_REFERENCE_EVENTS)
+            found += [(outcome, referrer.entity_id, *change) for change in changes]
+    workspace.load_entities(target for *_, target, _ in found)
+    for outcome, referrer_id, field, target, is_gained in found:
+        outcome.affected.append(
+            Affected(
+                workspace.entity(target).entity_id,
+                other_entity_id=referrer_id,
+                is_target=True,
+                link_kind=field,
+                reference_change=REFERENCE_CHANGE_GAINED if is_gained else REFERENCE_CHANGE_LOST,
+            )
+        )

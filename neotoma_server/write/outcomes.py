@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from neotoma.v1.event_pb2 import REFERENCE_CHANGE_UNSPECIFIED, ReferenceChange
 from neotoma_server.core.errors import Fault
 from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import Change
@@ -16,6 +17,8 @@ class Affected:
     created: bool = False
     other_entity_id: str = ""
     is_target: bool = False
+    link_kind: str = ""
+    reference_change: ReferenceChange.ValueType = REFERENCE_CHANGE_UNSPECIFIED
 
 
 @dataclass(slots=True)

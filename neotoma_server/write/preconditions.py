@@ -44,6 +44,7 @@ def check_against_log(plan: Plan, workspace: Workspace) -> None:
 class _Checks:
     def __init__(self, plan: Plan, workspace: Workspace) -> None:
         self._workspace = workspace
+        self._writer = plan.submission.writer
         self._written_at_us = plan.submission.written_at_us
         self._latest_us = workspace.instance.clock.now_us() + MAX_CLOCK_LEAD_US
         if self._written_at_us > self._latest_us:
@@ -76,6 +77,9 @@ class _Checks:
             if entity_id and not is_new and not self._workspace.entity(entity_id).exists:
                 yield entity_not_found(entity_id).at(path)
                 return
+        if entity.state.sending and not entity.state.sending.is_by(self._writer):
+            message = f"Only its sender may change {entity.entity_id}. Reply to it instead."
+            yield Fault(reasons.ERROR_REASON_NOT_THE_SENDER, "entity_id", message)
         expected = observation.expected_version
         if observation.HasField("expected_version") and expected != entity.exists * entity.version:
             state = f"is at version {entity.version}" if entity.exists else "does not exist"

@@ -8,7 +8,7 @@ from neotoma_server.core import records as kinds
 from neotoma_server.core.errors import Fault
 from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import Change, apply_claims, apply_deletion, assertions_of
-from neotoma_server.write.linking import apply_links
+from neotoma_server.write.linking import add_reference_targets, apply_links
 from neotoma_server.write.outcomes import Affected, Outcome
 from neotoma_server.write.refitting import refit
 from neotoma_server.write.restructuring import apply_merge, apply_retractions
@@ -31,6 +31,7 @@ def reduce_records(workspace: Workspace, records: list[Record]) -> list[Outcome]
             outcomes += [_set_deletion(workspace, record) for record in run]
         else:
             outcomes += [_patch_schema(workspace, record) for record in run]
+    add_reference_targets(workspace, outcomes)
     return outcomes
 
 

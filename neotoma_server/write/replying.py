@@ -20,7 +20,8 @@ from neotoma_server.write.workspace import Workspace
 
 def result_of(outcome: Outcome, schema: TypeSchema) -> pb.ObservationResult:
     record, affected = outcome.record, outcome.affected[0]
-    effects, values = affected.change.effects, facts_of(record.observation).fields
+    effects = affected.change.effects if record.kind in CLAIM_KINDS else {}
+    values = facts_of(record.observation).fields
     applied = [name for name, effect in effects.items() if not effect.outranked_by]
     return pb.ObservationResult(
         entity_id=affected.entity_id,

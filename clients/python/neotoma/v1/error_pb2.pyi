@@ -69,6 +69,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """PERMISSION_DENIED: the caller has no grant for this."""
     ERROR_REASON_SIGNER_IS_NOT_BEARER: _ErrorReason.ValueType  # 31
     """PERMISSION_DENIED: the write's signer is not the call's bearer."""
+    ERROR_REASON_NOT_THE_SENDER: _ErrorReason.ValueType  # 32
+    """PERMISSION_DENIED: only its sender may change a message."""
     ERROR_REASON_SPACE_NOT_FOUND: _ErrorReason.ValueType  # 40
     """NOT_FOUND, for each of these. What the caller may not read looks the same."""
     ERROR_REASON_ENTITY_NOT_FOUND: _ErrorReason.ValueType  # 41
@@ -77,6 +79,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_SOURCE_NOT_FOUND: _ErrorReason.ValueType  # 44
     ERROR_REASON_LINK_NOT_FOUND: _ErrorReason.ValueType  # 45
     ERROR_REASON_FIELD_NOT_FOUND: _ErrorReason.ValueType  # 46
+    ERROR_REASON_SUBSCRIPTION_NOT_FOUND: _ErrorReason.ValueType  # 47
     ERROR_REASON_IDEMPOTENCY_KEY_REUSED: _ErrorReason.ValueType  # 50
     """ALREADY_EXISTS: the writer has used this idempotency key for other content."""
     ERROR_REASON_ALREADY_EXISTS: _ErrorReason.ValueType  # 51
@@ -97,12 +100,16 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION: the entity is deleted. Restore it first."""
     ERROR_REASON_OVERLOADED: _ErrorReason.ValueType  # 80
     """RESOURCE_EXHAUSTED: too many writes are waiting. Retry after a pause."""
+    ERROR_REASON_TOO_MANY_STREAMS: _ErrorReason.ValueType  # 81
+    """RESOURCE_EXHAUSTED: the server, or this key, has as many streams open as it may."""
     ERROR_REASON_DATABASE_UNAVAILABLE: _ErrorReason.ValueType  # 90
     """UNAVAILABLE: the database did not answer. A write may or may not have been stored; sending
     the same signed bytes again is safe.
     """
     ERROR_REASON_SHUTTING_DOWN: _ErrorReason.ValueType  # 91
     """UNAVAILABLE: the server is stopping. Retry, or resume the stream from its cursor."""
+    ERROR_REASON_SETTINGS_CHANGED: _ErrorReason.ValueType  # 92
+    """UNAVAILABLE: the stream's grants or subscription have changed. Resume it from its cursor."""
     ERROR_REASON_INTERNAL: _ErrorReason.ValueType  # 100
     """INTERNAL: a fault in the server. Its log has the details."""
 
@@ -162,6 +169,8 @@ ERROR_REASON_NOT_GRANTED: ErrorReason.ValueType  # 30
 """PERMISSION_DENIED: the caller has no grant for this."""
 ERROR_REASON_SIGNER_IS_NOT_BEARER: ErrorReason.ValueType  # 31
 """PERMISSION_DENIED: the write's signer is not the call's bearer."""
+ERROR_REASON_NOT_THE_SENDER: ErrorReason.ValueType  # 32
+"""PERMISSION_DENIED: only its sender may change a message."""
 ERROR_REASON_SPACE_NOT_FOUND: ErrorReason.ValueType  # 40
 """NOT_FOUND, for each of these. What the caller may not read looks the same."""
 ERROR_REASON_ENTITY_NOT_FOUND: ErrorReason.ValueType  # 41
@@ -170,6 +179,7 @@ ERROR_REASON_SCHEMA_NOT_FOUND: ErrorReason.ValueType  # 43
 ERROR_REASON_SOURCE_NOT_FOUND: ErrorReason.ValueType  # 44
 ERROR_REASON_LINK_NOT_FOUND: ErrorReason.ValueType  # 45
 ERROR_REASON_FIELD_NOT_FOUND: ErrorReason.ValueType  # 46
+ERROR_REASON_SUBSCRIPTION_NOT_FOUND: ErrorReason.ValueType  # 47
 ERROR_REASON_IDEMPOTENCY_KEY_REUSED: ErrorReason.ValueType  # 50
 """ALREADY_EXISTS: the writer has used this idempotency key for other content."""
 ERROR_REASON_ALREADY_EXISTS: ErrorReason.ValueType  # 51
@@ -190,12 +200,16 @@ ERROR_REASON_ENTITY_DELETED: ErrorReason.ValueType  # 74
 """FAILED_PRECONDITION: the entity is deleted. Restore it first."""
 ERROR_REASON_OVERLOADED: ErrorReason.ValueType  # 80
 """RESOURCE_EXHAUSTED: too many writes are waiting. Retry after a pause."""
+ERROR_REASON_TOO_MANY_STREAMS: ErrorReason.ValueType  # 81
+"""RESOURCE_EXHAUSTED: the server, or this key, has as many streams open as it may."""
 ERROR_REASON_DATABASE_UNAVAILABLE: ErrorReason.ValueType  # 90
 """UNAVAILABLE: the database did not answer. A write may or may not have been stored; sending
 the same signed bytes again is safe.
 """
 ERROR_REASON_SHUTTING_DOWN: ErrorReason.ValueType  # 91
 """UNAVAILABLE: the server is stopping. Retry, or resume the stream from its cursor."""
+ERROR_REASON_SETTINGS_CHANGED: ErrorReason.ValueType  # 92
+"""UNAVAILABLE: the stream's grants or subscription have changed. Resume it from its cursor."""
 ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 100
 """INTERNAL: a fault in the server. Its log has the details."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015

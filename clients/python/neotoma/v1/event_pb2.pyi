@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from neotoma.v1 import observation_pb2 as _observation_pb2
 from neotoma.v1 import write_pb2 as _write_pb2
 import builtins as _builtins
@@ -20,6 +21,23 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _ReferenceChange:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ReferenceChangeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReferenceChange.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    REFERENCE_CHANGE_UNSPECIFIED: _ReferenceChange.ValueType  # 0
+    REFERENCE_CHANGE_GAINED: _ReferenceChange.ValueType  # 1
+    REFERENCE_CHANGE_LOST: _ReferenceChange.ValueType  # 2
+
+class ReferenceChange(_ReferenceChange, metaclass=_ReferenceChangeEnumTypeWrapper): ...
+
+REFERENCE_CHANGE_UNSPECIFIED: ReferenceChange.ValueType  # 0
+REFERENCE_CHANGE_GAINED: ReferenceChange.ValueType  # 1
+REFERENCE_CHANGE_LOST: ReferenceChange.ValueType  # 2
+Global___ReferenceChange: _TypeAlias = ReferenceChange  # noqa: Y015
 
 @_typing.final
 class Event(_message.Message):
@@ -47,10 +65,11 @@ class Event(_message.Message):
     OTHER_ENTITY_ID_FIELD_NUMBER: _builtins.int
     IS_TARGET_FIELD_NUMBER: _builtins.int
     LINK_KIND_FIELD_NUMBER: _builtins.int
+    REFERENCE_CHANGE_FIELD_NUMBER: _builtins.int
     cursor: _builtins.str
     """Resumes a watch just after this event."""
     position: _builtins.int
-    """The observation's place in this instance's log, and the entity's new version."""
+    """The observation's place in this instance's log, and so the entity's new version."""
     kind: _observation_pb2.ObservationKind.ValueType
     entity_type: _builtins.str
     entity_id: _builtins.str
@@ -63,12 +82,15 @@ class Event(_message.Message):
     entities_changed: _builtins.int
     """For a schema patch: how many entities were reduced again because a strategy changed."""
     other_entity_id: _builtins.str
-    """A link is signalled on both of its ends, and a merge or unmerge on both of its entities. This
-    is the other one.
+    """A link is signalled on both of its ends, and a merge or unmerge on both of its entities. So is
+    a reference by ID that a field gains or loses. This is the other entity.
     """
     is_target: _builtins.bool
     """This entity is the one linked to, merged into or unmerged from."""
     link_kind: _builtins.str
+    """For a reference, the field's name."""
+    reference_change: Global___ReferenceChange.ValueType
+    """The event is on the target of a reference, whose own fields and version have not changed."""
     @_builtins.property
     def fields_changed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Fields whose value is different now. For a schema patch, the fields that it names. A run of
@@ -108,10 +130,11 @@ class Event(_message.Message):
         other_entity_id: _builtins.str = ...,
         is_target: _builtins.bool = ...,
         link_kind: _builtins.str = ...,
+        reference_change: Global___ReferenceChange.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["observed_at", b"observed_at", "recorded_at", b"recorded_at", "writer", b"writer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts_closed", b"conflicts_closed", "conflicts_opened", b"conflicts_opened", "created", b"created", "cursor", b"cursor", "entities_changed", b"entities_changed", "entity_id", b"entity_id", "entity_type", b"entity_type", "fields_changed", b"fields_changed", "fields_truncated", b"fields_truncated", "is_target", b"is_target", "kind", b"kind", "link_kind", b"link_kind", "observation_id", b"observation_id", "observed_at", b"observed_at", "other_entity_id", b"other_entity_id", "position", b"position", "recorded_at", b"recorded_at", "writer", b"writer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts_closed", b"conflicts_closed", "conflicts_opened", b"conflicts_opened", "created", b"created", "cursor", b"cursor", "entities_changed", b"entities_changed", "entity_id", b"entity_id", "entity_type", b"entity_type", "fields_changed", b"fields_changed", "fields_truncated", b"fields_truncated", "is_target", b"is_target", "kind", b"kind", "link_kind", b"link_kind", "observation_id", b"observation_id", "observed_at", b"observed_at", "other_entity_id", b"other_entity_id", "position", b"position", "recorded_at", b"recorded_at", "reference_change", b"reference_change", "writer", b"writer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

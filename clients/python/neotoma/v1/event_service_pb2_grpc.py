@@ -40,6 +40,21 @@ class EventServiceStub(object):
                 request_serializer=neotoma_dot_v1_dot_event__service__pb2.WatchRequest.SerializeToString,
                 response_deserializer=neotoma_dot_v1_dot_event__service__pb2.WatchResponse.FromString,
                 _registered_method=True)
+        self.CreateSubscription = channel.unary_unary(
+                '/neotoma.v1.EventService/CreateSubscription',
+                request_serializer=neotoma_dot_v1_dot_event__service__pb2.CreateSubscriptionRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_event__service__pb2.CreateSubscriptionResponse.FromString,
+                _registered_method=True)
+        self.ListSubscriptions = channel.unary_unary(
+                '/neotoma.v1.EventService/ListSubscriptions',
+                request_serializer=neotoma_dot_v1_dot_event__service__pb2.ListSubscriptionsRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_event__service__pb2.ListSubscriptionsResponse.FromString,
+                _registered_method=True)
+        self.DeleteSubscription = channel.unary_unary(
+                '/neotoma.v1.EventService/DeleteSubscription',
+                request_serializer=neotoma_dot_v1_dot_event__service__pb2.DeleteSubscriptionRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_event__service__pb2.DeleteSubscriptionResponse.FromString,
+                _registered_method=True)
 
 
 class EventServiceServicer(object):
@@ -54,6 +69,28 @@ class EventServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreateSubscription(self, request, context):
+        """Gives a scope a name. The server keeps no queue for it: each consumer keeps its own cursor.
+        Creating the same subscription again changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSubscriptions(self, request, context):
+        """In order of name. An admin sees all; anyone else, those that it created.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteSubscription(self, request, context):
+        """Ends its streams too. Only its creator or an admin may.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_EventServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -61,6 +98,21 @@ def add_EventServiceServicer_to_server(servicer, server):
                     servicer.Watch,
                     request_deserializer=neotoma_dot_v1_dot_event__service__pb2.WatchRequest.FromString,
                     response_serializer=neotoma_dot_v1_dot_event__service__pb2.WatchResponse.SerializeToString,
+            ),
+            'CreateSubscription': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateSubscription,
+                    request_deserializer=neotoma_dot_v1_dot_event__service__pb2.CreateSubscriptionRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_event__service__pb2.CreateSubscriptionResponse.SerializeToString,
+            ),
+            'ListSubscriptions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSubscriptions,
+                    request_deserializer=neotoma_dot_v1_dot_event__service__pb2.ListSubscriptionsRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_event__service__pb2.ListSubscriptionsResponse.SerializeToString,
+            ),
+            'DeleteSubscription': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSubscription,
+                    request_deserializer=neotoma_dot_v1_dot_event__service__pb2.DeleteSubscriptionRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_event__service__pb2.DeleteSubscriptionResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -91,6 +143,87 @@ class EventService(object):
             '/neotoma.v1.EventService/Watch',
             neotoma_dot_v1_dot_event__service__pb2.WatchRequest.SerializeToString,
             neotoma_dot_v1_dot_event__service__pb2.WatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateSubscription(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.EventService/CreateSubscription',
+            neotoma_dot_v1_dot_event__service__pb2.CreateSubscriptionRequest.SerializeToString,
+            neotoma_dot_v1_dot_event__service__pb2.CreateSubscriptionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSubscriptions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.EventService/ListSubscriptions',
+            neotoma_dot_v1_dot_event__service__pb2.ListSubscriptionsRequest.SerializeToString,
+            neotoma_dot_v1_dot_event__service__pb2.ListSubscriptionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSubscription(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.EventService/DeleteSubscription',
+            neotoma_dot_v1_dot_event__service__pb2.DeleteSubscriptionRequest.SerializeToString,
+            neotoma_dot_v1_dot_event__service__pb2.DeleteSubscriptionResponse.FromString,
             options,
             channel_credentials,
             insecure,

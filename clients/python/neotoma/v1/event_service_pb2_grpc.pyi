@@ -37,6 +37,14 @@ class EventServiceStub:
     """Catches up from a starting point, then follows live: in log order, with no gaps and no
     repeats. The first response has no events and gives the starting cursor.
     """
+    CreateSubscription: _grpc.UnaryUnaryMultiCallable[_event_service_pb2.CreateSubscriptionRequest, _event_service_pb2.CreateSubscriptionResponse]
+    """Gives a scope a name. The server keeps no queue for it: each consumer keeps its own cursor.
+    Creating the same subscription again changes nothing.
+    """
+    ListSubscriptions: _grpc.UnaryUnaryMultiCallable[_event_service_pb2.ListSubscriptionsRequest, _event_service_pb2.ListSubscriptionsResponse]
+    """In order of name. An admin sees all; anyone else, those that it created."""
+    DeleteSubscription: _grpc.UnaryUnaryMultiCallable[_event_service_pb2.DeleteSubscriptionRequest, _event_service_pb2.DeleteSubscriptionResponse]
+    """Ends its streams too. Only its creator or an admin may."""
 
 @_typing.type_check_only
 class EventServiceAsyncStub(EventServiceStub):
@@ -47,6 +55,14 @@ class EventServiceAsyncStub(EventServiceStub):
     """Catches up from a starting point, then follows live: in log order, with no gaps and no
     repeats. The first response has no events and gives the starting cursor.
     """
+    CreateSubscription: _aio.UnaryUnaryMultiCallable[_event_service_pb2.CreateSubscriptionRequest, _event_service_pb2.CreateSubscriptionResponse]  # type: ignore[assignment]
+    """Gives a scope a name. The server keeps no queue for it: each consumer keeps its own cursor.
+    Creating the same subscription again changes nothing.
+    """
+    ListSubscriptions: _aio.UnaryUnaryMultiCallable[_event_service_pb2.ListSubscriptionsRequest, _event_service_pb2.ListSubscriptionsResponse]  # type: ignore[assignment]
+    """In order of name. An admin sees all; anyone else, those that it created."""
+    DeleteSubscription: _aio.UnaryUnaryMultiCallable[_event_service_pb2.DeleteSubscriptionRequest, _event_service_pb2.DeleteSubscriptionResponse]  # type: ignore[assignment]
+    """Ends its streams too. Only its creator or an admin may."""
 
 class EventServiceServicer(metaclass=_abc_1.ABCMeta):
     """Signals changes once they are durable."""
@@ -60,5 +76,31 @@ class EventServiceServicer(metaclass=_abc_1.ABCMeta):
         """Catches up from a starting point, then follows live: in log order, with no gaps and no
         repeats. The first response has no events and gives the starting cursor.
         """
+
+    @_abc_1.abstractmethod
+    def CreateSubscription(
+        self,
+        request: _event_service_pb2.CreateSubscriptionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_event_service_pb2.CreateSubscriptionResponse, _abc.Awaitable[_event_service_pb2.CreateSubscriptionResponse]]:
+        """Gives a scope a name. The server keeps no queue for it: each consumer keeps its own cursor.
+        Creating the same subscription again changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def ListSubscriptions(
+        self,
+        request: _event_service_pb2.ListSubscriptionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_event_service_pb2.ListSubscriptionsResponse, _abc.Awaitable[_event_service_pb2.ListSubscriptionsResponse]]:
+        """In order of name. An admin sees all; anyone else, those that it created."""
+
+    @_abc_1.abstractmethod
+    def DeleteSubscription(
+        self,
+        request: _event_service_pb2.DeleteSubscriptionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_event_service_pb2.DeleteSubscriptionResponse, _abc.Awaitable[_event_service_pb2.DeleteSubscriptionResponse]]:
+        """Ends its streams too. Only its creator or an admin may."""
 
 def add_EventServiceServicer_to_server(servicer: EventServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

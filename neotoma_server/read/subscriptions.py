@@ -1,0 +1,46 @@
+"""Lists subscriptions, with who is connected and how far behind."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from neotoma.v1 import event_service_pb2 as pb
+from neotoma_server.core.limits import MAX_LISTED_CONNECTIONS
+from neotoma_server.read.paging import PageTokens, fill, page_size_of
+from neotoma_server.read.view import View
+from neotoma_server.signals.announcements import THIS_PROCESS
+from neotoma_server.signals.presence import STALE_AFTER_US
+from neotoma_server.store import subscriptions
+
+
+def list_subscriptions(
+    here: tuple[list[pb.Subscription], dict[str, int]],
+    view: View,
+    request: pb.ListSubscriptionsRequest,
+) -> pb.ListSubscriptionsResponse:
+    """`here` is this process's presence, which is fresher than what it has stored."""
+    connected, ended = here
+    stale_before_us = view.instance.clock.now_us() - STALE_AFTER_US
+    elsewhere = subscriptions.presence_elsewhere(
+        view.connection, view.space, THIS_PROCESS, stale_before_us
+    )
+    connections: dict[str, list[pb.Connection]] = defaultdict(list)
+    for report in connected + elsewhere:
+        connections[report.name] += report.connections
+    tokens, end = PageTokens(str, view.space, request), view.head.position
+
+    def listed() -> Iterator[tuple[str, pb.Subscription]]:
+        for found, sent in subscriptions.after(view.connection, view.space, tokens.place() or ""):
+            if view.caller.is_admin or found.created_by == view.caller.name:
+                theirs = connections[found.name]
+                for connection in theirs:
+                    connection.positions_behind = max(0, end - connection.position)
+                furthest = max(sent, ended.get(found.name, 0), *(c.position for c in theirs))
+                found.positions_behind = max(0, end - furthest)
+                found.connection_count = len(theirs)
+                found.connections.extend(theirs[:MAX_LISTED_CONNECTIONS])
+                yield found.name, found
+
+    response = pb.ListSubscriptionsResponse()
+    size = page_size_of(request.page_size)
+    response.next_page_token = fill(response.subscriptions, listed(), tokens, size)
+    return response
