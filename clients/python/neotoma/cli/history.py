@@ -1,5 +1,6 @@
 """`history`, `changes` and `observation`."""
 
+import io
 from collections.abc import Iterable
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +12,7 @@ from neotoma.cli.invocation import EntityId, Invocation, Limit, Types
 from neotoma.cli.tables import clipped
 from neotoma.cli.text import assigned, counted, say, shown
 from neotoma.cli.times import NewestFirst, time_or_day
+from neotoma.errors import NeotomaError
 
 if TYPE_CHECKING:
     from neotoma.operations.history import LogEntry
@@ -29,6 +31,7 @@ ObservedBound = Annotated[
 ]
 
 _SUMMARY_CHARACTERS = 200
+_MAX_REASON_BYTES = 2000
 
 
 def history(
@@ -121,16 +124,34 @@ def print_entries(
         recorded = shown(entry.recorded_at.replace(microsecond=0))
         kind = entry.kind + " (retracted)" * entry.retracted
         say(f"{entry.position:>6}  {recorded}  {writer}  {kind}  {subject}".rstrip())
+        cited_reason = _cited_reason(invocation, entry)
+        reason = entry.reason or cited_reason
         for line in (
             clipped(_summary(entry), _SUMMARY_CHARACTERS),
-            entry.reason and f"reason: {entry.reason}",
-            source and f"source: {source}",
+            reason and f"reason: {reason}",
+            source and not cited_reason and f"source: {source}",
             observed != recorded and f"observed: {observed}",
             f"observation {entry.observation_id}",
         ):
             if line:
                 say(f"{'':8}{line}")
     say(counted(total, "observation"))
+
+
+def _cited_reason(invocation: Invocation, entry: "LogEntry") -> str:
+    """The kinds that hold no free text cite their reason. Empty if it is not a short text."""
+    source_id = entry.provenance.source_id
+    if not source_id or entry.provenance.source or entry.kind in ("facts", "correction"):
+        return ""
+    content = io.BytesIO()
+    try:
+        source = invocation.client.source(source_id)
+        if source.media_type == "text/plain" and source.size_bytes <= _MAX_REASON_BYTES:
+            invocation.client.download_source(source_id, content)
+    except NeotomaError as error:
+        if error.reason != "SOURCE_NOT_FOUND":
+            raise
+    return content.getvalue().decode(errors="replace")
 
 
 def _summary(entry: "LogEntry") -> str:

@@ -11,7 +11,7 @@ import typer
 
 from neotoma.cli.invocation import Invocation
 from neotoma.cli.text import counted, say
-from neotoma.cli.writes import DryRun
+from neotoma.cli.writes import DryRun, SourceId
 from neotoma.errors import excerpt, invalid
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ def import_file(
     source: Annotated[
         str | None, typer.Option(metavar="NAME", help="Default: the file's name.")
     ] = None,
+    source_id: SourceId = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Such as cp1250.")] = None,
     delimiter: Annotated[
         str | None, typer.Option(metavar="CHARACTER", help='One character, or "tab".')
@@ -72,6 +73,7 @@ def import_file(
         key_column=key_column,
         source_column=source_column,
         source=source,
+        source_id=source_id,
         exact_headers=exact_headers,
         allow_short_rows=allow_short_rows,
         total_rows=total_rows,

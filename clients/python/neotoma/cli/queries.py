@@ -47,7 +47,7 @@ def lookup(
         typer.Option(metavar="FIELD=TEXT", help="An identifying field, in place of IDENTIFIER."),
     ] = None,
     entity_type: Annotated[
-        str | None, typer.Option("--type", metavar="TYPE", help="Default: all with a schema.")
+        str | None, typer.Option("--type", metavar="TYPE", help="Default: all types.")
     ] = None,
 ) -> None:
     """Find entities by any identifier."""

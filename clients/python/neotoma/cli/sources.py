@@ -1,6 +1,8 @@
 """`source add`, `source get`, `source show`, `source list` and `source learned`."""
 
+import shutil
 import sys
+import tempfile
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -49,7 +51,10 @@ def get(
         # A source's bytes could hold terminal escapes.
         if invocation.as_json or sys.stdout.isatty():
             raise invalid("", "Give --output FILE, or redirect the output and leave out --json.")
-        invocation.client.download_source(source_id, sys.stdout.buffer)
+        with tempfile.TemporaryFile() as content:  # So that a closed pipe ends quietly.
+            invocation.client.download_source(source_id, content)
+            content.seek(0)
+            shutil.copyfileobj(content, sys.stdout.buffer)
         return
     source = invocation.client.download_source(source_id, output, overwrite=overwrite)
     if invocation.as_json:

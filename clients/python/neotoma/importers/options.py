@@ -11,6 +11,8 @@ class ImportOptions:
     source_column: str | None = None
     # For rows that name no source. Default: the file's name.
     source: str | None = None
+    # A stored source for every row to cite, such as the file itself.
+    source_id: str | None = None
     exact_headers: bool = False
     allow_short_rows: bool = False
     total_rows: str | None = None  # "skip" or "keep"

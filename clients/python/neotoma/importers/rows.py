@@ -100,6 +100,7 @@ class RowReader:
                 key=key,
                 source=source or self._options.source or self._table.name,
                 locator=f"row {number}",
+                source_id=self._options.source_id,
             )
         except NeotomaError as error:
             return [self.locate(number, fault.field, fault) for fault in error.faults]

@@ -23,7 +23,7 @@ from neotoma.v1.observation_pb2 import Observation
 from neotoma.values import checked_text
 
 # The name of a source that holds a statement's reason.
-REASON_NAME = "reason.txt"
+_REASON_NAME = "reason.txt"
 
 _WRITE = Method("WriteService/Write", service.WriteResponse)
 RULES = Words(service.Rule.DESCRIPTOR)
@@ -121,7 +121,7 @@ def write(
         if not idempotency_key:
             yield from _send(session, observations, "", dry_run=True)
         for reason in reasons:
-            stored = yield from upload_source(session, reason.encode(), name=REASON_NAME)
+            stored = yield from upload_source(session, reason.encode(), name=_REASON_NAME)
             for draft, observation in zip(drafts, observations, strict=True):
                 if draft.cited_reason == reason:
                     observation.source.source_id = stored.source_id
