@@ -130,3 +130,11 @@ def test_a_schema_reads_back_as_written_and_none_lifts_a_setting(either, entity_
     either.define_schema(entity_type, {"amount": {"minimum": None, "required": None}})
     assert either.schema(entity_type).fields["amount"] == {"type": "decimal"}
     assert {entity_type, "contact"} <= {schema.type for schema in either.schemas()}
+
+
+def test_a_schema_change_outlasts_the_clients_timeout(either, entity_type):
+    either.info()
+    either.session.timeout_seconds = -1
+    with pytest.raises(NeotomaError, match="in time"):
+        either.schemas()
+    assert either.define_schema(entity_type, {"n": "integer"}).position > 0
