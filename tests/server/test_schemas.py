@@ -3,7 +3,8 @@
 from neotoma import facts, schema_patch
 from tests.server.raw import refused
 
-BUILT_IN = "company contact decision event invoice issue note preference project task transaction"
+BUILT_IN = """company contact conversation decision event invoice issue message note participant
+preference project task transaction"""
 
 
 def test_built_in_schemas_are_listed_and_recorded_on_first_use(server):
