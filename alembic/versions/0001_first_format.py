@@ -102,6 +102,13 @@ def _create_tables() -> None:
         sa.PrimaryKeyConstraint("space", "source_id", "number"),
     )
     op.create_table(
+        "source_uploaders",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("source_id", Name, nullable=False),
+        sa.Column("public_key", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "source_id", "public_key"),
+    )
+    op.create_table(
         "replies",
         sa.Column("space", Name, nullable=False),
         sa.Column("replay_key", sa.LargeBinary, nullable=False),

@@ -4,21 +4,20 @@ from collections.abc import Collection, Iterable, Iterator
 from heapq import merge
 from itertools import groupby
 
-from sqlalchemy import ColumnElement, or_
+from sqlalchemy import ColumnElement
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import history_service_pb2 as pb
 from neotoma.v1.observation_pb2 import ObservationKind
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.names import check_name, is_observation_id, observation_not_found
-from neotoma_server.core.records import CLAIM_KINDS, LINK_KINDS, RETRACTION_KINDS, Record
+from neotoma_server.core.records import CLAIM_KINDS, RETRACTION_KINDS, Record
 from neotoma_server.core.replay import retracted_by
 from neotoma_server.core.values import timestamp
 from neotoma_server.read.paging import PageTokens, fill, page_size_of
 from neotoma_server.read.past import checked_us
 from neotoma_server.read.view import View
 from neotoma_server.store import log
-from neotoma_server.store.bounded import type_in
 from neotoma_server.store.tables import (
     HAS_SOURCE_ID,
     HAS_SOURCE_NAME,
@@ -74,8 +73,7 @@ def _readable(view: View, entity_types: Collection[str]) -> Iterator[ColumnEleme
     if (types := view.readable_among(entity_types)) is not None:
         yield observations.c.entity_type.in_(types)
     if (readable := view.caller.readable_types()) is not None:
-        is_no_link = observations.c.kind.not_in(LINK_KINDS)
-        yield or_(is_no_link, type_in(observations.c.target, readable))
+        yield log.is_readable(readable)
 
 
 def _conditions(request: pb.ListObservationsRequest) -> Iterator[ColumnElement[bool]]:

@@ -127,7 +127,7 @@ class Servicer:
         first: source_service_pb2.UploadSourceRequest,
         rest: AsyncIterator[source_service_pb2.UploadSourceRequest],
     ) -> source_service_pb2.UploadSourceResponse:
-        return await upload_source(self.instance, caller.space, first, rest)
+        return await upload_source(self.instance, caller, first, rest)
 
     def DownloadSource(
         self, caller: Caller, request: source_service_pb2.DownloadSourceRequest

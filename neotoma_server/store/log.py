@@ -10,7 +10,7 @@ from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import SignedReceipt, SignedWrite, Writer
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.records import LINK_KINDS, MERGE_KINDS, Record, WriteContext, kind_of
-from neotoma_server.store.bounded import chunks, if_small
+from neotoma_server.store.bounded import chunks, if_small, type_in
 from neotoma_server.store.tables import CLAIMS_NOTHING, HAS_TARGET, heads, observations, writes
 
 _ROWS_PER_QUERY = 1000
@@ -130,6 +130,14 @@ def known_observations(connection: Connection, space: str, ids: Iterable[str]) -
         for chunk in chunks(map(bytes.fromhex, ids))
         for row in connection.execute(_KNOWN, {"space": space, "ids": chunk})
     }
+
+
+def is_readable(types: Collection[str]) -> ColumnElement[bool]:
+    """For one who may read only these types. A link needs both of its ends."""
+    is_no_link = observations.c.kind.not_in(LINK_KINDS)
+    return observations.c.entity_type.in_(types) & (
+        is_no_link | type_in(observations.c.target, types)
+    )
 
 
 def records(

@@ -9,18 +9,54 @@ from neotoma.v1.source_service_pb2 import Source
 from neotoma_server.core.limits import MIB
 from neotoma_server.core.values import microseconds, timestamp
 from neotoma_server.store.bounded import chunks
-from neotoma_server.store.tables import observations, source_pieces, sources
+from neotoma_server.store.log import is_readable
+from neotoma_server.store.tables import observations, source_pieces, source_uploaders, sources
 
 PIECE_BYTES = MIB
 
 
-def existing(connection: Connection, space: str, source_ids: Collection[str]) -> set[str]:
-    query = select(sources.c.source_id).where(sources.c.space == space)
+def existing(
+    connection: Connection,
+    space: str,
+    source_ids: Collection[str],
+    *conditions: ColumnElement[bool],
+) -> set[str]:
+    query = select(sources.c.source_id).where(sources.c.space == space, *conditions)
     return {
         source_id
         for chunk in chunks(source_ids)
         for source_id in connection.scalars(query.where(sources.c.source_id.in_(chunk)))
     }
+
+
+def citable(
+    connection: Connection,
+    space: str,
+    source_ids: Collection[str],
+    public_key: bytes,
+    readable_types: Collection[str] | None,
+) -> set[str]:
+    """Those that the key may read or has uploaded. A citation opens a source to its readers, so
+    knowing the hash must not be enough."""
+    if not source_ids or readable_types is None:
+        return existing(connection, space, source_ids)
+    has_uploaded = _is_uploader(space, sources.c.source_id, public_key)
+    return existing(connection, space, source_ids, has_uploaded | _is_cited(space, readable_types))
+
+
+def add_uploader(connection: Connection, space: str, source_id: str, public_key: bytes) -> None:
+    """Raises IntegrityError if another transaction is adding the same."""
+    if not connection.scalar(select(_is_uploader(space, source_id, public_key))):
+        connection.execute(insert(source_uploaders).values((space, source_id, public_key)))
+
+
+def _is_uploader(
+    space: str, source_id: ColumnElement[str] | str, public_key: bytes
+) -> ColumnElement[bool]:
+    row = source_uploaders.c
+    return exists().where(
+        row.space == space, row.source_id == source_id, row.public_key == public_key
+    )
 
 
 def add(connection: Connection, space: str, source: Source, content: IO[bytes]) -> None:
@@ -48,13 +84,7 @@ def in_id_order(
 ) -> list[Source]:
     query = select(sources).where(sources.c.space == space, condition)
     if cited_by_types is not None:
-        query = query.where(
-            exists().where(
-                observations.c.space == space,
-                observations.c.source_id == sources.c.source_id,
-                observations.c.entity_type.in_(cited_by_types),
-            )
-        )
+        query = query.where(_is_cited(space, cited_by_types))
     return [
         Source(
             source_id=row.source_id,
@@ -65,6 +95,14 @@ def in_id_order(
         )
         for row in connection.execute(query.order_by(sources.c.source_id).limit(limit))
     ]
+
+
+def _is_cited(space: str, readable_types: Collection[str]) -> ColumnElement[bool]:
+    return exists().where(
+        observations.c.space == space,
+        observations.c.source_id == sources.c.source_id,
+        is_readable(readable_types),
+    )
 
 
 def piece(connection: Connection, space: str, source_id: str, number: int) -> bytes | None:

@@ -162,6 +162,15 @@ source_pieces = Table(
     _column("content", LargeBinary),
 )
 
+# The keys that have shown that they hold a source's content, and so may cite it.
+source_uploaders = Table(
+    "source_uploaders",
+    metadata,
+    _key("space"),
+    _key("source_id"),
+    _key("public_key", LargeBinary),
+)
+
 # The first reply to each write that was made here, by idempotency key or else by write ID.
 replies = Table(
     "replies",

@@ -52,7 +52,14 @@ class _Checks:
                 "header.written_at is over 10 minutes ahead of the server. Check the clock.",
             )
         cited = {observation.source.source_id for observation in plan.submission.observations}
-        self._sources = sources.existing(workspace.connection, workspace.space, cited - {""})
+        caller = plan.submission.caller
+        self._sources = sources.citable(
+            workspace.connection,
+            workspace.space,
+            cited - {""},
+            caller.public_key,
+            caller.readable_types(),
+        )
         self._created: set[str] = set()
 
     def faults(self, observation: Observation, resolution: Resolution) -> Iterator[Fault]:

@@ -11,6 +11,7 @@ from sqlalchemy.exc import IntegrityError
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.source_service_pb2 import Source, UploadSourceRequest, UploadSourceResponse
+from neotoma_server.access.grants import Caller
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MAX_SOURCE_BYTES
 from neotoma_server.core.names import check_name, is_source_id
@@ -23,7 +24,7 @@ _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 
 async def upload_source(
     instance: Instance,
-    space: str,
+    caller: Caller,
     first: UploadSourceRequest,
     rest: AsyncIterator[UploadSourceRequest],
 ) -> UploadSourceResponse:
@@ -48,13 +49,18 @@ async def upload_source(
         if digest.hexdigest() != source.source_id:
             raise Refusal(_INVALID, "The content does not match source_id. Was it cut short?")
         source.recorded_at.CopyFrom(timestamp(instance.clock.now_us()))
-        await instance.database.write(_store, instance, space, source, spool)
+        await instance.database.write(_store, instance, caller, source, spool)
     return UploadSourceResponse(source_id=source.source_id, size_bytes=source.size_bytes)
 
 
-def _store(instance: Instance, space: str, source: Source, spool: IO[bytes]) -> None:
+def _store(instance: Instance, caller: Caller, source: Source, spool: IO[bytes]) -> None:
+    space = caller.space
     spool.seek(0)
     with suppress(IntegrityError), instance.database.writing() as connection:
         if not sources.existing(connection, space, [source.source_id]):
             sources.add(connection, space, source, spool)
+        connection.commit()
+    # Apart, since it must happen even if another upload of the same content got in first.
+    with suppress(IntegrityError), instance.database.writing() as connection:
+        sources.add_uploader(connection, space, source.source_id, caller.public_key)
         connection.commit()

@@ -27,7 +27,8 @@ if _version_not_supported:
 
 class SourceServiceStub(object):
     """Keeps the files and payloads that observations cite. A caller may read a source if it may read
-    every type, or an observation that cites the source.
+    every type, or an observation that cites the source. It may cite one that it may read or has
+    uploaded.
     """
 
     def __init__(self, channel):
@@ -60,7 +61,8 @@ class SourceServiceStub(object):
 
 class SourceServiceServicer(object):
     """Keeps the files and payloads that observations cite. A caller may read a source if it may read
-    every type, or an observation that cites the source.
+    every type, or an observation that cites the source. It may cite one that it may read or has
+    uploaded.
     """
 
     def UploadSource(self, request_iterator, context):
@@ -122,7 +124,8 @@ def add_SourceServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class SourceService(object):
     """Keeps the files and payloads that observations cite. A caller may read a source if it may read
-    every type, or an observation that cites the source.
+    every type, or an observation that cites the source. It may cite one that it may read or has
+    uploaded.
     """
 
     @staticmethod

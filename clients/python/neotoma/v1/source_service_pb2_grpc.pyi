@@ -28,7 +28,8 @@ GRPC_VERSION: str
 
 class SourceServiceStub:
     """Keeps the files and payloads that observations cite. A caller may read a source if it may read
-    every type, or an observation that cites the source.
+    every type, or an observation that cites the source. It may cite one that it may read or has
+    uploaded.
     """
 
     @_typing.overload
@@ -45,7 +46,8 @@ class SourceServiceStub:
 @_typing.type_check_only
 class SourceServiceAsyncStub(SourceServiceStub):
     """Keeps the files and payloads that observations cite. A caller may read a source if it may read
-    every type, or an observation that cites the source.
+    every type, or an observation that cites the source. It may cite one that it may read or has
+    uploaded.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -58,7 +60,8 @@ class SourceServiceAsyncStub(SourceServiceStub):
 
 class SourceServiceServicer(metaclass=_abc_1.ABCMeta):
     """Keeps the files and payloads that observations cite. A caller may read a source if it may read
-    every type, or an observation that cites the source.
+    every type, or an observation that cites the source. It may cite one that it may read or has
+    uploaded.
     """
 
     @_abc_1.abstractmethod
