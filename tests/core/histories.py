@@ -69,6 +69,7 @@ def record(
     number,
     fields,
     *,
+    correction=False,
     remove=None,
     writer=0,
     source="",
@@ -79,15 +80,16 @@ def record(
     write=0,
 ):
     """Unless told otherwise, a higher number is later."""
+    claims = Facts(
+        fields={name: value_of(content) for name, content in fields.items()},
+        removals={name: list_of(contents) for name, contents in (remove or {}).items()},
+        priority=priority,
+    )
     observation = Observation(
         entity_type="thing",
         source=Citation(name=source),
         supersedes=map(id_of, supersedes),
-        facts=Facts(
-            fields={name: value_of(content) for name, content in fields.items()},
-            removals={name: list_of(contents) for name, contents in (remove or {}).items()},
-            priority=priority,
-        ),
+        **{"correction" if correction else "facts": claims},
     )
     if observed_at_us is not None:
         observation.observed_at.FromMicroseconds(observed_at_us)
@@ -115,7 +117,8 @@ def histories(draw, strategy):
         record(
             number,
             draw(st.dictionaries(_names, contents)),
-            remove=draw(st.dictionaries(_names, _lists, max_size=1)),
+            correction=correction,
+            remove=None if correction else draw(st.dictionaries(_names, _lists, max_size=1)),
             writer=draw(st.integers(0, len(WRITERS) - 1)),
             source=draw(st.sampled_from(["", "feed"])),
             priority=draw(st.integers(-1, 1)),
@@ -125,6 +128,7 @@ def histories(draw, strategy):
             write=draw(st.integers(0, 2)),
         )
         for number in range(count)
+        for correction in [draw(st.sampled_from([False, False, True]))]
     ]
     return draw(st.permutations(records + draw(st.lists(st.sampled_from(records), max_size=3))))
 
@@ -139,6 +143,7 @@ def crowded_history(seed, strategy):
             record(
                 number,
                 {"first": {"a": content} if strategy == pb.STRATEGY_MAP else content},
+                correction=seed % 2 and number % 100 == 0,
                 writer=random.choice([0, 0, 0, 1, 1, 4]),
                 source=str(random.randrange(110)),
                 priority=random.randrange(40),

@@ -57,7 +57,12 @@ def reduce(records: Iterable[Record], strategies: Mapping[str, int]) -> dict[str
 
 
 def facts(record):
-    return record.observation.facts
+    observation = record.observation
+    return observation.correction if is_correction(record) else observation.facts
+
+
+def is_correction(record):
+    return record.observation.HasField("correction")
 
 
 def removals(record):
@@ -107,12 +112,7 @@ def meaning(value):
 
 def _reduce_one_value(claims, strategy, key=None):
     """Here and below, claims come earliest first."""
-    contenders = claims
-    if strategy == pb.STRATEGY_HIGHEST_PRIORITY:
-        highest = max(facts(claim.record).priority for claim in claims)
-        contenders = [claim for claim in claims if facts(claim.record).priority == highest]
-    winner = contenders[-1]
-
+    winner = _winner(claims, strategy)
     standing = _standing(claims)
     dissent = [claim for claim in standing if meaning(claim.value) != meaning(winner.value)]
     if strategy == pb.STRATEGY_EVOLVING:
@@ -124,6 +124,16 @@ def _reduce_one_value(claims, strategy, key=None):
         shown = [winner, *(claim for claim in standing if claim is not winner)]
         reduced.conflicts[key] = [(claim.record.observation_id, claim.value) for claim in shown]
     return reduced
+
+
+def _winner(claims, strategy):
+    corrections = [claim for claim in claims if is_correction(claim.record)]
+    if corrections and strategy != pb.STRATEGY_EVOLVING:
+        return corrections[-1]
+    if strategy == pb.STRATEGY_HIGHEST_PRIORITY:
+        highest = max(facts(claim.record).priority for claim in claims)
+        return [claim for claim in claims if facts(claim.record).priority == highest][-1]
+    return claims[-1]
 
 
 def _is_update(claim):
@@ -140,6 +150,8 @@ def _standing(claims):
             sources.add(observation.source.name)
             if claim.record.observation_id not in named_by_later:
                 standing.append(claim)
+        if is_correction(claim.record):
+            break
         named_by_later.update(observation.supersedes)
     return standing
 
@@ -155,6 +167,8 @@ def _reduce_set(name, history):
             if value == NULL:
                 elements = None
                 continue
+            if is_correction(record):
+                elements = {}
             added = value[1] if value[0] == "list" else [value]
         else:
             added = []
@@ -166,23 +180,24 @@ def _reduce_set(name, history):
 
 
 def _reduce_map(claims):
-    latest = claims[-1]
-    reduced = Field(latest.value, latest.record.observation_id)
-    if latest.value[0] != "map":
+    top = _winner(claims, pb.STRATEGY_MAP)
+    reduced = Field(top.value, top.record.observation_id)
+    if top.value[0] != "map":
         return reduced
 
-    claims_by_key, visible_keys = {}, set()
+    claims_by_key = {}
     for record, (kind, content) in claims:
-        if kind != "map":
-            visible_keys.clear()
-            continue
-        for key, value in content:
+        for key, value in content if kind == "map" else []:
             claims_by_key.setdefault(key, []).append(Claim(record, value))
-            visible_keys.add(key)
+    of_other_shapes = [claim for claim in claims if claim.value[0] != "map"]
 
     entries = []
-    for key in sorted(visible_keys):
-        entry = _reduce_one_value(claims_by_key[key], pb.STRATEGY_LAST_WRITE, key)
+    for key, on_key in sorted(claims_by_key.items()):
+        # A claim that is not a map competes for every key, and hides those that it wins.
+        rivals = sorted(on_key + of_other_shapes, key=lambda claim: order(claim.record))
+        if not any(_winner(rivals, pb.STRATEGY_MAP) is claim for claim in on_key):
+            continue
+        entry = _reduce_one_value(on_key, pb.STRATEGY_LAST_WRITE, key)
         reduced.standing |= entry.standing
         reduced.conflicts |= entry.conflicts
         if entry.value != NULL:

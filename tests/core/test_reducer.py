@@ -6,12 +6,11 @@ from hypothesis import strategies as st
 
 from neotoma_server.core.fields import whole_value
 from neotoma_server.core.reducer import EntityState, apply_claims, assertions_of
-from neotoma_server.core.replay import replay
 from neotoma_server.store import packing
 from neotoma_server.store.entities import add_cell, cells_of
 from tests.core import naive
 from tests.core.histories import STRATEGIES, crowded_history, histories, id_of, record, schema_of
-from tests.core.views import rendered, view_of
+from tests.core.views import rendered, replay, view_of
 
 
 @pytest.fixture(scope="module", params=STRATEGIES)

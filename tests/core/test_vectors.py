@@ -9,18 +9,17 @@ from google.protobuf.json_format import ParseDict
 from neotoma.v1.schema_pb2 import SchemaPatch
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core import identity
-from neotoma_server.core.replay import replay
 from neotoma_server.core.schemas import TypeSchema
 from tests.core import naive
 from tests.core.histories import STRATEGIES, id_of, record, schema_of
-from tests.core.views import rendered, view_of
+from tests.core.views import rendered, replay, view_of
 
 VECTORS = Path(__file__).parent.parent / "vectors"
 
 
-def vectors(file, section):
-    cases = json.loads((VECTORS / f"{file}.json").read_text(encoding="utf-8"))[section]
-    return pytest.mark.parametrize("case", cases)
+def vectors(file, *sections):
+    content = json.loads((VECTORS / f"{file}.json").read_text(encoding="utf-8"))
+    return pytest.mark.parametrize("case", [case for name in sections for case in content[name]])
 
 
 def parsed(value):
@@ -53,13 +52,14 @@ def test_write_and_observation_ids(case):
     assert identity.observation_id_of(write_id, case["index"], case["entity_id"]) == case["id"]
 
 
-@vectors("strategies", "cases")
+@vectors("strategies", "cases", "corrections")
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_what_a_strategy_makes_of_claims(case, strategy):
     records = [
         record(
             number,
             {"field": parsed(claim["value"])} if "value" in claim else {},
+            correction=claim.get("correction", False),
             remove={"field": map(parsed, claim["remove"])} if "remove" in claim else None,
             source=str(number),
             priority=claim.get("priority", 0),

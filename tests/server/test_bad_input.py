@@ -199,7 +199,7 @@ def test_bad_reads(raw):
     with refused("ENTITY_NOT_FOUND"):
         raw.call("GetEntity", entity_id="a\0'--")
     with refused("INVALID_REQUEST"):
-        raw.call("ListEntities", entity_type="a\0")
+        raw.call("ListEntities", query={"entity_type": "a\0"})
     with refused("INVALID_PAGE_TOKEN"):
         raw.call("ListEntities", page_token="nonsense")
     with refused("LIMIT_EXCEEDED"):

@@ -30,13 +30,13 @@ def test_a_list_of_large_entities_pages_by_bytes(raw, client, entity_type):
     for start in range(0, 100, 25):
         keys = list(bodies)[start : start + 25]
         client.write([facts(entity_type, {"body": bodies[key]}, key=key) for key in keys])
-    first = raw.call("ListEntities", entity_type=entity_type)
+    first = raw.call("ListEntities", query={"entity_type": entity_type})
     assert 0 < len(first.snapshots) < 100
     listed = list(client.list(entity_type))
     assert {found.keys[0]: found.fields["body"] for found in listed} == bodies
     assert list(client.get_many(found.entity_id for found in listed).values()) == listed
     with refused("INVALID_PAGE_TOKEN"):
-        raw.call("ListEntities", entity_type="other", page_token=first.next_page_token)
+        raw.call("ListEntities", query={"entity_type": "other"}, page_token=first.next_page_token)
 
 
 def test_a_conflict_larger_than_a_message_pages(client, entity_type):

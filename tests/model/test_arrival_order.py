@@ -1,0 +1,109 @@
+"""The same writes give the same state, in whatever order they arrive.
+
+An origin would refuse most orders: a retraction before its target, a merge into what has not
+arrived, a cycle. Writes from another instance get no such checks, so these go in below them.
+"""
+
+from contextlib import closing
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from neotoma.keys import Key
+from neotoma.signing import RECEIPT_TAG, instance_id_of
+from neotoma.v1.observation_pb2 import Merge
+from neotoma.v1.write_pb2 import Receipt, Resolution, SignedReceipt
+from neotoma_server.core.values import timestamp
+from neotoma_server.instance import open_instance
+from neotoma_server.store import settings
+from neotoma_server.write.appending import append
+from neotoma_server.write.workspace import Workspace
+from tests.model import stories
+from tests.model.checks import Checks
+from tests.model.space import Space, kind_of
+from tests.model.writers import signed_with_records
+from tests.server.raw import Raw
+
+WRITES = 70
+
+
+def told_elsewhere(random, ending):
+    """A story's writes as (signed write, receipt, records)."""
+    story, origin, writes = stories.Story(random), Key.generate(), []
+    keys = {name: Key.generate() for name in ("first", "second", "third")}
+    for scenes in (story.writes(WRITES), ending):
+        for observations in scenes:
+            story.now_us += stories.TICK_US * (scenes is ending)
+            name = random.choice(sorted(keys))
+            signed, records = signed_with_records(
+                story, observations, name, keys[name], instance_id_of(origin.public_key)
+            )
+            story.records += records
+            writes.append((signed, receipt_of(origin, records), records))
+    return writes
+
+
+def receipt_of(origin, records):
+    write = records[0].write
+    receipt = Receipt(
+        origin_key=origin.public_key,
+        write_id=write.write_id,
+        accepted_at=timestamp(write.recorded_at_us),
+        tier=write.writer.tier,
+        writer_name=write.writer.name,
+        resolutions=[
+            Resolution(entity_id=record.entity_id, to_entity_id=record.to_entity_id)
+            for record in records
+        ],
+    ).SerializeToString()
+    return SignedReceipt(receipt=receipt, signature=origin.sign(RECEIPT_TAG + receipt))
+
+
+def receive(instance, space, writes, random):
+    with instance.database.writing() as connection:
+        settings.begin_change(connection)
+        settings.create_space(connection, instance.instance_id, space)
+        connection.commit()
+    while writes:
+        count = random.choice([1, 3, 20])
+        with instance.database.writing() as connection:
+            workspace = Workspace(instance, connection, space)
+            for signed, receipt, records in writes[:count]:
+                first = workspace.head.position + 1
+                write = replace(records[0].write, recorded_at_us=instance.clock.now_us())
+                placed = [replace(r, position=first + r.index, write=write) for r in records]
+                append(workspace, signed, receipt, placed)
+            workspace.commit("")
+        writes = writes[count:]
+
+
+def merges_in_a_cycle():
+    """Three entities merge in a ring, and a fourth, with the lowest ID of all, into the ring."""
+    outsider, *ring = sorted(stories.PEOPLE)[:4]
+    pairs = [(outsider, ring[1]), *zip(ring, [*ring[1:], ring[0]], strict=True)]
+    return [[stories.about(member, merge=Merge(into_entity_id=into))] for member, into in pairs]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_order_of_arrival_gives_the_models_state(server, seed):
+    random = Random(seed)
+    writes = told_elsewhere(random, merges_in_a_cycle() if seed % 2 else [])
+    model = Space([record for _, _, records in writes for record in records])
+    orders = [writes, writes[::-1], *(random.sample(writes, len(writes)) for _ in range(2))]
+    assert len({kind_of(record) for _, _, records in writes for record in records}) > 8
+
+    instance, raw = open_instance(server.data_dir, server.database_url), Raw(server)
+    with closing(instance.database), raw.channel:
+        for number, order in enumerate(orders):
+            receive(instance, f"order{number}", order, random)
+            checks = Checks(raw, random, f"order{number}")
+            present = checks.snapshots(model)
+            position = checks.call("GetInfo").position
+            assert checks.snapshots(model, {"known_at_position": position}) == present
+            for entity_id in stories.KEYS:
+                checks.links(model, entity_id)
+            checks.timeline(model)
+            checks.identifiers(model)
+            for _ in range(10):
+                checks.query(model)
