@@ -90,7 +90,7 @@ class Batches:
         return stub.Write(self.requests[number], metadata=self.signer.metadata, timeout=60)
 
     def _snapshots(self):
-        request = ListEntitiesRequest(entity_type="row", page_size=1000)
+        request = ListEntitiesRequest(query={"entity_type": "row"}, page_size=1000)
         snapshots = []
         with open_channel(self.server) as channel:
             while True:
