@@ -1,5 +1,6 @@
 """One deployment: its database and its key."""
 
+import hmac
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,10 +10,10 @@ from sqlalchemy.exc import DBAPIError
 from neotoma.clock import IncreasingClock
 from neotoma.keys import OWNER, Key, KeyFileError, key_path
 from neotoma.signing import instance_id_of
-from neotoma.v1.access_service_pb2 import Action
+from neotoma.v1.access_pb2 import KEY_STATUS_ACTIVE, Action, Agent, Grant
 from neotoma_server.core.cursors import CursorCodec
 from neotoma_server.core.errors import StartupError
-from neotoma_server.core.names import DEFAULT_SPACE, EVERYTHING
+from neotoma_server.core.names import DEFAULT_SPACE, EVERYTHING, INSTANCE_NAME
 from neotoma_server.store import settings
 from neotoma_server.store.catalogs import Catalogs
 from neotoma_server.store.database import Database
@@ -29,6 +30,12 @@ class Instance:
 
     def __post_init__(self) -> None:
         self.instance_id = instance_id_of(self.key.public_key)
+        # Ed25519 is deterministic, so every process derives the same, and it is never sent.
+        self._secret = self.key.sign(b"neotoma.secret.v1\n")
+
+    def seal(self, message: bytes) -> bytes:
+        """A MAC that only this instance's processes can make."""
+        return hmac.digest(self._secret, message, "sha256")
 
     def cursors(self, space: str) -> CursorCodec:
         return CursorCodec(self.instance_id, space)
@@ -68,7 +75,16 @@ def _identify(connection: Connection, data_dir: Path) -> Key:
     key = Key.load_or_create(path)
     settings.create_instance(connection, key.public_key)
     settings.create_space(connection, instance_id_of(key.public_key), DEFAULT_SPACE)
-    settings.add_key(connection, OWNER, Key.load_or_create(key_path(data_dir, OWNER)).public_key)
-    everything = [(action, EVERYTHING) for action in Action.values() if action]
-    settings.add_grants(connection, EVERYTHING, OWNER, everything)
+    owner_key = Key.load_or_create(key_path(data_dir, OWNER))
+    owner = as_owner(Agent(name=OWNER, public_key=owner_key.public_key))
+    owner.created_at.GetCurrentTime()
+    settings.define(connection, EVERYTHING, OWNER, owner, INSTANCE_NAME, "key registered")
     return key
+
+
+def as_owner(agent: Agent) -> Agent:
+    """Make the agent active, with every grant in every space."""
+    agent.status, agent.all_spaces = KEY_STATUS_ACTIVE, True
+    del agent.grants[:]
+    agent.grants.extend(Grant(action=a, entity_type=EVERYTHING) for a in Action.values() if a)
+    return agent

@@ -29,6 +29,18 @@ def program() -> None:
     """The Neotoma server."""
 
 
+DatabaseUrl = Annotated[
+    str | None,
+    typer.Option(
+        envvar="NEOTOMA_DATABASE_URL",
+        help="postgresql://USER@HOST/DATABASE. Default: a SQLite file in the data folder.",
+    ),
+]
+DataDir = Annotated[
+    Path | None, typer.Option(envvar="NEOTOMA_DATA_DIR", help="Holds the keys and the SQLite file.")
+]
+
+
 @app.command()
 def serve(
     listen: Annotated[
@@ -39,16 +51,16 @@ def serve(
             help="Port 0 picks a free one.",
         ),
     ] = DEFAULT_ADDRESS,
-    database_url: Annotated[
-        str | None,
-        typer.Option(
-            envvar="NEOTOMA_DATABASE_URL",
-            help="postgresql://USER@HOST/DATABASE. Default: a SQLite file in the data folder.",
-        ),
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+    tls: Annotated[
+        bool, typer.Option("--tls", help="Serve TLS with the files from make-certificate.")
+    ] = False,
+    tls_cert: Annotated[
+        Path | None, typer.Option(envvar="NEOTOMA_TLS_CERT", help="Serve TLS with this PEM chain.")
     ] = None,
-    data_dir: Annotated[
-        Path | None,
-        typer.Option(envvar="NEOTOMA_DATA_DIR", help="Holds the keys and the SQLite file."),
+    tls_key: Annotated[
+        Path | None, typer.Option(envvar="NEOTOMA_TLS_KEY", help="The chain's private key.")
     ] = None,
     allow_cleartext: Annotated[
         bool,
@@ -79,27 +91,64 @@ def serve(
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     import uvloop
 
-    from neotoma.keys import default_data_dir
-    from neotoma_server import server
+    from neotoma_server import certificates, server
     from neotoma_server.instance import open_instance
     from neotoma_server.logs import configure_logging
 
     configure_logging(log_level)
-    options = server.ServerOptions(listen, allow_cleartext, heartbeat_seconds, max_streams)
+    folder = _folder(data_dir)
+    if tls and not (tls_cert or tls_key):
+        tls_cert, tls_key = certificates.paths_in(folder)
+    credentials = certificates.load(tls_cert, tls_key)
+    options = server.ServerOptions(
+        listen, allow_cleartext, heartbeat_seconds, max_streams, credentials
+    )
     server.check_address(options)
-    folder = data_dir.expanduser() if data_dir else default_data_dir()
     instance = open_instance(folder, database_url)
 
     def greet(address: str) -> None:
         needed = {"NEOTOMA_ADDRESS": address} if address != DEFAULT_ADDRESS else {}
         if data_dir:
             needed["NEOTOMA_DATA_DIR"] = str(folder.resolve())
+        if tls_cert:
+            needed["NEOTOMA_TLS_CA"] = str(tls_cert.resolve())
         print(_greeting(address, instance.database.description, needed), flush=True)
 
     try:
         uvloop.run(server.serve(instance, options, greet))
     finally:
         instance.database.close()
+
+
+@app.command()
+def make_certificate(
+    hosts: Annotated[
+        list[str] | None, typer.Argument(help="Names and addresses that clients will dial.")
+    ] = None,
+    data_dir: DataDir = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace an existing one.")] = False,
+) -> None:
+    """Make a self-signed TLS certificate for a private deployment. It covers loopback too."""
+    from neotoma_server import certificates
+
+    certificate = certificates.make(_folder(data_dir), hosts or [], replace)
+    print(f"Made {certificate}. Start the server with --tls.")
+    print("Give each client a copy of that file, and name it in NEOTOMA_TLS_CA.")
+
+
+@app.command()
+def recover_owner(database_url: DatabaseUrl = None, data_dir: DataDir = None) -> None:
+    """Give the owner a new key and all of its grants. The server may be running."""
+    from neotoma_server.access.recovery import recover_owner
+
+    path = recover_owner(_folder(data_dir), database_url)
+    print(f"The owner's new key is in {path}. The old one no longer works.")
+
+
+def _folder(data_dir: Path | None) -> Path:
+    from neotoma.keys import default_data_dir
+
+    return data_dir.expanduser() if data_dir else default_data_dir()
 
 
 def _greeting(address: str, database: str, variables: dict[str, str]) -> str:

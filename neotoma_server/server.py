@@ -19,6 +19,7 @@ from neotoma.v1 import (
     entity_service_pb2,
     event_service_pb2,
     graph_service_pb2,
+    guest_service_pb2,
     history_service_pb2,
     instance_service_pb2,
     schema_service_pb2,
@@ -41,6 +42,7 @@ SERVICES = [
     for module in (
         access_service_pb2,
         conversation_service_pb2,
+        guest_service_pb2,
         entity_service_pb2,
         event_service_pb2,
         graph_service_pb2,
@@ -73,6 +75,8 @@ class ServerOptions:
     allow_cleartext: bool
     heartbeat_seconds: float
     max_streams: int
+    # The certificate chain and its private key, as PEM.
+    tls: tuple[bytes, bytes] | None = None
 
 
 def check_address(options: ServerOptions) -> None:
@@ -84,10 +88,12 @@ def check_address(options: ServerOptions) -> None:
         for family, *_, address in socket.getaddrinfo(
             host.strip("[]"), port, 0, socket.SOCK_STREAM
         ):
-            if not (options.allow_cleartext or ipaddress.ip_address(address[0]).is_loopback):
+            is_private = options.tls or ipaddress.ip_address(address[0]).is_loopback
+            if not (is_private or options.allow_cleartext):
                 raise StartupError(
-                    f"Tokens would cross the network to {host} in the clear, so listen on "
-                    "loopback, or pass --allow-cleartext behind a proxy that provides TLS."
+                    f"Tokens would cross the network to {host} in the clear, so pass "
+                    "--tls (after `neotoma-server make-certificate`) or, behind a proxy that "
+                    "provides TLS, --allow-cleartext."
                 )
             if family == socket.AF_INET or host.startswith("["):
                 socket.create_server(address, family=family).close()
@@ -105,16 +111,17 @@ async def serve(
         asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
 
     directory, feeds = Directory(instance.database), Feeds(instance)
+    await directory.refresh()
     gate = Gate(Tokens(instance.instance_id), directory, options.max_streams)
     watches = Watches(instance, directory, feeds, options.heartbeat_seconds)
-    servicer = Servicer(instance, directory, feeds, watches)
+    servicer = Servicer(instance, directory, gate, feeds, watches)
     server = grpc.aio.server(
         handlers=[handlers_for(service, servicer, gate) for service in SERVICES],
         options=_GRPC_OPTIONS,
     )
     health_service = await _add_standard_services(server)
     try:
-        port = server.add_insecure_port(options.listen)
+        port = _bind(server, options)
     except RuntimeError:
         raise StartupError(f"Cannot listen on {options.listen}.") from None
     await server.start()
@@ -136,6 +143,14 @@ async def serve(
         task.cancel()
     await asyncio.wait(background)
     await watches.presence.flush()
+
+
+def _bind(server: grpc.aio.Server, options: ServerOptions) -> int:
+    if options.tls is None:
+        return server.add_insecure_port(options.listen)
+    certificate, private_key = options.tls
+    credentials = grpc.ssl_server_credentials([(private_key, certificate)])
+    return server.add_secure_port(options.listen, credentials)
 
 
 async def _add_standard_services(server: grpc.aio.Server) -> Any:

@@ -26,18 +26,22 @@ def _create_tables() -> None:
         sa.PrimaryKeyConstraint("public_key"),
     )
     op.create_table(
-        "agent_keys",
-        sa.Column("public_key", sa.LargeBinary, nullable=False),
+        "settings",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("kind", Name, nullable=False),
         sa.Column("name", Name, nullable=False),
-        sa.PrimaryKeyConstraint("public_key"),
+        sa.Column("definition", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "kind", "name"),
     )
     op.create_table(
-        "grants",
+        "read_back_tokens",
         sa.Column("space", Name, nullable=False),
-        sa.Column("agent", Name, nullable=False),
-        sa.Column("action", sa.Integer, nullable=False),
-        sa.Column("entity_type", Name, nullable=False),
-        sa.PrimaryKeyConstraint("space", "agent", "action", "entity_type"),
+        sa.Column("token_hash", sa.LargeBinary, nullable=False),
+        sa.Column("expires_at_us", sa.BigInteger, nullable=False),
+        sa.Column("is_revoked", sa.Boolean, nullable=False),
+        sa.Column("submission_id", Name, nullable=False),
+        sa.Column("guest_name", Name, nullable=False),
+        sa.PrimaryKeyConstraint("space", "token_hash"),
     )
     op.create_table(
         "subscriptions",
@@ -85,6 +89,7 @@ def _create_tables() -> None:
         sa.Column("recorded_at_us", sa.BigInteger, nullable=False),
         sa.Column("writer_name", Name, nullable=False),
         sa.Column("writer_key", sa.LargeBinary, nullable=False),
+        sa.Column("writer_first_key", sa.LargeBinary, nullable=False),
         sa.Column("tier", sa.Integer, nullable=False),
         sa.Column("origin", Name, nullable=False),
         sa.Column("signature", sa.LargeBinary, nullable=False),
@@ -213,6 +218,9 @@ def _create_tables() -> None:
 
 
 def _create_indexes() -> None:
+    _create_partial_index(
+        "read_back_tokens_revoked", "read_back_tokens", ["space", "expires_at_us"], "is_revoked"
+    )
     op.create_index("writes_by_time", "writes", ["space", "recorded_at_us"])
     op.create_index("observations_by_entity", "observations", ["space", "entity_id", "position"])
     op.create_index("observations_by_id", "observations", ["space", "observation_id"], unique=True)

@@ -1,64 +1,18 @@
-"""The one place that decides whether a call may begin.
-
-Each RPC declares a rule here. Which entity types a call may then see or change is answered by
-the `Caller` that it is given.
-"""
+"""The one place that decides whether a call may begin, and whether a stream may go on."""
 
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from enum import Enum, auto
 
 from neotoma.v1 import error_pb2 as reasons
-from neotoma.v1.access_service_pb2 import ACTION_ADMIN, ACTION_READ
+from neotoma.v1.access_pb2 import ACTION_ADMIN, ACTION_ERASE, ACTION_READ
+from neotoma_server.access.allowances import Allowances, network_of
 from neotoma_server.access.directory import Directory, settings_changed
-from neotoma_server.access.grants import Caller
-from neotoma_server.access.tokens import Tokens
+from neotoma_server.access.grants import Caller, closed_to_guests
+from neotoma_server.access.rules import Rule
+from neotoma_server.access.tokens import Tokens, check_lifetime, token_missing
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.names import DEFAULT_SPACE, EVERYTHING
-
-
-class Rule(Enum):
-    # Needs no token. Without one, the handler gets no caller.
-    PUBLIC = auto()
-    # Needs some grant in the space.
-    MEMBER = auto()
-    # Needs to be able to read some type in the space.
-    READER = auto()
-    # Needs to be able to add something to the space's log.
-    WRITER = auto()
-    ADMIN = auto()
-
-
-RULES = {
-    "GetInfo": Rule.PUBLIC,
-    "Write": Rule.MEMBER,
-    "GetSchema": Rule.MEMBER,
-    "ListSchemas": Rule.MEMBER,
-    "GetEntity": Rule.READER,
-    "BatchGetEntities": Rule.READER,
-    "ListEntities": Rule.READER,
-    "CountEntities": Rule.READER,
-    "LookUpEntities": Rule.READER,
-    "ListDuplicates": Rule.READER,
-    "GetObservation": Rule.READER,
-    "ListObservations": Rule.READER,
-    "DiffEntity": Rule.READER,
-    "ExplainField": Rule.READER,
-    "ListLinks": Rule.READER,
-    "Traverse": Rule.READER,
-    "ListTimeline": Rule.READER,
-    "GetSource": Rule.READER,
-    "ListSources": Rule.READER,
-    "DownloadSource": Rule.READER,
-    "UploadSource": Rule.WRITER,
-    "ListMessages": Rule.READER,
-    "Watch": Rule.READER,
-    "CreateSubscription": Rule.READER,
-    "ListSubscriptions": Rule.MEMBER,
-    "DeleteSubscription": Rule.MEMBER,
-    "RegisterKey": Rule.ADMIN,
-}
 
 
 class Gate:
@@ -66,15 +20,65 @@ class Gate:
         self._tokens = tokens
         self._directory = directory
         self._max_streams = max_streams
-        self._streams: Counter[bytes] = Counter()
+        self._allowances = Allowances()
+        # By agent's key, or by the space whose guests have them.
+        self._streams: Counter[bytes | str] = Counter()
+        self._stream_count = 0
 
-    async def admit(self, rule: Rule, authorization: str | None, space: str) -> Caller | None:
+    async def admit(
+        self, rule: Rule, authorization: str | None, space: str, peer: Callable[[], str]
+    ) -> Caller | None:
         if rule is Rule.PUBLIC and not authorization:
             return None
-        public_key, _ = self._tokens.check(authorization)
-        caller = await self._directory.caller(public_key, space or DEFAULT_SPACE)
+        space = space or DEFAULT_SPACE
+        try:
+            caller = self._identify(rule, authorization, space)
+            if not caller.is_guest:
+                return caller
+            self._count_guest_call(space, peer())
+            if rule is Rule.GUEST or not caller.public_key:
+                return caller
+        except Refusal as refusal:
+            if refusal.reason not in _OUTDATED_BY_A_NEW_KEY_OR_SPACE:
+                raise
+        await self._directory.refresh()  # Another server may have just added it.
+        return self._identify(rule, authorization, space)
+
+    def _identify(self, rule: Rule, authorization: str | None, space: str) -> Caller:
+        settings = self._directory.settings
+        public_key, expires_at = self._tokens.check(authorization) if authorization else (b"", 0.0)
+        caller = settings.caller(public_key, space) if public_key else None
+        if rule is Rule.GUEST:
+            caller = settings.guest(public_key, space)
+            if caller is None:
+                raise closed_to_guests("Nothing in this space is open to guests.")
+        elif caller is None and rule is Rule.READER_OR_GUEST:
+            guest = settings.guest(public_key, space)
+            caller = guest if guest and ACTION_READ in guest.types_by_action else None
+        if caller is None:
+            raise _key_unknown() if public_key else token_missing()
+        check_lifetime(expires_at, caller.max_token_lifetime_seconds)
         _check_rule(rule, caller)
         return caller
+
+    def _count_guest_call(self, space: str, peer: str) -> None:
+        limits = self._directory.settings.guest_limits(space)
+        # The address comes first, so that one that floods does not use up the others' share.
+        if not (
+            self._allowances.take(
+                (space, "from", network_of(peer)), limits.calls_per_minute_per_address
+            )
+            and self._allowances.take((space, "calls"), limits.calls_per_minute)
+        ):
+            raise _rate_limited("calls")
+
+    def count_guest_write(self, space: str, size_bytes: int) -> None:
+        limits = self._directory.settings.guest_limits(space)
+        if size_bytes > limits.max_write_bytes:
+            message = f"A guest may send at most {limits.max_write_bytes} bytes at once."
+            raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
+        if not self._allowances.take((space, "writes"), limits.writes_per_minute):
+            raise _rate_limited("writes")
 
     @asynccontextmanager
     async def streaming(
@@ -83,43 +87,73 @@ class Gate:
         """Counts a stream, and ends it when what admitted it no longer holds."""
 
         def check() -> None:
-            self._tokens.check(authorization)
-            current = self._directory.known_caller(caller.public_key, caller.space)
-            _check_rule(rule, current)
-            if current != caller:
-                raise settings_changed("The key's grants have changed.")
+            current = self._identify(rule, authorization, caller.space)
+            if current.types_by_action != caller.types_by_action or (
+                caller.is_guest and current != caller
+            ):
+                raise settings_changed("What the caller may see has changed.")
 
-        # One key may take only half, so that it cannot shut out the rest.
-        if self._streams.total() >= self._max_streams or (
-            self._streams[caller.public_key] >= (self._max_streams + 1) // 2
-        ):
-            raise Refusal(
-                reasons.ERROR_REASON_TOO_MANY_STREAMS,
-                f"This server takes {self._max_streams} streams at once, and half as many from "
-                "one key. Close some, or watch a wider scope on one.",
-            )
-        self._streams[caller.public_key] += 1
+        holder = self._take_stream(caller)
         try:
-            _, expires_at = self._tokens.check(authorization)
+            expires_at = self._tokens.check(authorization)[1] if authorization else None
             async with self._directory.for_as_long_as(check, until=expires_at):
                 yield
         finally:
-            self._streams -= Counter([caller.public_key])
+            self._stream_count -= 1
+            self._streams[holder] -= 1
+            if not self._streams[holder]:
+                del self._streams[holder]
+
+    def _take_stream(self, caller: Caller) -> bytes | str:
+        # One key, or one space's guests, may take only half, so as not to shut out the rest.
+        holder, share = (
+            caller.space if caller.is_guest else caller.public_key,
+            (self._max_streams + 1) // 2,
+        )
+        if caller.is_guest:
+            share = min(share, self._directory.settings.guest_limits(caller.space).max_streams)
+        if self._stream_count >= self._max_streams or self._streams[holder] >= share:
+            raise Refusal(
+                reasons.ERROR_REASON_TOO_MANY_STREAMS,
+                f"This server takes {self._max_streams} streams at once, and {share} from "
+                f"{'guests' if caller.is_guest else 'one key'}. Close some, or widen one's scope.",
+            )
+        self._stream_count += 1
+        self._streams[holder] += 1
+        return holder
+
+
+_OUTDATED_BY_A_NEW_KEY_OR_SPACE = (
+    reasons.ERROR_REASON_KEY_UNKNOWN,
+    reasons.ERROR_REASON_SPACE_NOT_FOUND,
+)
 
 
 def _check_rule(rule: Rule, caller: Caller) -> None:
+    actions = caller.types_by_action.keys()
     if rule is Rule.ADMIN:
         caller.require(ACTION_ADMIN, EVERYTHING)
-    elif rule is Rule.READER and ACTION_READ not in caller.types_by_action:
-        raise _not_granted(caller, "no read grant")
-    elif rule is Rule.WRITER and caller.types_by_action.keys() <= {ACTION_READ, ACTION_ADMIN}:
-        raise _not_granted(caller, "no grant to write")
-    elif rule is Rule.MEMBER and not caller.types_by_action:
-        raise _not_granted(caller, "no grant")
+    elif rule is Rule.OPERATOR and not caller.is_operator:
+        raise _not_granted(caller, "is not an admin of every space")
+    elif rule in (Rule.READER, Rule.READER_OR_GUEST) and ACTION_READ not in actions:
+        raise _not_granted(caller, f"has no read grant in the space {caller.space}")
+    elif rule is Rule.WRITER and actions <= {ACTION_READ, ACTION_ADMIN, ACTION_ERASE}:
+        raise _not_granted(caller, f"has no grant to write in the space {caller.space}")
+    elif rule is Rule.MEMBER and not actions:
+        raise _not_granted(caller, f"has no grant in the space {caller.space}")
 
 
 def _not_granted(caller: Caller, lack: str) -> Refusal:
+    return Refusal(reasons.ERROR_REASON_NOT_GRANTED, f"The key {caller.name} {lack}.")
+
+
+def _key_unknown() -> Refusal:
     return Refusal(
-        reasons.ERROR_REASON_NOT_GRANTED,
-        f"The key {caller.name} has {lack} in the space {caller.space}.",
+        reasons.ERROR_REASON_KEY_UNKNOWN,
+        "The token's key is not registered in this space. `neotoma key create` registers one.",
     )
+
+
+def _rate_limited(what: str) -> Refusal:
+    message = f"Guests have made too many {what} here. Try again in a minute."
+    return Refusal(reasons.ERROR_REASON_RATE_LIMITED, message)

@@ -7,7 +7,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.core.errors import Refusal
-from neotoma_server.core.limits import MAX_TOKEN_LIFETIME_SECONDS
 
 _MAX_TOKEN_CHARACTERS = 2048
 _CLOCK_SKEW_SECONDS = 60
@@ -20,13 +19,8 @@ class Tokens:
         # A check costs about as much as the rest of a read, and a token serves many calls.
         self._checked: dict[str, tuple[bytes, float]] = {}
 
-    def check(self, authorization: str | None) -> tuple[bytes, float]:
+    def check(self, authorization: str) -> tuple[bytes, float]:
         """The key that the caller has proved it holds, and when the proof expires."""
-        if not authorization:
-            raise Refusal(
-                reasons.ERROR_REASON_TOKEN_MISSING,
-                "Send the metadata 'authorization: Bearer TOKEN'. `neotoma token` prints one.",
-            )
         if authorization not in self._checked:
             checked = self._decode(authorization)
             if len(self._checked) >= _REMEMBERED_TOKENS:
@@ -78,9 +72,19 @@ class Tokens:
                 "The token must be 'Bearer' and a JWT with `aud`, `exp` and, as `sub`, "
                 "the public key that signed it, in hex.",
             ) from None
-        if expires_at > time.time() + MAX_TOKEN_LIFETIME_SECONDS + _CLOCK_SKEW_SECONDS:
-            raise Refusal(
-                reasons.ERROR_REASON_TOKEN_TOO_LONG_LIVED,
-                f"A token may live at most {MAX_TOKEN_LIFETIME_SECONDS} seconds.",
-            )
         return public_key, expires_at
+
+
+def check_lifetime(expires_at: float, max_seconds: int) -> None:
+    if expires_at > time.time() + max_seconds + _CLOCK_SKEW_SECONDS:
+        raise Refusal(
+            reasons.ERROR_REASON_TOKEN_TOO_LONG_LIVED,
+            f"A token of this key may live at most {max_seconds} seconds.",
+        )
+
+
+def token_missing() -> Refusal:
+    return Refusal(
+        reasons.ERROR_REASON_TOKEN_MISSING,
+        "Send the metadata 'authorization: Bearer TOKEN'. `neotoma token` prints one.",
+    )

@@ -8,7 +8,7 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import Writer
 from neotoma_server.core.errors import Fault
-from neotoma_server.core.records import Record, facts_of
+from neotoma_server.core.records import Record, facts_of, lasting_key
 
 CONVERSATION = "conversation"
 MESSAGE = "message"
@@ -32,11 +32,7 @@ class Sending(Struct, frozen=True, array_like=True, order=True):
         return f"{self.accepted_at_us:016x}{self.write_id.hex()[:16]}{self.index:04x}"
 
     def is_by(self, writer: Writer) -> bool:
-        """An origin keeps an agent's name when the agent changes its key."""
-        sender = Writer.FromString(self.writer)
-        return sender.public_key == writer.public_key or (
-            (sender.name, sender.origin) == (writer.name, writer.origin)
-        )
+        return lasting_key(Writer.FromString(self.writer)) == lasting_key(writer)
 
 
 def sending_of(record: Record) -> Sending:

@@ -73,6 +73,11 @@ def scoped_entity_id(entity_id: str, owner: bytes) -> str:
     return _entity_id(type_of(entity_id), ["owner", owner.hex(), entity_id])
 
 
+def submitted_entity_id(entity_type: str, replay_key: bytes) -> str:
+    """A guest's entity goes by the guest and its submission, so it can be nobody else's."""
+    return _entity_id(entity_type, ["submission", replay_key.hex()])
+
+
 def write_id_of(header: bytes) -> bytes:
     return sha256(WRITE_TAG + header).digest()
 

@@ -20,6 +20,9 @@ from neotoma_server.core.values import NULL, TEXT_FAMILY, comparable
 
 # Keyed by the entity ID that a satisfied identity rule would give.
 IDENTIFIERS = "identifier"
+# The detail of a guest's identifier. No reference by text can mean it, or a guest could take over
+# a link, or break it, by claiming a name.
+SUBMITTED = "submitted"
 # Keyed by `Reference.key`, with any text as the detail.
 REFERENCES = "reference"
 # Keyed by a time's comparable text.
@@ -60,7 +63,10 @@ def entries_of(state: EntityState, schema: TypeSchema) -> set[Entry]:
     """The entries of as much of the state as is at hand."""
     if not state.is_live:
         return set()
-    entries = {Entry(IDENTIFIERS, identifier) for identifier in identifiers_of(state, schema)}
+    detail = SUBMITTED if state.is_only_submitted else ""
+    entries = {
+        Entry(IDENTIFIERS, identifier, "", detail) for identifier in identifiers_of(state, schema)
+    }
     for name, field in state.fields.items():
         if name in schema.indexed or name in schema.dated or _may_refer(name, field, schema):
             entries.update(_field_entries(name, whole_value(field), schema))

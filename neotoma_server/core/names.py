@@ -9,11 +9,16 @@ from neotoma_server.core.errors import Refusal, quoted
 DEFAULT_SPACE = "default"
 # Stands for every entity type in a grant, and for every space in the owner's.
 EVERYTHING = "*"
+# The writer of what the instance records by itself, such as built-in schemas.
+INSTANCE_NAME = "neotoma"
+# No agent's name can start like this.
+GUEST_PREFIX = "guest:"
 TYPE_RULE = "up to 64 lower-case letters, digits and underscores, starting with a letter"
 
 _TYPE = re.compile(r"[a-z][a-z0-9_]{0,63}")
 _ENTITY_ID = re.compile(_TYPE.pattern + r"_[0-9a-f]{32}")
 _OBSERVATION_ID = re.compile(r"[0-9a-f]{40}")
+_SPACE = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _SOURCE_ID = re.compile(r"[0-9a-f]{64}")
 _LINK_KIND = re.compile(r"[A-Za-z][A-Za-z0-9._-]{0,63}")
 
@@ -28,6 +33,10 @@ def is_entity_id(text: str) -> bool:
 
 def is_observation_id(text: str) -> bool:
     return bool(_OBSERVATION_ID.fullmatch(text))
+
+
+def is_space(text: str) -> bool:
+    return bool(_SPACE.fullmatch(text))
 
 
 def is_source_id(text: str) -> bool:

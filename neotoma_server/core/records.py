@@ -40,9 +40,10 @@ class WriteContext:
     @property
     def claimant(self) -> bytes:
         """Without a signature, a writer is only who its origin says it is."""
-        if self.writer.tier == TIER_SIGNED:
-            return self.writer.public_key
-        return self.writer.public_key + self.writer.origin.encode()
+        writer = self.writer
+        if writer.tier == TIER_SIGNED:
+            return lasting_key(writer)
+        return (lasting_key(writer) or writer.name.encode()) + writer.origin.encode()
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +95,13 @@ class Record:
             source=observation.source if observation.HasField("source") else None,
             observed_at=timestamp(self.observed_at_us),
             priority=facts_of(observation).priority,
+            on_behalf_of=observation.on_behalf_of if observation.HasField("on_behalf_of") else None,
         )
+
+
+def lasting_key(writer: Writer) -> bytes:
+    """The same for an agent before and after it changes its key."""
+    return writer.first_key or writer.public_key
 
 
 def facts_of(observation: Observation) -> Facts:

@@ -25,6 +25,7 @@ from neotoma_server.core.fields import (
 )
 from neotoma_server.core.identity import exact, naming_text
 from neotoma_server.core.limits import MAX_NAME_BYTES
+from neotoma_server.core.names import GUEST_PREFIX
 from neotoma_server.core.records import Record, facts_of
 from neotoma_server.core.schemas import TypeSchema
 
@@ -55,12 +56,18 @@ class EntityState(Struct, array_like=True):
     awaited_retracted: list[tuple[str, str]] = []
     # Fields with removals that said nothing, but would under another strategy.
     idle_removals: list[str] = []
+    # The members that guests made.
+    submitted_ids: list[str] = []
     # Of a message only.
     sending: Sending | None = None
 
     @property
     def is_live(self) -> bool:
         return self.exists and not self.is_deleted
+
+    @property
+    def is_only_submitted(self) -> bool:
+        return len(self.submitted_ids) > len(self.merged_ids)
 
     def mentioned_fields(self) -> set[str]:
         return {*self.fields, *self.idle_removals}
@@ -95,6 +102,8 @@ def assertions_of(observation: Observation, schema: TypeSchema) -> dict[str, Ass
 def note_existence(entity: EntityState, record: Record) -> None:
     """What a claim establishes even if it is retracted."""
     entity.exists = True
+    if record.write.writer.name.startswith(GUEST_PREFIX):
+        entity.submitted_ids = sorted({*entity.submitted_ids, record.entity_id})
     if record.observation.entity_type == MESSAGE and not record.observation.entity_id:
         entity.sending = min(filter(None, (entity.sending, sending_of(record))))
 

@@ -90,10 +90,13 @@ def _permanent_text_faults(observation: Observation, statement: str) -> Iterator
     if statement != "schema" and not observation.WhichOneof("entity"):
         yield Fault(reasons.ERROR_REASON_NO_IDENTITY, "entity_id", "Give the entity's ID.")
     if statement != "link" and (
-        observation.key or observation.source.name or observation.source.locator
+        observation.key
+        or observation.source.name
+        or observation.source.locator
+        or observation.HasField("on_behalf_of")
     ):
         message = (
-            f"A {statement} holds no free text: no key, source name or locator. Give the "
+            f"A {statement} holds no free text: no key, source name, locator or actor. Give the "
             "entity's ID, and cite an uploaded source for the reason."
         )
         yield Fault(_INVALID, statement, message)
@@ -138,6 +141,11 @@ def _envelope_faults(observation: Observation) -> Iterator[Fault]:
                 yield Fault(_INVALID, f"source.{part}", f"A source's {part} {problem}.")
         if observation.source.source_id and not is_source_id(observation.source.source_id):
             yield Fault(_INVALID, "source.source_id", "A source's ID is 64 hex digits.")
+    if observation.HasField("on_behalf_of"):
+        for part in ("provider", "id", "name", "verified_by"):
+            text = getattr(observation.on_behalf_of, part)
+            if (text or part in ("provider", "id")) and (problem := name_problem(text)):
+                yield Fault(_INVALID, f"on_behalf_of.{part}", f"An actor's {part} {problem}.")
     if observation.HasField("observed_at") and not is_timestamp(observation.observed_at):
         yield Fault(_INVALID, "observed_at", "A time lies in the years 1 to 9999.")
     if observation.expected_version < 0:

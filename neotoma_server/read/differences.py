@@ -24,7 +24,7 @@ _Key = tuple[str, str, bool]
 
 def diff_entity(view: View, request: pb.DiffEntityRequest) -> pb.DiffEntityResponse:
     present = view.survivor(request.entity_id)
-    tokens = PageTokens(tuple[list[Moment], _Key], view.space, request)
+    tokens = PageTokens(tuple[list[Moment], _Key], view, request)
     moments, start = tokens.place() or (
         [moment_of(view, request.before), moment_of(view, request.after)],
         ("", HEAD, False),

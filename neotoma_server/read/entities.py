@@ -74,6 +74,7 @@ class Renderer:
             check_name(field, "A field's name")
         self._past = past
         self._fields = sorted(set(fields))
+        self._caller = past.view.caller
 
     def those_that_fit(self, entities: Iterable[StoredEntity]) -> list[Snapshot]:
         """As many as fit one reply. Only the first may be cut short, and it always comes."""
@@ -92,10 +93,13 @@ class Renderer:
         self, snapshot: Snapshot, stored: StoredEntity, start: Piece, budget_bytes: int
     ) -> None:
         describe(snapshot, stored)
-        if start != FIRST_PIECE:
+        is_guest = self._caller.is_guest
+        if start != FIRST_PIECE or is_guest:
             del snapshot.keys[:], snapshot.merged_ids[:]
-        schema = self._past.schema_of(stored.entity_id)
-        if rest := render_fields(snapshot, self._cells(stored, start), schema, start, budget_bytes):
+        schema, cells = self._past.schema_of(stored.entity_id), self._cells(stored, start)
+        if visible := self._caller.visible_fields(schema.entity_type):
+            cells = (cell for cell in cells if cell[0][0] in visible)
+        if rest := render_fields(snapshot, cells, schema, start, budget_bytes, is_guest):
             tokens = _tokens(self._past.view, stored.entity_id)
             snapshot.next_page_token = tokens.token((self._past.moment, self._fields, rest))
 
@@ -115,4 +119,4 @@ def _tokens(
 ) -> PageTokens[tuple[Moment, list[str], Piece]]:
     """A snapshot's token is tied to its entity alone, since any kind of read can give one."""
     request = pb.GetEntityRequest(entity_id=entity_id, page_token=page_token)
-    return PageTokens(tuple[Moment, list[str], Piece], view.space, request)
+    return PageTokens(tuple[Moment, list[str], Piece], view, request)

@@ -28,7 +28,7 @@ _MAX_RECORDS_PER_PAGE = 5000
 def explain_field(view: View, request: pb.ExplainFieldRequest) -> pb.ExplainFieldResponse:
     name = request.field
     check_name(name, "A field's name")
-    tokens = PageTokens(tuple[Moment, int], view.space, request)
+    tokens = PageTokens(tuple[Moment, int], view, request)
     moment, before = tokens.place() or (moment_of(view, request.as_of), view.head.position + 1)
     past = Past(view, moment)
     stored = past.survivor(request.entity_id)

@@ -22,7 +22,7 @@ _Run = Iterator[tuple[tuple[str, str], pb.Edge]]
 
 
 def list_links(view: View, request: pb.ListLinksRequest) -> pb.ListLinksResponse:
-    tokens = PageTokens(tuple[int, tuple[str, str]], view.space, request)
+    tokens = PageTokens(tuple[int, tuple[str, str]], view, request)
     size = page_size_of(request.page_size)
     edges = _Edges(view, request.direction, request.kinds, size + 1, with_details=True)
     found = edges.of(view.survivor(request.entity_id), tokens.place())

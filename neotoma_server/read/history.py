@@ -40,7 +40,7 @@ def get_observation(view: View, request: pb.GetObservationRequest) -> pb.GetObse
 def list_observations(
     view: View, request: pb.ListObservationsRequest
 ) -> pb.ListObservationsResponse:
-    tokens = PageTokens(int, view.space, request)
+    tokens = PageTokens(int, view, request)
     size, newest_first = page_size_of(request.page_size), request.newest_first
     after, up_to = _recorded_positions(view, request.recorded)
     if (last := tokens.place()) is not None:

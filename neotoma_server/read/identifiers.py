@@ -21,7 +21,7 @@ from neotoma_server.store.entities import StoredEntity
 
 
 def look_up_entities(view: View, request: pb.LookUpEntitiesRequest) -> pb.LookUpEntitiesResponse:
-    tokens = PageTokens(str, view.space, request)
+    tokens = PageTokens(str, view, request)
     after, size = tokens.place() or "", page_size_of(request.page_size)
     identifiers = _identifiers(view, request)
     holders = index.holders_in_order(view.connection, view.space, identifiers, after, size + 1)
@@ -74,7 +74,7 @@ def resolve_references(view: View, references: Collection[Reference]) -> dict[Re
         if stored.state.is_live
     }
     by_rules = {identifier for ids in candidates.values() for identifier in ids[1:]}
-    holders = index.holders_of(view.connection, view.space, by_rules, most_each=2)
+    holders = index.holders_of(view.connection, view.space, by_rules, 2, with_submitted=False)
 
     def named(ids: list[str], text: str) -> set[str]:
         found = (live[identifier] for identifier in ids if identifier in live)
@@ -101,7 +101,7 @@ def list_duplicates(view: View, request: pb.ListDuplicatesRequest) -> pb.ListDup
             key.in_(_rules_by_identifier(view, stored) if stored.state.is_live else [])
         )
 
-    tokens = PageTokens(str, view.space, request)
+    tokens = PageTokens(str, view, request)
     size = page_size_of(request.page_size)
     shared = index.shared_identifiers(
         view.connection, view.space, *conditions, after=tokens.place() or "", limit=size + 1

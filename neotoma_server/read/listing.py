@@ -5,6 +5,7 @@ from heapq import nlargest, nsmallest
 
 from neotoma.v1 import entity_service_pb2 as pb
 from neotoma.v1 import error_pb2 as reasons
+from neotoma_server.access.grants import Caller, closed_to_guests
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MAX_FILTERS, MAX_PAGE_SIZE, MAX_PAST_ENTITIES
 from neotoma_server.core.names import check_name
@@ -22,11 +23,14 @@ Found = list[tuple[Place, StoredEntity]]
 
 
 def list_entities(view: View, request: pb.ListEntitiesRequest) -> pb.ListEntitiesResponse:
-    tokens = PageTokens(tuple[Moment, Place], view.space, request)
+    tokens = PageTokens(tuple[Moment, Place], view, request)
     first_moment, after = tokens.place() or (moment_of(view, request.query.as_of), None)
     is_past = request.query.as_of.ByteSize() > 0
     past = Past(view, first_moment if is_past else Moment(view.head.position))
-    selection, renderer = _selection(past, request.query), Renderer(past, request.fields)
+    selection, renderer = (
+        _selection(past, request.query, request.sort_field),
+        Renderer(past, request.fields),
+    )
     size, sort_field = page_size_of(request.page_size), request.sort_field
     if sort_field:
         check_name(sort_field, "sort_field")
@@ -61,16 +65,27 @@ def count_entities(view: View, request: pb.CountEntitiesRequest) -> pb.CountEnti
     return pb.CountEntitiesResponse(count=queries.count(view.connection, selection))
 
 
-def _selection(past: Past, query: pb.Query) -> Selection:
+def _selection(past: Past, query: pb.Query, sort_field: str = "") -> Selection:
     if len(query.filters) > MAX_FILTERS:
         message = f"A query may have at most {MAX_FILTERS} filters."
         raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
     types = past.view.readable_among([query.entity_type] if query.entity_type else [])
+    if past.view.caller.is_guest:
+        _check_guest_query(past.view.caller, query, sort_field, types or [])
     schema = past.catalog.schema(query.entity_type if types else "")
     conditions = [condition_of(filter, schema) for filter in query.filters]
     return Selection(
         past.view.space, types, schema, conditions, query.only_conflicted, query.include_deleted
     )
+
+
+def _check_guest_query(caller: Caller, query: pb.Query, sort_field: str, types: list[str]) -> None:
+    """A filter or a sort on a hidden field would give its values away."""
+    if query.only_conflicted or query.include_deleted:
+        raise closed_to_guests("Guests see neither conflicts nor deleted entities.")
+    used = {filter.field for filter in query.filters} | ({sort_field} if sort_field else set())
+    if any(used.difference(caller.visible_fields(name) or used) for name in types):
+        raise closed_to_guests("Guests may filter and sort only by the fields that they can see.")
 
 
 def _candidates(

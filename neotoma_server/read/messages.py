@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from neotoma.v1 import conversation_service_pb2 as pb
-from neotoma.v1.access_service_pb2 import ACTION_READ
+from neotoma.v1.access_pb2 import ACTION_READ
 from neotoma.v1.write_pb2 import Writer
 from neotoma_server.core.conversations import CONVERSATION, MESSAGE, PARTICIPANT
 from neotoma_server.core.fields import whole_value
@@ -25,7 +25,7 @@ _Place = tuple[str, str, str]
 
 def list_messages(view: View, request: pb.ListMessagesRequest) -> pb.ListMessagesResponse:
     view.caller.require(ACTION_READ, MESSAGE)
-    tokens = PageTokens(tuple[str, tuple[str, str, str]], view.space, request)
+    tokens = PageTokens(tuple[str, tuple[str, str, str]], view, request)
     cursor, after = tokens.place() or (view.cursor_at(view.head.position), None)
     size = page_size_of(request.page_size)
     response = pb.ListMessagesResponse(cursor=cursor)
@@ -41,7 +41,7 @@ def list_messages(view: View, request: pb.ListMessagesRequest) -> pb.ListMessage
             descending=request.newest_first,
             limit=size + 1,
         )
-    messages = (((cursor, place), message) for place, message in _messages(view, places))
+    messages = (((cursor, place), message) for place, message in messages_at(view, places))
     response.next_page_token = fill(response.messages, messages, tokens, size)
     return response
 
@@ -63,7 +63,7 @@ def _addresses(view: View, request: pb.ListMessagesRequest) -> list[str]:
     return [stored.entity_id, *stored.state.merged_ids]
 
 
-def _messages(view: View, places: list[_Place]) -> Iterator[tuple[_Place, pb.Message]]:
+def messages_at(view: View, places: list[_Place]) -> Iterator[tuple[_Place, pb.Message]]:
     found = view.survivors(place[1] for place in places)
     names: dict[str, str] = {}
     for place in places:

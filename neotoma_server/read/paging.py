@@ -1,11 +1,11 @@
 """Page sizes and page tokens.
 
-A token says where to go on from, and carries a hash of its query so that no other accepts it. It
-holds nothing that its caller has not seen, and grants nothing.
+A token says where to go on from, and is sealed together with its query, so that it can be neither
+forged nor used with another. It grants nothing: each page is checked like the first.
 """
 
 from collections.abc import Iterable
-from hashlib import sha256
+from hmac import compare_digest
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -15,11 +15,12 @@ from google.protobuf.message import Message
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import DEFAULT_PAGE_SIZE, MAX_PAGE_BYTES, MAX_PAGE_SIZE
+from neotoma_server.read.view import View
 
 Place = TypeVar("Place")
 Item = TypeVar("Item", bound=Message)
 
-_CHECK_BYTES = 8
+_CHECK_BYTES = 12
 
 
 def page_size_of(requested: int) -> int:
@@ -29,9 +30,9 @@ def page_size_of(requested: int) -> int:
 
 
 class PageTokens(Generic[Place]):
-    def __init__(self, place_type: type[Place], space: str, request: Message) -> None:
+    def __init__(self, place_type: type[Place], view: View, request: Message) -> None:
         self._place_type = place_type
-        self._space = space
+        self._view = view
         self._request: Any = request
 
     def place(self) -> Place | None:
@@ -41,7 +42,7 @@ class PageTokens(Generic[Place]):
         try:
             token = bytes.fromhex(self._request.page_token)
             check, body = token[:_CHECK_BYTES], token[_CHECK_BYTES:]
-            if check == self._check(body):
+            if compare_digest(check, self._check(body)):
                 return msgspec.msgpack.decode(body, type=self._place_type)
         except ValueError:
             pass
@@ -61,9 +62,9 @@ class PageTokens(Generic[Place]):
         for name in ("space", "page_token", "page_size"):
             if name in query.DESCRIPTOR.fields_by_name:
                 query.ClearField(name)
-        preimage = f"{self._space} {query.DESCRIPTOR.name} ".encode()
+        preimage = f"{self._view.space} {query.DESCRIPTOR.name} ".encode()
         preimage += query.SerializeToString(deterministic=True)
-        return sha256(preimage + body).digest()[:_CHECK_BYTES]
+        return self._view.instance.seal(preimage + body)[:_CHECK_BYTES]
 
 
 def fill(
@@ -71,9 +72,9 @@ def fill(
     items: Iterable[tuple[Place, Item]],
     tokens: PageTokens[Place],
     size: int,
+    budget_bytes: int = MAX_PAGE_BYTES,
 ) -> str:
     """Add items until the page is full, by count or by bytes. Returns the next page's token."""
-    budget_bytes = MAX_PAGE_BYTES
     last: list[Place] = []
     for place, item in items:
         budget_bytes -= item.ByteSize()

@@ -12,6 +12,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.snapshot_pb2 import AsOf
+from neotoma_server.access.grants import closed_to_guests
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.merges import Merges
 from neotoma_server.core.names import entity_not_found, type_of
@@ -34,6 +35,8 @@ class Moment(NamedTuple):
 
 def moment_of(view: View, as_of: AsOf) -> Moment:
     position = view.head.position
+    if view.caller.is_guest and as_of.ByteSize():
+        raise closed_to_guests("Guests may read only the present.")
     if as_of.HasField("known_at_position"):
         if not 0 <= as_of.known_at_position <= position:
             message = f"known_at must be a position from 0 to {position}, where the log ends."
@@ -78,7 +81,8 @@ class Past:
         """By the ID asked for, leaving out those that did not exist then."""
         found = {}
         for entity_id, present in self.view.survivors(entity_ids).items():
-            if stored := self.version_of(entity_id, present):
+            stored = self.version_of(entity_id, present)
+            if stored and (present.state.is_live or not self.view.caller.is_guest):
                 found[entity_id] = stored
         return found
 
@@ -95,7 +99,7 @@ class Past:
         schema = self.schema_of(survivor_id)
         state, version = self._from_checkpoint(
             members, schema, merges.touched_at(survivor_id)
-        ) or self._from_start(members, schema)
+        ) or self.replayed(members, schema)
         if not state.exists:
             return None
         version = max(
@@ -143,7 +147,7 @@ class Past:
             replay.take([record])
         return state, max(position, replay.last_position)
 
-    def _from_start(self, members: list[str], schema: TypeSchema) -> tuple[EntityState, int]:
+    def replayed(self, members: list[str], schema: TypeSchema) -> tuple[EntityState, int]:
         empty = EntityState(merged_ids=members[1:])
         replay = Replay(members[0], empty, schema, self.retracted(members))
         return replay.take(self._history(members, after=0)), replay.last_position

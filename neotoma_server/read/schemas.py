@@ -20,7 +20,7 @@ def get_schema(view: View, request: pb.GetSchemaRequest) -> pb.GetSchemaResponse
 
 
 def list_schemas(view: View, request: pb.ListSchemasRequest) -> pb.ListSchemasResponse:
-    tokens = PageTokens(str, view.space, request)
+    tokens = PageTokens(str, view, request)
     after, size = tokens.place() or "", page_size_of(request.page_size)
     schemas = (
         (entity_type, view.catalog.schema_or_built_in(entity_type).message)

@@ -38,6 +38,7 @@ def render_fields(
     schema: TypeSchema,
     start: Piece,
     budget_bytes: int,
+    values_only: bool = False,
 ) -> Piece | None:
     """Fill in pieces from `start` on, and return the first that does not fit, if any.
 
@@ -53,9 +54,11 @@ def render_fields(
         assert head
         overhead = _PIECE_OVERHEAD_BYTES + len(name.encode()) + len(part.encode())
         for number, claim in enumerate(_pieces(head, cell)):
-            if (name, part, number) < start:
+            if (name, part, number) < start or (values_only and number > 0):
                 continue
-            standing = cell.standing() if number == 0 and isinstance(cell, Register) else []
+            standing = []
+            if number == 0 and isinstance(cell, Register) and not values_only:
+                standing = cell.standing()
             budget_bytes -= overhead + len(claim.value) + len(claim.stamp.provenance)
             budget_bytes -= len(standing) * (_STANDING_BYTES + len(part.encode()))
             if budget_bytes < 0 and snapshot.fields:
@@ -68,6 +71,8 @@ def render_fields(
                 conflict.provenance.MergeFromString(claim.stamp.provenance)
             elif part == HEAD:
                 _render_head(field, name, claim, schema)
+                if values_only:
+                    field.ClearField("provenance")
             else:
                 _render_part(field, name, map_key, claim, schema)
             for stands in standing:

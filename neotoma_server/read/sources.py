@@ -23,7 +23,7 @@ def get_source(view: View, request: pb.GetSourceRequest) -> pb.GetSourceResponse
 
 
 def list_sources(view: View, request: pb.ListSourcesRequest) -> pb.ListSourcesResponse:
-    tokens, size = PageTokens(str, view.space, request), page_size_of(request.page_size)
+    tokens, size = PageTokens(str, view, request), page_size_of(request.page_size)
     onward, types = (
         tables.sources.c.source_id > (tokens.place() or ""),
         view.caller.readable_types(),

@@ -26,7 +26,7 @@ def list_subscriptions(
     connections: dict[str, list[pb.Connection]] = defaultdict(list)
     for report in connected + elsewhere:
         connections[report.name] += report.connections
-    tokens, end = PageTokens(str, view.space, request), view.head.position
+    tokens, end = PageTokens(str, view, request), view.head.position
 
     def listed() -> Iterator[tuple[str, pb.Subscription]]:
         for found, sent in subscriptions.after(view.connection, view.space, tokens.place() or ""):

@@ -18,7 +18,7 @@ _Place = tuple[str, str, str]
 
 
 def list_timeline(view: View, request: pb.ListTimelineRequest) -> pb.ListTimelineResponse:
-    tokens = PageTokens(tuple[str, str, str], view.space, request)
+    tokens = PageTokens(tuple[str, str, str], view, request)
     after, size, descending = tokens.place(), page_size_of(request.page_size), request.newest_first
     start, end = _bounds(request.range)
     types = view.readable_among(request.entity_types)

@@ -16,8 +16,9 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from neotoma.v1 import error_pb2 as reasons
-from neotoma_server.access.gate import RULES, Gate
+from neotoma_server.access.gate import Gate
 from neotoma_server.access.grants import Caller
+from neotoma_server.access.rules import RULES
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.well_formed import parse
 from neotoma_server.rpc.statuses import reason_name, status_of
@@ -75,12 +76,16 @@ class _Endpoint:
             messages = aiter(stream)
             caller, first = await self._admit(await anext(messages, b""), context)
             rest = (parse(self._request_type, part, "The request") async for part in messages)
-            response: Message = await self._answer(caller, first, rest)
+            assert caller
+            async with self._gate.streaming(self._rule, _authorization(context), caller):
+                response: Message = await self._answer(caller, first, rest)
             return response.SerializeToString()
 
     async def _admit(self, encoded: bytes, context: Context) -> tuple[Caller | None, Message]:
         request: Any = parse(self._request_type, encoded, "The request")
-        return await self._gate.admit(self._rule, _authorization(context), request.space), request
+        return await self._gate.admit(
+            self._rule, _authorization(context), request.space, context.peer
+        ), request
 
     @asynccontextmanager
     async def _reporting_errors(self, context: Context) -> AsyncIterator[None]:

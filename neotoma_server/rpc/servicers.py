@@ -9,17 +9,22 @@ import structlog
 
 from neotoma.signing import FORMAT_VERSION
 from neotoma.v1 import (
-    access_service_pb2,
     event_service_pb2,
     instance_service_pb2,
     source_service_pb2,
 )
+from neotoma.v1 import guest_service_pb2 as guest_pb
 from neotoma.v1.write_service_pb2 import WriteRequest, WriteResponse
-from neotoma_server.access import administration
+from neotoma_server.access import agents, policies
 from neotoma_server.access.directory import Directory
+from neotoma_server.access.gate import Gate
 from neotoma_server.access.grants import Caller
+from neotoma_server.access.settings import Settings
+from neotoma_server.guests import submissions
+from neotoma_server.guests.service import Guests
 from neotoma_server.instance import Instance
 from neotoma_server.read import (
+    access,
     differences,
     entities,
     explanations,
@@ -58,14 +63,37 @@ def _reading(
     return method
 
 
+def _changing(
+    change: Callable[[Instance, Caller, Request], Response],
+) -> Callable[["Servicer", Caller, Request], Awaitable[Response]]:
+    def method(self: "Servicer", caller: Caller, request: Request) -> Awaitable[Response]:
+        return self.change(change, caller, request)
+
+    return method
+
+
+def _showing_settings(
+    answer: Callable[[Settings, View, Request], Response],
+) -> Callable[["Servicer", Caller, Request], Awaitable[Response]]:
+    async def method(self: "Servicer", caller: Caller, request: Request) -> Response:
+        await self.directory.refresh()
+        with_settings = partial(answer, self.directory.settings)
+        return await self.instance.database.read(
+            read, self.instance, caller, with_settings, request
+        )
+
+    return method
+
+
 class Servicer:
     def __init__(
-        self, instance: Instance, directory: Directory, feeds: Feeds, watches: Watches
+        self, instance: Instance, directory: Directory, gate: Gate, feeds: Feeds, watches: Watches
     ) -> None:
         self.instance = instance
-        self._directory = directory
+        self.directory = directory
         self._watches = watches
         self._committer = Committer(instance, feeds)
+        self._guests = Guests(instance, directory, gate, self._committer, watches)
         self._server_version = version("neotoma")
 
     GetEntity = _reading(entities.get_entity)
@@ -84,8 +112,38 @@ class Servicer:
     ListMessages = _reading(messages.list_messages)
     GetSource = _reading(sources.get_source)
     ListSources = _reading(sources.list_sources)
+    GetSubmission = _reading(submissions.get_submission)
     GetSchema = _reading(schemas.get_schema)
     ListSchemas = _reading(schemas.list_schemas)
+
+    ListAuditEntries = _reading(access.list_audit_entries)
+    WhoAmI = _showing_settings(access.who_am_i)
+    ListKeys = _showing_settings(access.list_keys)
+    ListPolicies = _showing_settings(access.list_policies)
+    ListSpaces = _showing_settings(access.list_spaces)
+    ListGuestTypes = _showing_settings(access.list_guest_types)
+
+    RegisterKey = _changing(agents.register_key)
+    SetKeyStatus = _changing(agents.set_key_status)
+    RotateKey = _changing(agents.rotate_key)
+    UpdateGrants = _changing(agents.update_grants)
+    SetPolicy = _changing(policies.set_policy)
+    SetGuestLimits = _changing(policies.set_guest_limits)
+    RevokeReadBack = _changing(policies.revoke_read_back)
+    CreateSpace = _changing(policies.create_space)
+
+    async def Submit(
+        self, caller: Caller, request: guest_pb.SubmitRequest
+    ) -> guest_pb.SubmitResponse:
+        return await self._guests.submit(caller, request)
+
+    async def Reply(self, caller: Caller, request: guest_pb.ReplyRequest) -> guest_pb.ReplyResponse:
+        return await self._guests.reply(caller, request)
+
+    async def WatchSubmission(
+        self, caller: Caller, request: guest_pb.WatchSubmissionRequest, receiver: Receiver
+    ) -> None:
+        await self._guests.watch(caller, request, receiver)
 
     async def GetInfo(
         self, caller: Caller | None, request: instance_service_pb2.GetInfoRequest
@@ -123,7 +181,7 @@ class Servicer:
     async def CreateSubscription(
         self, caller: Caller, request: event_service_pb2.CreateSubscriptionRequest
     ) -> event_service_pb2.CreateSubscriptionResponse:
-        created = await self._change(registry.create_subscription, caller, request)
+        created = await self.change(registry.create_subscription, caller, request)
         return event_service_pb2.CreateSubscriptionResponse(subscription=created)
 
     async def ListSubscriptions(
@@ -137,7 +195,7 @@ class Servicer:
     async def DeleteSubscription(
         self, caller: Caller, request: event_service_pb2.DeleteSubscriptionRequest
     ) -> event_service_pb2.DeleteSubscriptionResponse:
-        await self._change(registry.delete_subscription, caller, request)
+        await self.change(registry.delete_subscription, caller, request)
         return event_service_pb2.DeleteSubscriptionResponse()
 
     async def UploadSource(
@@ -154,13 +212,7 @@ class Servicer:
         async for response in sources.download_source(self.instance, caller, request):
             await receiver.send(response)
 
-    async def RegisterKey(
-        self, caller: Caller, request: access_service_pb2.RegisterKeyRequest
-    ) -> access_service_pb2.RegisterKeyResponse:
-        await self._change(administration.register_key, caller, request)
-        return access_service_pb2.RegisterKeyResponse()
-
-    async def _change(
+    async def change(
         self,
         change: Callable[[Instance, Caller, Request], Response],
         caller: Caller,
@@ -168,5 +220,5 @@ class Servicer:
     ) -> Response:
         """Change a setting, and have it in force on this server before answering."""
         response = await self.instance.database.write(change, self.instance, caller, request)
-        await self._directory.refresh()
+        await self.directory.refresh()
         return response

@@ -7,6 +7,7 @@ from neotoma_server.access.grants import Caller
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.limits import MAX_SCOPE_ENTRIES
 from neotoma_server.core.names import check_entity_type, is_entity_id, type_of
+from neotoma_server.core.records import DELETION_KINDS, MERGE_KINDS
 
 _EVERY_TOPIC = "*"
 
@@ -42,14 +43,40 @@ class Selection:
         check_scope(scope)
         self._kinds = frozenset(scope.kinds)
         self._readable = caller.readable_types()
+        self._caller = caller
         self._is_narrow = bool(scope.entity_types or scope.entity_ids)
         self.topics = frozenset(scope.entity_types).union(
             (f"entity {entity_id}" for entity_id in scope.entity_ids),
             (f"schema {type_of(entity_id)}" for entity_id in scope.entity_ids),
         ) or frozenset([_EVERY_TOPIC])
 
+    def shown(self, events: list[Event]) -> list[Event]:
+        """Matching events, as the caller may see them."""
+        return list(map(self._for_guest, events)) if self._caller.is_guest else events
+
+    def _for_guest(self, event: Event) -> Event:
+        visible = self._caller.visible_fields(event.entity_type)
+        return Event(
+            cursor=event.cursor,
+            position=event.position,
+            kind=event.kind,
+            entity_type=event.entity_type,
+            entity_id=event.entity_id,
+            created=event.created,
+            fields_changed=[name for name in event.fields_changed if name in (visible or [name])],
+            recorded_at=event.recorded_at,
+        )
+
+    def _shows_to_guest(self, event: Event) -> bool:
+        if event.kind == OBSERVATION_KIND_SCHEMA or event.link_kind:
+            return False
+        comes_or_goes = event.created or event.kind in (*DELETION_KINDS, *MERGE_KINDS)
+        return comes_or_goes or bool(self._for_guest(event).fields_changed)
+
     def matches(self, event: Event) -> bool:
         if self._kinds and event.kind not in self._kinds:
+            return False
+        if self._caller.is_guest and not self._shows_to_guest(event):
             return False
         if self._readable is not None and not self._readable.issuperset(
             filter(None, (event.entity_type, type_of(event.other_entity_id)))

@@ -108,5 +108,5 @@ class Stream:
     async def _send(self, events: list[Event], cursor: Cursor) -> None:
         text = self._reader.cursors.encode(cursor.position, cursor.chain, cursor.event_index)
         self._is_sending_events = bool(events)
-        await self._receiver.send(WatchResponse(events=events, cursor=text))
+        await self._receiver.send(WatchResponse(events=self._selection.shown(events), cursor=text))
         self._cursor, self._is_sending_events = cursor, False

@@ -22,6 +22,10 @@ from neotoma_server.signals.stream import Receiver, Stream
 log = structlog.get_logger()
 
 
+class Enough(Exception):
+    """Raised by a receiver within the server, to end its watch."""
+
+
 class Watches:
     def __init__(
         self, instance: Instance, directory: Directory, feeds: Feeds, heartbeat_seconds: float
@@ -35,6 +39,8 @@ class Watches:
     async def serve(self, caller: Caller, request: WatchRequest, receiver: Receiver) -> None:
         space, name = caller.space, request.subscription
         reader = LogReader(self._instance, space)
+        if name and caller.is_guest:
+            raise subscription_not_found(name)
         async with AsyncExitStack() as stack:
             subscription = await self._subscription(space, request, stack) if name else None
             selection = Selection((subscription or request).scope, caller)
@@ -50,7 +56,9 @@ class Watches:
                 stack.enter_context(self.presence.showing(space, name, stream, who))
             try:
                 await stream.run(self._heartbeat_seconds)
-            finally:
+            except Enough:
+                pass
+            except BaseException:
                 if not stream.is_caught_up:
                     # That is all: the writes stand, and the consumer may come back for them.
                     log.warning(
@@ -60,6 +68,7 @@ class Watches:
                         subscription=name or None,
                         sent_position=stream.sent_position,
                     )
+                raise
 
     async def _subscription(
         self, space: str, request: WatchRequest, stack: AsyncExitStack

@@ -27,7 +27,7 @@ _READER_THREADS = 4
 _WRITER_THREADS = 8
 ENGINE_OPTIONS: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",
-    "pool_size": _READER_THREADS + _WRITER_THREADS,
+    "pool_size": _READER_THREADS + _WRITER_THREADS + 1,
     "pool_use_lifo": True,
     # Keeps users' values out of exceptions.
     "hide_parameters": True,
@@ -46,6 +46,7 @@ class Database(ABC):
         self.description = description
         self._readers = ThreadPoolExecutor(_READER_THREADS, "reader")
         self._writers = ThreadPoolExecutor(_WRITER_THREADS, "writer")
+        self._urgent = ThreadPoolExecutor(1, "urgent")
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -91,6 +92,10 @@ class Database(ABC):
     ) -> Result:
         return await _run(self._readers, lambda: work(*args, **kwargs))
 
+    async def read_urgently(self, work: Callable[[], Result]) -> Result:
+        """For the settings, so that a revocation does not wait behind slow reads."""
+        return await _run(self._urgent, work)
+
     async def write(
         self,
         work: Callable[Parameters, Result],
@@ -101,8 +106,8 @@ class Database(ABC):
         return await _run(self._writers, lambda: work(*args, **kwargs))
 
     def close(self) -> None:
-        self._readers.shutdown(cancel_futures=True)
-        self._writers.shutdown(cancel_futures=True)
+        for threads in (self._readers, self._writers, self._urgent):
+            threads.shutdown(cancel_futures=True)
         self.engine.dispose()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
-from neotoma_server.core.index_entries import IDENTIFIERS, REFERENCES
+from neotoma_server.core.index_entries import IDENTIFIERS, REFERENCES, SUBMITTED
 from neotoma_server.store.bounded import chunks, in_keyset_order
 from neotoma_server.store.tables import index_entries
 
@@ -29,15 +29,20 @@ _HOLDERS_BY_ID = (
 
 
 def holders_of(
-    connection: Connection, space: str, identifiers: Collection[str], most_each: int
+    connection: Connection,
+    space: str,
+    identifiers: Collection[str],
+    most_each: int,
+    with_submitted: bool = True,
 ) -> dict[str, list[str]]:
     """The first few live entities that have each identifier, however many share it."""
     holders: dict[str, list[str]] = defaultdict(list)
+    query = _HOLDERS if with_submitted else _HOLDERS.where(index_entries.c.detail != SUBMITTED)
     for keys in chunks(sorted(identifiers)):
         while keys:
             limit = len(keys) + most_each
             parameters = {"space": space, "keys": keys, "limit": limit}
-            rows = connection.execute(_HOLDERS, parameters).all()
+            rows = connection.execute(query, parameters).all()
             for key, entity_id in rows:
                 if len(holders[key]) < most_each and entity_id not in holders[key]:
                     holders[key].append(entity_id)

@@ -54,6 +54,7 @@ _RECORDS = select(
     writes.c.tier,
     writes.c.origin,
     writes.c.accepted_at_us,
+    writes.c.writer_first_key,
 ).join_from(
     observations,
     writes,
@@ -237,8 +238,12 @@ def _records_of(
     for row in rows:
         position, observation_id, entity_id, index, target, body, write_id = row[:7]
         if write is None or write.write_id != write_id:
-            written_at_us, recorded_at_us, name, public_key, tier, origin, accepted_at_us = row[7:]
-            writer = Writer(name=name, public_key=public_key, tier=tier, origin=origin)
+            written_at_us, recorded_at_us, name, public_key, tier, origin, accepted_at_us = row[
+                7:-1
+            ]
+            writer = Writer(
+                name=name, public_key=public_key, tier=tier, origin=origin, first_key=row[-1]
+            )
             write = WriteContext(write_id, written_at_us, recorded_at_us, writer, accepted_at_us)
         body = body or _column_at(connection, space, position, observations.c.body)
         observation = Observation.FromString(body)
@@ -292,6 +297,7 @@ def write_row(
         write.recorded_at_us,
         writer.name,
         writer.public_key,
+        writer.first_key,
         writer.tier,
         writer.origin,
         signed.signature,

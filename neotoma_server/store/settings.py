@@ -1,14 +1,23 @@
-"""Local settings: the instance's identity, its spaces, keys and grants."""
+"""Local settings: the instance's key, spaces, agents, policies, and the audit trail."""
 
 import json
 import time
 from collections.abc import Iterable
+from typing import TypeVar
 
-from sqlalchemy import Connection, insert, select, update
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+from sqlalchemy import Connection, delete, insert, select, update
 
+from neotoma.v1.access_pb2 import AuditEntry
 from neotoma_server.core.cursors import first_chain
+from neotoma_server.core.names import EVERYTHING
+from neotoma_server.core.values import timestamp
+from neotoma_server.store.bounded import in_keyset_order
 from neotoma_server.store.log import Head
-from neotoma_server.store.tables import agent_keys, audit, grants, heads, instance
+from neotoma_server.store.tables import audit, heads, instance, settings
+
+Definition = TypeVar("Definition", bound=Message)
 
 
 def instance_key(connection: Connection) -> bytes | None:
@@ -30,7 +39,7 @@ def lock(connection: Connection) -> None:
 
 
 def record_change(
-    connection: Connection, space: str, actor: str, change: str, subject: str, **details: object
+    connection: Connection, space: str, actor: str, change: str, subject: str, /, **details: object
 ) -> None:
     """Add to the audit trail, and let every server know that the settings are new."""
     connection.execute(update(instance).values(settings_version=instance.c.settings_version + 1))
@@ -56,22 +65,53 @@ def create_space(connection: Connection, instance_id: str, space: str) -> None:
     connection.execute(insert(heads).values(head._asdict()))
 
 
-def key_names(connection: Connection) -> dict[bytes, str]:
-    rows = connection.execute(select(agent_keys.c.public_key, agent_keys.c.name))
-    return {row.public_key: row.name for row in rows}
+def definitions(
+    connection: Connection, kind: type[Definition]
+) -> dict[tuple[str, str], Definition]:
+    """By space and name."""
+    rows = connection.execute(select(settings).where(settings.c.kind == kind.DESCRIPTOR.name))
+    return {(row.space, row.name): kind.FromString(row.definition) for row in rows}
 
 
-def add_key(connection: Connection, name: str, public_key: bytes) -> None:
-    connection.execute(insert(agent_keys).values(name=name, public_key=public_key))
-
-
-def all_grants(connection: Connection) -> list[tuple[str, str, int, str]]:
-    return [tuple(row) for row in connection.execute(select(grants))]
-
-
-def add_grants(
-    connection: Connection, space: str, agent: str, granted: Iterable[tuple[int, str]]
+def define(
+    connection: Connection, space: str, name: str, definition: Message, actor: str, change: str
 ) -> None:
-    for action, entity_type in granted:
-        row = {"space": space, "agent": agent, "action": action, "entity_type": entity_type}
-        connection.execute(insert(grants).values(row))
+    """Store a setting, and audit the change if it is one."""
+    key = {"space": space, "kind": definition.DESCRIPTOR.name, "name": name}
+    stored = connection.scalar(select(settings.c.definition).filter_by(**key))
+    if stored is not None and type(definition).FromString(stored) == definition:
+        return
+    connection.execute(delete(settings).filter_by(**key))
+    connection.execute(insert(settings).values(**key, definition=definition.SerializeToString()))
+    record_change(connection, space, actor, change, name, **_details_of(definition))
+
+
+def _details_of(definition: Message) -> dict[str, object]:
+    details: dict[str, object] = MessageToDict(definition, preserving_proto_field_name=True)
+    # Keys are written in hex everywhere that people see them.
+    for field, value in definition.ListFields():
+        if field.type == field.TYPE_BYTES:
+            details[field.name] = [key.hex() for key in value] if field.is_repeated else value.hex()
+    details.pop("name", None)
+    return details
+
+
+def audit_entries(
+    connection: Connection, spaces: Iterable[str], after: int | None, newest_first: bool, limit: int
+) -> list[AuditEntry]:
+    start = None if after is None else [after]
+    query = in_keyset_order(select(audit), [audit.c.number], start, newest_first).limit(limit)
+    entries = [
+        AuditEntry(
+            number=row.number,
+            recorded_at=timestamp(row.recorded_at_us),
+            actor=row.actor,
+            change=row.change,
+            subject=row.subject,
+            details=row.details,
+            all_spaces=space == EVERYTHING,
+        )
+        for space in spaces
+        for row in connection.execute(query.where(audit.c.space == space))
+    ]
+    return sorted(entries, key=lambda entry: entry.number, reverse=newest_first)[:limit]

@@ -43,6 +43,7 @@ def _partial_index(name: str, *columns: str, where: ColumnElement[bool]) -> Inde
 
 # SQLite uses a partial index only for a query that repeats its condition to the letter.
 IN_CONFLICT: ColumnElement[bool] = literal_column("in_conflict")
+IS_REVOKED: ColumnElement[bool] = literal_column("is_revoked")
 CLAIMS_NOTHING: ColumnElement[bool] = literal_column("kind > 2")
 HAS_TARGET: ColumnElement[bool] = literal_column("target IS NOT NULL")
 HAS_SOURCE_NAME: ColumnElement[bool] = literal_column("source_name IS NOT NULL")
@@ -59,20 +60,27 @@ instance = Table(
     _column("settings_version", BigInteger),
 )
 
-agent_keys = Table(
-    "agent_keys",
-    metadata,
-    _key("public_key", LargeBinary),
-    _column("name"),
-)
-
-grants = Table(
-    "grants",
+# Agents, policies and guest limits, each as its protobuf message. An agent of every space has
+# the space "*".
+settings = Table(
+    "settings",
     metadata,
     _key("space"),
-    _key("agent"),
-    _key("action", Integer),
-    _key("entity_type"),
+    _key("kind"),
+    _key("name"),
+    _column("definition", LargeBinary),
+)
+
+read_back_tokens = Table(
+    "read_back_tokens",
+    metadata,
+    _key("space"),
+    _key("token_hash", LargeBinary),
+    _column("expires_at_us", BigInteger),
+    _column("is_revoked", Boolean),
+    _column("submission_id"),
+    _column("guest_name"),
+    _partial_index("read_back_tokens_revoked", "space", "expires_at_us", where=IS_REVOKED),
 )
 
 subscriptions = Table(
@@ -132,6 +140,7 @@ writes = Table(
     _column("recorded_at_us", BigInteger),
     _column("writer_name"),
     _column("writer_key", LargeBinary),
+    _column("writer_first_key", LargeBinary),
     _column("tier", Integer),
     _column("origin"),
     _column("signature", LargeBinary),

@@ -1,6 +1,6 @@
 """Turns a request into a submission, or refuses it without touching the database."""
 
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
@@ -8,29 +8,22 @@ from google.protobuf.message import Message
 
 from neotoma.keys import is_signed_by
 from neotoma.signing import FORMAT_VERSION, SALT_BYTES, WRITE_TAG, salted, unsigned_write
-from neotoma.v1 import access_service_pb2 as actions
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.observation_pb2 import Observation
-from neotoma.v1.write_pb2 import TIER_AUTHENTICATED, TIER_SIGNED, SignedWrite, WriteHeader, Writer
+from neotoma.v1.write_pb2 import TIER_SIGNED, SignedWrite, WriteHeader, Writer
 from neotoma.v1.write_service_pb2 import WriteRequest
 from neotoma_server.access.grants import Caller
 from neotoma_server.core import limits
 from neotoma_server.core.errors import Fault, Refusal, quoted
 from neotoma_server.core.identity import write_id_of
-from neotoma_server.core.names import DEFAULT_SPACE, is_entity_type, name_problem
+from neotoma_server.core.names import DEFAULT_SPACE, name_problem
+from neotoma_server.core.records import lasting_key
 from neotoma_server.core.values import is_timestamp, microseconds
 from neotoma_server.core.well_formed import has_unknown_fields, observation_faults, parse
 from neotoma_server.instance import Instance
+from neotoma_server.store.read_back import ReadBack
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
-_ACTIONS = {
-    "facts": actions.ACTION_WRITE,
-    **dict.fromkeys(("correction", "retract", "reinstate"), actions.ACTION_CORRECT),
-    **dict.fromkeys(("link", "unlink"), actions.ACTION_LINK),
-    **dict.fromkeys(("merge", "unmerge"), actions.ACTION_MERGE),
-    **dict.fromkeys(("delete", "restore"), actions.ACTION_DELETE),
-    "schema": actions.ACTION_SCHEMA,
-}
 
 
 @dataclass(slots=True)
@@ -49,6 +42,11 @@ class Submission:
     faults: dict[int, list[Fault]]
     size_bytes: int
     is_dry_run: bool = False
+    # For a guest's write: its one entity, observations that the instance records first if their
+    # entity does not exist, and the row of its read-back token.
+    guest_entity_id: str = ""
+    prelude: Sequence[Observation] = ()
+    read_back: ReadBack | None = None
 
     @property
     def changes_schema(self) -> bool:
@@ -61,7 +59,7 @@ def admit(instance: Instance, caller: Caller, request: WriteRequest) -> Submissi
         _check_size(signed.observations, signed)
     elif request.HasField("plain"):
         _check_size(request.plain.observations, request.plain)
-        signed, tier = _with_header(instance, caller, request), TIER_AUTHENTICATED
+        signed, tier = _with_header(instance, caller, request), caller.unsigned_tier
     else:
         raise Refusal(_INVALID, "The request holds no write. Set `signed` or `plain`.")
 
@@ -76,16 +74,23 @@ def admit(instance: Instance, caller: Caller, request: WriteRequest) -> Submissi
         parse(Observation, body, f"observations[{index}]")
         for index, body in enumerate(signed.observations)
     ]
-    _check_grants(caller, observations)
+    caller.require_for(observations, tier)
     write_id = write_id_of(signed.header)
+    writer = Writer(
+        name=caller.name,
+        public_key=caller.public_key,
+        tier=tier,
+        origin=instance.instance_id,
+        first_key=caller.first_key,
+    )
     replay_key = write_id
     if header.idempotency_key:
-        replay_key = sha256(header.writer_key + header.idempotency_key.encode()).digest()
+        # A guest's keys are apart from an agent's, in case it is registered later.
+        owner = b"guest" * caller.is_guest + lasting_key(writer)
+        replay_key = sha256(sha256(owner).digest() + header.idempotency_key.encode()).digest()
     return Submission(
         caller=caller,
-        writer=Writer(
-            name=caller.name, public_key=caller.public_key, tier=tier, origin=instance.instance_id
-        ),
+        writer=writer,
         signed=signed,
         write_id=write_id,
         written_at_us=microseconds(header.written_at),
@@ -169,15 +174,6 @@ def _check_signature(signed: SignedWrite, header: WriteHeader) -> None:
     for index, body in enumerate(signed.observations):
         if sha256(body).digest() != header.observation_hashes[index]:
             raise Refusal(bad, f"observations[{index}] does not match its hash in the header.")
-
-
-def _check_grants(caller: Caller, observations: list[Observation]) -> None:
-    for statement, entity_type in {
-        (observation.WhichOneof("statement"), observation.entity_type)
-        for observation in observations
-    }:
-        if statement and is_entity_type(entity_type):  # Anything else is a fault.
-            caller.require(_ACTIONS[statement], entity_type)
 
 
 def _faults(observation: Observation, index: int) -> Iterator[Fault]:

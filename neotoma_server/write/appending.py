@@ -13,12 +13,11 @@ from neotoma.v1.write_pb2 import (
     SignedWrite,
     Writer,
 )
-from neotoma_server.access.administration import INSTANCE_NAME
 from neotoma_server.core.built_in_schemas import BUILT_IN_SCHEMAS
 from neotoma_server.core.cursors import AFTER_ALL_EVENTS, next_chain
-from neotoma_server.core.identity import observation_id_of, write_id_of
+from neotoma_server.core.identity import entity_id_by_key, observation_id_of, write_id_of
 from neotoma_server.core.limits import MAX_EVENT_FIELDS
-from neotoma_server.core.names import type_of
+from neotoma_server.core.names import INSTANCE_NAME, type_of
 from neotoma_server.core.records import Record, WriteContext
 from neotoma_server.core.values import timestamp
 from neotoma_server.store import log, tables
@@ -47,6 +46,7 @@ def accept(
         accepted_at=timestamp(now_us),
         tier=writer.tier,
         writer_name=writer.name,
+        writer_first_key=writer.first_key,
         resolutions=resolutions,
     ).SerializeToString()
     signed_receipt = SignedReceipt(
@@ -75,13 +75,26 @@ def record_built_in_schemas(workspace: Workspace, observations: Sequence[Observa
         Observation(entity_type=entity_type, schema=BUILT_IN_SCHEMAS[entity_type])
         for entity_type in filter(workspace.catalog.lacks_built_in, types)
     ]
-    if not patches:
-        return
+    if patches:
+        _record_as_instance(workspace, patches, [Resolution()] * len(patches))
+
+
+def record_if_absent(workspace: Workspace, observation: Observation) -> None:
+    """Make the entity that the observation names by key, unless it exists."""
+    entity_id = entity_id_by_key(observation.entity_type, observation.key)
+    if not workspace.entity(entity_id).exists:
+        record_built_in_schemas(workspace, [observation])
+        _record_as_instance(workspace, [observation], [Resolution(entity_id=entity_id)])
+
+
+def _record_as_instance(
+    workspace: Workspace, observations: Sequence[Observation], resolutions: Sequence[Resolution]
+) -> None:
     instance = workspace.instance
     now_us = instance.clock.now_us()
     signed = sign_write(
         instance.key,
-        patches,
+        observations,
         instance_id=instance.instance_id,
         space=workspace.space,
         written_at_us=now_us,
@@ -92,7 +105,7 @@ def record_built_in_schemas(workspace: Workspace, observations: Sequence[Observa
         tier=TIER_SIGNED,
         origin=instance.instance_id,
     )
-    accept(workspace, signed, patches, [Resolution()] * len(patches), writer, now_us)
+    accept(workspace, signed, observations, resolutions, writer, now_us)
 
 
 def append(

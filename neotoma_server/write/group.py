@@ -12,14 +12,13 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.write_service_pb2 import WriteResponse
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MAX_REPLY_BYTES
-from neotoma_server.core.names import type_of
 from neotoma_server.instance import Instance
 from neotoma_server.signals.announcements import announcement_of
 from neotoma_server.store import replies, tables
 from neotoma_server.store.events import EventBatch
 from neotoma_server.store.log import Head
 from neotoma_server.write.admission import Submission
-from neotoma_server.write.appending import accept, record_built_in_schemas
+from neotoma_server.write.appending import accept, record_built_in_schemas, record_if_absent
 from neotoma_server.write.planning import Plan, resolve
 from neotoma_server.write.preconditions import check_against_log, check_outcomes, named_observations
 from neotoma_server.write.replying import name_possible_duplicates, replay_of, result_of
@@ -95,7 +94,11 @@ def _carry_out(workspace: Workspace, plan: Plan) -> Answer:
     except Refusal as refusal:
         return refusal
     submission = plan.submission
+    for observation in submission.prelude:
+        record_if_absent(workspace, observation)
     record_built_in_schemas(workspace, submission.observations)
+    if submission.read_back:
+        workspace.changes.inserts[tables.read_back_tokens].append(submission.read_back)
     receipt, outcomes = accept(
         workspace,
         submission.signed,
@@ -105,10 +108,7 @@ def _carry_out(workspace: Workspace, plan: Plan) -> Answer:
         submission.written_at_us,
     )
     check_outcomes(outcomes, workspace)
-    schema = workspace.catalog.schema
-    results = [
-        result_of(outcome, schema(outcome.record.observation.entity_type)) for outcome in outcomes
-    ]
+    results = [result_of(outcome, workspace.catalog, submission.caller) for outcome in outcomes]
     return WriteResponse(position=workspace.head.position, results=results, receipt=receipt)
 
 
@@ -119,7 +119,7 @@ def _finish_replies(workspace: Workspace, stored: list[tuple[Submission, WriteRe
             result
             for submission, reply in stored
             for result in reply.results
-            if result.created and submission.caller.may_read(type_of(result.entity_id))
+            if result.created and not submission.caller.is_guest
         ],
     )
     for submission, reply in stored:

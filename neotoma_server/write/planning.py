@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from neotoma.v1 import error_pb2 as reasons
-from neotoma.v1.access_service_pb2 import ACTION_LINK
+from neotoma.v1.access_pb2 import ACTION_LINK
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import Resolution
 from neotoma_server.core.conversations import MESSAGE
 from neotoma_server.core.errors import Fault, Refusal
 from neotoma_server.core.identity import entity_id_by_key, entity_ids_by_rules, scoped_entity_id
 from neotoma_server.core.names import type_of
-from neotoma_server.core.records import facts_of, order_of
+from neotoma_server.core.records import facts_of, lasting_key, order_of
 from neotoma_server.core.schema_checks import facts_faults, patched_schema_faults
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.write.admission import Submission, located
@@ -53,14 +53,16 @@ def _resolve_ends(
     submission: Submission, schema: TypeSchema, resolutions: list[Resolution], index: int
 ) -> list[Fault]:
     observation, resolution, faults = submission.observations[index], resolutions[index], []
-    if observation.HasField("entity_of"):
+    if submission.guest_entity_id:
+        resolution.entity_id = submission.guest_entity_id
+    elif observation.HasField("entity_of"):
         resolution.entity_id = resolutions[observation.entity_of].entity_id
         if type_of(resolution.entity_id) != observation.entity_type:
             faults.append(_no_such_end("entity_of", f"a {observation.entity_type}"))
     elif entity_id := _entity_id(observation, schema):
         if observation.entity_type == MESSAGE and not observation.entity_id:
             # Then no key, on any peer, lets one writer arrive at another's message.
-            entity_id = scoped_entity_id(entity_id, submission.writer.public_key)
+            entity_id = scoped_entity_id(entity_id, lasting_key(submission.writer))
         resolution.entity_id = entity_id
     else:
         faults.append(_no_identity(schema))

@@ -5,23 +5,32 @@ from collections.abc import Iterator
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import write_service_pb2 as pb
 from neotoma.v1.observation_pb2 import Observation
+from neotoma_server.access.grants import Caller
 from neotoma_server.core.claims import deciding_rule
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.index_entries import identifiers_of
 from neotoma_server.core.limits import MAX_POSSIBLE_DUPLICATES
 from neotoma_server.core.records import CLAIM_KINDS, facts_of
 from neotoma_server.core.reducer import stamp_of
-from neotoma_server.core.schemas import TypeSchema
+from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.store import index, log
 from neotoma_server.write.admission import Submission
 from neotoma_server.write.outcomes import Outcome
 from neotoma_server.write.workspace import Workspace
 
 
-def result_of(outcome: Outcome, schema: TypeSchema) -> pb.ObservationResult:
+def result_of(outcome: Outcome, catalog: Catalog, caller: Caller) -> pb.ObservationResult:
     record, affected = outcome.record, outcome.affected[0]
+    schema = catalog.schema(record.observation.entity_type)
     effects = affected.change.effects if record.kind in CLAIM_KINDS else {}
     values = facts_of(record.observation).fields
+    if not caller.may_read(schema.entity_type):
+        return pb.ObservationResult(
+            entity_id=record.entity_id,
+            observation_id=record.observation_id,
+            position=record.position,
+            applied=list(effects),
+        )
     applied = [name for name, effect in effects.items() if not effect.outranked_by]
     return pb.ObservationResult(
         entity_id=affected.entity_id,

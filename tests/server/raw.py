@@ -49,7 +49,7 @@ class Raw(Signer):
         super().__init__(server)
         self.channel = open_channel(server)
 
-    def call(self, name, request=None, metadata=None, **fields):
+    def call(self, name, /, request=None, metadata=None, **fields):
         """The response; for a stream, its first."""
         responses = self.stream(name, request, metadata, **fields)
         try:
@@ -57,7 +57,7 @@ class Raw(Signer):
         finally:
             responses.close()
 
-    def stream(self, name, request=None, metadata=None, **fields):
+    def stream(self, name, /, request=None, metadata=None, **fields):
         method = METHODS[name]
         if request is None:
             request = GetMessageClass(method.input_type)(**fields)

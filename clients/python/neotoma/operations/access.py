@@ -8,7 +8,8 @@ from neotoma.operations.exchange import exchange, handshake
 from neotoma.operations.steps import Method, Operation
 from neotoma.session import TOKEN_LIFETIME_SECONDS, Session
 from neotoma.signing import bearer_token
-from neotoma.v1.access_service_pb2 import Action, Grant, RegisterKeyRequest, RegisterKeyResponse
+from neotoma.v1.access_pb2 import Action, Grant
+from neotoma.v1.access_service_pb2 import RegisterKeyRequest, RegisterKeyResponse
 from neotoma.values import checked_integer, checked_text, checked_texts
 
 _REGISTER_KEY = Method("AccessService/RegisterKey", RegisterKeyResponse)

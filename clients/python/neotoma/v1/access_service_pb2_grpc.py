@@ -27,7 +27,9 @@ if _version_not_supported:
 
 class AccessServiceStub(object):
     """Decides who may do what. Everything is denied until granted. These are local settings: they are
-    not in the log.
+    not in the log, and each change is kept in an append-only audit trail. A change is in force on
+    this server when the call returns, and on every other within a second. Unless it says otherwise,
+    an RPC needs ACTION_ADMIN in the space.
     """
 
     def __init__(self, channel):
@@ -36,21 +38,165 @@ class AccessServiceStub(object):
         Args:
             channel: A grpc.Channel.
         """
+        self.WhoAmI = channel.unary_unary(
+                '/neotoma.v1.AccessService/WhoAmI',
+                request_serializer=neotoma_dot_v1_dot_access__service__pb2.WhoAmIRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_access__service__pb2.WhoAmIResponse.FromString,
+                _registered_method=True)
         self.RegisterKey = channel.unary_unary(
                 '/neotoma.v1.AccessService/RegisterKey',
                 request_serializer=neotoma_dot_v1_dot_access__service__pb2.RegisterKeyRequest.SerializeToString,
                 response_deserializer=neotoma_dot_v1_dot_access__service__pb2.RegisterKeyResponse.FromString,
                 _registered_method=True)
+        self.ListKeys = channel.unary_unary(
+                '/neotoma.v1.AccessService/ListKeys',
+                request_serializer=neotoma_dot_v1_dot_access__service__pb2.ListKeysRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_access__service__pb2.ListKeysResponse.FromString,
+                _registered_method=True)
+        self.SetKeyStatus = channel.unary_unary(
+                '/neotoma.v1.AccessService/SetKeyStatus',
+                request_serializer=neotoma_dot_v1_dot_access__service__pb2.SetKeyStatusRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_access__service__pb2.SetKeyStatusResponse.FromString,
+                _registered_method=True)
+        self.RotateKey = channel.unary_unary(
+                '/neotoma.v1.AccessService/RotateKey',
+                request_serializer=neotoma_dot_v1_dot_access__service__pb2.RotateKeyRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_access__service__pb2.RotateKeyResponse.FromString,
+                _registered_method=True)
+        self.UpdateGrants = channel.unary_unary(
+                '/neotoma.v1.AccessService/UpdateGrants',
+                request_serializer=neotoma_dot_v1_dot_access__service__pb2.UpdateGrantsRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_access__service__pb2.UpdateGrantsResponse.FromString,
+                _registered_method=True)
+        self.SetPolicy = channel.unary_unary(
+                '/neotoma.v1.AccessService/SetPolicy',
+                request_serializer=neotoma_dot_v1_dot_access__service__pb2.SetPolicyRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_access__service__pb2.SetPolicyResponse.FromString,
+                _registered_method=True)
+        self.ListPolicies = channel.unary_unary(
+                '/neotoma.v1.AccessService/ListPolicies',
+                request_serializer=neotoma_dot_v1_dot_access__service__pb2.ListPoliciesRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_access__service__pb2.ListPoliciesResponse.FromString,
+                _registered_method=True)
+        self.SetGuestLimits = channel.unary_unary(
+                '/neotoma.v1.AccessService/SetGuestLimits',
+                request_serializer=neotoma_dot_v1_dot_access__service__pb2.SetGuestLimitsRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_access__service__pb2.SetGuestLimitsResponse.FromString,
+                _registered_method=True)
+        self.RevokeReadBack = channel.unary_unary(
+                '/neotoma.v1.AccessService/RevokeReadBack',
+                request_serializer=neotoma_dot_v1_dot_access__service__pb2.RevokeReadBackRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_access__service__pb2.RevokeReadBackResponse.FromString,
+                _registered_method=True)
+        self.CreateSpace = channel.unary_unary(
+                '/neotoma.v1.AccessService/CreateSpace',
+                request_serializer=neotoma_dot_v1_dot_access__service__pb2.CreateSpaceRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_access__service__pb2.CreateSpaceResponse.FromString,
+                _registered_method=True)
+        self.ListSpaces = channel.unary_unary(
+                '/neotoma.v1.AccessService/ListSpaces',
+                request_serializer=neotoma_dot_v1_dot_access__service__pb2.ListSpacesRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_access__service__pb2.ListSpacesResponse.FromString,
+                _registered_method=True)
+        self.ListAuditEntries = channel.unary_unary(
+                '/neotoma.v1.AccessService/ListAuditEntries',
+                request_serializer=neotoma_dot_v1_dot_access__service__pb2.ListAuditEntriesRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_access__service__pb2.ListAuditEntriesResponse.FromString,
+                _registered_method=True)
 
 
 class AccessServiceServicer(object):
     """Decides who may do what. Everything is denied until granted. These are local settings: they are
-    not in the log.
+    not in the log, and each change is kept in an append-only audit trail. A change is in force on
+    this server when the call returns, and on every other within a second. Unless it says otherwise,
+    an RPC needs ACTION_ADMIN in the space.
     """
 
-    def RegisterKey(self, request, context):
-        """Registers an agent's public key, with its grants in a space. Needs ACTION_ADMIN.
+    def WhoAmI(self, request, context):
+        """Needs only a registered key.
         """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RegisterKey(self, request, context):
+        """Registering the same again changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListKeys(self, request, context):
+        """In order of name. Operators also see the agents of every space.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetKeyStatus(self, request, context):
+        """Suspends, resumes or revokes. The first two can be undone. Open streams end.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RotateKey(self, request, context):
+        """Gives an agent a new key, under the same name, grants and history. An agent may do so for itself.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateGrants(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetPolicy(self, request, context):
+        """Replaces the type's policy.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPolicies(self, request, context):
+        """In order of type.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetGuestLimits(self, request, context):
+        """Replaces the space's limits.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeReadBack(self, request, context):
+        """Ends a guest's access to its submission and thread, for good.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateSpace(self, request, context):
+        """Needs an operator.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSpaces(self, request, context):
+        """The spaces in which the caller's key is active, in order. Needs only a key registered in `space`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAuditEntries(self, request, context):
+        """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -58,10 +204,70 @@ class AccessServiceServicer(object):
 
 def add_AccessServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'WhoAmI': grpc.unary_unary_rpc_method_handler(
+                    servicer.WhoAmI,
+                    request_deserializer=neotoma_dot_v1_dot_access__service__pb2.WhoAmIRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_access__service__pb2.WhoAmIResponse.SerializeToString,
+            ),
             'RegisterKey': grpc.unary_unary_rpc_method_handler(
                     servicer.RegisterKey,
                     request_deserializer=neotoma_dot_v1_dot_access__service__pb2.RegisterKeyRequest.FromString,
                     response_serializer=neotoma_dot_v1_dot_access__service__pb2.RegisterKeyResponse.SerializeToString,
+            ),
+            'ListKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListKeys,
+                    request_deserializer=neotoma_dot_v1_dot_access__service__pb2.ListKeysRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_access__service__pb2.ListKeysResponse.SerializeToString,
+            ),
+            'SetKeyStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetKeyStatus,
+                    request_deserializer=neotoma_dot_v1_dot_access__service__pb2.SetKeyStatusRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_access__service__pb2.SetKeyStatusResponse.SerializeToString,
+            ),
+            'RotateKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.RotateKey,
+                    request_deserializer=neotoma_dot_v1_dot_access__service__pb2.RotateKeyRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_access__service__pb2.RotateKeyResponse.SerializeToString,
+            ),
+            'UpdateGrants': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateGrants,
+                    request_deserializer=neotoma_dot_v1_dot_access__service__pb2.UpdateGrantsRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_access__service__pb2.UpdateGrantsResponse.SerializeToString,
+            ),
+            'SetPolicy': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetPolicy,
+                    request_deserializer=neotoma_dot_v1_dot_access__service__pb2.SetPolicyRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_access__service__pb2.SetPolicyResponse.SerializeToString,
+            ),
+            'ListPolicies': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPolicies,
+                    request_deserializer=neotoma_dot_v1_dot_access__service__pb2.ListPoliciesRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_access__service__pb2.ListPoliciesResponse.SerializeToString,
+            ),
+            'SetGuestLimits': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetGuestLimits,
+                    request_deserializer=neotoma_dot_v1_dot_access__service__pb2.SetGuestLimitsRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_access__service__pb2.SetGuestLimitsResponse.SerializeToString,
+            ),
+            'RevokeReadBack': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeReadBack,
+                    request_deserializer=neotoma_dot_v1_dot_access__service__pb2.RevokeReadBackRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_access__service__pb2.RevokeReadBackResponse.SerializeToString,
+            ),
+            'CreateSpace': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateSpace,
+                    request_deserializer=neotoma_dot_v1_dot_access__service__pb2.CreateSpaceRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_access__service__pb2.CreateSpaceResponse.SerializeToString,
+            ),
+            'ListSpaces': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSpaces,
+                    request_deserializer=neotoma_dot_v1_dot_access__service__pb2.ListSpacesRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_access__service__pb2.ListSpacesResponse.SerializeToString,
+            ),
+            'ListAuditEntries': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAuditEntries,
+                    request_deserializer=neotoma_dot_v1_dot_access__service__pb2.ListAuditEntriesRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_access__service__pb2.ListAuditEntriesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -73,8 +279,37 @@ def add_AccessServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class AccessService(object):
     """Decides who may do what. Everything is denied until granted. These are local settings: they are
-    not in the log.
+    not in the log, and each change is kept in an append-only audit trail. A change is in force on
+    this server when the call returns, and on every other within a second. Unless it says otherwise,
+    an RPC needs ACTION_ADMIN in the space.
     """
+
+    @staticmethod
+    def WhoAmI(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.AccessService/WhoAmI',
+            neotoma_dot_v1_dot_access__service__pb2.WhoAmIRequest.SerializeToString,
+            neotoma_dot_v1_dot_access__service__pb2.WhoAmIResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def RegisterKey(request,
@@ -93,6 +328,303 @@ class AccessService(object):
             '/neotoma.v1.AccessService/RegisterKey',
             neotoma_dot_v1_dot_access__service__pb2.RegisterKeyRequest.SerializeToString,
             neotoma_dot_v1_dot_access__service__pb2.RegisterKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.AccessService/ListKeys',
+            neotoma_dot_v1_dot_access__service__pb2.ListKeysRequest.SerializeToString,
+            neotoma_dot_v1_dot_access__service__pb2.ListKeysResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetKeyStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.AccessService/SetKeyStatus',
+            neotoma_dot_v1_dot_access__service__pb2.SetKeyStatusRequest.SerializeToString,
+            neotoma_dot_v1_dot_access__service__pb2.SetKeyStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RotateKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.AccessService/RotateKey',
+            neotoma_dot_v1_dot_access__service__pb2.RotateKeyRequest.SerializeToString,
+            neotoma_dot_v1_dot_access__service__pb2.RotateKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateGrants(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.AccessService/UpdateGrants',
+            neotoma_dot_v1_dot_access__service__pb2.UpdateGrantsRequest.SerializeToString,
+            neotoma_dot_v1_dot_access__service__pb2.UpdateGrantsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetPolicy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.AccessService/SetPolicy',
+            neotoma_dot_v1_dot_access__service__pb2.SetPolicyRequest.SerializeToString,
+            neotoma_dot_v1_dot_access__service__pb2.SetPolicyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPolicies(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.AccessService/ListPolicies',
+            neotoma_dot_v1_dot_access__service__pb2.ListPoliciesRequest.SerializeToString,
+            neotoma_dot_v1_dot_access__service__pb2.ListPoliciesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetGuestLimits(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.AccessService/SetGuestLimits',
+            neotoma_dot_v1_dot_access__service__pb2.SetGuestLimitsRequest.SerializeToString,
+            neotoma_dot_v1_dot_access__service__pb2.SetGuestLimitsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeReadBack(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.AccessService/RevokeReadBack',
+            neotoma_dot_v1_dot_access__service__pb2.RevokeReadBackRequest.SerializeToString,
+            neotoma_dot_v1_dot_access__service__pb2.RevokeReadBackResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateSpace(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.AccessService/CreateSpace',
+            neotoma_dot_v1_dot_access__service__pb2.CreateSpaceRequest.SerializeToString,
+            neotoma_dot_v1_dot_access__service__pb2.CreateSpaceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSpaces(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.AccessService/ListSpaces',
+            neotoma_dot_v1_dot_access__service__pb2.ListSpacesRequest.SerializeToString,
+            neotoma_dot_v1_dot_access__service__pb2.ListSpacesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAuditEntries(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.AccessService/ListAuditEntries',
+            neotoma_dot_v1_dot_access__service__pb2.ListAuditEntriesRequest.SerializeToString,
+            neotoma_dot_v1_dot_access__service__pb2.ListAuditEntriesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -28,30 +28,88 @@ GRPC_VERSION: str
 
 class AccessServiceStub:
     """Decides who may do what. Everything is denied until granted. These are local settings: they are
-    not in the log.
+    not in the log, and each change is kept in an append-only audit trail. A change is in force on
+    this server when the call returns, and on every other within a second. Unless it says otherwise,
+    an RPC needs ACTION_ADMIN in the space.
     """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AccessServiceAsyncStub: ...
+    WhoAmI: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.WhoAmIRequest, _access_service_pb2.WhoAmIResponse]
+    """Needs only a registered key."""
     RegisterKey: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.RegisterKeyRequest, _access_service_pb2.RegisterKeyResponse]
-    """Registers an agent's public key, with its grants in a space. Needs ACTION_ADMIN."""
+    """Registering the same again changes nothing."""
+    ListKeys: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.ListKeysRequest, _access_service_pb2.ListKeysResponse]
+    """In order of name. Operators also see the agents of every space."""
+    SetKeyStatus: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.SetKeyStatusRequest, _access_service_pb2.SetKeyStatusResponse]
+    """Suspends, resumes or revokes. The first two can be undone. Open streams end."""
+    RotateKey: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.RotateKeyRequest, _access_service_pb2.RotateKeyResponse]
+    """Gives an agent a new key, under the same name, grants and history. An agent may do so for itself."""
+    UpdateGrants: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.UpdateGrantsRequest, _access_service_pb2.UpdateGrantsResponse]
+    SetPolicy: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.SetPolicyRequest, _access_service_pb2.SetPolicyResponse]
+    """Replaces the type's policy."""
+    ListPolicies: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.ListPoliciesRequest, _access_service_pb2.ListPoliciesResponse]
+    """In order of type."""
+    SetGuestLimits: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.SetGuestLimitsRequest, _access_service_pb2.SetGuestLimitsResponse]
+    """Replaces the space's limits."""
+    RevokeReadBack: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.RevokeReadBackRequest, _access_service_pb2.RevokeReadBackResponse]
+    """Ends a guest's access to its submission and thread, for good."""
+    CreateSpace: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.CreateSpaceRequest, _access_service_pb2.CreateSpaceResponse]
+    """Needs an operator."""
+    ListSpaces: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.ListSpacesRequest, _access_service_pb2.ListSpacesResponse]
+    """The spaces in which the caller's key is active, in order. Needs only a key registered in `space`."""
+    ListAuditEntries: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.ListAuditEntriesRequest, _access_service_pb2.ListAuditEntriesResponse]
 
 @_typing.type_check_only
 class AccessServiceAsyncStub(AccessServiceStub):
     """Decides who may do what. Everything is denied until granted. These are local settings: they are
-    not in the log.
+    not in the log, and each change is kept in an append-only audit trail. A change is in force on
+    this server when the call returns, and on every other within a second. Unless it says otherwise,
+    an RPC needs ACTION_ADMIN in the space.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    WhoAmI: _aio.UnaryUnaryMultiCallable[_access_service_pb2.WhoAmIRequest, _access_service_pb2.WhoAmIResponse]  # type: ignore[assignment]
+    """Needs only a registered key."""
     RegisterKey: _aio.UnaryUnaryMultiCallable[_access_service_pb2.RegisterKeyRequest, _access_service_pb2.RegisterKeyResponse]  # type: ignore[assignment]
-    """Registers an agent's public key, with its grants in a space. Needs ACTION_ADMIN."""
+    """Registering the same again changes nothing."""
+    ListKeys: _aio.UnaryUnaryMultiCallable[_access_service_pb2.ListKeysRequest, _access_service_pb2.ListKeysResponse]  # type: ignore[assignment]
+    """In order of name. Operators also see the agents of every space."""
+    SetKeyStatus: _aio.UnaryUnaryMultiCallable[_access_service_pb2.SetKeyStatusRequest, _access_service_pb2.SetKeyStatusResponse]  # type: ignore[assignment]
+    """Suspends, resumes or revokes. The first two can be undone. Open streams end."""
+    RotateKey: _aio.UnaryUnaryMultiCallable[_access_service_pb2.RotateKeyRequest, _access_service_pb2.RotateKeyResponse]  # type: ignore[assignment]
+    """Gives an agent a new key, under the same name, grants and history. An agent may do so for itself."""
+    UpdateGrants: _aio.UnaryUnaryMultiCallable[_access_service_pb2.UpdateGrantsRequest, _access_service_pb2.UpdateGrantsResponse]  # type: ignore[assignment]
+    SetPolicy: _aio.UnaryUnaryMultiCallable[_access_service_pb2.SetPolicyRequest, _access_service_pb2.SetPolicyResponse]  # type: ignore[assignment]
+    """Replaces the type's policy."""
+    ListPolicies: _aio.UnaryUnaryMultiCallable[_access_service_pb2.ListPoliciesRequest, _access_service_pb2.ListPoliciesResponse]  # type: ignore[assignment]
+    """In order of type."""
+    SetGuestLimits: _aio.UnaryUnaryMultiCallable[_access_service_pb2.SetGuestLimitsRequest, _access_service_pb2.SetGuestLimitsResponse]  # type: ignore[assignment]
+    """Replaces the space's limits."""
+    RevokeReadBack: _aio.UnaryUnaryMultiCallable[_access_service_pb2.RevokeReadBackRequest, _access_service_pb2.RevokeReadBackResponse]  # type: ignore[assignment]
+    """Ends a guest's access to its submission and thread, for good."""
+    CreateSpace: _aio.UnaryUnaryMultiCallable[_access_service_pb2.CreateSpaceRequest, _access_service_pb2.CreateSpaceResponse]  # type: ignore[assignment]
+    """Needs an operator."""
+    ListSpaces: _aio.UnaryUnaryMultiCallable[_access_service_pb2.ListSpacesRequest, _access_service_pb2.ListSpacesResponse]  # type: ignore[assignment]
+    """The spaces in which the caller's key is active, in order. Needs only a key registered in `space`."""
+    ListAuditEntries: _aio.UnaryUnaryMultiCallable[_access_service_pb2.ListAuditEntriesRequest, _access_service_pb2.ListAuditEntriesResponse]  # type: ignore[assignment]
 
 class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
     """Decides who may do what. Everything is denied until granted. These are local settings: they are
-    not in the log.
+    not in the log, and each change is kept in an append-only audit trail. A change is in force on
+    this server when the call returns, and on every other within a second. Unless it says otherwise,
+    an RPC needs ACTION_ADMIN in the space.
     """
+
+    @_abc_1.abstractmethod
+    def WhoAmI(
+        self,
+        request: _access_service_pb2.WhoAmIRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.WhoAmIResponse, _abc.Awaitable[_access_service_pb2.WhoAmIResponse]]:
+        """Needs only a registered key."""
 
     @_abc_1.abstractmethod
     def RegisterKey(
@@ -59,6 +117,92 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_service_pb2.RegisterKeyRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_service_pb2.RegisterKeyResponse, _abc.Awaitable[_access_service_pb2.RegisterKeyResponse]]:
-        """Registers an agent's public key, with its grants in a space. Needs ACTION_ADMIN."""
+        """Registering the same again changes nothing."""
+
+    @_abc_1.abstractmethod
+    def ListKeys(
+        self,
+        request: _access_service_pb2.ListKeysRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.ListKeysResponse, _abc.Awaitable[_access_service_pb2.ListKeysResponse]]:
+        """In order of name. Operators also see the agents of every space."""
+
+    @_abc_1.abstractmethod
+    def SetKeyStatus(
+        self,
+        request: _access_service_pb2.SetKeyStatusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.SetKeyStatusResponse, _abc.Awaitable[_access_service_pb2.SetKeyStatusResponse]]:
+        """Suspends, resumes or revokes. The first two can be undone. Open streams end."""
+
+    @_abc_1.abstractmethod
+    def RotateKey(
+        self,
+        request: _access_service_pb2.RotateKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.RotateKeyResponse, _abc.Awaitable[_access_service_pb2.RotateKeyResponse]]:
+        """Gives an agent a new key, under the same name, grants and history. An agent may do so for itself."""
+
+    @_abc_1.abstractmethod
+    def UpdateGrants(
+        self,
+        request: _access_service_pb2.UpdateGrantsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.UpdateGrantsResponse, _abc.Awaitable[_access_service_pb2.UpdateGrantsResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def SetPolicy(
+        self,
+        request: _access_service_pb2.SetPolicyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.SetPolicyResponse, _abc.Awaitable[_access_service_pb2.SetPolicyResponse]]:
+        """Replaces the type's policy."""
+
+    @_abc_1.abstractmethod
+    def ListPolicies(
+        self,
+        request: _access_service_pb2.ListPoliciesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.ListPoliciesResponse, _abc.Awaitable[_access_service_pb2.ListPoliciesResponse]]:
+        """In order of type."""
+
+    @_abc_1.abstractmethod
+    def SetGuestLimits(
+        self,
+        request: _access_service_pb2.SetGuestLimitsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.SetGuestLimitsResponse, _abc.Awaitable[_access_service_pb2.SetGuestLimitsResponse]]:
+        """Replaces the space's limits."""
+
+    @_abc_1.abstractmethod
+    def RevokeReadBack(
+        self,
+        request: _access_service_pb2.RevokeReadBackRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.RevokeReadBackResponse, _abc.Awaitable[_access_service_pb2.RevokeReadBackResponse]]:
+        """Ends a guest's access to its submission and thread, for good."""
+
+    @_abc_1.abstractmethod
+    def CreateSpace(
+        self,
+        request: _access_service_pb2.CreateSpaceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.CreateSpaceResponse, _abc.Awaitable[_access_service_pb2.CreateSpaceResponse]]:
+        """Needs an operator."""
+
+    @_abc_1.abstractmethod
+    def ListSpaces(
+        self,
+        request: _access_service_pb2.ListSpacesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.ListSpacesResponse, _abc.Awaitable[_access_service_pb2.ListSpacesResponse]]:
+        """The spaces in which the caller's key is active, in order. Needs only a key registered in `space`."""
+
+    @_abc_1.abstractmethod
+    def ListAuditEntries(
+        self,
+        request: _access_service_pb2.ListAuditEntriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_service_pb2.ListAuditEntriesResponse, _abc.Awaitable[_access_service_pb2.ListAuditEntriesResponse]]: ...
 
 def add_AccessServiceServicer_to_server(servicer: AccessServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

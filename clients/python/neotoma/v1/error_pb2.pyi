@@ -64,13 +64,25 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_TOKEN_WRONG_ALGORITHM: _ErrorReason.ValueType  # 25
     """UNAUTHENTICATED: the token's algorithm is not EdDSA."""
     ERROR_REASON_KEY_UNKNOWN: _ErrorReason.ValueType  # 26
-    """UNAUTHENTICATED: the token's key is not registered."""
+    """UNAUTHENTICATED: the token's key is not registered in this space."""
+    ERROR_REASON_KEY_SUSPENDED: _ErrorReason.ValueType  # 27
+    """UNAUTHENTICATED: the token's key is suspended."""
+    ERROR_REASON_KEY_REVOKED: _ErrorReason.ValueType  # 28
+    """UNAUTHENTICATED: the token's key is revoked, or has been replaced by another."""
+    ERROR_REASON_READ_BACK_TOKEN_INVALID: _ErrorReason.ValueType  # 29
+    """UNAUTHENTICATED: the read-back token is unknown, expired or revoked."""
     ERROR_REASON_NOT_GRANTED: _ErrorReason.ValueType  # 30
     """PERMISSION_DENIED: the caller has no grant for this."""
     ERROR_REASON_SIGNER_IS_NOT_BEARER: _ErrorReason.ValueType  # 31
     """PERMISSION_DENIED: the write's signer is not the call's bearer."""
     ERROR_REASON_NOT_THE_SENDER: _ErrorReason.ValueType  # 32
     """PERMISSION_DENIED: only its sender may change a message."""
+    ERROR_REASON_PRIORITY_TOO_HIGH: _ErrorReason.ValueType  # 33
+    """PERMISSION_DENIED: the priority is above the grant's ceiling."""
+    ERROR_REASON_TIER_TOO_LOW: _ErrorReason.ValueType  # 34
+    """PERMISSION_DENIED: the type demands a higher tier."""
+    ERROR_REASON_CLOSED_TO_GUESTS: _ErrorReason.ValueType  # 35
+    """PERMISSION_DENIED: no policy lets guests do this with this type or field."""
     ERROR_REASON_SPACE_NOT_FOUND: _ErrorReason.ValueType  # 40
     """NOT_FOUND, for each of these. What the caller may not read looks the same."""
     ERROR_REASON_ENTITY_NOT_FOUND: _ErrorReason.ValueType  # 41
@@ -80,6 +92,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_LINK_NOT_FOUND: _ErrorReason.ValueType  # 45
     ERROR_REASON_FIELD_NOT_FOUND: _ErrorReason.ValueType  # 46
     ERROR_REASON_SUBSCRIPTION_NOT_FOUND: _ErrorReason.ValueType  # 47
+    ERROR_REASON_AGENT_NOT_FOUND: _ErrorReason.ValueType  # 48
     ERROR_REASON_IDEMPOTENCY_KEY_REUSED: _ErrorReason.ValueType  # 50
     """ALREADY_EXISTS: the writer has used this idempotency key for other content."""
     ERROR_REASON_ALREADY_EXISTS: _ErrorReason.ValueType  # 51
@@ -98,10 +111,14 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION: there is no merge to undo."""
     ERROR_REASON_ENTITY_DELETED: _ErrorReason.ValueType  # 74
     """FAILED_PRECONDITION: the entity is deleted. Restore it first."""
+    ERROR_REASON_CHANGE_NOT_ALLOWED: _ErrorReason.ValueType  # 75
+    """FAILED_PRECONDITION: the change would leave no operator, or undo a revocation."""
     ERROR_REASON_OVERLOADED: _ErrorReason.ValueType  # 80
     """RESOURCE_EXHAUSTED: too many writes are waiting. Retry after a pause."""
     ERROR_REASON_TOO_MANY_STREAMS: _ErrorReason.ValueType  # 81
     """RESOURCE_EXHAUSTED: the server, or this key, has as many streams open as it may."""
+    ERROR_REASON_RATE_LIMITED: _ErrorReason.ValueType  # 82
+    """RESOURCE_EXHAUSTED: guests have used up their allowance for now."""
     ERROR_REASON_DATABASE_UNAVAILABLE: _ErrorReason.ValueType  # 90
     """UNAVAILABLE: the database did not answer. A write may or may not have been stored; sending
     the same signed bytes again is safe.
@@ -164,13 +181,25 @@ ERROR_REASON_TOKEN_WRONG_AUDIENCE: ErrorReason.ValueType  # 24
 ERROR_REASON_TOKEN_WRONG_ALGORITHM: ErrorReason.ValueType  # 25
 """UNAUTHENTICATED: the token's algorithm is not EdDSA."""
 ERROR_REASON_KEY_UNKNOWN: ErrorReason.ValueType  # 26
-"""UNAUTHENTICATED: the token's key is not registered."""
+"""UNAUTHENTICATED: the token's key is not registered in this space."""
+ERROR_REASON_KEY_SUSPENDED: ErrorReason.ValueType  # 27
+"""UNAUTHENTICATED: the token's key is suspended."""
+ERROR_REASON_KEY_REVOKED: ErrorReason.ValueType  # 28
+"""UNAUTHENTICATED: the token's key is revoked, or has been replaced by another."""
+ERROR_REASON_READ_BACK_TOKEN_INVALID: ErrorReason.ValueType  # 29
+"""UNAUTHENTICATED: the read-back token is unknown, expired or revoked."""
 ERROR_REASON_NOT_GRANTED: ErrorReason.ValueType  # 30
 """PERMISSION_DENIED: the caller has no grant for this."""
 ERROR_REASON_SIGNER_IS_NOT_BEARER: ErrorReason.ValueType  # 31
 """PERMISSION_DENIED: the write's signer is not the call's bearer."""
 ERROR_REASON_NOT_THE_SENDER: ErrorReason.ValueType  # 32
 """PERMISSION_DENIED: only its sender may change a message."""
+ERROR_REASON_PRIORITY_TOO_HIGH: ErrorReason.ValueType  # 33
+"""PERMISSION_DENIED: the priority is above the grant's ceiling."""
+ERROR_REASON_TIER_TOO_LOW: ErrorReason.ValueType  # 34
+"""PERMISSION_DENIED: the type demands a higher tier."""
+ERROR_REASON_CLOSED_TO_GUESTS: ErrorReason.ValueType  # 35
+"""PERMISSION_DENIED: no policy lets guests do this with this type or field."""
 ERROR_REASON_SPACE_NOT_FOUND: ErrorReason.ValueType  # 40
 """NOT_FOUND, for each of these. What the caller may not read looks the same."""
 ERROR_REASON_ENTITY_NOT_FOUND: ErrorReason.ValueType  # 41
@@ -180,6 +209,7 @@ ERROR_REASON_SOURCE_NOT_FOUND: ErrorReason.ValueType  # 44
 ERROR_REASON_LINK_NOT_FOUND: ErrorReason.ValueType  # 45
 ERROR_REASON_FIELD_NOT_FOUND: ErrorReason.ValueType  # 46
 ERROR_REASON_SUBSCRIPTION_NOT_FOUND: ErrorReason.ValueType  # 47
+ERROR_REASON_AGENT_NOT_FOUND: ErrorReason.ValueType  # 48
 ERROR_REASON_IDEMPOTENCY_KEY_REUSED: ErrorReason.ValueType  # 50
 """ALREADY_EXISTS: the writer has used this idempotency key for other content."""
 ERROR_REASON_ALREADY_EXISTS: ErrorReason.ValueType  # 51
@@ -198,10 +228,14 @@ ERROR_REASON_ENTITY_NOT_MERGED: ErrorReason.ValueType  # 73
 """FAILED_PRECONDITION: there is no merge to undo."""
 ERROR_REASON_ENTITY_DELETED: ErrorReason.ValueType  # 74
 """FAILED_PRECONDITION: the entity is deleted. Restore it first."""
+ERROR_REASON_CHANGE_NOT_ALLOWED: ErrorReason.ValueType  # 75
+"""FAILED_PRECONDITION: the change would leave no operator, or undo a revocation."""
 ERROR_REASON_OVERLOADED: ErrorReason.ValueType  # 80
 """RESOURCE_EXHAUSTED: too many writes are waiting. Retry after a pause."""
 ERROR_REASON_TOO_MANY_STREAMS: ErrorReason.ValueType  # 81
 """RESOURCE_EXHAUSTED: the server, or this key, has as many streams open as it may."""
+ERROR_REASON_RATE_LIMITED: ErrorReason.ValueType  # 82
+"""RESOURCE_EXHAUSTED: guests have used up their allowance for now."""
 ERROR_REASON_DATABASE_UNAVAILABLE: ErrorReason.ValueType  # 90
 """UNAVAILABLE: the database did not answer. A write may or may not have been stored; sending
 the same signed bytes again is safe.

@@ -81,6 +81,7 @@ class Observation(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     SUPERSEDES_FIELD_NUMBER: _builtins.int
     EXPECTED_VERSION_FIELD_NUMBER: _builtins.int
+    ON_BEHALF_OF_FIELD_NUMBER: _builtins.int
     FACTS_FIELD_NUMBER: _builtins.int
     CORRECTION_FIELD_NUMBER: _builtins.int
     RETRACT_FIELD_NUMBER: _builtins.int
@@ -120,6 +121,10 @@ class Observation(_message.Message):
         claims on the fields that this observation sets stop standing, and so stop being conflicts.
         Such an update is refused if a correction with another value would outrank it.
         """
+
+    @_builtins.property
+    def on_behalf_of(self) -> Global___ExternalActor:
+        """The outside person that this was written for. The writer vouches for it; the server does not."""
 
     @_builtins.property
     def facts(self) -> Global___Facts: ...
@@ -171,6 +176,7 @@ class Observation(_message.Message):
         source: Global___Citation | None = ...,
         supersedes: _abc.Iterable[_builtins.str] | None = ...,
         expected_version: _builtins.int | None = ...,
+        on_behalf_of: Global___ExternalActor | None = ...,
         facts: Global___Facts | None = ...,
         correction: Global___Facts | None = ...,
         retract: Global___Retraction | None = ...,
@@ -183,9 +189,9 @@ class Observation(_message.Message):
         restore: Global___Mark | None = ...,
         schema: _schema_pb2.SchemaPatch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "correction", b"correction", "delete", b"delete", "entity", b"entity", "entity_id", b"entity_id", "entity_of", b"entity_of", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "link", b"link", "merge", b"merge", "observed_at", b"observed_at", "reinstate", b"reinstate", "restore", b"restore", "retract", b"retract", "schema", b"schema", "source", b"source", "statement", b"statement", "unlink", b"unlink", "unmerge", b"unmerge"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "correction", b"correction", "delete", b"delete", "entity", b"entity", "entity_id", b"entity_id", "entity_of", b"entity_of", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "link", b"link", "merge", b"merge", "observed_at", b"observed_at", "on_behalf_of", b"on_behalf_of", "reinstate", b"reinstate", "restore", b"restore", "retract", b"retract", "schema", b"schema", "source", b"source", "statement", b"statement", "unlink", b"unlink", "unmerge", b"unmerge"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "correction", b"correction", "delete", b"delete", "entity", b"entity", "entity_id", b"entity_id", "entity_of", b"entity_of", "entity_type", b"entity_type", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "link", b"link", "merge", b"merge", "observed_at", b"observed_at", "reinstate", b"reinstate", "restore", b"restore", "retract", b"retract", "salt", b"salt", "schema", b"schema", "source", b"source", "statement", b"statement", "supersedes", b"supersedes", "unlink", b"unlink", "unmerge", b"unmerge"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "correction", b"correction", "delete", b"delete", "entity", b"entity", "entity_id", b"entity_id", "entity_of", b"entity_of", "entity_type", b"entity_type", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "link", b"link", "merge", b"merge", "observed_at", b"observed_at", "on_behalf_of", b"on_behalf_of", "reinstate", b"reinstate", "restore", b"restore", "retract", b"retract", "salt", b"salt", "schema", b"schema", "source", b"source", "statement", b"statement", "supersedes", b"supersedes", "unlink", b"unlink", "unmerge", b"unmerge"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_version: _TypeAlias = _typing.Literal["expected_version"]  # noqa: Y015
     _WhichOneofArgType__expected_version: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version"]  # noqa: Y015
@@ -434,3 +440,35 @@ class Citation(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Citation: _TypeAlias = Citation  # noqa: Y015
+
+@_typing.final
+class ExternalActor(_message.Message):
+    """Somebody known to another system."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROVIDER_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    VERIFIED_BY_FIELD_NUMBER: _builtins.int
+    provider: _builtins.str
+    """Such as "github". It and `id` are required."""
+    id: _builtins.str
+    name: _builtins.str
+    verified_by: _builtins.str
+    """How the writer checked, such as "oauth" or "webhook signature". Empty if it did not."""
+    def __init__(
+        self,
+        *,
+        provider: _builtins.str = ...,
+        id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        verified_by: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "name", b"name", "provider", b"provider", "verified_by", b"verified_by"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExternalActor: _TypeAlias = ExternalActor  # noqa: Y015

@@ -198,6 +198,7 @@ class Provenance(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     OBSERVED_AT_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
+    ON_BEHALF_OF_FIELD_NUMBER: _builtins.int
     observation_id: _builtins.str
     position: _builtins.int
     kind: _observation_pb2.ObservationKind.ValueType
@@ -208,6 +209,8 @@ class Provenance(_message.Message):
     def source(self) -> _observation_pb2.Citation: ...
     @_builtins.property
     def observed_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def on_behalf_of(self) -> _observation_pb2.ExternalActor: ...
     def __init__(
         self,
         *,
@@ -218,10 +221,11 @@ class Provenance(_message.Message):
         source: _observation_pb2.Citation | None = ...,
         observed_at: _timestamp_pb2.Timestamp | None = ...,
         priority: _builtins.int = ...,
+        on_behalf_of: _observation_pb2.ExternalActor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["observed_at", b"observed_at", "source", b"source", "writer", b"writer"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["observed_at", b"observed_at", "on_behalf_of", b"on_behalf_of", "source", b"source", "writer", b"writer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "observation_id", b"observation_id", "observed_at", b"observed_at", "position", b"position", "priority", b"priority", "source", b"source", "writer", b"writer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "observation_id", b"observation_id", "observed_at", b"observed_at", "on_behalf_of", b"on_behalf_of", "position", b"position", "priority", b"priority", "source", b"source", "writer", b"writer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -28,6 +28,10 @@ class _Tier:
 class _TierEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Tier.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     TIER_UNSPECIFIED: _Tier.ValueType  # 0
+    TIER_ANONYMOUS: _Tier.ValueType  # 1
+    """A guest that gave nothing."""
+    TIER_CLAIMED: _Tier.ValueType  # 2
+    """A guest that gave only a name."""
     TIER_AUTHENTICATED: _Tier.ValueType  # 3
     """The caller proved its key to the origin, which vouches for the write."""
     TIER_SIGNED: _Tier.ValueType  # 4
@@ -37,6 +41,10 @@ class Tier(_Tier, metaclass=_TierEnumTypeWrapper):
     """How well a write's writer is known. It is recorded for ever."""
 
 TIER_UNSPECIFIED: Tier.ValueType  # 0
+TIER_ANONYMOUS: Tier.ValueType  # 1
+"""A guest that gave nothing."""
+TIER_CLAIMED: Tier.ValueType  # 2
+"""A guest that gave only a name."""
 TIER_AUTHENTICATED: Tier.ValueType  # 3
 """The caller proved its key to the origin, which vouches for the write."""
 TIER_SIGNED: Tier.ValueType  # 4
@@ -170,11 +178,14 @@ class Receipt(_message.Message):
     TIER_FIELD_NUMBER: _builtins.int
     WRITER_NAME_FIELD_NUMBER: _builtins.int
     RESOLUTIONS_FIELD_NUMBER: _builtins.int
+    WRITER_FIRST_KEY_FIELD_NUMBER: _builtins.int
     origin_key: _builtins.bytes
     write_id: _builtins.bytes
     tier: Global___Tier.ValueType
     writer_name: _builtins.str
     """The name under which the origin knew the writer."""
+    writer_first_key: _builtins.bytes
+    """As in Writer.first_key."""
     @_builtins.property
     def accepted_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -190,10 +201,11 @@ class Receipt(_message.Message):
         tier: Global___Tier.ValueType = ...,
         writer_name: _builtins.str = ...,
         resolutions: _abc.Iterable[Global___Resolution] | None = ...,
+        writer_first_key: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["accepted_at", b"accepted_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_at", b"accepted_at", "origin_key", b"origin_key", "resolutions", b"resolutions", "tier", b"tier", "write_id", b"write_id", "writer_name", b"writer_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_at", b"accepted_at", "origin_key", b"origin_key", "resolutions", b"resolutions", "tier", b"tier", "write_id", b"write_id", "writer_first_key", b"writer_first_key", "writer_name", b"writer_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -261,12 +273,18 @@ class Writer(_message.Message):
     PUBLIC_KEY_FIELD_NUMBER: _builtins.int
     TIER_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    FIRST_KEY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """Only as good as the origin that gives it."""
+    """Only as good as the origin that gives it. A guest's starts with "guest:"."""
     public_key: _builtins.bytes
+    """Empty below TIER_AUTHENTICATED."""
     tier: Global___Tier.ValueType
     origin: _builtins.str
     """The ID of the instance that first accepted the write."""
+    first_key: _builtins.bytes
+    """If the agent has changed its key: the one that it began with. Claims under all of its keys are
+    those of one claimant.
+    """
     def __init__(
         self,
         *,
@@ -274,10 +292,11 @@ class Writer(_message.Message):
         public_key: _builtins.bytes = ...,
         tier: Global___Tier.ValueType = ...,
         origin: _builtins.str = ...,
+        first_key: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "origin", b"origin", "public_key", b"public_key", "tier", b"tier"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_key", b"first_key", "name", b"name", "origin", b"origin", "public_key", b"public_key", "tier", b"tier"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

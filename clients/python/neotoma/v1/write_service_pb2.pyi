@@ -143,7 +143,9 @@ Global___WriteResponse: _TypeAlias = WriteResponse  # noqa: Y015
 
 @_typing.final
 class ObservationResult(_message.Message):
-    """What one observation did."""
+    """What one observation did. A writer that may not read the type is told only the IDs and the
+    position, and every field is listed as applied.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

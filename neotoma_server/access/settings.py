@@ -1,0 +1,126 @@
+"""The local settings at one moment, and the callers that they make."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from sqlalchemy import Connection
+
+from neotoma.v1 import access_pb2 as pb
+from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.event_service_pb2 import Subscription
+from neotoma_server.access.grants import ANONYMOUS, READS_ALL, SUBMITS, Caller
+from neotoma_server.core.errors import Refusal
+from neotoma_server.core.limits import DEFAULT_GUEST_LIMITS, DEFAULT_TOKEN_LIFETIME_SECONDS
+from neotoma_server.core.names import EVERYTHING
+from neotoma_server.store import read_back, settings, subscriptions
+from neotoma_server.store.log import space_not_found
+
+# A space and a name.
+_Key = tuple[str, str]
+
+
+@dataclass
+class Settings:
+    version: int = -1
+    spaces: frozenset[str] = frozenset()
+    agents: dict[_Key, pb.Agent] = field(default_factory=dict)
+    policies: dict[str, dict[str, pb.Policy]] = field(default_factory=dict)
+    chosen_guest_limits: dict[_Key, pb.GuestLimits] = field(default_factory=dict)
+    revoked_read_backs: frozenset[bytes] = frozenset()
+    subscriptions: dict[_Key, Subscription] = field(default_factory=dict)
+    _callers: dict[tuple[bytes, str], Caller] = field(default_factory=dict)
+
+    @cached_property
+    def _agents_by_key(self) -> dict[tuple[str, bytes], pb.Agent]:
+        return {
+            (space, key): agent
+            for (space, _), agent in self.agents.items()
+            for key in (agent.public_key, *agent.former_keys)
+        }
+
+    def agent_with_key(self, public_key: bytes, space: str) -> pb.Agent | None:
+        """Whoever has the key, or once had it."""
+        by_key = self._agents_by_key
+        return by_key.get((space, public_key)) or by_key.get((EVERYTHING, public_key))
+
+    def agent_named(self, name: str, space: str) -> pb.Agent | None:
+        return self.agents.get((space, name)) or self.agents.get((EVERYTHING, name))
+
+    def caller(self, public_key: bytes, space: str) -> Caller | None:
+        """None for a key that the space does not know. One that it has shut out is refused."""
+        if known := self._callers.get((public_key, space)):
+            return known
+        agent = self.agent_with_key(public_key, space)
+        if agent is None:
+            return None
+        _check_standing(agent, public_key)
+        if space not in self.spaces:
+            raise space_not_found(space)
+        types: dict[int, frozenset[str]] = {}
+        for grant in agent.grants:
+            types[grant.action] = types.get(grant.action, frozenset()) | {grant.entity_type}
+        caller = self._callers[public_key, space] = Caller(
+            agent.name,
+            public_key,
+            space,
+            types,
+            self.policies.get(space, {}),
+            {g.entity_type: g.max_priority for g in agent.grants if g.HasField("max_priority")},
+            first_key=next(iter(agent.former_keys), b""),
+            in_all_spaces=agent.all_spaces,
+            max_token_lifetime_seconds=agent.max_token_lifetime_seconds
+            or DEFAULT_TOKEN_LIFETIME_SECONDS,
+        )
+        return caller
+
+    def guest(self, public_key: bytes, space: str) -> Caller | None:
+        """None if the space lets guests do nothing, or does not exist: the two look the same."""
+        guest = self._guests.get(space)
+        return guest and replace(guest, public_key=public_key)
+
+    @cached_property
+    def _guests(self) -> dict[str, Caller]:
+        guests = {}
+        for space, policies in self.policies.items():
+            types: dict[int, frozenset[str]] = {
+                action: allowed
+                for action, modes in ((pb.ACTION_READ, READS_ALL), (pb.ACTION_WRITE, SUBMITS))
+                if (allowed := frozenset(t for t, p in policies.items() if p.guest_mode in modes))
+            }
+            if types:
+                guests[space] = Caller(ANONYMOUS, b"", space, types, policies)
+        return guests
+
+    def guest_limits(self, space: str) -> pb.GuestLimits:
+        limits = pb.GuestLimits(**DEFAULT_GUEST_LIMITS)
+        limits.MergeFrom(self.chosen_guest_limits.get((space, space), pb.GuestLimits()))
+        return limits
+
+
+def _check_standing(agent: pb.Agent, public_key: bytes) -> None:
+    if agent.status == pb.KEY_STATUS_REVOKED:
+        raise Refusal(reasons.ERROR_REASON_KEY_REVOKED, f"The key {agent.name} is revoked.")
+    if agent.public_key != public_key:
+        message = f"This key of {agent.name} has been replaced. Use the new one."
+        raise Refusal(reasons.ERROR_REASON_KEY_REVOKED, message)
+    if agent.status != pb.KEY_STATUS_ACTIVE:
+        message = f"The key {agent.name} is suspended. An admin can resume it."
+        raise Refusal(reasons.ERROR_REASON_KEY_SUSPENDED, message)
+
+
+def load_settings(connection: Connection) -> Settings:
+    spaces = frozenset(settings.spaces(connection))
+    policies: dict[str, dict[str, pb.Policy]] = defaultdict(dict)
+    for (space, entity_type), policy in settings.definitions(connection, pb.Policy).items():
+        policies[space][entity_type] = policy
+    return Settings(
+        settings.version(connection),
+        spaces,
+        settings.definitions(connection, pb.Agent),
+        dict(policies),
+        settings.definitions(connection, pb.GuestLimits),
+        read_back.revoked_hashes(connection, policies, time.time_ns() // 1000),
+        subscriptions.every(connection),
+    )
