@@ -46,6 +46,20 @@ def elements_index(entity_type: str, field: str) -> str:
     return f"element {entity_type} {field}"
 
 
+def absences_index(entity_type: str, field: str) -> str:
+    """The entities in which the field is absent or cleared, all under the empty key."""
+    return f"absent {entity_type} {field}"
+
+
+def absences_of(state: EntityState, schema: TypeSchema) -> set[Entry]:
+    """The state must have the head of each indexed field at hand."""
+    return {
+        Entry(absences_index(schema.entity_type, name), "")
+        for name in (schema.indexed if state.is_live else ())
+        if name not in state.fields or state.fields[name].winner.value == NULL
+    }
+
+
 def identifiers_of(state: EntityState, schema: TypeSchema) -> list[str]:
     return list(entity_ids_by_rules(schema.entity_type, schema.identity_rules, state.scalar))
 

@@ -5,9 +5,20 @@ several rows the same survivors, and the latest of those decides.
 """
 
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, and_, bindparam, exists, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    and_,
+    bindparam,
+    exists,
+    select,
+    union_all,
+    update,
+)
 
 from neotoma_server.store.bounded import chunks, in_keyset_order
 from neotoma_server.store.entities import Status
@@ -27,18 +38,11 @@ class LinkRow(NamedTuple):
     sort_order: bytes
 
 
-_BETWEEN = select(links).where(
-    links.c.space == bindparam("space"),
-    links.c.from_survivor.in_(bindparam("from_survivors", expanding=True)),
-    links.c.kind.in_(bindparam("kinds", expanding=True)),
-    links.c.to_survivor.in_(bindparam("to_survivors", expanding=True)),
-)
+_GROUP_COLUMNS = ("from_survivor", "kind", "to_survivor")
+_GROUPS_PER_QUERY = 25
 _later = links.alias("later")
 _IS_OVERRIDDEN = exists().where(
-    *(
-        _later.c[name] == links.c[name]
-        for name in ("space", "from_survivor", "kind", "to_survivor")
-    ),
+    *(_later.c[name] == links.c[name] for name in ("space", *_GROUP_COLUMNS)),
     _later.c.sort_order > links.c.sort_order,
 )
 
@@ -46,18 +50,31 @@ _IS_OVERRIDDEN = exists().where(
 def between(
     connection: Connection, space: str, ends: Collection[tuple[str, str, str]]
 ) -> list[LinkRow]:
-    """At least the rows with these survivors and kinds."""
-    found: set[LinkRow] = set()
-    # The engine tries each combination of the three lists, so they are kept short.
-    for chunk in chunks(sorted(ends), 20):
-        names = ("from_survivors", "kinds", "to_survivors")
-        lists = {
-            name: list(set(ids)) for name, ids in zip(names, zip(*chunk, strict=True), strict=True)
+    """The rows with these survivors and kinds."""
+    found: list[LinkRow] = []
+    for chunk in chunks(ends, _GROUPS_PER_QUERY):
+        parameters = {
+            f"{name}_{number}": text
+            for number, group in enumerate(chunk)
+            for name, text in zip(_GROUP_COLUMNS, group, strict=True)
         }
-        found.update(
-            LinkRow(*row) for row in connection.execute(_BETWEEN, {"space": space} | lists)
+        rows = connection.execute(_of_groups(len(chunk)), parameters | {"space": space})
+        found += (LinkRow(*row) for row in rows)
+    return found
+
+
+@cache
+def _of_groups(count: int) -> Executable:
+    # One exact probe each. Given lists, Postgres may scan every link of the kind instead.
+    in_space = select(links).where(links.c.space == bindparam("space"))
+    return union_all(
+        *(
+            in_space.where(
+                *(links.c[name] == bindparam(f"{name}_{number}") for name in _GROUP_COLUMNS)
+            )
+            for number in range(count)
         )
-    return list(found)
+    )
 
 
 def move(

@@ -6,14 +6,14 @@ candidates and gives their order, so adding one never changes an answer.
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Select, and_, case, exists, func, or_, select
 
 from neotoma_server.core.fields import HEAD
-from neotoma_server.core.index_entries import elements_index, values_index
+from neotoma_server.core.index_entries import absences_index, elements_index, values_index
 from neotoma_server.core.queries import (
     COLLECTION_FAMILIES,
     SORT_KEY_CHARACTERS,
@@ -80,10 +80,11 @@ def page(
         after = None
     needs_field = any(c.field == sort_field and not c.holds(None) for c in selection.conditions)
     if len(found) < limit and not needs_field:
+        if sort_field:
+            lacks_field = Exists(sort_field, wanted=False)
+            selection = replace(selection, conditions=[lacks_field, *selection.conditions])
         index = _narrowing_index(selection)
         query = _matching(selection, index)
-        if sort_field:
-            query = query.where(_comparable(sort_field).is_(None))
         entity_id = entities.c.entity_id if index is None else index_entries.c.entity_id
         query = in_keyset_order(query, [entity_id], after and after[1:], descending)
         rows = connection.execute(query.limit(limit - len(found)))
@@ -121,7 +122,7 @@ def _is_indexed(selection: Selection, field: str) -> bool:
 
 
 def _narrowing_index(selection: Selection, ranges: bool = True) -> ColumnElement[bool] | None:
-    """Entries that every match has exactly one of, preferring an equality to a range."""
+    """Entries that every match has exactly one of, preferring an equality to a range or absence."""
     entity_type, name, key = (
         selection.schema.entity_type,
         index_entries.c.index_name,
@@ -136,6 +137,8 @@ def _narrowing_index(selection: Selection, ranges: bool = True) -> ColumnElement
             index_name = elements_index(entity_type, condition.field)
             return and_(name == index_name, key == sort_key(condition.member))
     for condition in usable if ranges else ():
+        if isinstance(condition, Exists) and not condition.wanted:
+            return and_(name == absences_index(entity_type, condition.field), key == "")
         if isinstance(condition, Range):
             return and_(name == values_index(entity_type, condition.field), _bounds(condition))
     return None

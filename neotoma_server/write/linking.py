@@ -19,7 +19,7 @@ def apply_links(workspace: Workspace, records: list[Record]) -> list[Outcome]:
         _survivors(row): {} for row in rows
     }
     for stored in links.between(workspace.connection, workspace.space, groups):
-        groups.get(_survivors(stored), {})[stored.from_id, stored.to_id] = stored
+        groups[_survivors(stored)][stored.from_id, stored.to_id] = stored
 
     outcomes = []
     unsaved: dict[tuple[object, ...], LinkRow] = {}

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from neotoma_server.core.claims import Register
 from neotoma_server.core.fields import HEAD, Assertion, MapField
-from neotoma_server.core.index_entries import Entry, entries_of
+from neotoma_server.core.index_entries import Entry, absences_of, entries_of
 from neotoma_server.core.names import type_of
 from neotoma_server.core.queries import cell_comparable, comparables_of
 from neotoma_server.core.schemas import TypeSchema
@@ -44,9 +44,9 @@ class WorkingEntity:
         self._asked_for: set[CellKey] = set()
         self._stored_cells: dict[CellKey, bytes] = {}
         self._stored_entries: set[Entry] = set()
-        # Identifiers span fields, so those fields are always at hand together.
-        self.load_heads(schema.identifying_fields)
-        self._stored_entries = entries_of(self.state, schema)
+        # Identifiers span fields, and an absence is an entry too, so these are always at hand.
+        self.load_heads([*schema.identifying_fields, *schema.indexed])
+        self._stored_entries = entries_of(self.state, schema) | absences_of(self.state, schema)
 
     @property
     def exists(self) -> bool:
@@ -173,7 +173,7 @@ class WorkingEntity:
         self._stored_cells = cells
 
     def save_entries(self, space: str, changes: RowChanges) -> None:
-        entries = entries_of(self.state, self.schema)
+        entries = entries_of(self.state, self.schema) | absences_of(self.state, self.schema)
         for rows, differing in (
             (changes.deletions, self._stored_entries - entries),
             (changes.inserts, entries - self._stored_entries),
