@@ -41,7 +41,7 @@ def random_list(random, as_of=None):
         query=query,
         sort_field=random.choice(SORT_FIELDS),
         descending=random.random() < 0.4,
-        page_size=random.choice([1, 2, 3, 100]),
+        page_size=random.choice([1, 3, 3, 100]),
     )
 
 

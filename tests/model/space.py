@@ -15,6 +15,7 @@ from tests.core import naive
 
 TIME_TYPES = (pb.FIELD_TYPE_DATE, pb.FIELD_TYPE_TIMESTAMP, pb.FIELD_TYPE_DATE_OR_TIMESTAMP)
 DAY_US = 86_400 * 10**6
+_REDUCED = {}
 
 
 @dataclass
@@ -139,15 +140,20 @@ class Space:
             if declared in TIME_TYPES and time_us(entity.value(name)) is not None
         )
 
-    def identified(self, entity_type, text):
-        """The live entities that a text names: by ID, by key, or by a rule of one field."""
+    def identified(self, entity_type, text, by_origin=True):
+        """The live entities that a text names: by ID, by key, or by a rule of one field.
+
+        `by_origin` counts the key that created an entity, even if every use of it is retracted.
+        """
         rules = [
             rule.fields[0]
             for patch in self._patches
             if patch.observation.entity_type == entity_type
             for rule in patch.observation.schema.identity_rules
         ]
-        named = {self.survivor(text), self.survivor(entity_id_by_key(entity_type, text))}
+        named = {self.survivor(text)}
+        if by_origin or any(text in entity.keys for entity in self.live.values()):
+            named.add(self.survivor(entity_id_by_key(entity_type, text)))
         return [
             entity_id
             for entity_id, entity in self.live.items()
@@ -178,7 +184,7 @@ class Space:
                 if member != entity_id and self.survivor(member) == entity_id
             ),
             keys=sorted({record.observation.key for record in counted} - {""}),
-            fields=naive.reduce(counted, self.strategies(type_of(entity_id))),
+            fields=_reduced(counted, self.strategies(type_of(entity_id))),
         )
 
     def _links(self):
@@ -193,16 +199,26 @@ class Space:
 
     def _references(self):
         for entity_id, entity in self.live.items():
+            declared = self.setting(type_of(entity_id), "type")
             target_types = self.setting(type_of(entity_id), "reference_type")
             for name, field in entity.fields.items():
                 for kind, content in elements_of(field.value):
                     targets = []
-                    if kind == "reference":
+                    may_be_id = kind == "text" and declared.get(name) == pb.FIELD_TYPE_REFERENCE
+                    if kind == "reference" or (may_be_id and self.survivor(content) in self.live):
                         targets = [self.survivor(content)]
                     elif kind == "text" and target_types.get(name):
-                        targets = self.identified(target_types[name], content)
+                        targets = self.identified(target_types[name], content, by_origin=False)
                     if len(targets) == 1:
                         yield Edge(entity_id, name, targets[0], True, field.winner)
+
+
+def _reduced(records, strategies):
+    """Most entities are the same from one position to the next, and the oracle is slow."""
+    key = tuple(record.observation_id for record in records), frozenset(strategies.items())
+    if key not in _REDUCED:
+        _REDUCED[key] = naive.reduce(records, strategies)
+    return _REDUCED[key]
 
 
 def _folded(value):

@@ -159,9 +159,9 @@ class Story:
         return contents | {"employer": choice(EMPLOYERS), "friends": friends}
 
     def _widening(self):
-        fields = {f"field {number}": value_of(number) for number in range(30)}
-        fields["tags"] = value_of(list(range(40)))
-        fields["settings"] = value_of({f"key {number}": number for number in range(40)})
+        fields = {f"field {number}": value_of(number) for number in range(60)}
+        fields["tags"] = value_of(list(range(30)))
+        fields["settings"] = value_of({f"key {number}": number for number in range(30)})
         return about(WIDE, facts=Facts(fields=fields))
 
     def _retraction(self, kind):

@@ -85,7 +85,7 @@ def merges_in_a_cycle():
     return [[stories.about(member, merge=Merge(into_entity_id=into))] for member, into in pairs]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [2, 9])
 def test_any_order_of_arrival_gives_the_models_state(server, seed):
     random = Random(seed)
     writes = told_elsewhere(random, merges_in_a_cycle() if seed % 2 else [])

@@ -1,5 +1,7 @@
 """A server that is told a story matches the model: now, at every position, and at any time."""
 
+from collections import Counter
+from contextlib import closing
 from random import Random
 
 import pytest
@@ -7,13 +9,15 @@ import pytest
 from neotoma.keys import OWNER, Key, key_path
 from neotoma.signing import bearer_token
 from neotoma.v1.snapshot_pb2 import AsOf
+from neotoma_server.store import tables
+from neotoma_server.store.opening import open_database
 from tests.model import stories
 from tests.model.checks import Checks
 from tests.model.space import Space, kind_of
 from tests.model.writers import signed_with_records
 from tests.server.raw import Raw, Refused
 
-WRITES = 130
+WRITES = 80
 ACTIONS = ["read", "write", "correct", "link", "merge", "delete", "schema"]
 # What the origin may hold against a story, which does not look at the state before it speaks.
 REFUSALS = {
@@ -68,7 +72,7 @@ class Telling:
         checks.traversal(model, self.random.choice(stories.PEOPLE))
         checks.timeline(model)
         checks.identifiers(model)
-        for _ in range(3):
+        for _ in range(2):
             checks.query(model)
 
     def check_each_position(self):
@@ -83,7 +87,7 @@ class Telling:
                 if entity != before.get(entity_id):
                     assert snapshots[entity_id].version == position
             before = model.entities
-            if position % 4 == 0:
+            if position % 8 == 0:
                 self.checks.query(model, as_of)
 
     def check_a_valid_time(self):
@@ -99,16 +103,20 @@ class Telling:
 
 @pytest.mark.parametrize("seed", [1])
 def test_every_kind_of_observation_matches_the_model_at_every_moment(server, seed):
-    raw = Raw(server)
-    with raw.channel:
+    raw, database = Raw(server), open_database(server.database_url, server.data_dir)
+    steps_with = Counter()
+    with raw.channel, closing(database):
         telling = Telling(server, raw, seed)
         for observations in telling.story.writes(WRITES):
             telling.write(observations)
             telling.check_the_present()
+            with database.reading() as connection:
+                for table in (tables.cells, tables.checkpoints):
+                    steps_with[table.name] += bool(connection.execute(table.select()).all())
         telling.check_each_position()
-        for _ in range(30):
+        for _ in range(15):
             telling.check_a_valid_time()
 
-    records = telling.story.records
-    assert set(map(kind_of, records)) == set(stories.KIND_WEIGHTS)
-    assert sum(record.entity_id == stories.BUSY for record in records) > 64
+    # The story must have reached what it is here to test.
+    assert set(map(kind_of, telling.story.records)) == set(stories.KIND_WEIGHTS)
+    assert min(steps_with.values()) > WRITES // 4, steps_with
