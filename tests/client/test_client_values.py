@@ -101,7 +101,9 @@ def test_the_clients_limits_are_the_servers():
 
 
 def test_every_exported_name_loads():
-    assert [getattr(neotoma, name).__name__ for name in neotoma.__all__] == neotoma.__all__
+    named = [name for name in neotoma.__all__ if name != "TALK_GRANTS"]
+    assert [getattr(neotoma, name).__name__ for name in named] == named
+    assert "write:message" in neotoma.TALK_GRANTS
 
 
 def test_the_package_and_the_cli_start_without_their_heavy_libraries():

@@ -19,8 +19,11 @@ if TYPE_CHECKING:
     from neotoma.operations.graph import Link, TimelineEntry, Traversal
     from neotoma.operations.history import LogEntry
     from neotoma.operations.instance import Info
+    from neotoma.operations.messages import TALK_GRANTS, Message
     from neotoma.operations.queries import DuplicateGroup
+    from neotoma.operations.sending import Sent
     from neotoma.operations.sources import Source, UploadResult
+    from neotoma.operations.subscriptions import Connection, Subscription
     from neotoma.operations.writes import ObservationResult, WriteResult
     from neotoma.schemas import Schema
     from neotoma.statements import (
@@ -47,8 +50,11 @@ else:
         "operations.graph": ("Link", "TimelineEntry", "Traversal"),
         "operations.history": ("LogEntry",),
         "operations.instance": ("Info",),
+        "operations.messages": ("TALK_GRANTS", "Message"),
         "operations.queries": ("DuplicateGroup",),
+        "operations.sending": ("Sent",),
         "operations.sources": ("Source", "UploadResult"),
+        "operations.subscriptions": ("Connection", "Subscription"),
         "operations.writes": ("ObservationResult", "WriteResult"),
         "schemas": ("Schema",),
         "statements": (
@@ -73,10 +79,11 @@ else:
 
 
 __all__ = [
-    "AsyncClient", "AsyncListing", "AsyncStream", "Claim", "Client", "Diff", "Difference", "Draft",
-    "DuplicateGroup", "Event", "ExplainedClaim", "Explanation", "Fault", "Info", "Key", "Link",
-    "Listing", "LogEntry", "NeotomaError", "ObservationResult", "Provenance", "Reference", "Schema",
-    "Snapshot", "Source", "Stream", "TimelineEntry", "Traversal", "UploadResult", "WriteResult",
+    "TALK_GRANTS", "AsyncClient", "AsyncListing", "AsyncStream", "Claim", "Client", "Connection",
+    "Diff", "Difference", "Draft", "DuplicateGroup", "Event", "ExplainedClaim", "Explanation",
+    "Fault", "Info", "Key", "Link", "Listing", "LogEntry", "Message", "NeotomaError",
+    "ObservationResult", "Provenance", "Reference", "Schema", "Sent", "Snapshot", "Source",
+    "Stream", "Subscription", "TimelineEntry", "Traversal", "UploadResult", "WriteResult",
     "correction", "deletion", "facts", "link", "merge", "reinstatement", "restoration",
     "retraction", "schema_patch", "unlink", "unmerge",
 ]  # fmt: skip

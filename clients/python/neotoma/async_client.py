@@ -11,7 +11,8 @@ import grpc
 from neotoma import transport
 from neotoma.calls import Calls
 from neotoma.errors import NeotomaError
-from neotoma.operations.steps import Feed, Operation, Page, Pause, Receive, Send, Step, Work
+from neotoma.operations.consuming import Consumer
+from neotoma.operations.steps import Operation, Page, Pause, Receive, Send, Step, Work
 
 T = TypeVar("T")
 
@@ -63,9 +64,13 @@ class AsyncClient(Calls):
     async def _run_paged(self, operation: Operation[Page[T]]) -> "AsyncListing[T]":
         return AsyncListing(self, await self._run(operation))
 
-    async def _run_streamed(self, operation: Operation[Feed[T]]) -> "AsyncStream[T]":
+    async def _run_streamed(self, operation: Operation[Consumer[T]]) -> "AsyncStream[T]":
         stream: AsyncStream[T] = AsyncStream(self)
-        stream._feed = await self._run(operation, stream._perform)
+        try:
+            stream._consumer = await self._run(operation, stream._perform)
+        except BaseException:
+            stream.close()
+            raise
         return stream
 
     async def _run_drained(self, operation: Operation[T]) -> T:
@@ -114,7 +119,7 @@ class AsyncListing(Generic[T]):
 class AsyncStream(Generic[T]):
     """Iterates until it is closed. A wait that is cancelled, as by a timeout, loses nothing."""
 
-    _feed: Feed[T]
+    _consumer: Consumer[T]
 
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
@@ -125,23 +130,25 @@ class AsyncStream(Generic[T]):
     @property
     def cursor(self) -> str:
         """Resumes just after the last item that the iterator gave."""
-        return self._feed.cursor
+        return self._consumer.feed.cursor
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
-        self.close()
+    async def __aexit__(self, exception_type: object, *_: object) -> None:
+        try:
+            if exception_type is None and hasattr(self, "_consumer"):
+                await self._client._run(self._consumer.save())
+        finally:
+            self.close()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> T:
-        while not self._closed.is_set():
-            if (item := self._feed.take()) is not None:
-                return item
+        if not self._closed.is_set():
             try:
-                await self._client._run(self._feed.refill(), self._perform)
+                return await self._client._run(self._consumer.next(), self._perform)
             except NeotomaError:
                 if not self._closed.is_set():
                     raise
@@ -151,6 +158,8 @@ class AsyncStream(Generic[T]):
         self._closed.set()
         if self._call is not None:
             self._call.cancel()
+        if hasattr(self, "_consumer"):
+            self._consumer.release()
 
     async def _perform(self, step: Step) -> Any:
         if self._closed.is_set():
@@ -166,6 +175,8 @@ class AsyncStream(Generic[T]):
         return await self._client._perform(step)
 
     async def _open(self, step: Send) -> Any:
+        if self._call is not None:
+            self._call.cancel()
         self._call = self._client._perform(step)
         first = await self._receive(step.timeout_seconds)
         if first is None:

@@ -7,7 +7,8 @@ from functools import wraps
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
-from neotoma.operations.steps import Feed, Operation, Page
+from neotoma.operations.consuming import Consumer
+from neotoma.operations.steps import Operation, Page
 from neotoma.session import Session
 
 if TYPE_CHECKING:
@@ -56,6 +57,6 @@ def paged(
 
 
 def streamed(
-    operation: Callable[Concatenate[Session, P], Operation[Feed[T]]],
+    operation: Callable[Concatenate[Session, P], Operation[Consumer[T]]],
 ) -> Call[P, Stream[T], AsyncStream[T]]:
     return Call(operation, "_run_streamed")

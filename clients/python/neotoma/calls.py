@@ -12,15 +12,19 @@ from neotoma.operations import (
     entities,
     events,
     explanations,
+    following,
     graph,
     instance,
     queries,
     revisions,
+    sending,
     writes,
 )
 from neotoma.operations import history as log
+from neotoma.operations import messages as message_operations
 from neotoma.operations import schemas as schema_operations
 from neotoma.operations import sources as source_operations
+from neotoma.operations import subscriptions as registry
 from neotoma.session import Session
 
 
@@ -88,6 +92,15 @@ class Calls:
     sources = paged(source_operations.list_sources)
 
     watch = streamed(events.watch)
+    create_subscription = single(registry.create_subscription)
+    subscriptions = paged(registry.list_subscriptions)
+    delete_subscription = single(registry.delete_subscription)
+
+    send = single(sending.send)
+    messages = paged(message_operations.messages)
+    inbox = paged(message_operations.inbox)
+    watch_messages = streamed(following.watch_messages)
+    watch_inbox = streamed(following.watch_inbox)
 
     define_schema = single(schema_operations.define_schema)
     schema = single(schema_operations.get_schema)

@@ -11,7 +11,8 @@ import grpc
 from neotoma import transport
 from neotoma.calls import Calls
 from neotoma.errors import NeotomaError
-from neotoma.operations.steps import Feed, Operation, Page, Pause, Receive, Send, Step, Work
+from neotoma.operations.consuming import Consumer
+from neotoma.operations.steps import Operation, Page, Pause, Receive, Send, Step, Work
 
 T = TypeVar("T")
 
@@ -61,9 +62,13 @@ class Client(Calls):
     def _run_paged(self, operation: Operation[Page[T]]) -> "Listing[T]":
         return Listing(self, self._run(operation))
 
-    def _run_streamed(self, operation: Operation[Feed[T]]) -> "Stream[T]":
+    def _run_streamed(self, operation: Operation[Consumer[T]]) -> "Stream[T]":
         stream: Stream[T] = Stream(self)
-        stream._feed = self._run(operation, stream._perform)
+        try:
+            stream._consumer = self._run(operation, stream._perform)
+        except BaseException:
+            stream.close()
+            raise
         return stream
 
     def _run_drained(self, operation: Operation[T]) -> T:
@@ -103,9 +108,13 @@ class Listing(Generic[T]):
 
 
 class Stream(Generic[T]):
-    """Iterates until it is closed, which any thread may do."""
+    """Iterates until it is closed, which any thread may do.
 
-    _feed: Feed[T]
+    With a cursor file, an item counts as handled once the next is asked for, or once the `with`
+    block ends without an exception.
+    """
+
+    _consumer: Consumer[T]
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -116,23 +125,25 @@ class Stream(Generic[T]):
     @property
     def cursor(self) -> str:
         """Resumes just after the last item that the iterator gave."""
-        return self._feed.cursor
+        return self._consumer.feed.cursor
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, exception_type: object, *_: object) -> None:
+        try:
+            if exception_type is None and hasattr(self, "_consumer"):
+                self._client._run(self._consumer.save())
+        finally:
+            self.close()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> T:
-        while not self._closed.is_set():
-            if (item := self._feed.take()) is not None:
-                return item
+        if not self._closed.is_set():
             try:
-                self._client._run(self._feed.refill(), self._perform)
+                return self._client._run(self._consumer.next(), self._perform)
             except NeotomaError:
                 if not self._closed.is_set():
                     raise
@@ -142,6 +153,8 @@ class Stream(Generic[T]):
         self._closed.set()
         if self._call is not None:
             self._call.cancel()
+        if hasattr(self, "_consumer"):
+            self._consumer.release()
 
     def _perform(self, step: Step) -> Any:
         if self._closed.is_set():
@@ -155,6 +168,8 @@ class Stream(Generic[T]):
         return self._client._perform(step)
 
     def _open(self, step: Send) -> Any:
+        if self._call is not None:
+            self._call.cancel()
         self._call = self._client._perform(step)
         if self._closed.is_set():  # Closed just now, too early to cancel this call.
             self._call.cancel()
@@ -169,6 +184,7 @@ class Stream(Generic[T]):
             return next(call, None)
         # A gRPC deadline would end the whole stream, and this one is for a single response.
         deadline = threading.Timer(timeout_seconds, call.cancel)
+        deadline.daemon = True
         deadline.start()
         try:
             return next(call, None)

@@ -41,14 +41,14 @@ class Session:
         self.timeout_seconds = timeout_seconds
         self.instance_id = ""  # Until the server has said who it is.
         self._required_instance_id = instance_id
-        self._chosen_key = key
+        self.chosen_key = key
         self._credentials: Metadata = ()
         self._token_made_at = 0.0
 
     @cached_property
     def key(self) -> Key:
         """Loaded late: on a new machine, the missing server is the news, not its missing key."""
-        chosen = OWNER if self._chosen_key is None else self._chosen_key
+        chosen = OWNER if self.chosen_key is None else self.chosen_key
         if isinstance(chosen, Key):
             return chosen
         if isinstance(chosen, str) and KEY_NAME.fullmatch(chosen) and not chosen.endswith(".pem"):
@@ -60,7 +60,7 @@ class Session:
 
     @property
     def has_key(self) -> bool:
-        return self._chosen_key is not None or key_path(self.data_dir, OWNER).exists()
+        return self.chosen_key is not None or key_path(self.data_dir, OWNER).exists()
 
     def credentials(self) -> Metadata:
         # The wall clock, since the monotonic one may stand still while a laptop sleeps.

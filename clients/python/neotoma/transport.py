@@ -11,8 +11,12 @@ CHANNEL_OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 250),
     ("grpc.use_local_subchannel_pool", 1),
-    # Notice a connection that died silently under a watch.
-    ("grpc.keepalive_time_ms", 60_000),
+    # Notice a connection that died silently under a watch. The server allows a ping every 5 s.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    # A watch sends no data, and gRPC would otherwise stop pinging after the second time.
+    ("grpc.http2.max_pings_without_data", 0),
     ("grpc.enable_retries", 0),
     # A bearer token is for the server alone.
     ("grpc.enable_http_proxy", 0),

@@ -28,10 +28,16 @@ def create_key(
         list[str] | None,
         typer.Option(metavar="ACTION:TYPE", help="A grant, such as read:* or write:task."),
     ] = None,
+    talk: Annotated[
+        bool, typer.Option("--talk", help="Add the grants to send and read messages.")
+    ] = False,
 ) -> None:
     """Make a key file for an agent, and register it with its grants."""
     from neotoma.keys import Key, KeyFileError, key_path
+    from neotoma.operations.messages import TALK_GRANTS
 
+    if talk:
+        allow = list(dict.fromkeys([*(allow or ()), *TALK_GRANTS]))
     client = invocation.client
     client.info()  # Fail before there is a file to clean up.
     key = Key.generate()

@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 
 from neotoma.cli import (
     access,
+    conversations,
     entities,
     events,
     explanations,
@@ -22,6 +23,7 @@ from neotoma.cli import (
     revisions,
     schemas,
     sources,
+    subscriptions,
     writes,
 )
 from neotoma.cli.invocation import add_commands
@@ -46,7 +48,20 @@ _SECTIONS: dict[str, dict[str, _Command | tuple[str, dict[str, _Command]]]] = {
         "links": graph.links,
         "traverse": graph.traverse,
         "timeline": graph.timeline,
+    },
+    "Signals and messages": {
         "watch": events.watch,
+        "subscription": (
+            "Name the scopes that daemons watch.",
+            {
+                "create": subscriptions.create,
+                "list": subscriptions.list_subscriptions,
+                "delete": subscriptions.delete,
+            },
+        ),
+        "send": conversations.send,
+        "thread": conversations.thread,
+        "inbox": conversations.inbox,
     },
     "Look back": {
         "history": history.history,

@@ -1,20 +1,29 @@
 """Watching the log. A broken stream resumes from its cursor, so no event is missed or repeated."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Self
+from functools import partial
+from pathlib import Path
+from typing import Self, TypeVar
 
+from neotoma.cursor_files import subscription_cursor_path
+from neotoma.enums import Words
 from neotoma.errors import NeotomaError, invalid
+from neotoma.keys import KEY_NAME, KEY_NAME_RULE
+from neotoma.operations.consuming import Consumer, consume
 from neotoma.operations.entities import KINDS, TIERS
-from neotoma.operations.exchange import exchange, is_transient, jittered
-from neotoma.operations.steps import Feed, Method, Operation, Receive
+from neotoma.operations.exchange import exchange, handshake, is_transient, jittered
+from neotoma.operations.steps import Method, Operation, Receive
 from neotoma.session import Session, log
 from neotoma.v1 import event_pb2
 from neotoma.v1.event_service_pb2 import WatchRequest, WatchResponse
 from neotoma.values import checked_text, checked_texts, from_time
 
+T = TypeVar("T")
+
+_REFERENCE_CHANGES = Words(event_pb2.ReferenceChange.DESCRIPTOR)
 _WATCH = Method("EventService/Watch", WatchResponse, streams=True)
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
@@ -47,6 +56,8 @@ class Event:
     other_entity_id: str | None
     is_target: bool
     link_kind: str | None
+    # "gained" or "lost": the other entity's field `link_kind` began or ceased to refer to this one.
+    reference_change: str | None
 
     @classmethod
     def from_message(cls, message: event_pb2.Event) -> Self:
@@ -73,6 +84,7 @@ class Event:
             message.other_entity_id or None,
             message.is_target,
             message.link_kind or None,
+            _REFERENCE_CHANGES[message.reference_change] if message.reference_change else None,
         )
 
 
@@ -82,33 +94,64 @@ def watch(
     types: Iterable[str] = (),
     entities: Iterable[str] = (),
     kinds: Iterable[str] = (),
-    start: str = "now",
-) -> Operation[Feed[Event]]:
+    subscription: str | None = None,
+    start: str | None = None,
+    cursor_file: str | Path | None = None,
+    timeout: float | None = None,
+) -> Operation[Consumer[Event]]:
     """Events from "now", from the "start" of the log, or from just after a cursor.
 
-    The watch is established when this returns: any later write is seen.
+    The watch is established when this returns: any later write is seen. By default it starts now,
+    or where its subscription does. A cursor in `cursor_file` goes before all of these, and a watch
+    by subscription always has such a file. `timeout` bounds each wait for an event, in seconds.
     """
-    scope = event_pb2.Scope(
+    scope = scope_of(types, entities, kinds)
+    request = WatchRequest(space=session.space, scope=scope)
+    names = {*scope.entity_types, *scope.entity_ids, *(f"kind {KINDS[k]}" for k in scope.kinds)}
+    follows = ", ".join(sorted(names)) or "every event"
+    if subscription is not None:
+        if names:
+            raise invalid("subscription", "Give a scope or a subscription's name, not both.")
+        if not KEY_NAME.fullmatch(checked_text(subscription, "subscription")):
+            raise invalid("subscription", f"A subscription's name is {KEY_NAME_RULE}.")
+        request.subscription, follows = subscription, f"the subscription {subscription}"
+        if not session.instance_id:
+            yield from handshake(session)
+        if cursor_file is None:
+            cursor_file = subscription_cursor_path(session, subscription)
+    opening = partial(open_events, session, request)
+    return (yield from consume(opening, follows, start, cursor_file, timeout))
+
+
+def scope_of(
+    types: Iterable[str], entities: Iterable[str], kinds: Iterable[str]
+) -> event_pb2.Scope:
+    return event_pb2.Scope(
         entity_types=checked_texts(types or (), "types"),
         entity_ids=checked_texts(entities or (), "entities"),
         kinds=[KINDS.number(kind, "kinds") for kind in checked_texts(kinds or (), "kinds")],
     )
-    request = WatchRequest(space=session.space, scope=scope)
-    if not checked_text(start, "start"):
-        raise invalid("start", 'Expected "now", "start" or a cursor.', "INVALID_CURSOR")
+
+
+def open_events(
+    session: Session, request: WatchRequest, start: str | None
+) -> Operation["EventFeed"]:
     if start == "start":
         request.from_beginning = True
-    elif start != "now":
+    elif start == "now":
+        request.from_now = True
+    elif start is not None:
         request.cursor = start
-    return _EventFeed(session, request, (yield from exchange(session, _WATCH, request)))
+    return EventFeed(session, request, (yield from exchange(session, _WATCH, request)))
 
 
-class _EventFeed:
+class EventFeed:
     def __init__(self, session: Session, request: WatchRequest, first: WatchResponse) -> None:
         self._session = session
         self._request = request
         self._arrived: deque[event_pb2.Event] = deque()
         self.cursor = ""  # Never ahead of an event that the caller has yet to take.
+        self._is_open = True
         self._accept(first)
 
     def take(self) -> Event | None:
@@ -119,32 +162,46 @@ class _EventFeed:
         return event
 
     def refill(self) -> Operation[None]:
-        response: WatchResponse | None = None
-        try:
-            response = yield Receive()
-        except NeotomaError as error:
-            if not _may_resume(error) and error.reason != "TOKEN_EXPIRED":
-                raise
-        self._accept(response if response is not None else (yield from self._reconnect()))
-
-    def _reconnect(self) -> Operation[WatchResponse]:
-        self._request.cursor = self.cursor
-        pause_seconds = _FIRST_PAUSE_SECONDS
-        while True:
-            yield jittered(pause_seconds)
+        if self._is_open:
             try:
-                return (yield from exchange(self._session, _WATCH, self._request))
+                if (response := (yield Receive())) is not None:
+                    return self._accept(response)
             except NeotomaError as error:
-                if not _may_resume(error):
+                if not _may_resume(error) and error.reason != "TOKEN_EXPIRED":
                     raise
-                log.info("The watch is waiting to resume. %s", error.message)
-            pause_seconds = min(pause_seconds * 2, _LONGEST_PAUSE_SECONDS)
+            self._is_open = False
+            yield jittered(_FIRST_PAUSE_SECONDS)
+        self._request.cursor = self.cursor
+        reopening = partial(exchange, self._session, _WATCH, self._request)
+        return self._accept((yield from persistently(reopening)))
+
+    def widen(self, entity_id: str, cursor: str) -> None:
+        """Go on from the cursor, with one more entity in scope."""
+        self._request.scope.entity_ids.append(entity_id)
+        self._arrived.clear()
+        self.cursor, self._is_open = cursor, False
 
     def _accept(self, response: WatchResponse) -> None:
+        self._is_open = True
         self._arrived.extend(response.events[:])
         self._cursor_after_arrived = response.cursor
         if not self._arrived:
             self.cursor = response.cursor
+
+
+def persistently(attempt: Callable[[], Operation[T]]) -> Operation[T]:
+    """Outlasts an outage of any length."""
+    pause_seconds = _FIRST_PAUSE_SECONDS
+    while True:
+        try:
+            return (yield from attempt())
+        except NeotomaError as error:
+            # The server may still be counting the stream that broke.
+            if not _may_resume(error) and error.reason != "TOO_MANY_STREAMS":
+                raise
+            log.info("The watch is waiting to resume. %s", error.message)
+        pause_seconds = min(pause_seconds * 2, _LONGEST_PAUSE_SECONDS)
+        yield jittered(pause_seconds)
 
 
 def _may_resume(error: NeotomaError) -> bool:

@@ -33,4 +33,4 @@ def pages(
     response: Any = yield from exchange(session, method, with_token(request, page_token))
     token = response.next_page_token
     fetch_next = partial(pages, session, method, request, items_of, token) if token else None
-    return Page(list(items_of(response)), "", fetch_next)
+    return Page(list(items_of(response)), getattr(response, "cursor", ""), fetch_next)

@@ -226,7 +226,7 @@ def _placed(drafts: list[Draft], session: Session, idempotency_key: str) -> list
             observation = Observation()
             observation.CopyFrom(draft.observation)
         if draft.needs_new_key:
-            observation.key = _new_key(session, idempotency_key, index)
+            observation.key = new_key(session, idempotency_key, index)
         if any(end and id(end) not in indexes for end in (draft.entity_of, draft.to_entity_of)):
             description = "It names a draft that does not come earlier in the same write."
             raise invalid(f"observations[{index}]", description)
@@ -240,7 +240,7 @@ def _placed(drafts: list[Draft], session: Session, idempotency_key: str) -> list
     return observations
 
 
-def _new_key(session: Session, idempotency_key: str, index: int) -> str:
+def new_key(session: Session, idempotency_key: str, index: int) -> str:
     """Under an idempotency key, a retry mints the same key, and so is a replay."""
     seed = idempotency_key.encode() or os.urandom(32)
     digest = sha256(b"neotoma.new.v1\n%b%d\n%b" % (session.key.public_key, index, seed))
