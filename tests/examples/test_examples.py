@@ -1,0 +1,60 @@
+"""The examples, and those in the docs, run as they are written."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness.programs import ROOT
+
+pytestmark = pytest.mark.parametrize("engine", ["sqlite"], indirect=True)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def output_of(server, *command):
+    ended = subprocess.run(
+        command, env=server.env, cwd=server.data_dir, capture_output=True, text=True, timeout=60
+    )
+    assert ended.returncode == 0, ended.stderr
+    return ended.stdout
+
+
+def test_the_readme(server):
+    # Its other shell examples install the project, and run these tests.
+    scripts = [block for block in blocks("README.md", "sh") if block.startswith("neotoma ")]
+    printed = "".join(output_of(server, "sh", "-ec", script) for script in scripts)
+    assert all(text in printed for text in ("London", "Paris", "newsletter", "conflict on city"))
+    programs = blocks("README.md", "python")
+    outputs = [output_of(server, sys.executable, "-c", program) for program in programs]
+    assert outputs[0] == "London owner {}\n"
+
+
+def test_the_top_of_the_python_page(server):
+    printed = output_of(server, sys.executable, "-c", blocks("docs/python.md", "python")[0])
+    assert printed == "21.00 ledger\n[Decimal('21.00'), Decimal('19.90')]\n['total']\n"
+
+
+def test_the_top_of_the_conversations_page(server):
+    printed = output_of(server, "sh", "-ec", blocks("docs/conversations.md", "sh")[0])
+    assert "planner to builder" in printed
+    printed = output_of(server, sys.executable, "-c", blocks("docs/conversations.md", "python")[0])
+    assert printed == "builder Yes.\n"
+
+
+def test_one_daemon_claims_the_issue_and_gets_an_answer(server):
+    for _ in range(2):
+        printed = output_of(server, sys.executable, ROOT / "examples/triage.py")
+        [winner] = re.findall(r"(\S+) claimed the issue", printed)
+        [loser] = re.findall(r"(\S+) was too late", printed)
+        assert winner != loser
+        owner = server.client()
+        [issue] = [i for i in owner.list("issue") if i.provenance["status"].writer == winner]
+        question, answer = owner.messages(about=issue.entity_id)
+        assert (question.sender, answer.to, answer.reply_to) == (
+            (winner, [winner], question.message_id)
+        )
+        assert f"{answer.sender} told {winner}: {answer.body}" in printed
