@@ -53,6 +53,8 @@ def _addresses(view: View, request: pb.ListMessagesRequest) -> list[str]:
             raise entity_not_found(request.conversation_id)
         stored = view.survivor(request.conversation_id)
     else:
+        # Without it the caller could list the inbox, but would wait on it in vain.
+        view.caller.require(ACTION_READ, PARTICIPANT)
         name = request.recipient or view.caller.name
         check_name(name, "recipient")
         # An inbox can be read, and watched, before anything has been sent to it.
