@@ -7,8 +7,8 @@ reads the log by itself until it has caught up.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import structlog
 
@@ -32,8 +32,10 @@ log = structlog.get_logger()
 
 
 class Listener:
-    def __init__(self, selection: Selection) -> None:
+    def __init__(self, selection: Selection, start: Cursor) -> None:
         self.selection = selection
+        # It is offered the events after this.
+        self.start = start
         self.is_attached = True
         self.wakeup = asyncio.Event()
         self._events: list[Event] = []
@@ -68,7 +70,7 @@ class Feed:
         self._task = asyncio.create_task(self._follow())
 
     def attach(self, selection: Selection) -> Listener:
-        listener = Listener(selection)
+        listener = Listener(selection, self.cursor)
         for topic in selection.topics:
             self._listeners[topic].add(listener)
         return listener
@@ -113,17 +115,35 @@ class Feed:
                 log.info("stream fell behind", space=self._reader.space, position=event.position)
                 self.detach(listener)
 
+    async def reach(self, head: Cursor) -> None:
+        """Come level with a head that was just read, or end if the log has been taken back."""
+        is_level = self.cursor == head
+        while not is_level:
+            is_level = await self._read() or self.cursor >= head
+
+    async def _read(self) -> bool:
+        """True if there is no more to read for now."""
+        try:
+            batches, is_at_end = await self._reader.after(self.cursor)
+        except Refusal as refusal:
+            if refusal.reason == reasons.ERROR_REASON_DATABASE_UNAVAILABLE:
+                raise
+            self.end(refusal)
+            return True
+        self._dispatch(batches)
+        return is_at_end
+
     async def _follow(self) -> None:
-        while True:
+        while not self.ended_by:
             self._wakeup.clear()
+            is_at_end = True
             try:
-                batches, is_at_end = await self._reader.after(self.cursor)
-            except Refusal as refusal:
-                if refusal.reason != reasons.ERROR_REASON_DATABASE_UNAVAILABLE:
-                    self.end(refusal)
-                    return
-                batches, is_at_end = [], True
-            self._dispatch(batches)
+                with suppress(Refusal):  # The database is away. It has been logged.
+                    is_at_end = await self._read()
+            except Exception:
+                # Such as a table that is missing during a restore. Giving up would leave the
+                # streams with heartbeats and no events.
+                log.exception("cannot read the log", space=self._reader.space)
             if is_at_end:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_POLL_SECONDS):
@@ -140,6 +160,16 @@ class Feeds:
 
     @asynccontextmanager
     async def joined(self, space: str, head: Cursor) -> AsyncIterator[Feed]:
+        """A feed that has reached the head. One that followed a lost history is replaced."""
+        while True:
+            with self._held(space, head) as feed:
+                await feed.reach(head)
+                if not feed.ended_by:
+                    yield feed
+                    return
+
+    @contextmanager
+    def _held(self, space: str, head: Cursor) -> Iterator[Feed]:
         if self._closed_by:
             raise self._closed_by
         feed = self._feeds.get(space)

@@ -10,6 +10,14 @@ from neotoma_server.store import events, log
 from neotoma_server.store.events import EventBatch
 
 
+def cursor_not_in_log(problem: str) -> Refusal:
+    return Refusal(
+        reasons.ERROR_REASON_CURSOR_NOT_IN_LOG,
+        f"The cursor {problem}; the database may have been restored from a backup. "
+        "List again and watch from the list's cursor, or watch from the beginning.",
+    )
+
+
 class LogReader:
     def __init__(self, instance: Instance, space: str) -> None:
         self._database = instance.database
@@ -44,10 +52,7 @@ class LogReader:
             if cursor.position != head.position:
                 chain = log.chain_at(connection, self.space, cursor.position)
             if chain != cursor.chain:
-                problem = "is ahead of the log" if chain is None else "is from another history"
-                raise Refusal(
-                    reasons.ERROR_REASON_CURSOR_NOT_IN_LOG,
-                    f"The cursor {problem}; the database may have been restored from a backup. "
-                    "List again and watch from the list's cursor, or watch from the beginning.",
+                raise cursor_not_in_log(
+                    "is ahead of the log" if chain is None else "is from another history"
                 )
         return Cursor(head.position, AFTER_ALL_EVENTS, head.chain)

@@ -1,8 +1,7 @@
-"""One watch: reads the log until it reaches the feed, then listens to the feed.
+"""One watch: attaches to the feed, reads the log up to where it attached, then listens.
 
-The hand-over has no gap because nothing is awaited between seeing that the stream has reached
-the feed's cursor and attaching to it. It has no repeats because the stream drops whatever is not
-after its own cursor.
+The two parts meet at one cursor, so there is no gap and no repeat. Attaching comes first, so
+that catching up has a fixed goal however fast writes come, and never runs ahead of the feed.
 """
 
 import asyncio
@@ -17,7 +16,7 @@ from neotoma.v1.event_service_pb2 import WatchResponse
 from neotoma_server.core.cursors import AFTER_ALL_EVENTS, Cursor
 from neotoma_server.core.limits import MIB
 from neotoma_server.signals.feed import Feed, Listener
-from neotoma_server.signals.log_reader import LogReader
+from neotoma_server.signals.log_reader import LogReader, cursor_not_in_log
 from neotoma_server.signals.scope import Selection
 
 _MAX_RESPONSE_BYTES = MIB
@@ -51,8 +50,9 @@ class Stream:
 
     @property
     def is_caught_up(self) -> bool:
-        if self._listener and self._listener.is_attached:
-            return self._listener.is_idle and not self._is_sending_events
+        listener = self._listener
+        if listener and listener.is_attached and self._cursor >= listener.start:
+            return listener.is_idle and not self._is_sending_events
         return self._cursor >= self._feed.cursor
 
     @property
@@ -63,32 +63,33 @@ class Stream:
         """Ends only by raising, or by being cancelled."""
         await self._send([], self._cursor)
         while not self._feed.ended_by:
-            if self._cursor < self._feed.cursor:
-                await self._catch_up()
-            else:
-                await self._listen(heartbeat_seconds)
+            listener = self._listener = self._feed.attach(self._selection)
+            try:
+                while self._cursor != listener.start and not self._feed.ended_by:
+                    await self._catch_up(listener.start)
+                await self._listen(listener, heartbeat_seconds)
+            finally:
+                if self.is_caught_up:
+                    self._cursor = max(self._cursor, self._feed.cursor)
+                self._feed.detach(listener)
         raise self._feed.ended_by
 
-    async def _catch_up(self) -> None:
-        batches, _ = await self._reader.after(self._cursor)
+    async def _catch_up(self, goal: Cursor) -> None:
+        read, _ = await self._reader.after(self._cursor)
+        batches = [batch for batch in read if batch.position <= goal.position]
+        if not batches:  # The log no longer leads to where the feed was.
+            raise cursor_not_in_log("is in a log that has just been taken back")
         events = (event for batch in batches for event in batch.events)
         end = Cursor(batches[-1].position, AFTER_ALL_EVENTS, batches[-1].chain)
         await self._deliver(filter(self._selection.matches, events), end)
 
-    async def _listen(self, heartbeat_seconds: float) -> None:
-        listener = self._listener = self._feed.attach(self._selection)
-        try:
-            while True:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(heartbeat_seconds):
-                        await listener.wakeup.wait()
-                if not listener.is_attached:
-                    return
+    async def _listen(self, listener: Listener, heartbeat_seconds: float) -> None:
+        while listener.is_attached:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(heartbeat_seconds):
+                    await listener.wakeup.wait()
+            if listener.is_attached:
                 await self._deliver(listener.take(), self._feed.cursor)
-        finally:
-            if self.is_caught_up:
-                self._cursor = max(self._cursor, self._feed.cursor)
-            self._feed.detach(listener)
 
     async def _deliver(self, events: Iterable[Event], end: Cursor) -> None:
         """Send the new ones among the events, and move the cursor to `end`."""

@@ -26,7 +26,7 @@ class Watches:
     def __init__(
         self, instance: Instance, directory: Directory, feeds: Feeds, heartbeat_seconds: float
     ) -> None:
-        self.presence = Presence(instance)
+        self.presence = Presence(instance, directory)
         self._instance = instance
         self._directory = directory
         self._feeds = feeds
@@ -41,13 +41,11 @@ class Watches:
             start = _start_of(request, subscription, reader.cursors)
             head = await reader.head(checking=start)
             feed = await stack.enter_async_context(self._feeds.joined(space, head))
-            if head > feed.cursor:
-                feed.wake()
             stream = Stream(reader, feed, selection, start or head, receiver)
-            if name:
+            if subscription:
                 now = timestamp(self._instance.clock.now_us())
                 who = Connection(key_name=caller.name, address=receiver.address, connected_at=now)
-                stack.enter_context(self.presence.showing(space, name, stream, who))
+                stack.enter_context(self.presence.showing(space, subscription, stream, who))
             try:
                 await stream.run(self._heartbeat_seconds)
             finally:
