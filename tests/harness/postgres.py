@@ -83,6 +83,19 @@ class Postgres:
         name = sql.Identifier(url.rpartition("/")[2])
         self._execute(sql.SQL("DROP DATABASE {} WITH (FORCE)").format(name))
 
+    def copy_database(self, url: str) -> str:
+        """Dump a database that may be in use, restore it as a new one, and return that URL."""
+        copy = self.create_database()
+        dump = subprocess.check_output([self.programs / "pg_dump", "--format=custom", url])
+        subprocess.run([self.programs / "pg_restore", f"--dbname={copy}"], input=dump, check=True)
+        return copy
+
+    def replace_database(self, url: str, *, by: str) -> None:
+        """As in a failover: clients are disconnected, and come back to the other's data."""
+        self.drop_database(url)
+        names = (sql.Identifier(each.rpartition("/")[2]) for each in (by, url))
+        self._execute(sql.SQL("ALTER DATABASE {} RENAME TO {}").format(*names))
+
     def log_text(self) -> str:
         return (self._folder / "log").read_text(errors="replace")
 

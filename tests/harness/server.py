@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import uuid
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -23,7 +24,7 @@ class ServerExitedError(Exception):
 class Server:
     """A context manager: entering starts it; leaving ends it, its siblings and their clients.
 
-    Its data directory and its output are kept in `folder`.
+    Its data directory and its output are kept in `folder`. `options` are passed to `serve`.
     """
 
     def __init__(
@@ -33,12 +34,14 @@ class Server:
         *,
         port: int = 0,
         programs: Path = INSTALLED,
+        options: Sequence[str] = (),
     ) -> None:
         self.data_dir = folder / "data"
         self.database_url = database_url
         self.address = f"{LOOPBACK}:{port}"
         self._folder = folder
         self._programs = programs
+        self._options = options
         self._log = folder / f"server-{uuid.uuid4().hex[:8]}.log"
         self._output = self._log.with_suffix(".out")
         self._process: subprocess.Popen[bytes] | None = None
@@ -79,12 +82,12 @@ class Server:
         environment = clean_environment()
         if self.database_url:
             environment["NEOTOMA_DATABASE_URL"] = self.database_url
-        program = self._programs / "neotoma-server"
+        command = [self._programs / "neotoma-server", "serve", *self._options]
         self._folder.mkdir(parents=True, exist_ok=True)
         # Files, since a pipe that nobody reads would fill up and block the server.
         with self._output.open("wb") as output, self._log.open("ab") as log:
             self._process = subprocess.Popen(
-                [program, "serve", "--listen", self.address, "--data-dir", self.data_dir],
+                [*command, "--listen", self.address, "--data-dir", self.data_dir],
                 cwd=self._folder,
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -123,7 +126,9 @@ class Server:
 
     def sibling(self) -> "Server":
         """Start another process on the same database and data directory."""
-        other = Server(self._folder, self.database_url, programs=self._programs)
+        other = Server(
+            self._folder, self.database_url, programs=self._programs, options=self._options
+        )
         return self._dependants.enter_context(other)
 
     def client(self, key: Key | str | Path = OWNER) -> "neotoma.Client":

@@ -27,13 +27,13 @@ def text_facts(entity_type: str, key: str, fields: Mapping[str, str]) -> Observa
 
 
 class Signer:
-    """Signs writes and calls as the owner of a server that has started."""
+    """Signs writes and calls as the owner, or another named key, of a server that has started."""
 
-    def __init__(self, server: Server) -> None:
-        self._key = Key.load(key_path(server.data_dir, OWNER))
+    def __init__(self, server: Server, key: str = OWNER, lifetime_seconds: int = 3000) -> None:
+        self._key = Key.load(key_path(server.data_dir, key))
         self._instance_id = instance_id_of(Key.load(server.data_dir / "instance.pem").public_key)
         self._clock = IncreasingClock()
-        self.token = bearer_token(self._key, self._instance_id, lifetime_seconds=3000)
+        self.token = bearer_token(self._key, self._instance_id, lifetime_seconds=lifetime_seconds)
         self.metadata = (("authorization", f"Bearer {self.token}"),)
 
     def request(self, observations: Iterable[Observation]) -> WriteRequest:
