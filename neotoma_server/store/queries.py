@@ -98,9 +98,7 @@ def _by_sort_key(
     index = _narrowing_index(selection, ranges=False)
     columns: list[ColumnElement[Any]]
     if index is None and _is_indexed(selection, field):
-        bounds = [
-            _bounds(c) for c in selection.conditions if isinstance(c, Range) and c.field == field
-        ]
+        bounds = _bounds(selection, field, after and after[0], descending)
         name = values_index(selection.schema.entity_type, field)
         query = _matching(selection, and_(index_entries.c.index_name == name, *bounds))
         columns = [index_entries.c.key, index_entries.c.entity_id]
@@ -140,13 +138,23 @@ def _narrowing_index(selection: Selection, ranges: bool = True) -> ColumnElement
         if isinstance(condition, Exists) and not condition.wanted:
             return and_(name == absences_index(entity_type, condition.field), key == "")
         if isinstance(condition, Range):
-            return and_(name == values_index(entity_type, condition.field), _bounds(condition))
+            bounds = _bounds(selection, condition.field)
+            return and_(name == values_index(entity_type, condition.field), *bounds)
     return None
 
 
-def _bounds(condition: Range) -> ColumnElement[bool]:
-    start, end = (bound[:SORT_KEY_CHARACTERS] for bound in (condition.start, condition.end))
-    return and_(index_entries.c.key >= start, index_entries.c.key <= end)
+def _bounds(
+    selection: Selection, field: str, last_key: str | None = None, descending: bool = False
+) -> list[ColumnElement[bool]]:
+    """Only the tightest on each side, since SQLite seeks by one and filters by the rest."""
+    ranges = [c for c in selection.conditions if isinstance(c, Range) and c.field == field]
+    if not ranges:
+        return []
+    starts, ends = [c.start for c in ranges], [c.end for c in ranges]
+    if last_key is not None:
+        (ends if descending else starts).append(last_key)
+    start, end = max(starts)[:SORT_KEY_CHARACTERS], min(ends)[:SORT_KEY_CHARACTERS]
+    return [index_entries.c.key >= start, index_entries.c.key <= end]
 
 
 def _matching(selection: Selection, index: ColumnElement[bool] | None) -> _AnySelect:
