@@ -51,83 +51,90 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """INVALID_ARGUMENT: the cursor is damaged, or belongs to another instance or space."""
     ERROR_REASON_INVALID_MERGE: _ErrorReason.ValueType  # 14
     """INVALID_ARGUMENT: a merge across types, or of an entity with itself."""
-    ERROR_REASON_TOKEN_MISSING: _ErrorReason.ValueType  # 20
+    ERROR_REASON_TOKEN_MISSING: _ErrorReason.ValueType  # 100
     """UNAUTHENTICATED: the call has no "authorization: Bearer" metadata."""
-    ERROR_REASON_TOKEN_INVALID: _ErrorReason.ValueType  # 21
+    ERROR_REASON_TOKEN_INVALID: _ErrorReason.ValueType  # 101
     """UNAUTHENTICATED: the token is malformed, or its signature is wrong."""
-    ERROR_REASON_TOKEN_EXPIRED: _ErrorReason.ValueType  # 22
+    ERROR_REASON_TOKEN_EXPIRED: _ErrorReason.ValueType  # 102
     """UNAUTHENTICATED: the token has expired."""
-    ERROR_REASON_TOKEN_TOO_LONG_LIVED: _ErrorReason.ValueType  # 23
+    ERROR_REASON_TOKEN_TOO_LONG_LIVED: _ErrorReason.ValueType  # 103
     """UNAUTHENTICATED: the token would be valid for longer than the server allows."""
-    ERROR_REASON_TOKEN_WRONG_AUDIENCE: _ErrorReason.ValueType  # 24
+    ERROR_REASON_TOKEN_WRONG_AUDIENCE: _ErrorReason.ValueType  # 104
     """UNAUTHENTICATED: the token was made for another instance."""
-    ERROR_REASON_TOKEN_WRONG_ALGORITHM: _ErrorReason.ValueType  # 25
+    ERROR_REASON_TOKEN_WRONG_ALGORITHM: _ErrorReason.ValueType  # 105
     """UNAUTHENTICATED: the token's algorithm is not EdDSA."""
-    ERROR_REASON_KEY_UNKNOWN: _ErrorReason.ValueType  # 26
+    ERROR_REASON_KEY_UNKNOWN: _ErrorReason.ValueType  # 106
     """UNAUTHENTICATED: the token's key is not registered in this space."""
-    ERROR_REASON_KEY_SUSPENDED: _ErrorReason.ValueType  # 27
+    ERROR_REASON_KEY_SUSPENDED: _ErrorReason.ValueType  # 107
     """UNAUTHENTICATED: the token's key is suspended."""
-    ERROR_REASON_KEY_REVOKED: _ErrorReason.ValueType  # 28
+    ERROR_REASON_KEY_REVOKED: _ErrorReason.ValueType  # 108
     """UNAUTHENTICATED: the token's key is revoked, or has been replaced by another."""
-    ERROR_REASON_READ_BACK_TOKEN_INVALID: _ErrorReason.ValueType  # 29
+    ERROR_REASON_READ_BACK_TOKEN_INVALID: _ErrorReason.ValueType  # 109
     """UNAUTHENTICATED: the read-back token is unknown, expired or revoked."""
-    ERROR_REASON_NOT_GRANTED: _ErrorReason.ValueType  # 30
+    ERROR_REASON_NOT_GRANTED: _ErrorReason.ValueType  # 200
     """PERMISSION_DENIED: the caller has no grant for this."""
-    ERROR_REASON_SIGNER_IS_NOT_BEARER: _ErrorReason.ValueType  # 31
+    ERROR_REASON_SIGNER_IS_NOT_BEARER: _ErrorReason.ValueType  # 201
     """PERMISSION_DENIED: the write's signer is not the call's bearer."""
-    ERROR_REASON_NOT_THE_SENDER: _ErrorReason.ValueType  # 32
+    ERROR_REASON_NOT_THE_SENDER: _ErrorReason.ValueType  # 202
     """PERMISSION_DENIED: only its sender may change a message."""
-    ERROR_REASON_PRIORITY_TOO_HIGH: _ErrorReason.ValueType  # 33
+    ERROR_REASON_PRIORITY_TOO_HIGH: _ErrorReason.ValueType  # 203
     """PERMISSION_DENIED: the priority is above the grant's ceiling."""
-    ERROR_REASON_TIER_TOO_LOW: _ErrorReason.ValueType  # 34
+    ERROR_REASON_TIER_TOO_LOW: _ErrorReason.ValueType  # 204
     """PERMISSION_DENIED: the type demands a higher tier."""
-    ERROR_REASON_CLOSED_TO_GUESTS: _ErrorReason.ValueType  # 35
+    ERROR_REASON_CLOSED_TO_GUESTS: _ErrorReason.ValueType  # 205
     """PERMISSION_DENIED: no policy lets guests do this with this type or field."""
-    ERROR_REASON_SPACE_NOT_FOUND: _ErrorReason.ValueType  # 40
+    ERROR_REASON_SPACE_NOT_FOUND: _ErrorReason.ValueType  # 300
     """NOT_FOUND, for each of these. What the caller may not read looks the same."""
-    ERROR_REASON_ENTITY_NOT_FOUND: _ErrorReason.ValueType  # 41
-    ERROR_REASON_OBSERVATION_NOT_FOUND: _ErrorReason.ValueType  # 42
-    ERROR_REASON_SCHEMA_NOT_FOUND: _ErrorReason.ValueType  # 43
-    ERROR_REASON_SOURCE_NOT_FOUND: _ErrorReason.ValueType  # 44
-    ERROR_REASON_LINK_NOT_FOUND: _ErrorReason.ValueType  # 45
-    ERROR_REASON_FIELD_NOT_FOUND: _ErrorReason.ValueType  # 46
-    ERROR_REASON_SUBSCRIPTION_NOT_FOUND: _ErrorReason.ValueType  # 47
-    ERROR_REASON_AGENT_NOT_FOUND: _ErrorReason.ValueType  # 48
-    ERROR_REASON_IDEMPOTENCY_KEY_REUSED: _ErrorReason.ValueType  # 50
+    ERROR_REASON_ENTITY_NOT_FOUND: _ErrorReason.ValueType  # 301
+    ERROR_REASON_OBSERVATION_NOT_FOUND: _ErrorReason.ValueType  # 302
+    ERROR_REASON_SCHEMA_NOT_FOUND: _ErrorReason.ValueType  # 303
+    ERROR_REASON_SOURCE_NOT_FOUND: _ErrorReason.ValueType  # 304
+    ERROR_REASON_LINK_NOT_FOUND: _ErrorReason.ValueType  # 305
+    ERROR_REASON_FIELD_NOT_FOUND: _ErrorReason.ValueType  # 306
+    ERROR_REASON_SUBSCRIPTION_NOT_FOUND: _ErrorReason.ValueType  # 307
+    ERROR_REASON_AGENT_NOT_FOUND: _ErrorReason.ValueType  # 308
+    ERROR_REASON_PEER_NOT_FOUND: _ErrorReason.ValueType  # 309
+    ERROR_REASON_IDEMPOTENCY_KEY_REUSED: _ErrorReason.ValueType  # 400
     """ALREADY_EXISTS: the writer has used this idempotency key for other content."""
-    ERROR_REASON_ALREADY_EXISTS: _ErrorReason.ValueType  # 51
+    ERROR_REASON_ALREADY_EXISTS: _ErrorReason.ValueType  # 401
     """ALREADY_EXISTS: the name or the public key is taken."""
-    ERROR_REASON_VERSION_MISMATCH: _ErrorReason.ValueType  # 60
+    ERROR_REASON_VERSION_MISMATCH: _ErrorReason.ValueType  # 500
     """ABORTED: the entity is not at the expected version. Read it again."""
-    ERROR_REASON_CURSOR_NOT_IN_LOG: _ErrorReason.ValueType  # 70
+    ERROR_REASON_CURSOR_NOT_IN_LOG: _ErrorReason.ValueType  # 600
     """FAILED_PRECONDITION: the cursor is ahead of the log, or the log was restored from a backup
     and has gone another way since. List again, and watch from the list's cursor.
     """
-    ERROR_REASON_OUTRANKED_BY_CORRECTION: _ErrorReason.ValueType  # 71
+    ERROR_REASON_OUTRANKED_BY_CORRECTION: _ErrorReason.ValueType  # 601
     """FAILED_PRECONDITION: a correction would outrank this update. Correct again, or retract it."""
-    ERROR_REASON_ENTITY_MERGED: _ErrorReason.ValueType  # 72
+    ERROR_REASON_ENTITY_MERGED: _ErrorReason.ValueType  # 602
     """FAILED_PRECONDITION: the entity is merged into another. Act on that one, or unmerge first."""
-    ERROR_REASON_ENTITY_NOT_MERGED: _ErrorReason.ValueType  # 73
+    ERROR_REASON_ENTITY_NOT_MERGED: _ErrorReason.ValueType  # 603
     """FAILED_PRECONDITION: there is no merge to undo."""
-    ERROR_REASON_ENTITY_DELETED: _ErrorReason.ValueType  # 74
+    ERROR_REASON_ENTITY_DELETED: _ErrorReason.ValueType  # 604
     """FAILED_PRECONDITION: the entity is deleted. Restore it first."""
-    ERROR_REASON_CHANGE_NOT_ALLOWED: _ErrorReason.ValueType  # 75
+    ERROR_REASON_CHANGE_NOT_ALLOWED: _ErrorReason.ValueType  # 605
     """FAILED_PRECONDITION: the change would leave no operator, or undo a revocation."""
-    ERROR_REASON_OVERLOADED: _ErrorReason.ValueType  # 80
+    ERROR_REASON_PEER_PAUSED: _ErrorReason.ValueType  # 606
+    """FAILED_PRECONDITION: the peer is paused."""
+    ERROR_REASON_PEER_WRONG_KEY: _ErrorReason.ValueType  # 607
+    """FAILED_PRECONDITION: the peer's address answers with another key than the pinned one."""
+    ERROR_REASON_LINK_FAILED: _ErrorReason.ValueType  # 608
+    """FAILED_PRECONDITION: the peer has no address, did not answer, or refused this instance."""
+    ERROR_REASON_OVERLOADED: _ErrorReason.ValueType  # 700
     """RESOURCE_EXHAUSTED: too many writes are waiting. Retry after a pause."""
-    ERROR_REASON_TOO_MANY_STREAMS: _ErrorReason.ValueType  # 81
+    ERROR_REASON_TOO_MANY_STREAMS: _ErrorReason.ValueType  # 701
     """RESOURCE_EXHAUSTED: the server, or this key, has as many streams open as it may."""
-    ERROR_REASON_RATE_LIMITED: _ErrorReason.ValueType  # 82
+    ERROR_REASON_RATE_LIMITED: _ErrorReason.ValueType  # 702
     """RESOURCE_EXHAUSTED: guests have used up their allowance for now."""
-    ERROR_REASON_DATABASE_UNAVAILABLE: _ErrorReason.ValueType  # 90
+    ERROR_REASON_DATABASE_UNAVAILABLE: _ErrorReason.ValueType  # 800
     """UNAVAILABLE: the database did not answer. A write may or may not have been stored; sending
     the same signed bytes again is safe.
     """
-    ERROR_REASON_SHUTTING_DOWN: _ErrorReason.ValueType  # 91
+    ERROR_REASON_SHUTTING_DOWN: _ErrorReason.ValueType  # 801
     """UNAVAILABLE: the server is stopping. Retry, or resume the stream from its cursor."""
-    ERROR_REASON_SETTINGS_CHANGED: _ErrorReason.ValueType  # 92
+    ERROR_REASON_SETTINGS_CHANGED: _ErrorReason.ValueType  # 802
     """UNAVAILABLE: the stream's grants or subscription have changed. Resume it from its cursor."""
-    ERROR_REASON_INTERNAL: _ErrorReason.ValueType  # 100
+    ERROR_REASON_INTERNAL: _ErrorReason.ValueType  # 900
     """INTERNAL: a fault in the server. Its log has the details."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
@@ -168,82 +175,89 @@ ERROR_REASON_INVALID_CURSOR: ErrorReason.ValueType  # 13
 """INVALID_ARGUMENT: the cursor is damaged, or belongs to another instance or space."""
 ERROR_REASON_INVALID_MERGE: ErrorReason.ValueType  # 14
 """INVALID_ARGUMENT: a merge across types, or of an entity with itself."""
-ERROR_REASON_TOKEN_MISSING: ErrorReason.ValueType  # 20
+ERROR_REASON_TOKEN_MISSING: ErrorReason.ValueType  # 100
 """UNAUTHENTICATED: the call has no "authorization: Bearer" metadata."""
-ERROR_REASON_TOKEN_INVALID: ErrorReason.ValueType  # 21
+ERROR_REASON_TOKEN_INVALID: ErrorReason.ValueType  # 101
 """UNAUTHENTICATED: the token is malformed, or its signature is wrong."""
-ERROR_REASON_TOKEN_EXPIRED: ErrorReason.ValueType  # 22
+ERROR_REASON_TOKEN_EXPIRED: ErrorReason.ValueType  # 102
 """UNAUTHENTICATED: the token has expired."""
-ERROR_REASON_TOKEN_TOO_LONG_LIVED: ErrorReason.ValueType  # 23
+ERROR_REASON_TOKEN_TOO_LONG_LIVED: ErrorReason.ValueType  # 103
 """UNAUTHENTICATED: the token would be valid for longer than the server allows."""
-ERROR_REASON_TOKEN_WRONG_AUDIENCE: ErrorReason.ValueType  # 24
+ERROR_REASON_TOKEN_WRONG_AUDIENCE: ErrorReason.ValueType  # 104
 """UNAUTHENTICATED: the token was made for another instance."""
-ERROR_REASON_TOKEN_WRONG_ALGORITHM: ErrorReason.ValueType  # 25
+ERROR_REASON_TOKEN_WRONG_ALGORITHM: ErrorReason.ValueType  # 105
 """UNAUTHENTICATED: the token's algorithm is not EdDSA."""
-ERROR_REASON_KEY_UNKNOWN: ErrorReason.ValueType  # 26
+ERROR_REASON_KEY_UNKNOWN: ErrorReason.ValueType  # 106
 """UNAUTHENTICATED: the token's key is not registered in this space."""
-ERROR_REASON_KEY_SUSPENDED: ErrorReason.ValueType  # 27
+ERROR_REASON_KEY_SUSPENDED: ErrorReason.ValueType  # 107
 """UNAUTHENTICATED: the token's key is suspended."""
-ERROR_REASON_KEY_REVOKED: ErrorReason.ValueType  # 28
+ERROR_REASON_KEY_REVOKED: ErrorReason.ValueType  # 108
 """UNAUTHENTICATED: the token's key is revoked, or has been replaced by another."""
-ERROR_REASON_READ_BACK_TOKEN_INVALID: ErrorReason.ValueType  # 29
+ERROR_REASON_READ_BACK_TOKEN_INVALID: ErrorReason.ValueType  # 109
 """UNAUTHENTICATED: the read-back token is unknown, expired or revoked."""
-ERROR_REASON_NOT_GRANTED: ErrorReason.ValueType  # 30
+ERROR_REASON_NOT_GRANTED: ErrorReason.ValueType  # 200
 """PERMISSION_DENIED: the caller has no grant for this."""
-ERROR_REASON_SIGNER_IS_NOT_BEARER: ErrorReason.ValueType  # 31
+ERROR_REASON_SIGNER_IS_NOT_BEARER: ErrorReason.ValueType  # 201
 """PERMISSION_DENIED: the write's signer is not the call's bearer."""
-ERROR_REASON_NOT_THE_SENDER: ErrorReason.ValueType  # 32
+ERROR_REASON_NOT_THE_SENDER: ErrorReason.ValueType  # 202
 """PERMISSION_DENIED: only its sender may change a message."""
-ERROR_REASON_PRIORITY_TOO_HIGH: ErrorReason.ValueType  # 33
+ERROR_REASON_PRIORITY_TOO_HIGH: ErrorReason.ValueType  # 203
 """PERMISSION_DENIED: the priority is above the grant's ceiling."""
-ERROR_REASON_TIER_TOO_LOW: ErrorReason.ValueType  # 34
+ERROR_REASON_TIER_TOO_LOW: ErrorReason.ValueType  # 204
 """PERMISSION_DENIED: the type demands a higher tier."""
-ERROR_REASON_CLOSED_TO_GUESTS: ErrorReason.ValueType  # 35
+ERROR_REASON_CLOSED_TO_GUESTS: ErrorReason.ValueType  # 205
 """PERMISSION_DENIED: no policy lets guests do this with this type or field."""
-ERROR_REASON_SPACE_NOT_FOUND: ErrorReason.ValueType  # 40
+ERROR_REASON_SPACE_NOT_FOUND: ErrorReason.ValueType  # 300
 """NOT_FOUND, for each of these. What the caller may not read looks the same."""
-ERROR_REASON_ENTITY_NOT_FOUND: ErrorReason.ValueType  # 41
-ERROR_REASON_OBSERVATION_NOT_FOUND: ErrorReason.ValueType  # 42
-ERROR_REASON_SCHEMA_NOT_FOUND: ErrorReason.ValueType  # 43
-ERROR_REASON_SOURCE_NOT_FOUND: ErrorReason.ValueType  # 44
-ERROR_REASON_LINK_NOT_FOUND: ErrorReason.ValueType  # 45
-ERROR_REASON_FIELD_NOT_FOUND: ErrorReason.ValueType  # 46
-ERROR_REASON_SUBSCRIPTION_NOT_FOUND: ErrorReason.ValueType  # 47
-ERROR_REASON_AGENT_NOT_FOUND: ErrorReason.ValueType  # 48
-ERROR_REASON_IDEMPOTENCY_KEY_REUSED: ErrorReason.ValueType  # 50
+ERROR_REASON_ENTITY_NOT_FOUND: ErrorReason.ValueType  # 301
+ERROR_REASON_OBSERVATION_NOT_FOUND: ErrorReason.ValueType  # 302
+ERROR_REASON_SCHEMA_NOT_FOUND: ErrorReason.ValueType  # 303
+ERROR_REASON_SOURCE_NOT_FOUND: ErrorReason.ValueType  # 304
+ERROR_REASON_LINK_NOT_FOUND: ErrorReason.ValueType  # 305
+ERROR_REASON_FIELD_NOT_FOUND: ErrorReason.ValueType  # 306
+ERROR_REASON_SUBSCRIPTION_NOT_FOUND: ErrorReason.ValueType  # 307
+ERROR_REASON_AGENT_NOT_FOUND: ErrorReason.ValueType  # 308
+ERROR_REASON_PEER_NOT_FOUND: ErrorReason.ValueType  # 309
+ERROR_REASON_IDEMPOTENCY_KEY_REUSED: ErrorReason.ValueType  # 400
 """ALREADY_EXISTS: the writer has used this idempotency key for other content."""
-ERROR_REASON_ALREADY_EXISTS: ErrorReason.ValueType  # 51
+ERROR_REASON_ALREADY_EXISTS: ErrorReason.ValueType  # 401
 """ALREADY_EXISTS: the name or the public key is taken."""
-ERROR_REASON_VERSION_MISMATCH: ErrorReason.ValueType  # 60
+ERROR_REASON_VERSION_MISMATCH: ErrorReason.ValueType  # 500
 """ABORTED: the entity is not at the expected version. Read it again."""
-ERROR_REASON_CURSOR_NOT_IN_LOG: ErrorReason.ValueType  # 70
+ERROR_REASON_CURSOR_NOT_IN_LOG: ErrorReason.ValueType  # 600
 """FAILED_PRECONDITION: the cursor is ahead of the log, or the log was restored from a backup
 and has gone another way since. List again, and watch from the list's cursor.
 """
-ERROR_REASON_OUTRANKED_BY_CORRECTION: ErrorReason.ValueType  # 71
+ERROR_REASON_OUTRANKED_BY_CORRECTION: ErrorReason.ValueType  # 601
 """FAILED_PRECONDITION: a correction would outrank this update. Correct again, or retract it."""
-ERROR_REASON_ENTITY_MERGED: ErrorReason.ValueType  # 72
+ERROR_REASON_ENTITY_MERGED: ErrorReason.ValueType  # 602
 """FAILED_PRECONDITION: the entity is merged into another. Act on that one, or unmerge first."""
-ERROR_REASON_ENTITY_NOT_MERGED: ErrorReason.ValueType  # 73
+ERROR_REASON_ENTITY_NOT_MERGED: ErrorReason.ValueType  # 603
 """FAILED_PRECONDITION: there is no merge to undo."""
-ERROR_REASON_ENTITY_DELETED: ErrorReason.ValueType  # 74
+ERROR_REASON_ENTITY_DELETED: ErrorReason.ValueType  # 604
 """FAILED_PRECONDITION: the entity is deleted. Restore it first."""
-ERROR_REASON_CHANGE_NOT_ALLOWED: ErrorReason.ValueType  # 75
+ERROR_REASON_CHANGE_NOT_ALLOWED: ErrorReason.ValueType  # 605
 """FAILED_PRECONDITION: the change would leave no operator, or undo a revocation."""
-ERROR_REASON_OVERLOADED: ErrorReason.ValueType  # 80
+ERROR_REASON_PEER_PAUSED: ErrorReason.ValueType  # 606
+"""FAILED_PRECONDITION: the peer is paused."""
+ERROR_REASON_PEER_WRONG_KEY: ErrorReason.ValueType  # 607
+"""FAILED_PRECONDITION: the peer's address answers with another key than the pinned one."""
+ERROR_REASON_LINK_FAILED: ErrorReason.ValueType  # 608
+"""FAILED_PRECONDITION: the peer has no address, did not answer, or refused this instance."""
+ERROR_REASON_OVERLOADED: ErrorReason.ValueType  # 700
 """RESOURCE_EXHAUSTED: too many writes are waiting. Retry after a pause."""
-ERROR_REASON_TOO_MANY_STREAMS: ErrorReason.ValueType  # 81
+ERROR_REASON_TOO_MANY_STREAMS: ErrorReason.ValueType  # 701
 """RESOURCE_EXHAUSTED: the server, or this key, has as many streams open as it may."""
-ERROR_REASON_RATE_LIMITED: ErrorReason.ValueType  # 82
+ERROR_REASON_RATE_LIMITED: ErrorReason.ValueType  # 702
 """RESOURCE_EXHAUSTED: guests have used up their allowance for now."""
-ERROR_REASON_DATABASE_UNAVAILABLE: ErrorReason.ValueType  # 90
+ERROR_REASON_DATABASE_UNAVAILABLE: ErrorReason.ValueType  # 800
 """UNAVAILABLE: the database did not answer. A write may or may not have been stored; sending
 the same signed bytes again is safe.
 """
-ERROR_REASON_SHUTTING_DOWN: ErrorReason.ValueType  # 91
+ERROR_REASON_SHUTTING_DOWN: ErrorReason.ValueType  # 801
 """UNAVAILABLE: the server is stopping. Retry, or resume the stream from its cursor."""
-ERROR_REASON_SETTINGS_CHANGED: ErrorReason.ValueType  # 92
+ERROR_REASON_SETTINGS_CHANGED: ErrorReason.ValueType  # 802
 """UNAVAILABLE: the stream's grants or subscription have changed. Resume it from its cursor."""
-ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 100
+ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 900
 """INTERNAL: a fault in the server. Its log has the details."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
