@@ -62,8 +62,8 @@ def receipt_of(origin, records):
 
 def receive(instance, space, writes, random):
     with instance.database.writing() as connection:
-        settings.begin_change(connection)
         settings.create_space(connection, instance.instance_id, space)
+        settings.record_change(connection, space, "owner", "space created", space)
         connection.commit()
     while writes:
         count = random.choice([1, 3, 20])

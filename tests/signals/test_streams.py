@@ -4,7 +4,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import psycopg
 import pytest
 
 from tests.harness.proxy import Proxy
@@ -88,10 +87,8 @@ def test_a_stream_ends_when_its_grants_change(pair, connect, entity_type):
     reader = connect(pair[0], entity_type)
     for taken, reason in (("one", "SETTINGS_CHANGED"), ("two", "NOT_GRANTED")):
         watch = reader.watch()
-        with psycopg.connect(pair[0].database_url) as database:
-            query = "DELETE FROM grants WHERE agent = %s AND entity_type = %s"
-            database.execute(query, [entity_type, taken])
-            database.execute("UPDATE instance SET settings_version = settings_version + 1")
+        grant = {"action": "ACTION_READ", "entity_type": taken}
+        connect(pair[1]).call("UpdateGrants", name=entity_type, remove=[grant])
         with refused(reason):
             watch.expect_no_more_events()
 
@@ -119,7 +116,7 @@ def test_too_many_streams_are_refused_until_one_closes(database_url, tmp_path, c
             server.agent(name, "read:*")
         a, b, c = (connect(server, name) for name in "abc")
         watches = [a.watch(), a.watch()]
-        with refused("TOO_MANY_STREAMS", "half as many from one key"):
+        with refused("TOO_MANY_STREAMS", "2 from one key"):
             a.watch()
         watches += [b.watch(), b.watch()]
         with refused("TOO_MANY_STREAMS", "4 streams"):
