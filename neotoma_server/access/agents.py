@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from google.protobuf.message import Message
 from nacl.bindings import crypto_core_ed25519_is_valid_point
 from sqlalchemy import Connection
 
@@ -17,6 +18,7 @@ from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.limits import MAX_GRANTS, MAX_LIFETIME_SECONDS
 from neotoma_server.core.names import EVERYTHING, INSTANCE_NAME, check_entity_type
 from neotoma_server.core.values import timestamp
+from neotoma_server.core.well_formed import has_unknown_fields
 from neotoma_server.instance import Instance
 from neotoma_server.store import settings
 
@@ -47,6 +49,7 @@ def changing(instance: Instance, caller: Caller) -> Iterator[tuple[Connection, S
 def register_key(
     instance: Instance, caller: Caller, request: pb.RegisterKeyRequest
 ) -> pb.RegisterKeyResponse:
+    check_understood(request)
     if not KEY_NAME.fullmatch(request.name):
         raise Refusal(_INVALID, f"A key's name is {KEY_NAME_RULE}.")
     if request.all_spaces and not caller.is_operator:
@@ -107,6 +110,7 @@ def rotate_key(
 def update_grants(
     instance: Instance, caller: Caller, request: pb.UpdateGrantsRequest
 ) -> pb.UpdateGrantsResponse:
+    check_understood(request)
     with _editing(instance, caller, request.name, "grants changed") as (agent, _):
         kept = {(grant.action, grant.entity_type): grant for grant in agent.grants}
         for grant in _merged(request.remove):
@@ -185,6 +189,17 @@ def _merged(grants: Iterable[Grant]) -> list[Grant]:
                     _INVALID, "The admin action covers a whole space, so its type is '*'."
                 )
     return [by_scope[scope] for scope in sorted(by_scope)]
+
+
+def check_understood(request: Message) -> None:
+    """To ignore a restriction that this server does not know would allow more than was meant."""
+    if has_unknown_fields(request):
+        raise unknown_setting()
+
+
+def unknown_setting() -> Refusal:
+    message = "The request has a setting that this server does not know. Upgrade the server."
+    return Refusal(reasons.ERROR_REASON_UNKNOWN_FORMAT, message)
 
 
 def checked_lifetime(seconds: int) -> int:

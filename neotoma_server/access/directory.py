@@ -3,7 +3,9 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
+
+import structlog
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.event_service_pb2 import Subscription
@@ -13,6 +15,8 @@ from neotoma_server.store import settings
 from neotoma_server.store.database import Database
 
 _POLL_SECONDS = 0.4
+
+log = structlog.get_logger()
 
 
 class Directory:
@@ -62,15 +66,20 @@ class Directory:
     async def follow(self) -> None:
         """Keep up with changes made through other servers, until cancelled."""
         while True:
-            with suppress(Refusal):  # The database is away. It has been logged.
+            try:
                 await self.refresh()
+            except Refusal:
+                pass  # The database is away. It has been logged.
+            except Exception:  # To stop here would be to honour revoked keys from now on.
+                log.exception("settings not loaded")
             await asyncio.sleep(_POLL_SECONDS)
 
     async def refresh(self) -> None:
         """Catch up with the database. Any number of waiting calls share one query."""
         begun_before = self._refreshes_begun
         async with self._refreshing:
-            if self._refreshes_begun == begun_before:
+            # Fewer, if the one that was under way has failed or been cancelled.
+            if self._refreshes_begun <= begun_before:
                 self._refreshes_begun += 1
                 try:
                     loaded = await self._database.read_urgently(self._load)

@@ -72,11 +72,15 @@ class Gate:
         ):
             raise _rate_limited("calls")
 
-    def count_guest_write(self, space: str, size_bytes: int) -> None:
+    def check_guest_size(self, space: str, size_bytes: int) -> None:
         limits = self._directory.settings.guest_limits(space)
         if size_bytes > limits.max_write_bytes:
             message = f"A guest may send at most {limits.max_write_bytes} bytes at once."
             raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
+
+    def count_guest_write(self, space: str) -> None:
+        """For one that is well formed and allowed, so that junk does not use up others' share."""
+        limits = self._directory.settings.guest_limits(space)
         if not self._allowances.take((space, "writes"), limits.writes_per_minute):
             raise _rate_limited("writes")
 

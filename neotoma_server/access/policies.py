@@ -6,12 +6,16 @@ from neotoma.v1 import access_pb2
 from neotoma.v1 import access_service_pb2 as pb
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.write_pb2 import Tier
-from neotoma_server.access.agents import changing, checked_lifetime
+from neotoma_server.access.agents import (
+    changing,
+    check_understood,
+    checked_lifetime,
+    unknown_setting,
+)
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.limits import MAX_GUEST_WRITE_BYTES, MAX_SCHEMA_FIELDS
 from neotoma_server.core.names import check_entity_type, check_name, is_space
-from neotoma_server.core.well_formed import has_unknown_fields
 from neotoma_server.instance import Instance
 from neotoma_server.store import read_back, settings
 
@@ -33,14 +37,12 @@ def set_policy(
     policy = request.policy
     check_entity_type(policy.entity_type)
     checked_lifetime(policy.read_back_lifetime_seconds)
-    # Dropping a restriction that this server does not know would leave the type more open.
+    check_understood(request)
     if (
-        has_unknown_fields(policy)
-        or policy.guest_mode not in access_pb2.GuestMode.values()
+        policy.guest_mode not in access_pb2.GuestMode.values()
         or policy.minimum_tier not in Tier.values()
     ):
-        message = "The policy has a setting that this server does not know."
-        raise Refusal(reasons.ERROR_REASON_UNKNOWN_FORMAT, message)
+        raise unknown_setting()
     for fields in (policy.guest_writable_fields, policy.guest_readable_fields):
         if len(fields) > MAX_SCHEMA_FIELDS:
             message = f"A policy may list at most {MAX_SCHEMA_FIELDS} fields."
@@ -57,6 +59,7 @@ def set_policy(
 def set_guest_limits(
     instance: Instance, caller: Caller, request: pb.SetGuestLimitsRequest
 ) -> pb.SetGuestLimitsResponse:
+    check_understood(request)
     limits, space = request.limits, caller.space
     if any(value < 0 for _, value in limits.ListFields()):
         raise Refusal(_INVALID, "A limit may not be negative.")

@@ -57,12 +57,13 @@ class Guests:
         self._watches = watches
 
     async def submit(self, guest: Caller, request: pb.SubmitRequest) -> pb.SubmitResponse:
-        self._gate.count_guest_write(guest.space, request.ByteSize())
+        self._gate.check_guest_size(guest.space, request.ByteSize())
         guest = replace(guest, name=_guest_name(request.name))
         submission = self._admit(guest, _submitted_write(guest, request))
         observation, submission_id = submission.observations[0], submission.guest_entity_id
         policy = guest.policy(observation.entity_type)
         _check_fields(observation, policy.guest_writable_fields)
+        self._gate.count_guest_write(guest.space)
 
         token = read_back_token_of(self._instance, guest.space, submission_id)
         if policy.guest_mode in READS_OWN:
@@ -82,8 +83,8 @@ class Guests:
         return response
 
     async def reply(self, guest: Caller, request: pb.ReplyRequest) -> pb.ReplyResponse:
+        self._gate.check_guest_size(guest.space, request.ByteSize())
         issued, shown = await self._read(guest, _describe, request.read_back_token)
-        self._gate.count_guest_write(guest.space, request.ByteSize())
         # The token is the grant, for one message in one thread.
         guest = replace(
             guest, name=issued.guest_name, types_by_action={ACTION_WRITE: frozenset([MESSAGE])}
@@ -91,6 +92,7 @@ class Guests:
         submission = self._admit(guest, _reply_write(request, shown))
         guest.require_tier(submission.writer.tier, shown.entity_type)
         _check_reply(submission.observations[0], shown)
+        self._gate.count_guest_write(guest.space)
         about = Facts(fields={"about": Value(reference=shown.submission_id)})
         submission.prelude = [
             Observation(entity_type=CONVERSATION, key=shown.submission_id, facts=about)

@@ -1,0 +1,196 @@
+"""Who may call what. The table is written from the manual, not from the server's rules.
+
+A new RPC needs one line in `RPCS`: its audience, and a request that succeeds for that audience.
+"""
+
+from collections import Counter
+from hashlib import sha256
+from types import SimpleNamespace
+
+import pytest
+
+from neotoma.keys import Key
+from neotoma_server.access.rules import RULES
+from neotoma_server.rpc.dispatcher import handlers_for
+from neotoma_server.server import SERVICES
+from tests.access.parties import fresh, outcome
+from tests.harness.wire import text_facts
+from tests.server.raw import METHODS
+
+# owner    every grant, in every space       revoked  had every grant
+# admin    admin:* here, and nothing else    signed   a guest with an unregistered key
+# limited  read:task and write:task          named    a guest that gives a name
+# idle     registered, with no grant         nobody   an anonymous guest
+#                                            foreign  every grant, in another space
+# Guests may read `task`, and submit `feedback` and follow it.
+AUDIENCES = """
+             owner  admin   limited idle    revoked  signed   named    nobody   foreign
+public       ok     ok      ok      ok      revoked  unknown  ok       ok       unknown
+guests       ok     ok      ok      ok      revoked  ok       ok       ok       ok
+onlookers    ok     denied  ok      denied  revoked  ok       ok       ok       ok
+registered   ok     ok      ok      ok      revoked  unknown  missing  missing  unknown
+members      ok     ok      ok      denied  revoked  unknown  missing  missing  unknown
+granted      ok     denied  ok      denied  revoked  unknown  missing  missing  unknown
+admins       ok     ok      denied  denied  revoked  unknown  missing  missing  unknown
+owner        ok     denied  denied  denied  revoked  unknown  missing  missing  unknown
+"""
+# What differs in a space that has no policy.
+AUDIENCES_BY_DEFAULT = """
+             owner  admin   limited idle    revoked  signed   named    nobody   foreign
+guests       closed closed  closed  closed  revoked  closed   closed   closed   closed
+onlookers    ok     denied  ok      denied  revoked  unknown  missing  missing  unknown
+"""
+OUTCOMES = {
+    "ok": "ok",
+    "denied": "NOT_GRANTED",
+    "revoked": "KEY_REVOKED",
+    "unknown": "KEY_UNKNOWN",
+    "missing": "TOKEN_MISSING",
+    "closed": "CLOSED_TO_GUESTS",
+}
+
+# Each request is made from the scene, `s`, in which `s.me` is the caller.
+RPCS = {
+    "GetInfo": ("public", lambda s: {}),
+    "ListGuestTypes": ("guests", lambda s: {}),
+    "Submit": ("guests", lambda s: s.me.submission("feedback", text="Hello")),
+    "GetSubmission": ("guests", lambda s: {"read_back_token": s.token}),
+    "WatchSubmission": ("guests", lambda s: {"read_back_token": s.token}),
+    "Reply": ("guests", lambda s: {"read_back_token": s.token, "body": "Hello"}),
+    "GetEntity": ("onlookers", lambda s: {"entity_id": s.task}),
+    "BatchGetEntities": ("onlookers", lambda s: {"entity_ids": [s.task]}),
+    "ListEntities": ("onlookers", lambda s: {}),
+    "CountEntities": ("onlookers", lambda s: {}),
+    "Watch": ("onlookers", lambda s: {}),
+    "WhoAmI": ("registered", lambda s: {}),
+    "ListSpaces": ("registered", lambda s: {}),
+    "RotateKey": ("registered", lambda s: {"new_public_key": (s.me.key or s.key).public_key}),
+    "ListSchemas": ("members", lambda s: {}),
+    "GetSchema": ("members", lambda s: {"entity_type": "task"}),
+    "ListSubscriptions": ("members", lambda s: {}),
+    "DeleteSubscription": ("members", lambda s: {"name": s.subscription}),
+    "Write": ("granted", lambda s: {"plain": {"observations": [text_facts("task", "b", {})]}}),
+    "UploadSource": ("granted", lambda s: upload(b"notes")),
+    "GetSource": ("granted", lambda s: {"source_id": s.source}),
+    "DownloadSource": ("granted", lambda s: {"source_id": s.source}),
+    "ListSources": ("granted", lambda s: {}),
+    "LookUpEntities": ("granted", lambda s: {"identifier": "a"}),
+    "ListDuplicates": ("granted", lambda s: {}),
+    "GetObservation": ("granted", lambda s: {"observation_id": s.observation}),
+    "ListObservations": ("granted", lambda s: {}),
+    "DiffEntity": ("granted", lambda s: {"entity_id": s.task}),
+    "ExplainField": ("granted", lambda s: {"entity_id": s.task, "field": "title"}),
+    "ListLinks": ("granted", lambda s: {"entity_id": s.task}),
+    "Traverse": ("granted", lambda s: {"entity_id": s.task}),
+    "ListTimeline": ("granted", lambda s: {}),
+    "CreateSubscription": ("granted", lambda s: {"name": fresh()}),
+    "RegisterKey": ("admins", lambda s: {"name": fresh(), "public_key": s.key.public_key}),
+    "ListKeys": ("admins", lambda s: {}),
+    "SetKeyStatus": ("admins", lambda s: {"name": s.spare, "status": "KEY_STATUS_SUSPENDED"}),
+    "UpdateGrants": ("admins", lambda s: {"name": s.spare, "max_token_lifetime_seconds": 60}),
+    "SetPolicy": ("admins", lambda s: {"policy": {"entity_type": fresh()}}),
+    "ListPolicies": ("admins", lambda s: {}),
+    "SetGuestLimits": ("admins", lambda s: {"limits": {"max_streams": 50}}),
+    "RevokeReadBack": ("admins", lambda s: {"submission_id": s.spare_submission}),
+    "ListAuditEntries": ("admins", lambda s: {}),
+    "ListMessages": ("owner", lambda s: {}),
+    "CreateSpace": ("owner", lambda s: {"name": fresh()}),
+}
+EVERY_GRANT = [
+    f"{a}:*"
+    for a in ["read", "write", "correct", "link", "merge", "delete", "erase", "schema", "admin"]
+]
+
+
+def upload(content):
+    return {"source_id": sha256(content).hexdigest(), "content": content}
+
+
+def rows_of(table):
+    callers, *rows = (line.split() for line in table.strip().splitlines())
+    return {
+        audience: {caller: OUTCOMES[cell] for caller, cell in zip(callers, cells, strict=True)}
+        for audience, *cells in rows
+    }
+
+
+class Scene(SimpleNamespace):
+    @property
+    def key(self):
+        return Key.generate()
+
+    @property
+    def subscription(self):
+        return self.cast["limited"].call("CreateSubscription", name=fresh()).subscription.name
+
+
+@pytest.fixture(scope="module", params=["open", "closed"])
+def scene(operator, request):
+    owner = operator.new_space()
+    cast = {
+        "owner": owner,
+        "admin": owner.agent("admin:*"),
+        "limited": owner.agent("read:task", "write:task"),
+        "idle": owner.agent(),
+        "revoked": owner.agent(*EVERY_GRANT),
+        "signed": owner.guest(signs=True),
+        "named": owner.guest("Ada"),
+        "nobody": owner.guest(),
+        "foreign": operator.new_space().agent(*EVERY_GRANT).but(space=owner.space),
+    }
+    owner.set_status(cast["revoked"], "REVOKED")
+    source = owner.call("UploadSource", **upload(b"minutes")).source_id
+    facts = text_facts("task", "a", {"title": "Paint"})
+    facts.source.source_id = source
+    stored = owner.write(facts)
+    owner.open("feedback", "READ_OWN")
+    followed, spare = (cast["nobody"].submit("feedback", text="Hello") for _ in range(2))
+    audiences = rows_of(AUDIENCES)
+    if request.param == "open":
+        owner.open("task", "READ_ONLY")
+    else:
+        owner.open("feedback", "UNSPECIFIED")
+        audiences |= rows_of(AUDIENCES_BY_DEFAULT)
+    return Scene(
+        cast=cast,
+        audiences=audiences,
+        source=source,
+        task=stored.entity_id,
+        observation=stored.observation_id,
+        token=followed.read_back_token,
+        spare=owner.agent().name,
+        spare_submission=spare.submission_id,
+    )
+
+
+@pytest.mark.parametrize("rpc", METHODS)
+def test_who_may_call(scene, rpc):
+    assert rpc in RPCS, f"Add a line for {rpc} to RPCS."
+    audience, request_for = RPCS[rpc]
+    expected, owner = scene.audiences[audience], scene.cast["owner"]
+    requests = {}
+    for name, scene.me in scene.cast.items():
+        requests[name] = request_for(scene)
+
+    def outcomes(names):
+        return {name: outcome(scene.cast[name].call, rpc, **requests[name]) for name in names}
+
+    before = owner.trace()
+    refusals = outcomes(name for name in expected if expected[name] != "ok")
+    after = owner.trace()
+    assert refusals | outcomes(name for name in expected if name not in refusals) == expected
+    assert after == before
+
+
+def test_every_rpc_has_one_rule_and_one_row():
+    served = Counter(method.name for service in SERVICES for method in service.methods)
+    # Rules go by bare name, so a second RPC of the same name would inherit the first's.
+    assert served == Counter(METHODS.keys())
+    assert RULES.keys() == METHODS.keys()
+    assert RPCS.keys() == METHODS.keys()
+
+
+def test_an_rpc_without_a_rule_cannot_be_served(monkeypatch):
+    monkeypatch.delitem(RULES, "Write")
+    with pytest.raises(KeyError, match="Write"):
+        handlers_for(METHODS["Write"].containing_service, SimpleNamespace(Write=None), gate=None)
