@@ -15,7 +15,7 @@ from neotoma.v1.access_pb2 import ACTION_ADMIN, Agent, Grant
 from neotoma_server.access.grants import Caller, spelled
 from neotoma_server.access.settings import Settings, load_settings
 from neotoma_server.core.errors import Refusal, quoted
-from neotoma_server.core.limits import MAX_GRANTS, MAX_LIFETIME_SECONDS
+from neotoma_server.core.limits import MAX_GRANTS, MAX_LIFETIME_SECONDS, MAX_OWN_ROTATIONS
 from neotoma_server.core.names import EVERYTHING, INSTANCE_NAME, check_entity_type
 from neotoma_server.core.values import timestamp
 from neotoma_server.core.well_formed import has_unknown_fields
@@ -101,6 +101,10 @@ def rotate_key(
         caller.require(ACTION_ADMIN, EVERYTHING)
     with _editing(instance, caller, name, "key rotated") as (agent, current):
         if request.new_public_key != agent.public_key:
+            # Every server holds every former key, and rotating needs no grant.
+            if len(agent.former_keys) >= MAX_OWN_ROTATIONS and not caller.is_admin:
+                message = f"After {MAX_OWN_ROTATIONS} rotations, only an admin may rotate a key."
+                raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
             _check_new_key(request.new_public_key, _rivals(current, agent, caller))
             agent.former_keys.append(agent.public_key)
             agent.public_key = request.new_public_key

@@ -3,16 +3,22 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from neotoma.v1 import error_pb2 as reasons
-from neotoma.v1.access_pb2 import ACTION_ADMIN, ACTION_ERASE, ACTION_READ
+from neotoma.v1.access_pb2 import ACTION_ADMIN, ACTION_ERASE, ACTION_READ, GuestLimits
 from neotoma_server.access.allowances import Allowances, network_of
 from neotoma_server.access.directory import Directory, settings_changed
 from neotoma_server.access.grants import Caller, closed_to_guests
 from neotoma_server.access.rules import Rule
 from neotoma_server.access.tokens import Tokens, check_lifetime, token_missing
 from neotoma_server.core.errors import Refusal
+from neotoma_server.core.limits import MIN_GUEST_ADDRESS_SHARE
 from neotoma_server.core.names import DEFAULT_SPACE, EVERYTHING
+
+# Whose streams count together: an agent's key, a space's guests, or those at one address.
+_Holder = bytes | tuple[str, ...]
+_EVERYONE: _Holder = ()
 
 
 class Gate:
@@ -21,9 +27,7 @@ class Gate:
         self._directory = directory
         self._max_streams = max_streams
         self._allowances = Allowances()
-        # By agent's key, or by the space whose guests have them.
-        self._streams: Counter[bytes | str] = Counter()
-        self._stream_count = 0
+        self._streams: Counter[_Holder] = Counter()
 
     async def admit(
         self, rule: Rule, authorization: str | None, space: str, peer: Callable[[], str]
@@ -35,14 +39,16 @@ class Gate:
             caller = self._identify(rule, authorization, space)
             if not caller.is_guest:
                 return caller
-            self._count_guest_call(space, peer())
+            caller = replace(caller, network=network_of(peer()))
+            self._count_guest_call(caller)
             if rule is Rule.GUEST or not caller.public_key:
                 return caller
         except Refusal as refusal:
             if refusal.reason not in _OUTDATED_BY_A_NEW_KEY_OR_SPACE:
                 raise
         await self._directory.refresh()  # Another server may have just added it.
-        return self._identify(rule, authorization, space)
+        caller = self._identify(rule, authorization, space)
+        return replace(caller, network=network_of(peer())) if caller.is_guest else caller
 
     def _identify(self, rule: Rule, authorization: str | None, space: str) -> Caller:
         settings = self._directory.settings
@@ -61,16 +67,18 @@ class Gate:
         _check_rule(rule, caller)
         return caller
 
-    def _count_guest_call(self, space: str, peer: str) -> None:
-        limits = self._directory.settings.guest_limits(space)
+    def _count_guest_call(self, guest: Caller) -> None:
+        limits = self._directory.settings.guest_limits(guest.space)
+        self._count(guest, "calls", limits.calls_per_minute_per_address, limits.calls_per_minute)
+
+    def _count(self, guest: Caller, what: str, for_address: int, for_all: int) -> None:
         # The address comes first, so that one that floods does not use up the others' share.
         if not (
-            self._allowances.take(
-                (space, "from", network_of(peer)), limits.calls_per_minute_per_address
-            )
-            and self._allowances.take((space, "calls"), limits.calls_per_minute)
+            self._allowances.take((guest.space, what, guest.network), for_address)
+            and self._allowances.take((guest.space, what), for_all)
         ):
-            raise _rate_limited("calls")
+            message = f"Guests have made too many {what} here. Try again in a minute."
+            raise Refusal(reasons.ERROR_REASON_RATE_LIMITED, message)
 
     def check_guest_size(self, space: str, size_bytes: int) -> None:
         limits = self._directory.settings.guest_limits(space)
@@ -78,11 +86,11 @@ class Gate:
             message = f"A guest may send at most {limits.max_write_bytes} bytes at once."
             raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
 
-    def count_guest_write(self, space: str) -> None:
+    def count_guest_write(self, guest: Caller) -> None:
         """For one that is well formed and allowed, so that junk does not use up others' share."""
-        limits = self._directory.settings.guest_limits(space)
-        if not self._allowances.take((space, "writes"), limits.writes_per_minute):
-            raise _rate_limited("writes")
+        limits = self._directory.settings.guest_limits(guest.space)
+        for_all = limits.writes_per_minute
+        self._count(guest, "writes", _address_share(for_all, limits), for_all)
 
     @asynccontextmanager
     async def streaming(
@@ -97,34 +105,42 @@ class Gate:
             ):
                 raise settings_changed("What the caller may see has changed.")
 
-        holder = self._take_stream(caller)
+        holders = self._take_stream(caller)
         try:
             expires_at = self._tokens.check(authorization)[1] if authorization else None
             async with self._directory.for_as_long_as(check, until=expires_at):
                 yield
         finally:
-            self._stream_count -= 1
-            self._streams[holder] -= 1
-            if not self._streams[holder]:
-                del self._streams[holder]
+            for holder in holders:
+                self._streams[holder] -= 1
+                if not self._streams[holder]:
+                    del self._streams[holder]
 
-    def _take_stream(self, caller: Caller) -> bytes | str:
+    def _take_stream(self, caller: Caller) -> list[_Holder]:
         # One key, or one space's guests, may take only half, so as not to shut out the rest.
-        holder, share = (
-            caller.space if caller.is_guest else caller.public_key,
-            (self._max_streams + 1) // 2,
-        )
+        share = (self._max_streams + 1) // 2
+        most: dict[_Holder, int] = {_EVERYONE: self._max_streams}
         if caller.is_guest:
-            share = min(share, self._directory.settings.guest_limits(caller.space).max_streams)
-        if self._stream_count >= self._max_streams or self._streams[holder] >= share:
+            limits = self._directory.settings.guest_limits(caller.space)
+            share = most[(caller.space,)] = min(share, limits.max_streams)
+            for_address = most[caller.space, caller.network] = _address_share(share, limits)
+            whom = f"guests ({for_address} from one address)"
+        else:
+            most[caller.public_key], whom = share, "one key"
+        if any(self._streams[holder] >= limit for holder, limit in most.items()):
             raise Refusal(
                 reasons.ERROR_REASON_TOO_MANY_STREAMS,
                 f"This server takes {self._max_streams} streams at once, and {share} from "
-                f"{'guests' if caller.is_guest else 'one key'}. Close some, or widen one's scope.",
+                f"{whom}. Close some, or widen one's scope.",
             )
-        self._stream_count += 1
-        self._streams[holder] += 1
-        return holder
+        self._streams.update(most.keys())
+        return list(most)
+
+
+def _address_share(for_all: int, limits: GuestLimits) -> int:
+    """One address may take the same part of the writes and streams as it may of the calls."""
+    share = for_all * limits.calls_per_minute_per_address // limits.calls_per_minute
+    return min(for_all, max(share, MIN_GUEST_ADDRESS_SHARE))
 
 
 _OUTDATED_BY_A_NEW_KEY_OR_SPACE = (
@@ -156,8 +172,3 @@ def _key_unknown() -> Refusal:
         reasons.ERROR_REASON_KEY_UNKNOWN,
         "The token's key is not registered in this space. `neotoma key create` registers one.",
     )
-
-
-def _rate_limited(what: str) -> Refusal:
-    message = f"Guests have made too many {what} here. Try again in a minute."
-    return Refusal(reasons.ERROR_REASON_RATE_LIMITED, message)

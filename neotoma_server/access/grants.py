@@ -46,6 +46,8 @@ class Caller:
     first_key: bytes = b""
     in_all_spaces: bool = False
     max_token_lifetime_seconds: int = DEFAULT_TOKEN_LIFETIME_SECONDS
+    # Where a guest calls from, which is all that tells one that floods from the others.
+    network: str = field(default="", compare=False)
 
     @property
     def is_guest(self) -> bool:

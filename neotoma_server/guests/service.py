@@ -63,7 +63,7 @@ class Guests:
         observation, submission_id = submission.observations[0], submission.guest_entity_id
         policy = guest.policy(observation.entity_type)
         _check_fields(observation, policy.guest_writable_fields)
-        self._gate.count_guest_write(guest.space)
+        self._gate.count_guest_write(guest)
 
         token = read_back_token_of(self._instance, guest.space, submission_id)
         if policy.guest_mode in READS_OWN:
@@ -92,7 +92,7 @@ class Guests:
         submission = self._admit(guest, _reply_write(request, shown))
         guest.require_tier(submission.writer.tier, shown.entity_type)
         _check_reply(submission.observations[0], shown)
-        self._gate.count_guest_write(guest.space)
+        self._gate.count_guest_write(guest)
         about = Facts(fields={"about": Value(reference=shown.submission_id)})
         submission.prelude = [
             Observation(entity_type=CONVERSATION, key=shown.submission_id, facts=about)

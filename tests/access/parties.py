@@ -2,6 +2,8 @@
 
 import uuid
 
+import pytest
+
 from neotoma.clock import IncreasingClock
 from neotoma.keys import OWNER, Key, key_path
 from neotoma.signing import bearer_token, instance_id_of, sign_write
@@ -9,6 +11,9 @@ from neotoma.v1.access_pb2 import Action, Grant
 from neotoma.v1.observation_pb2 import Observation
 from tests.harness.wire import text_facts
 from tests.server.raw import Raw, Refused
+
+# For what is decided from the settings in memory, and so cannot differ by engine.
+on_one_engine = pytest.mark.parametrize("engine", ["sqlite"], indirect=True)
 
 
 def fresh(prefix="n"):

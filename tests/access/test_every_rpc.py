@@ -13,7 +13,7 @@ from neotoma.keys import Key
 from neotoma_server.access.rules import RULES
 from neotoma_server.rpc.dispatcher import handlers_for
 from neotoma_server.server import SERVICES
-from tests.access.parties import fresh, outcome
+from tests.access.parties import fresh, on_one_engine, outcome
 from tests.harness.wire import text_facts
 from tests.server.raw import METHODS
 
@@ -97,8 +97,18 @@ RPCS = {
     "CreateSpace": ("owner", lambda s: {"name": fresh()}),
 }
 EVERY_GRANT = [
-    f"{a}:*"
-    for a in ["read", "write", "correct", "link", "merge", "delete", "erase", "schema", "admin"]
+    f"{action}:*"
+    for action in [
+        "read",
+        "write",
+        "correct",
+        "link",
+        "merge",
+        "delete",
+        "erase",
+        "schema",
+        "admin",
+    ]
 ]
 
 
@@ -163,13 +173,15 @@ def scene(operator, request):
     )
 
 
+@on_one_engine
 @pytest.mark.parametrize("rpc", METHODS)
 def test_who_may_call(scene, rpc):
     assert rpc in RPCS, f"Add a line for {rpc} to RPCS."
     audience, request_for = RPCS[rpc]
     expected, owner = scene.audiences[audience], scene.cast["owner"]
     requests = {}
-    for name, scene.me in scene.cast.items():
+    for name, party in scene.cast.items():
+        scene.me = party
         requests[name] = request_for(scene)
 
     def outcomes(names):

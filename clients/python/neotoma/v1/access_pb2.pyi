@@ -268,7 +268,9 @@ class GuestLimits(_message.Message):
     calls_per_minute: _builtins.int
     """All guests together. Default 1,200."""
     calls_per_minute_per_address: _builtins.int
-    """Each IPv4 address or IPv6 /64. Default 300."""
+    """Each IPv4 address or IPv6 /64. Default 300. It gets the same part of the writes and streams as
+    of the calls, but at least 10. Behind a proxy, set this to `calls_per_minute`.
+    """
     writes_per_minute: _builtins.int
     """Submissions and replies, all guests together. Default 120."""
     max_write_bytes: _builtins.int
