@@ -109,5 +109,8 @@ class Stream:
     async def _send(self, events: list[Event], cursor: Cursor) -> None:
         text = self._reader.cursors.encode(cursor.position, cursor.chain, cursor.event_index)
         self._is_sending_events = bool(events)
-        await self._receiver.send(WatchResponse(events=self._selection.shown(events), cursor=text))
+        finished = cursor.position - (cursor.event_index != AFTER_ALL_EVENTS)
+        await self._receiver.send(
+            WatchResponse(events=self._selection.shown(events), cursor=text, position=finished)
+        )
         self._cursor, self._is_sending_events = cursor, False

@@ -77,7 +77,7 @@ class Key:
                 draft.flush()
                 os.fsync(draft.fileno())
                 os.link(draft.name, path)
-            _sync_folder(path.parent)
+            sync_folder(path.parent)
         except OSError as error:
             raise KeyFileError(f"Cannot create the key file {path}: {error.strerror}.") from None
 
@@ -107,7 +107,7 @@ def key_path(data_dir: Path, name: str) -> Path:
     return data_dir / "keys" / f"{name}.pem"
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

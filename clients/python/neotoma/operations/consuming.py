@@ -15,8 +15,10 @@ from neotoma.operations.steps import Feed, Operation, Pause, Receive, Send, Step
 from neotoma.values import checked_text
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 NOTHING_ARRIVED = "NOTHING_ARRIVED"
+CURSOR_REFUSALS = ("INVALID_CURSOR", "CURSOR_NOT_IN_LOG")
 
 
 class Consumer(Generic[T]):
@@ -42,6 +44,10 @@ class Consumer(Generic[T]):
     def save(self) -> Operation[None]:
         if self._file and self._file.saved != self.feed.cursor:
             yield Work(partial(self._file.save, self.feed.cursor))
+
+    def through(self, feed: Feed[U]) -> "Consumer[U]":
+        """Hands the cursor file on to a consumer of a feed that wraps this one's."""
+        return Consumer(feed, self._file, self._timeout_seconds)
 
     def release(self) -> None:
         if self._file:
@@ -99,7 +105,7 @@ def _advising(file: CursorFile | None) -> Iterator[None]:
     try:
         yield
     except NeotomaError as error:
-        if file and file.saved and error.reason in ("INVALID_CURSOR", "CURSOR_NOT_IN_LOG"):
+        if file and file.saved and error.reason in CURSOR_REFUSALS:
             error.message += f" {file.how_to_start_again}"
         raise
 

@@ -167,7 +167,7 @@ class EventFeed:
                 if (response := (yield Receive())) is not None:
                     return self._accept(response)
             except NeotomaError as error:
-                if not _may_resume(error) and error.reason != "TOKEN_EXPIRED":
+                if not may_resume(error) and error.reason != "TOKEN_EXPIRED":
                     raise
             self._is_open = False
             yield jittered(_FIRST_PAUSE_SECONDS)
@@ -185,6 +185,7 @@ class EventFeed:
         self._is_open = True
         self._arrived.extend(response.events[:])
         self._cursor_after_arrived = response.cursor
+        self.arrived_position = response.position
         if not self._arrived:
             self.cursor = response.cursor
 
@@ -197,12 +198,12 @@ def persistently(attempt: Callable[[], Operation[T]]) -> Operation[T]:
             return (yield from attempt())
         except NeotomaError as error:
             # The server may still be counting the stream that broke.
-            if not _may_resume(error) and error.reason != "TOO_MANY_STREAMS":
+            if not may_resume(error) and error.reason != "TOO_MANY_STREAMS":
                 raise
             log.info("The watch is waiting to resume. %s", error.message)
         pause_seconds = min(pause_seconds * 2, _LONGEST_PAUSE_SECONDS)
         yield jittered(pause_seconds)
 
 
-def _may_resume(error: NeotomaError) -> bool:
+def may_resume(error: NeotomaError) -> bool:
     return is_transient(error) or error.code == "DEADLINE_EXCEEDED"

@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from neotoma.v1 import event_pb2 as neotoma_dot_v1_dot_event__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eneotoma/v1/event_service.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16neotoma/v1/event.proto\"\x9e\x01\n\x0cWatchRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12 \n\x05scope\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Scope\x12\x14\n\x0csubscription\x18\x06 \x01(\t\x12\x12\n\x08\x66rom_now\x18\x05 \x01(\x08H\x00\x12\x18\n\x0e\x66rom_beginning\x18\x03 \x01(\x08H\x00\x12\x10\n\x06\x63ursor\x18\x04 \x01(\tH\x00\x42\x07\n\x05start\"B\n\rWatchResponse\x12!\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x11.neotoma.v1.Event\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\"\xf9\x01\n\x0cSubscription\x12\x0c\n\x04name\x18\x01 \x01(\t\x12 \n\x05scope\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Scope\x12\x14\n\x0cstart_cursor\x18\x03 \x01(\t\x12\x12\n\ncreated_by\x18\x04 \x01(\t\x12.\n\ncreated_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x0b\x63onnections\x18\x06 \x03(\x0b\x32\x16.neotoma.v1.Connection\x12\x18\n\x10\x63onnection_count\x18\x07 \x01(\x05\x12\x18\n\x10positions_behind\x18\x08 \x01(\x03\"\x8d\x01\n\nConnection\x12\x10\n\x08key_name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x30\n\x0c\x63onnected_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08position\x18\x04 \x01(\x03\x12\x18\n\x10positions_behind\x18\x05 \x01(\x03\"r\n\x19\x43reateSubscriptionRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12 \n\x05scope\x18\x03 \x01(\x0b\x32\x11.neotoma.v1.Scope\x12\x16\n\x0e\x66rom_beginning\x18\x04 \x01(\x08\"L\n\x1a\x43reateSubscriptionResponse\x12.\n\x0csubscription\x18\x01 \x01(\x0b\x32\x18.neotoma.v1.Subscription\"P\n\x18ListSubscriptionsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"e\n\x19ListSubscriptionsResponse\x12/\n\rsubscriptions\x18\x01 \x03(\x0b\x32\x18.neotoma.v1.Subscription\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"8\n\x19\x44\x65leteSubscriptionRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x1c\n\x1a\x44\x65leteSubscriptionResponse2\xfa\x02\n\x0c\x45ventService\x12>\n\x05Watch\x12\x18.neotoma.v1.WatchRequest\x1a\x19.neotoma.v1.WatchResponse0\x01\x12\x63\n\x12\x43reateSubscription\x12%.neotoma.v1.CreateSubscriptionRequest\x1a&.neotoma.v1.CreateSubscriptionResponse\x12`\n\x11ListSubscriptions\x12$.neotoma.v1.ListSubscriptionsRequest\x1a%.neotoma.v1.ListSubscriptionsResponse\x12\x63\n\x12\x44\x65leteSubscription\x12%.neotoma.v1.DeleteSubscriptionRequest\x1a&.neotoma.v1.DeleteSubscriptionResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eneotoma/v1/event_service.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16neotoma/v1/event.proto\"\x9e\x01\n\x0cWatchRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12 \n\x05scope\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Scope\x12\x14\n\x0csubscription\x18\x06 \x01(\t\x12\x12\n\x08\x66rom_now\x18\x05 \x01(\x08H\x00\x12\x18\n\x0e\x66rom_beginning\x18\x03 \x01(\x08H\x00\x12\x10\n\x06\x63ursor\x18\x04 \x01(\tH\x00\x42\x07\n\x05start\"T\n\rWatchResponse\x12!\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x11.neotoma.v1.Event\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x01(\x03\"\xf9\x01\n\x0cSubscription\x12\x0c\n\x04name\x18\x01 \x01(\t\x12 \n\x05scope\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Scope\x12\x14\n\x0cstart_cursor\x18\x03 \x01(\t\x12\x12\n\ncreated_by\x18\x04 \x01(\t\x12.\n\ncreated_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x0b\x63onnections\x18\x06 \x03(\x0b\x32\x16.neotoma.v1.Connection\x12\x18\n\x10\x63onnection_count\x18\x07 \x01(\x05\x12\x18\n\x10positions_behind\x18\x08 \x01(\x03\"\x8d\x01\n\nConnection\x12\x10\n\x08key_name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x30\n\x0c\x63onnected_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08position\x18\x04 \x01(\x03\x12\x18\n\x10positions_behind\x18\x05 \x01(\x03\"r\n\x19\x43reateSubscriptionRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12 \n\x05scope\x18\x03 \x01(\x0b\x32\x11.neotoma.v1.Scope\x12\x16\n\x0e\x66rom_beginning\x18\x04 \x01(\x08\"L\n\x1a\x43reateSubscriptionResponse\x12.\n\x0csubscription\x18\x01 \x01(\x0b\x32\x18.neotoma.v1.Subscription\"P\n\x18ListSubscriptionsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"e\n\x19ListSubscriptionsResponse\x12/\n\rsubscriptions\x18\x01 \x03(\x0b\x32\x18.neotoma.v1.Subscription\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"8\n\x19\x44\x65leteSubscriptionRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x1c\n\x1a\x44\x65leteSubscriptionResponse2\xfa\x02\n\x0c\x45ventService\x12>\n\x05Watch\x12\x18.neotoma.v1.WatchRequest\x1a\x19.neotoma.v1.WatchResponse0\x01\x12\x63\n\x12\x43reateSubscription\x12%.neotoma.v1.CreateSubscriptionRequest\x1a&.neotoma.v1.CreateSubscriptionResponse\x12`\n\x11ListSubscriptions\x12$.neotoma.v1.ListSubscriptionsRequest\x1a%.neotoma.v1.ListSubscriptionsResponse\x12\x63\n\x12\x44\x65leteSubscription\x12%.neotoma.v1.DeleteSubscriptionRequest\x1a&.neotoma.v1.DeleteSubscriptionResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,23 +36,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WATCHREQUEST']._serialized_start=104
   _globals['_WATCHREQUEST']._serialized_end=262
   _globals['_WATCHRESPONSE']._serialized_start=264
-  _globals['_WATCHRESPONSE']._serialized_end=330
-  _globals['_SUBSCRIPTION']._serialized_start=333
-  _globals['_SUBSCRIPTION']._serialized_end=582
-  _globals['_CONNECTION']._serialized_start=585
-  _globals['_CONNECTION']._serialized_end=726
-  _globals['_CREATESUBSCRIPTIONREQUEST']._serialized_start=728
-  _globals['_CREATESUBSCRIPTIONREQUEST']._serialized_end=842
-  _globals['_CREATESUBSCRIPTIONRESPONSE']._serialized_start=844
-  _globals['_CREATESUBSCRIPTIONRESPONSE']._serialized_end=920
-  _globals['_LISTSUBSCRIPTIONSREQUEST']._serialized_start=922
-  _globals['_LISTSUBSCRIPTIONSREQUEST']._serialized_end=1002
-  _globals['_LISTSUBSCRIPTIONSRESPONSE']._serialized_start=1004
-  _globals['_LISTSUBSCRIPTIONSRESPONSE']._serialized_end=1105
-  _globals['_DELETESUBSCRIPTIONREQUEST']._serialized_start=1107
-  _globals['_DELETESUBSCRIPTIONREQUEST']._serialized_end=1163
-  _globals['_DELETESUBSCRIPTIONRESPONSE']._serialized_start=1165
-  _globals['_DELETESUBSCRIPTIONRESPONSE']._serialized_end=1193
-  _globals['_EVENTSERVICE']._serialized_start=1196
-  _globals['_EVENTSERVICE']._serialized_end=1574
+  _globals['_WATCHRESPONSE']._serialized_end=348
+  _globals['_SUBSCRIPTION']._serialized_start=351
+  _globals['_SUBSCRIPTION']._serialized_end=600
+  _globals['_CONNECTION']._serialized_start=603
+  _globals['_CONNECTION']._serialized_end=744
+  _globals['_CREATESUBSCRIPTIONREQUEST']._serialized_start=746
+  _globals['_CREATESUBSCRIPTIONREQUEST']._serialized_end=860
+  _globals['_CREATESUBSCRIPTIONRESPONSE']._serialized_start=862
+  _globals['_CREATESUBSCRIPTIONRESPONSE']._serialized_end=938
+  _globals['_LISTSUBSCRIPTIONSREQUEST']._serialized_start=940
+  _globals['_LISTSUBSCRIPTIONSREQUEST']._serialized_end=1020
+  _globals['_LISTSUBSCRIPTIONSRESPONSE']._serialized_start=1022
+  _globals['_LISTSUBSCRIPTIONSRESPONSE']._serialized_end=1123
+  _globals['_DELETESUBSCRIPTIONREQUEST']._serialized_start=1125
+  _globals['_DELETESUBSCRIPTIONREQUEST']._serialized_end=1181
+  _globals['_DELETESUBSCRIPTIONRESPONSE']._serialized_start=1183
+  _globals['_DELETESUBSCRIPTIONRESPONSE']._serialized_end=1211
+  _globals['_EVENTSERVICE']._serialized_start=1214
+  _globals['_EVENTSERVICE']._serialized_end=1592
 # @@protoc_insertion_point(module_scope)
