@@ -5,12 +5,14 @@ To run on one only: `@pytest.mark.parametrize("engine", ["sqlite"], indirect=Tru
 
 import functools
 import os
+import sys
 import uuid
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.harness.forks import Forks
 from tests.harness.postgres import Postgres
 from tests.harness.programs import MissingProgramError
 from tests.harness.server import Server
@@ -28,6 +30,14 @@ def _away_from_real_data(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("NEOTOMA_")]:
             patch.delenv(name)
         patch.setenv("NEOTOMA_DATA_DIR", str(tmp_path_factory.mktemp("default-data")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _forked_servers():
+    with Forks() as forks:
+        # On macOS, system libraries may crash a fork that goes on without an exec.
+        Server.forks = forks if sys.platform == "linux" else None
         yield
 
 
@@ -72,7 +82,7 @@ def database_url(engine, request):
 
 @pytest.fixture
 def server(database_url, tmp_path_factory):
-    """A server of the test's own. It costs a second, so prefer `shared_server`."""
+    """A server of the test's own. It costs a start, so prefer `shared_server`."""
     with Server(tmp_path_factory.mktemp("server"), database_url) as started:
         yield started
         print(started.log_text())  # Shown if the test failed.

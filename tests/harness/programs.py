@@ -27,6 +27,7 @@ class MissingProgramError(Exception):
 def clean_environment() -> dict[str, str]:
     """This process's environment, less any setting that points at someone's real instance."""
     kept = {name: text for name, text in os.environ.items() if not name.startswith("NEOTOMA_")}
+    kept.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every program would compile the project anew.
     return kept | {"PATH": os.pathsep.join([str(INSTALLED), os.environ.get("PATH", "")])}
 
 

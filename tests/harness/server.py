@@ -6,10 +6,11 @@ import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 import neotoma
 from neotoma.keys import OWNER, Key, key_path
+from tests.harness.forks import Fork, Forks
 from tests.harness.ports import LOOPBACK
 from tests.harness.programs import INSTALLED, clean_environment
 from tests.harness.waiting import wait_until
@@ -25,7 +26,11 @@ class Server:
     """A context manager: entering starts it; leaving ends it, its siblings and their clients.
 
     Its data directory and its output are kept in `folder`. `options` are passed to `serve`.
+    Given `programs`, it runs the `neotoma-server` in that folder, and is never a fork.
     """
+
+    # The tests set this. The benchmarks do not, since they measure a start and its memory.
+    forks: ClassVar[Forks | None] = None
 
     def __init__(
         self,
@@ -33,7 +38,7 @@ class Server:
         database_url: str | None = None,
         *,
         port: int = 0,
-        programs: Path = INSTALLED,
+        programs: Path | None = None,
         options: Sequence[str] = (),
     ) -> None:
         self.data_dir = folder / "data"
@@ -44,7 +49,7 @@ class Server:
         self._options = options
         self._log = folder / f"server-{uuid.uuid4().hex[:8]}.log"
         self._output = self._log.with_suffix(".out")
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: subprocess.Popen[bytes] | Fork | None = None
         self._dependants = ExitStack()
 
     def __enter__(self) -> Self:
@@ -82,12 +87,19 @@ class Server:
         environment = clean_environment()
         if self.database_url:
             environment["NEOTOMA_DATABASE_URL"] = self.database_url
-        command = [self._programs / "neotoma-server", "serve", *self._options]
+        program = str((self._programs or INSTALLED) / "neotoma-server")
+        place = ["--listen", self.address, "--data-dir", str(self.data_dir)]
+        command = [program, "serve", *self._options, *place]
         self._folder.mkdir(parents=True, exist_ok=True)
         # Files, since a pipe that nobody reads would fill up and block the server.
         with self._output.open("wb") as output, self._log.open("ab") as log:
+            if self.forks and not self._programs:
+                self._process = self.forks.launch(
+                    command, self._folder, environment, self._output, self._log
+                )
+                return
             self._process = subprocess.Popen(
-                [*command, "--listen", self.address, "--data-dir", self.data_dir],
+                command,
                 cwd=self._folder,
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -151,7 +163,7 @@ class Server:
         """Standard output, from the latest start."""
         return self._output.read_text(errors="replace")
 
-    def _launched(self) -> subprocess.Popen[bytes]:
+    def _launched(self) -> subprocess.Popen[bytes] | Fork:
         if self._process is None:
             raise RuntimeError("The server has not been started.")
         return self._process

@@ -9,9 +9,18 @@ import pytest
 from neotoma import NeotomaError
 from neotoma.v1.entity_service_pb2 import GetEntityRequest
 from neotoma.v1.entity_service_pb2_grpc import EntityServiceStub
+from tests.harness.programs import INSTALLED
+from tests.harness.server import Server
 from tests.harness.wire import Signer, open_channel
 
 SECRET = "xyzzy"
+
+
+@pytest.fixture
+def server(database_url, tmp_path):
+    """Not a fork, so that whatever a library says as it is imported is in the log too."""
+    with Server(tmp_path, database_url, programs=INSTALLED) as started:
+        yield started
 
 
 def test_logs_hold_no_values_tokens_or_passwords(server):
