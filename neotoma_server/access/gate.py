@@ -19,6 +19,7 @@ from neotoma_server.core.names import DEFAULT_SPACE, EVERYTHING
 # Whose streams count together: an agent's key, a space's guests, or those at one address.
 _Holder = bytes | tuple[str, ...]
 _EVERYONE: _Holder = ()
+_REMEMBERED_GUEST_KEYS = 10_000
 
 
 class Gate:
@@ -28,6 +29,8 @@ class Gate:
         self._max_streams = max_streams
         self._allowances = Allowances()
         self._streams: Counter[_Holder] = Counter()
+        # Looked for in the database once, so that a guest's later reads need no query.
+        self._guest_keys: set[tuple[str, bytes]] = set()
 
     async def admit(
         self, rule: Rule, authorization: str | None, space: str, peer: Callable[[], str]
@@ -41,14 +44,20 @@ class Gate:
                 return caller
             caller = replace(caller, network=network_of(peer()))
             self._count_guest_call(caller)
-            if rule is Rule.GUEST or not caller.public_key:
+            key = caller.public_key
+            if rule is Rule.GUEST or not key or (space, key) in self._guest_keys:
                 return caller
         except Refusal as refusal:
             if refusal.reason not in _OUTDATED_BY_A_NEW_KEY_OR_SPACE:
                 raise
         await self._directory.refresh()  # Another server may have just added it.
         caller = self._identify(rule, authorization, space)
-        return replace(caller, network=network_of(peer())) if caller.is_guest else caller
+        if not caller.is_guest:
+            return caller
+        if len(self._guest_keys) >= _REMEMBERED_GUEST_KEYS:
+            self._guest_keys.clear()
+        self._guest_keys.add((space, caller.public_key))
+        return replace(caller, network=network_of(peer()))
 
     def _identify(self, rule: Rule, authorization: str | None, space: str) -> Caller:
         settings = self._directory.settings

@@ -9,6 +9,7 @@ from neotoma.keys import OWNER, Key, key_path
 from neotoma.signing import bearer_token, instance_id_of, sign_write
 from neotoma.v1.access_pb2 import Action, Grant
 from neotoma.v1.observation_pb2 import Observation
+from neotoma_server.core.names import type_of
 from tests.harness.wire import text_facts
 from tests.server.raw import Raw, Refused
 
@@ -84,6 +85,15 @@ class Party(Raw):
 
     def store(self, entity_type, key="a", /, **fields):
         return self.write(text_facts(entity_type, key, fields)).entity_id
+
+    def change(self, entity_id, /, **fields):
+        observation = text_facts(type_of(entity_id), "", fields)
+        observation.entity_id = entity_id
+        self.write(observation)
+
+    def merge(self, entity_id, into_id):
+        merge = {"into_entity_id": into_id}
+        self.write(entity_type=type_of(entity_id), entity_id=entity_id, merge=merge)
 
     def get(self, entity_id):
         return self.call("GetEntity", entity_id=entity_id).snapshot

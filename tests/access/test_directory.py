@@ -5,12 +5,19 @@ import threading
 from contextlib import closing
 
 import pytest
-from sqlalchemy import delete, insert
+from sqlalchemy import delete, event, insert
 from structlog.testing import capture_logs
 
+from neotoma.keys import OWNER, Key, key_path
+from neotoma.signing import bearer_token
+from neotoma.v1.access_pb2 import Agent, Policy
 from neotoma_server.access.directory import Directory
+from neotoma_server.access.gate import Gate
+from neotoma_server.access.rules import Rule
+from neotoma_server.access.tokens import Tokens
 from neotoma_server.instance import open_instance
 from neotoma_server.store import settings, tables
+from tests.access.parties import grant
 
 
 @pytest.fixture
@@ -67,3 +74,35 @@ def test_following_goes_on_after_settings_that_could_not_be_loaded(database):
     with capture_logs() as logs:
         asyncio.run(story(logs))
     assert logs[0]["event"] == "settings not loaded"
+
+
+def test_a_key_is_looked_for_once_and_its_later_calls_need_no_query(database, tmp_path):
+    def define(name, setting):
+        with database.writing() as connection:
+            settings.define(connection, "default", name, setting, "owner", "changed")
+            connection.commit()
+
+    owner, newcomer = Key.load(key_path(tmp_path, OWNER)), Key.generate()
+    keys = (owner, newcomer, Key.generate())
+    tokens = [f"Bearer {bearer_token(key, 'instance', 600)}" for key in keys] + [None]
+    queries = []
+
+    async def story():
+        directory = Directory(database)
+        gate = Gate(Tokens("instance"), directory, max_streams=1)
+        define("task", Policy(entity_type="task", guest_mode="GUEST_MODE_READ_ONLY"))
+        await directory.refresh()
+        agent = Agent(name="new", public_key=newcomer.public_key, status="KEY_STATUS_ACTIVE")
+        agent.grants.append(grant("read:*"))
+        define(agent.name, agent)
+        for is_cold in (True, False):
+            queries.clear()
+            names = [
+                (await gate.admit(Rule.READER_OR_GUEST, token, "", lambda: "")).name
+                for token in tokens
+            ]
+            assert names == ["owner", "new", "guest:anonymous", "guest:anonymous"]
+            assert bool(queries) == is_cold
+
+    event.listen(database.engine, "before_cursor_execute", lambda *query: queries.append(query))
+    asyncio.run(story())
