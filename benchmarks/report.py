@@ -57,4 +57,4 @@ def _cells(row: Row) -> list[str]:
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 50 else f"{value:.2f}"
+    return f"{value:,.0f}" if value >= 50 else f"{value:.{3 if 0 < value < 0.1 else 2}f}"
