@@ -41,13 +41,17 @@ class Instance:
         return CursorCodec(self.instance_id, space)
 
 
-def open_instance(data_dir: Path, database_url: str | None) -> Instance:
+def open_instance(
+    data_dir: Path, database_url: str | None, *, must_exist: bool = False
+) -> Instance:
     """Migrates the database and, on the first start, makes the instance's and the owner's keys."""
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         database = open_database(database_url, data_dir)
         with database.migrating() as connection:
             migrate(connection)
+            if must_exist and settings.instance_key(connection) is None:
+                raise StartupError(f"No server has used the database {database.description}.")
             key = _identify(connection, data_dir)
             connection.commit()
     except DBAPIError as error:

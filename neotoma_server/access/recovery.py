@@ -18,7 +18,7 @@ def recover_owner(data_dir: Path, database_url: str | None) -> Path:
     if not database_url and not (data_dir / "neotoma.db").exists():
         raise StartupError(f"{data_dir} has no SQLite database, so pass --database-url.")
     path, key = key_path(data_dir, OWNER), Key.generate()
-    database = open_instance(data_dir, database_url).database
+    database = open_instance(data_dir, database_url, must_exist=True).database
     with closing(database), database.writing() as connection:
         settings.lock(connection)
         owner = settings.definitions(connection, Agent)[EVERYTHING, OWNER]

@@ -8,6 +8,7 @@ from contextlib import closing
 
 import jwt
 import pytest
+from sqlalchemy import inspect
 from sqlalchemy.exc import DBAPIError
 
 from neotoma.keys import Key
@@ -16,7 +17,9 @@ from neotoma.v1.access_pb2 import Agent
 from neotoma_server.access.recovery import recover_owner
 from neotoma_server.core.errors import StartupError
 from neotoma_server.core.limits import MAX_OWN_ROTATIONS
+from neotoma_server.instance import open_instance
 from neotoma_server.store import settings
+from neotoma_server.store.opening import open_database
 from tests.access.parties import Admin, drain, fresh, grant, on_one_engine, outcome
 from tests.harness.waiting import wait_until
 from tests.harness.wire import open_channel, text_facts
@@ -103,7 +106,8 @@ def test_suspension_can_be_undone_and_revocation_cannot(owner):
 
 
 def test_after_rotation_the_history_is_still_one_agents(owner):
-    old = owner.agent("read:contact", "write:contact")
+    old = owner.agent("read:*", "write:*")
+    message = old.store("message", body="Helo")
     first = text_facts("contact", "a", {"city": "Ghent"})
     old.call("Write", signed=old.sign(first, idempotency_key="k"))
     stream = old.stream("Watch")
@@ -118,6 +122,8 @@ def test_after_rotation_the_history_is_still_one_agents(owner):
     writer = city.provenance.writer
     assert (writer.name, writer.first_key) == (old.name, old.key.public_key)
     assert (city.value.text, list(city.conflicts)) == ("Porto", [])
+    new.change(message, body="Hello")
+    assert outcome(owner.change, message, body="Goodbye") == "NOT_THE_SENDER"
     with refused("ALREADY_EXISTS"):
         new.call("RotateKey", new_public_key=old.key.public_key)
 
@@ -252,3 +258,15 @@ def test_recovery_in_the_wrong_place_makes_no_new_instance(tmp_path):
     with pytest.raises(StartupError, match="--database-url"):
         recover_owner(tmp_path, None)
     assert [path.name for path in tmp_path.iterdir()] == ["instance.pem"]
+
+
+def test_recovery_on_the_wrong_database_leaves_it_and_the_owners_key_alone(postgres, tmp_path):
+    open_instance(tmp_path, None).database.close()
+    path, url = tmp_path / "keys" / "owner.pem", postgres.create_database()
+    before = path.read_bytes()
+    with pytest.raises(StartupError, match="No server has used"):
+        recover_owner(tmp_path, url)
+    assert path.read_bytes() == before
+    with closing(open_database(url, tmp_path)) as wrong:
+        assert inspect(wrong.engine).get_table_names() == []
+    postgres.drop_database(url)
