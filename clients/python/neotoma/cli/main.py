@@ -130,19 +130,22 @@ class _Sectioned(TyperGroup):
                 )
 
 
-def build_app() -> typer.Typer:
+def build_app(wanted: str = "") -> typer.Typer:
+    """Building every command takes longer than most calls, so a known name gets only its own."""
     app = _group(
         "Store observations in Neotoma, read what they come to, and watch them change.", _Sectioned
     )
-    for commands in _SECTIONS.values():
-        for name, command in commands.items():
-            if isinstance(command, tuple):
-                description, subcommands = command
-                group = _group(description)
-                add_commands(group, subcommands)
-                app.add_typer(group, name=name)
-            else:
-                add_commands(app, {name: command})
+    app.callback()(lambda: None)  # Without one, Typer makes a lone command the whole program.
+    commands = {name: each for section in _SECTIONS.values() for name, each in section.items()}
+    for name in [wanted] if wanted in commands else commands:
+        command = commands[name]
+        if isinstance(command, tuple):
+            description, subcommands = command
+            group = _group(description)
+            add_commands(group, subcommands)
+            app.add_typer(group, name=name)
+        else:
+            add_commands(app, {name: command})
     return app
 
 
@@ -151,8 +154,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = sys.argv[1:] if arguments is None else arguments
+    app = build_app(*arguments[:1])
     try:
-        build_app()(arguments, prog_name="neotoma")  # Typer ends quietly on Ctrl-C and EPIPE.
+        app(arguments, prog_name="neotoma")  # Typer ends quietly on Ctrl-C and EPIPE.
     except NeotomaError as error:
         _fail(f"{error.message} ({error.reason})", *error.further_lines())
     except OSError as error:

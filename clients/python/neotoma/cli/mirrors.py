@@ -32,7 +32,7 @@ def mirror(
         bool, typer.Option("--print-key", help="Print the key that receivers verify with.")
     ] = False,
 ) -> None:
-    """Keep a folder of Markdown files up to date, or POST each event to a URL."""
+    """Keep a folder of Markdown, or a webhook, up to date."""
     if (folder is not None) + (url is not None) + print_key != 1:
         raise typer.BadParameter("Give one of --folder, --url and --print-key.")
     if folder is not None:
