@@ -1,9 +1,7 @@
-"""Fixtures for every test. A test that uses a server runs once on each engine.
-
-To run on one only: `@pytest.mark.parametrize("engine", ["sqlite"], indirect=True)`.
-"""
+"""Fixtures for every test. A test that uses a server runs on each engine, unless `one_engine`."""
 
 import functools
+import gc
 import os
 import sys
 import uuid
@@ -22,6 +20,21 @@ settings.register_profile(
     "repeatable", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("repeatable")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    items[:] = filter(_is_on_a_wanted_engine, items)
+
+
+def _is_on_a_wanted_engine(item):
+    mark = item.get_closest_marker("one_engine")
+    engine = item.callspec.params.get("engine") if hasattr(item, "callspec") else None
+    return not (mark and engine) or engine in (mark.args or ["sqlite"])
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Spares every later collection a walk through all that has been imported.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -14,7 +14,7 @@ from tests.harness.wire import text_facts
 from tests.server.raw import Raw, Refused
 
 # For what is decided from the settings in memory, and so cannot differ by engine.
-on_one_engine = pytest.mark.parametrize("engine", ["sqlite"], indirect=True)
+on_one_engine = pytest.mark.one_engine
 
 
 def fresh(prefix="n"):

@@ -35,9 +35,12 @@ class Awaiting:
         return Awaiting(value, self._runner) if is_iterable else value
 
 
-@pytest.fixture(params=["blocking", "asyncio"])
+@pytest.fixture(params=["blocking", pytest.param("asyncio", marks=pytest.mark.one_engine)])
 def connect(request):
-    """Makes clients of the flavour under test, and closes them afterwards."""
+    """Makes clients of the flavour under test, and closes them afterwards.
+
+    Both send the same requests, so only one of them needs to meet both engines.
+    """
     opened = []
     with asyncio.Runner() as runner:
 

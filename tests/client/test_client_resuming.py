@@ -10,7 +10,7 @@ from neotoma import NeotomaError, session, transport
 from tests.harness.proxy import Proxy
 from tests.harness.waiting import wait_until
 
-pytestmark = pytest.mark.parametrize("engine", ["sqlite"], indirect=True)
+pytestmark = pytest.mark.one_engine
 
 
 class SilencingProxy(Proxy):

@@ -2,6 +2,7 @@
 
 from datetime import date
 from decimal import Decimal
+from functools import cache
 from random import Random
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -105,30 +106,42 @@ _lists = st.lists(_elements, max_size=3)
 _maps = st.dictionaries(st.sampled_from(["", "a", "b"]), _elements, max_size=3)
 _names = st.sampled_from(["first", "second"])
 _times_us = st.sampled_from([-(10**15), -1, 0, 1, 256])
+# Made once, since making a strategy costs more than drawing from it.
+_removals = st.dictionaries(_names, _lists, max_size=1)
+_writers = st.integers(0, len(WRITERS) - 1)
+_sources = st.sampled_from(["", "feed"])
+_optional_times_us = st.none() | _times_us
+_corrections = st.sampled_from([False, False, True])
+
+
+@cache
+def _fields(strategy):
+    usual = {pb.STRATEGY_UNION: _lists, pb.STRATEGY_MAP: _maps}.get(strategy, _elements)
+    contents = st.sampled_from([usual, usual, usual, st.none(), _elements]).flatmap(lambda s: s)
+    return st.dictionaries(_names, contents)
 
 
 @st.composite
 def histories(draw, strategy):
     """Records in an order of arrival, some more than once. A supersedes may name any or none."""
-    usual = {pb.STRATEGY_UNION: _lists, pb.STRATEGY_MAP: _maps}.get(strategy, _elements)
-    contents = st.sampled_from([usual, usual, usual, st.none(), _elements]).flatmap(lambda s: s)
     count = draw(st.integers(1, 9))
+    supersedes = st.lists(st.integers(0, count), max_size=3)
     records = [
         record(
             number,
-            draw(st.dictionaries(_names, contents)),
+            draw(_fields(strategy)),
             correction=correction,
-            remove=None if correction else draw(st.dictionaries(_names, _lists, max_size=1)),
-            writer=draw(st.integers(0, len(WRITERS) - 1)),
-            source=draw(st.sampled_from(["", "feed"])),
+            remove=None if correction else draw(_removals),
+            writer=draw(_writers),
+            source=draw(_sources),
             priority=draw(st.integers(-1, 1)),
-            supersedes=draw(st.lists(st.integers(0, count), max_size=3)),
-            observed_at_us=draw(st.none() | _times_us),
+            supersedes=draw(supersedes),
+            observed_at_us=draw(_optional_times_us),
             written_at_us=draw(_times_us),
             write=draw(st.integers(0, 2)),
         )
         for number in range(count)
-        for correction in [draw(st.sampled_from([False, False, True]))]
+        for correction in [draw(_corrections)]
     ]
     return draw(st.permutations(records + draw(st.lists(st.sampled_from(records), max_size=3))))
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.harness.programs import ROOT
 
-pytestmark = pytest.mark.parametrize("engine", ["sqlite"], indirect=True)
+pytestmark = pytest.mark.one_engine
 
 
 def blocks(page, language):

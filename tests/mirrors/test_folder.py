@@ -13,7 +13,7 @@ from neotoma import Client, NeotomaError
 from neotoma.mirrors.folder import FolderMirror
 from tests.harness.waiting import wait_until
 
-pytestmark = pytest.mark.parametrize("engine", ["sqlite"], indirect=True)
+pytestmark = pytest.mark.one_engine
 
 
 def contents(root):

@@ -11,7 +11,7 @@ from neotoma.mirrors import webhook
 from tests.examples.test_examples import blocks
 from tests.harness.ports import LOOPBACK
 
-pytestmark = pytest.mark.parametrize("engine", ["sqlite"], indirect=True)
+pytestmark = pytest.mark.one_engine
 
 
 class Handler(BaseHTTPRequestHandler):

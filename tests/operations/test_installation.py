@@ -22,7 +22,9 @@ def run(*command, cwd, env=None):
     return ended.stdout
 
 
-@pytest.fixture(scope="session", params=["wheel", "git"])
+@pytest.fixture(
+    scope="session", params=["wheel", pytest.param("git", marks=pytest.mark.one_engine)]
+)
 def programs(request, tmp_path_factory):
     """The bin folder of a new environment. "git" installs the last commit, not the work tree."""
     folder = tmp_path_factory.mktemp(request.param)

@@ -9,7 +9,7 @@ from tests.harness.waiting import wait_until
 from tests.server.raw import refused
 from tests.signals.caller import ids_of, logged
 
-pytestmark = pytest.mark.parametrize("engine", ["postgres"], indirect=True)
+pytestmark = pytest.mark.one_engine("postgres")
 
 
 @pytest.fixture

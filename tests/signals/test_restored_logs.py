@@ -73,7 +73,7 @@ def test_a_good_cursor_works_while_other_streams_still_follow_the_lost_log(
         doomed.expect_no_more_events()
 
 
-@pytest.mark.parametrize("engine", ["postgres"], indirect=True)
+@pytest.mark.one_engine("postgres")
 def test_a_cursor_of_another_instance_is_refused(near, connect, tmp_path):
     with Server(tmp_path) as stranger, refused("INVALID_CURSOR", "another instance"):
         near.watch(cursor=connect(stranger).now())

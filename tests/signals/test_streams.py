@@ -13,7 +13,7 @@ from tests.server.raw import Refused, refused
 from tests.signals.caller import ids_of, logged
 
 # What these check is the same on both engines.
-pytestmark = pytest.mark.parametrize("engine", ["postgres"], indirect=True)
+pytestmark = pytest.mark.one_engine("postgres")
 
 
 def test_the_cursor_advances_though_the_scope_matches_nothing(near, far, entity_type):
