@@ -2,10 +2,11 @@
 
 import asyncio
 import inspect
+from functools import partial
 
 import pytest
 
-from neotoma import AsyncClient, AsyncListing, AsyncStream, Client
+from neotoma import AsyncClient, AsyncGuestClient, AsyncListing, AsyncStream, Client, GuestClient
 
 
 class Awaiting:
@@ -44,11 +45,12 @@ def connect(request):
     opened = []
     with asyncio.Runner() as runner:
 
-        def make(address, **options):
+        def make(address, *, guest=False, **options):
+            blocking, awaited = (GuestClient, AsyncGuestClient) if guest else (Client, AsyncClient)
             if request.param == "blocking":
-                opened.append(Client(address, **options))
+                opened.append(blocking(address, **options))
             else:
-                opened.append(Awaiting(AsyncClient(address, **options), runner))
+                opened.append(Awaiting(awaited(address, **options), runner))
             return opened[-1]
 
         yield make
@@ -59,3 +61,16 @@ def connect(request):
 @pytest.fixture
 def either(connect, shared_server):
     return connect(shared_server.address, data_dir=shared_server.data_dir)
+
+
+@pytest.fixture
+def space(client, entity_type):
+    """A space that no other test uses, so that its keys, policies and limits are the test's."""
+    client.create_space(entity_type)
+    return entity_type
+
+
+@pytest.fixture
+def join(connect, shared_server, space):
+    """Makes clients of that space."""
+    return partial(connect, shared_server.address, space=space, data_dir=shared_server.data_dir)

@@ -1,11 +1,16 @@
 """The examples, and those in the docs, run as they are written."""
 
+import os
 import re
+import signal
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
 
 import pytest
 
+from neotoma import Client, GuestClient, NeotomaError
 from tests.harness.programs import ROOT
 
 pytestmark = pytest.mark.one_engine
@@ -58,3 +63,49 @@ def test_one_daemon_claims_the_issue_and_gets_an_answer(server):
             (winner, [winner], question.message_id)
         )
         assert f"{answer.sender} told {winner}: {answer.body}" in printed
+
+
+@contextmanager
+def running(command, environment):
+    """In a group of its own, so that a shell's children end with it."""
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        watchdog = threading.Timer(60, os.killpg, (process.pid, signal.SIGKILL))
+        watchdog.start()
+        try:
+            yield process
+        finally:
+            watchdog.cancel()
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def test_a_stranger_sees_the_daemon_s_answer_live_and_nothing_else(shared_server, client, tmp_path):
+    opening, submitting, replying = blocks("docs/guests.md", "sh")
+    daemon, another_guest = blocks("docs/guests.md", "python")
+    client.create_space("walk_through")
+    operator = shared_server.env | {"NEOTOMA_SPACE": "walk_through"}
+    stranger = operator | {"NEOTOMA_DATA_DIR": str(tmp_path)}
+    subprocess.run(["sh", "-ec", opening], env=operator, check=True)
+    printed = subprocess.check_output([sys.executable, "-c", another_guest], env=stranger)
+    assert printed == b"Add dark mode guest:Ivo\n"
+
+    with running(["sh", "-ec", submitting + replying], stranger) as terminal:
+        # The watch is open before the daemon starts, so the answer can only reach it live.
+        assert any("Export hangs" in line for line in terminal.stdout)
+        with running([sys.executable, "-c", daemon], operator):
+            seen = terminal.stdout.read()
+            assert terminal.wait() == 0
+    watched, _, followed = seen.partition("Sent message_")
+    assert all(text in watched for text in ("helpdesk", "Which version?"))
+    assert all(text in followed for text in ("seen", "Which version?", "Version 2.4", "2 messages"))
+    assert not any(text in seen for text in ("note", "proxy", "dark mode", "Please."))
+
+    place = {"address": shared_server.address, "space": "walk_through"}
+    with Client(**place, key="helpdesk", data_dir=shared_server.data_dir) as helpdesk:
+        assert [(m.sender, m.body) for m in helpdesk.inbox()] == [("guest:Mira", "Version 2.4")]
+        assert helpdesk.count("feedback", where=[("note", "exists")]) == 2
+    with GuestClient(**place, data_dir=tmp_path) as guest, pytest.raises(NeotomaError) as refusal:
+        guest.list("feedback")
+    assert refusal.value.reason == "TOKEN_MISSING"

@@ -8,11 +8,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from neotoma.actors import ExternalActor
     from neotoma.async_client import AsyncClient, AsyncListing, AsyncStream
     from neotoma.client import Client, Listing, Stream
     from neotoma.drafts import Draft, correction, facts, schema_patch
     from neotoma.errors import Fault, NeotomaError
+    from neotoma.guest_client import AsyncGuestClient, GuestClient
     from neotoma.keys import Key
+    from neotoma.operations.access import Agent
     from neotoma.operations.entities import Claim, Provenance, Snapshot
     from neotoma.operations.events import Event
     from neotoma.operations.explanations import Diff, Difference, ExplainedClaim, Explanation
@@ -20,9 +23,14 @@ if TYPE_CHECKING:
     from neotoma.operations.history import LogEntry
     from neotoma.operations.instance import Info
     from neotoma.operations.messages import TALK_GRANTS, Message
+    from neotoma.operations.policies import GuestLimits, Policy
     from neotoma.operations.queries import DuplicateGroup
+    from neotoma.operations.read_back import Submission, SubmissionThread
+    from neotoma.operations.rotation import Rotation
     from neotoma.operations.sending import Sent
     from neotoma.operations.sources import Source, UploadResult
+    from neotoma.operations.spaces import AuditEntry
+    from neotoma.operations.submitting import GuestType, Replied, Submitted
     from neotoma.operations.subscriptions import Connection, Subscription
     from neotoma.operations.writes import ObservationResult, WriteResult
     from neotoma.schemas import Schema
@@ -39,11 +47,14 @@ if TYPE_CHECKING:
     from neotoma.values import Reference
 else:
     _HOMES = {
+        "actors": ("ExternalActor",),
         "async_client": ("AsyncClient", "AsyncListing", "AsyncStream"),
         "client": ("Client", "Listing", "Stream"),
         "drafts": ("Draft", "correction", "facts", "schema_patch"),
         "errors": ("Fault", "NeotomaError"),
+        "guest_client": ("AsyncGuestClient", "GuestClient"),
         "keys": ("Key",),
+        "operations.access": ("Agent",),
         "operations.entities": ("Claim", "Provenance", "Snapshot"),
         "operations.events": ("Event",),
         "operations.explanations": ("Diff", "Difference", "ExplainedClaim", "Explanation"),
@@ -51,9 +62,14 @@ else:
         "operations.history": ("LogEntry",),
         "operations.instance": ("Info",),
         "operations.messages": ("TALK_GRANTS", "Message"),
+        "operations.policies": ("GuestLimits", "Policy"),
         "operations.queries": ("DuplicateGroup",),
+        "operations.read_back": ("Submission", "SubmissionThread"),
+        "operations.rotation": ("Rotation",),
         "operations.sending": ("Sent",),
         "operations.sources": ("Source", "UploadResult"),
+        "operations.spaces": ("AuditEntry",),
+        "operations.submitting": ("GuestType", "Replied", "Submitted"),
         "operations.subscriptions": ("Connection", "Subscription"),
         "operations.writes": ("ObservationResult", "WriteResult"),
         "schemas": ("Schema",),
@@ -79,11 +95,13 @@ else:
 
 
 __all__ = [
-    "TALK_GRANTS", "AsyncClient", "AsyncListing", "AsyncStream", "Claim", "Client", "Connection",
-    "Diff", "Difference", "Draft", "DuplicateGroup", "Event", "ExplainedClaim", "Explanation",
-    "Fault", "Info", "Key", "Link", "Listing", "LogEntry", "Message", "NeotomaError",
-    "ObservationResult", "Provenance", "Reference", "Schema", "Sent", "Snapshot", "Source",
-    "Stream", "Subscription", "TimelineEntry", "Traversal", "UploadResult", "WriteResult",
-    "correction", "deletion", "facts", "link", "merge", "reinstatement", "restoration",
-    "retraction", "schema_patch", "unlink", "unmerge",
+    "TALK_GRANTS", "Agent", "AsyncClient", "AsyncGuestClient", "AsyncListing", "AsyncStream",
+    "AuditEntry", "Claim", "Client", "Connection", "Diff", "Difference", "Draft", "DuplicateGroup",
+    "Event", "ExplainedClaim", "Explanation", "ExternalActor", "Fault", "GuestClient",
+    "GuestLimits", "GuestType", "Info", "Key", "Link", "Listing", "LogEntry", "Message",
+    "NeotomaError", "ObservationResult", "Policy", "Provenance", "Reference", "Replied", "Rotation",
+    "Schema", "Sent", "Snapshot", "Source", "Stream", "Submission", "SubmissionThread", "Submitted",
+    "Subscription", "TimelineEntry", "Traversal", "UploadResult", "WriteResult", "correction",
+    "deletion", "facts", "link", "merge", "reinstatement", "restoration", "retraction",
+    "schema_patch", "unlink", "unmerge",
 ]  # fmt: skip

@@ -10,6 +10,7 @@ import grpc
 
 from neotoma import transport
 from neotoma.calls import Calls
+from neotoma.endpoint import Endpoint
 from neotoma.errors import NeotomaError
 from neotoma.operations.consuming import Consumer
 from neotoma.operations.steps import Operation, Page, Pause, Receive, Send, Step, Work
@@ -17,8 +18,8 @@ from neotoma.operations.steps import Operation, Page, Pause, Receive, Send, Step
 T = TypeVar("T")
 
 
-class AsyncClient(Calls):
-    """The calls of `Client`, to be awaited. It belongs to the event loop of its first call."""
+class AsyncRunner(Endpoint):
+    """Holds the channel, and runs operations on it."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -36,7 +37,8 @@ class AsyncClient(Calls):
 
     @cached_property
     def _channel(self) -> grpc.aio.Channel:
-        return grpc.aio.insecure_channel(self.session.address, transport.CHANNEL_OPTIONS)
+        channel: grpc.aio.Channel = transport.open_channel(grpc.aio, self.session.address, self.tls)
+        return channel
 
     async def _run(
         self, operation: Operation[T], perform: Callable[[Any], Awaitable[Any]] | None = None
@@ -98,10 +100,14 @@ async def _in_thread(requests: Iterator[bytes]) -> AsyncIterator[bytes]:
         yield request
 
 
+class AsyncClient(Calls, AsyncRunner):
+    """The calls of `Client`, to be awaited. It belongs to the event loop of its first call."""
+
+
 class AsyncListing(Generic[T]):
     """Iterates over every page of a list. A watch from `cursor` misses nothing that it lacks."""
 
-    def __init__(self, client: AsyncClient, first_page: Page[T]) -> None:
+    def __init__(self, client: AsyncRunner, first_page: Page[T]) -> None:
         self._client = client
         self._first_page = first_page
         self.cursor = first_page.cursor
@@ -121,7 +127,7 @@ class AsyncStream(Generic[T]):
 
     _consumer: Consumer[T]
 
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncRunner) -> None:
         self._client = client
         self._call: Any = None
         self._closed = asyncio.Event()

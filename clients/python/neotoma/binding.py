@@ -12,8 +12,8 @@ from neotoma.operations.steps import Operation, Page
 from neotoma.session import Session
 
 if TYPE_CHECKING:
-    from neotoma.async_client import AsyncClient, AsyncListing, AsyncStream
-    from neotoma.client import Client, Listing, Stream
+    from neotoma.async_client import AsyncListing, AsyncRunner, AsyncStream
+    from neotoma.client import BlockingRunner, Listing, Stream
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,10 +32,10 @@ class Call(Generic[P, Blocking, Awaited]):
         self._method = method
 
     @overload
-    def __get__(self, client: Client, owner: type) -> Callable[P, Blocking]: ...
+    def __get__(self, client: BlockingRunner, owner: type) -> Callable[P, Blocking]: ...
     @overload
     def __get__(
-        self, client: AsyncClient, owner: type
+        self, client: AsyncRunner, owner: type
     ) -> Callable[P, Coroutine[Any, Any, Awaited]]: ...
     def __get__(self, client: object, owner: type) -> Callable[..., Any]:
         return self._method if client is None else MethodType(self._method, client)

@@ -1,11 +1,7 @@
 """The calls that `Client` and `AsyncClient` share, one line each."""
 
-from pathlib import Path
-from typing import Any
-from weakref import WeakSet
-
 from neotoma.binding import drained, paged, single, streamed
-from neotoma.keys import Key
+from neotoma.endpoint import Endpoint
 from neotoma.operations import (
     access,
     decisions,
@@ -17,39 +13,20 @@ from neotoma.operations import (
     instance,
     queries,
     revisions,
+    rotation,
     sending,
     writes,
 )
 from neotoma.operations import history as log
 from neotoma.operations import messages as message_operations
+from neotoma.operations import policies as policy_operations
 from neotoma.operations import schemas as schema_operations
 from neotoma.operations import sources as source_operations
+from neotoma.operations import spaces as space_operations
 from neotoma.operations import subscriptions as registry
-from neotoma.session import Session
 
 
-class Calls:
-    def __init__(
-        self,
-        address: str | None = None,
-        *,
-        key: Key | str | Path | None = None,
-        space: str | None = None,
-        data_dir: str | Path | None = None,
-        instance_id: str | None = None,
-        timeout: float = 30.0,
-    ) -> None:
-        """Nothing is sent until the first call.
-
-        `key` is a key, a key's name in the data folder, or a key file; by default, "owner".
-        `instance_id` is the only instance to accept, in place of the first one seen at `address`.
-        `timeout` is the deadline of each request, retries included, in seconds.
-        """
-        self.session = Session(address, key, space, data_dir, instance_id, timeout)
-        self._senders: dict[str, Any] = {}
-        self._streams: WeakSet[Any] = WeakSet()
-        self._closed = False
-
+class Calls(Endpoint):
     info = single(instance.info)
     trust = single(instance.trust)
 
@@ -108,4 +85,22 @@ class Calls:
     field_settings = single(schema_operations.field_settings)
 
     token = single(access.token)
+    whoami = single(access.whoami)
     register_key = single(access.register_key)
+    keys = paged(access.list_keys)
+    suspend_key = single(access.suspend_key)
+    resume_key = single(access.resume_key)
+    revoke_key = single(access.revoke_key)
+    rotate_key = single(access.rotate_key)
+    rotate_key_file = single(rotation.rotate_key_file)
+    update_grants = single(access.update_grants)
+
+    set_policy = single(policy_operations.set_policy)
+    policies = paged(policy_operations.list_policies)
+    guest_limits = single(policy_operations.guest_limits)
+    set_guest_limits = single(policy_operations.set_guest_limits)
+    revoke_read_back = single(policy_operations.revoke_read_back)
+
+    create_space = single(space_operations.create_space)
+    spaces = paged(space_operations.list_spaces)
+    audit = paged(space_operations.audit)

@@ -10,6 +10,7 @@ import grpc
 
 from neotoma import transport
 from neotoma.calls import Calls
+from neotoma.endpoint import Endpoint
 from neotoma.errors import NeotomaError
 from neotoma.operations.consuming import Consumer
 from neotoma.operations.steps import Operation, Page, Pause, Receive, Send, Step, Work
@@ -17,8 +18,8 @@ from neotoma.operations.steps import Operation, Page, Pause, Receive, Send, Step
 T = TypeVar("T")
 
 
-class Client(Calls):
-    """A connection to one space of one instance, under one key. Threads may share it."""
+class BlockingRunner(Endpoint):
+    """Holds the channel, and runs operations on it."""
 
     def __enter__(self) -> Self:
         return self
@@ -36,7 +37,8 @@ class Client(Calls):
 
     @cached_property
     def _channel(self) -> grpc.Channel:
-        return grpc.insecure_channel(self.session.address, transport.CHANNEL_OPTIONS)
+        channel: grpc.Channel = transport.open_channel(grpc, self.session.address, self.tls)
+        return channel
 
     def _run(self, operation: Operation[T], perform: Callable[[Any], Any] | None = None) -> T:
         perform_step: Callable[[Any], Any] = perform or self._perform
@@ -91,10 +93,14 @@ class Client(Calls):
         return sender(request, metadata=step.metadata, timeout=timeout)
 
 
+class Client(Calls, BlockingRunner):
+    """A connection to one space of one instance, under one key. Threads may share it."""
+
+
 class Listing(Generic[T]):
     """Iterates over every page of a list. A watch from `cursor` misses nothing that it lacks."""
 
-    def __init__(self, client: Client, first_page: Page[T]) -> None:
+    def __init__(self, client: BlockingRunner, first_page: Page[T]) -> None:
         self._client = client
         self._first_page = first_page
         self.cursor = first_page.cursor
@@ -116,7 +122,7 @@ class Stream(Generic[T]):
 
     _consumer: Consumer[T]
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: BlockingRunner) -> None:
         self._client = client
         self._call: Any = None
         self._closed = threading.Event()

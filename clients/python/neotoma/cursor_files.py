@@ -5,18 +5,11 @@ import json
 import os
 import threading
 from pathlib import Path
-from urllib.parse import quote
 
 from neotoma.errors import NeotomaError
-from neotoma.session import Session
 
 # Far more than a cursor and the largest scope take.
 _MAX_BYTES = 1024 * 1024
-
-
-def subscription_cursor_path(session: Session, name: str) -> Path:
-    parts = (session.instance_id, session.space, name, session.key.public_key.hex()[:16])
-    return session.data_dir / "cursors" / "@".join(quote(part, safe="") for part in parts)
 
 
 class CursorFile:

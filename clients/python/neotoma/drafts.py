@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from neotoma.actors import ExternalActor, set_actor
 from neotoma.errors import invalid
 from neotoma.limits import MAX_OBSERVATION_FIELDS, MAX_VALUE_BYTES
 from neotoma.schemas import Settings, checked_flag, set_settings
@@ -46,6 +47,7 @@ def facts(
     source: str | None = None,
     locator: str | None = None,
     source_id: str | None = None,
+    on_behalf_of: ExternalActor | None = None,
     reason: str | None = None,
     priority: int = 0,
     supersedes: Iterable[str] = (),
@@ -70,6 +72,8 @@ def facts(
         observation.source.locator = checked_text(locator, "locator")
     if source_id is not None:
         observation.source.source_id = checked_text(source_id, "source_id")
+    if on_behalf_of is not None:
+        set_actor(observation.on_behalf_of, on_behalf_of)
     if supersedes:
         observation.supersedes.extend(checked_texts(supersedes, "supersedes"))
     if expected_version is not None:
@@ -98,6 +102,7 @@ def correction(
     source: str | None = None,
     locator: str | None = None,
     source_id: str | None = None,
+    on_behalf_of: ExternalActor | None = None,
     priority: int = 0,
     supersedes: Iterable[str] = (),
     expected_version: int | None = None,
@@ -112,6 +117,7 @@ def correction(
         source=source,
         locator=locator,
         source_id=source_id,
+        on_behalf_of=on_behalf_of,
         reason=reason,
         priority=priority,
         supersedes=supersedes,

@@ -4,6 +4,7 @@ A key file is PKCS #8 PEM, which OpenSSL and most languages' standard libraries 
 its owner may read it.
 """
 
+import contextlib
 import os
 import re
 import tempfile
@@ -105,6 +106,27 @@ def key_path(data_dir: Path, name: str) -> Path:
     if not KEY_NAME.fullmatch(name):
         raise KeyFileError(f"{name!r} is not a key name. Use {KEY_NAME_RULE}.")
     return data_dir / "keys" / f"{name}.pem"
+
+
+def next_key_path(path: Path) -> Path:
+    """Where a key waits while the server is told of it."""
+    return path.with_name(f"{path.name}.next")
+
+
+def promote_next_key(path: Path, public_key: bytes) -> None:
+    """The old key is kept, since another space or instance may still know its owner by it."""
+    if Key.load(next_key_path(path)).public_key != public_key:
+        raise KeyFileError(f"Something else is rotating {path} too. Rotate it again.")
+    try:
+        if path.exists():
+            old = path.with_name(f"{path.name}.old-{Key.load(path).public_key.hex()[:16]}")
+            with contextlib.suppress(FileExistsError):
+                os.link(path, old)
+        os.replace(next_key_path(path), path)
+        sync_folder(path.parent)
+    except OSError as error:
+        message = f"Cannot replace {path}: {error.strerror}. Rotate it again to finish."
+        raise KeyFileError(message) from None
 
 
 def sync_folder(folder: Path) -> None:

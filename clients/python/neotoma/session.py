@@ -8,7 +8,15 @@ from functools import cached_property
 from pathlib import Path
 
 from neotoma.errors import NeotomaError, excerpt, invalid
-from neotoma.keys import KEY_NAME, OWNER, Key, KeyFileError, default_data_dir, key_path
+from neotoma.keys import (
+    KEY_NAME,
+    OWNER,
+    Key,
+    KeyFileError,
+    default_data_dir,
+    key_path,
+    next_key_path,
+)
 from neotoma.pins import pin_path, read_pin, write_pin
 from neotoma.signing import bearer_token
 from neotoma.values import checked_text
@@ -16,7 +24,8 @@ from neotoma.values import checked_text
 DEFAULT_ADDRESS = "127.0.0.1:7411"
 # Half of the server's cap, and renewed early, so that a clock may be well off in either direction.
 TOKEN_LIFETIME_SECONDS = 1800
-TOKEN_RENEWAL_SECONDS = 600
+# For a key whose tokens may not live so long. The server allows any key this much.
+_SHORT_TOKEN_SECONDS = 60
 _ADDRESS = re.compile(r"(\[[0-9A-Za-z:.%]+\]|[A-Za-z0-9._-]+):[0-9]{1,5}")
 
 Metadata = tuple[tuple[str, str], ...]
@@ -32,6 +41,7 @@ class Session:
         data_dir: str | Path | None,
         instance_id: str | None,
         timeout_seconds: float,
+        is_guest: bool = False,
     ) -> None:
         self.address = address or os.environ.get("NEOTOMA_ADDRESS") or DEFAULT_ADDRESS
         if not _ADDRESS.fullmatch(self.address):
@@ -42,33 +52,59 @@ class Session:
         self.instance_id = ""  # Until the server has said who it is.
         self._required_instance_id = instance_id
         self.chosen_key = key
+        self._is_guest = is_guest
+        self._needs_short_tokens = False
         self._credentials: Metadata = ()
         self._token_made_at = 0.0
 
     @cached_property
     def key(self) -> Key:
         """Loaded late: on a new machine, the missing server is the news, not its missing key."""
-        chosen = OWNER if self.chosen_key is None else self.chosen_key
-        if isinstance(chosen, Key):
-            return chosen
-        if isinstance(chosen, str) and KEY_NAME.fullmatch(chosen) and not chosen.endswith(".pem"):
-            chosen = key_path(self.data_dir, chosen)
+        if isinstance(self.chosen_key, Key):
+            return self.chosen_key
+        if (path := self.key_file) is None:
+            raise NeotomaError("UNAUTHENTICATED", "KEY_FILE", "That needs a key.")
         try:
-            return Key.load(Path(chosen).expanduser())
+            return Key.load(path)
         except KeyFileError as error:
             raise NeotomaError("UNAUTHENTICATED", "KEY_FILE", str(error)) from None
 
     @property
+    def key_file(self) -> Path | None:
+        chosen = OWNER if self.chosen_key is None and not self._is_guest else self.chosen_key
+        if chosen is None or isinstance(chosen, Key):
+            return None
+        if isinstance(chosen, str) and KEY_NAME.fullmatch(chosen) and not chosen.endswith(".pem"):
+            return key_path(self.data_dir, chosen)
+        return Path(chosen).expanduser()
+
+    @property
+    def next_key_file(self) -> Path | None:
+        """The key that an unfinished rotation has left, if any."""
+        path = self.key_file and next_key_path(self.key_file)
+        return path if path and path.exists() else None
+
+    @property
     def has_key(self) -> bool:
-        return self.chosen_key is not None or key_path(self.data_dir, OWNER).exists()
+        return self.chosen_key is not None or bool(self.key_file and self.key_file.exists())
+
+    def use_key(self, key: Key) -> None:
+        self.key = key
+        self.drop_token()
 
     def credentials(self) -> Metadata:
+        if self._is_guest and self.chosen_key is None:
+            return ()
+        seconds = _SHORT_TOKEN_SECONDS if self._needs_short_tokens else TOKEN_LIFETIME_SECONDS
         # The wall clock, since the monotonic one may stand still while a laptop sleeps.
-        if abs(self._token_made_at - time.time()) >= TOKEN_RENEWAL_SECONDS:
-            token = bearer_token(self.key, self.instance_id, TOKEN_LIFETIME_SECONDS)
+        if abs(self._token_made_at - time.time()) >= seconds / 3:
+            token = bearer_token(self.key, self.instance_id, seconds)
             self._credentials = (("authorization", f"Bearer {token}"),)
             self._token_made_at = time.time()
         return self._credentials
+
+    def shorten_tokens(self) -> None:
+        self._needs_short_tokens = True
 
     def drop_token(self) -> None:
         self._token_made_at = 0.0

@@ -1,10 +1,14 @@
 """What both clients need of gRPC: channel options, and failed calls as `NeotomaError`."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
+import grpc
+
 from neotoma.errors import Fault, NeotomaError
 from neotoma.operations.steps import Method
+from neotoma.tls import Tls
 
 CHANNEL_OPTIONS = (
     # Notice a restarted server within the pauses of a retry, rather than minutes later.
@@ -21,6 +25,24 @@ CHANNEL_OPTIONS = (
     # A bearer token is for the server alone.
     ("grpc.enable_http_proxy", 0),
 )
+# gRPC tells a failed handshake from an outage only in its own words. No retry mends these.
+_UNTRUSTED = "has a certificate that is expired or not trusted; name its file in NEOTOMA_TLS_CA"
+_MISNAMED = "has a certificate for other host names"
+_TLS_FAULTS = {
+    "CERTIFICATE_VERIFY_FAILED": _UNTRUSTED,
+    "Hostname Verification": _MISNAMED,
+    "is not in peer certificate": _MISNAMED,
+    "WRONG_VERSION_NUMBER": "does not use TLS; NEOTOMA_TLS=false connects without it",
+}
+_HUNG_UP = re.compile("Socket closed|Connection reset|Broken pipe|End of TCP stream")
+
+
+def open_channel(api: Any, address: str, tls: Tls | None) -> Any:
+    """`api` is `grpc` or `grpc.aio`."""
+    if tls is None:
+        return api.insecure_channel(address, CHANNEL_OPTIONS)
+    credentials = grpc.ssl_channel_credentials(tls.trusted_certificates)
+    return api.secure_channel(address, credentials, CHANNEL_OPTIONS)
 
 
 def sender_for(channel: Any, method: Method[Any]) -> Any:
@@ -40,8 +62,7 @@ def error_from(failure: Any, address: str) -> NeotomaError:
         if name == "grpc-status-details-bin":
             return _from_status(code, value)
     if code in ("UNAVAILABLE", "CANCELLED"):
-        message = f"No server answers at {address}; start one with `neotoma-server serve`."
-        return NeotomaError("UNAVAILABLE", "UNREACHABLE", message)
+        return _not_connected(address, failure.details() or "")
     if code == "DEADLINE_EXCEEDED":
         return timed_out(address)
     if code == "UNIMPLEMENTED":
@@ -62,6 +83,18 @@ def ended_early(address: str) -> NeotomaError:
 
 def closed() -> NeotomaError:
     return NeotomaError("FAILED_PRECONDITION", "CLOSED", "The client is closed.")
+
+
+def _not_connected(address: str, details: str) -> NeotomaError:
+    for sign, fault in _TLS_FAULTS.items():
+        if sign in details:
+            message = f"The server at {address} {fault}."
+            return NeotomaError("FAILED_PRECONDITION", "TLS_FAILED", message)
+    message = f"No server answers at {address}; start one with `neotoma-server serve`."
+    # A server with TLS hangs up on a client without it.
+    if "failed to connect" in details and _HUNG_UP.search(details):
+        message = f"The server at {address} hung up. If it uses TLS, set NEOTOMA_TLS_CA."
+    return NeotomaError("UNAVAILABLE", "UNREACHABLE", message)
 
 
 def _from_status(code: str, encoded: bytes) -> NeotomaError:

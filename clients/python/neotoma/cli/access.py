@@ -1,63 +1,102 @@
-"""`token` and `key create`."""
+"""`whoami`, `token`, `space` and `audit`."""
 
-from typing import Annotated
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Annotated, Any
 
 import typer
 
-from neotoma.cli.invocation import Invocation
-from neotoma.cli.text import say
-from neotoma.errors import NeotomaError, invalid
+from neotoma.cli.invocation import Invocation, Limit
+from neotoma.cli.keys import grants_in_words
+from neotoma.cli.tables import print_rows
+from neotoma.cli.text import assigned, counted, say, shown
+from neotoma.cli.times import NewestFirst
+
+# Another column says these, or only `--json` has room for them.
+_UNSHOWN_DETAILS = ("created_at", "entity_type", "former_keys")
+_ENUM_PREFIXES = {"status": "KEY_STATUS_", "guest_mode": "GUEST_MODE_", "minimum_tier": "TIER_"}
+
+
+def whoami(invocation: Invocation) -> None:
+    """Show which agent this key is, and what it may do."""
+    agent = invocation.client.whoami()
+    if invocation.as_json:
+        invocation.print_json(agent)
+        return
+    say(f"Name        {agent.name}")
+    say(f"Public key  {agent.public_key.hex()}")
+    say(f"Space       {invocation.client.session.space}{', and every other' * agent.all_spaces}")
+    say(f"Grants      {grants_in_words(agent)}")
+    say(f"Tokens      at most {agent.max_token_lifetime_seconds:,} s")
 
 
 def token(
     invocation: Invocation,
-    lifetime: Annotated[int, typer.Option(metavar="SECONDS", help="At most 3600.")] = 1800,
+    lifetime: Annotated[
+        int | None, typer.Option(metavar="SECONDS", help="Default: 1800, if the key may.")
+    ] = None,
 ) -> None:
     """Print a bearer token, for grpcurl and curl."""
     bearer_token = invocation.client.token(lifetime)
     if invocation.as_json:
-        invocation.print_json({"token": bearer_token, "lifetime_seconds": lifetime})
+        import jwt
+
+        expiry = jwt.decode(bearer_token, options={"verify_signature": False})["exp"]
+        expires_at = datetime.fromtimestamp(expiry, UTC)
+        invocation.print_json({"token": bearer_token, "expires_at": expires_at})
     else:
         say(bearer_token)
 
 
-def create_key(
-    invocation: Invocation,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="What provenance will show.")],
-    allow: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ACTION:TYPE", help="A grant, such as read:* or write:task."),
-    ] = None,
-    talk: Annotated[
-        bool, typer.Option("--talk", help="Add the grants to send and read messages.")
-    ] = False,
+def create_space(
+    invocation: Invocation, name: Annotated[str, typer.Argument(metavar="NAME")]
 ) -> None:
-    """Make a key file for an agent, and register it with its grants."""
-    from neotoma.keys import Key, KeyFileError, key_path
-    from neotoma.operations.messages import TALK_GRANTS
-
-    if talk:
-        allow = list(dict.fromkeys([*(allow or ()), *TALK_GRANTS]))
-    client = invocation.client
-    client.info()  # Fail before there is a file to clean up.
-    key = Key.generate()
-    try:
-        path = key_path(client.session.data_dir, name)
-        key.save(path)  # First, since a name that is registered without its key is lost.
-    except KeyFileError as error:
-        raise invalid("", str(error), "KEY_FILE") from None
-    try:
-        client.register_key(name, key.public_key, allow or ())
-    except NeotomaError as error:
-        if error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
-            error.message += f" The key may or may not be registered, so {path} was kept."
-        else:
-            path.unlink()
-        raise
+    """Add a space, with its own log, schemas, keys and policies."""
+    invocation.client.create_space(name)
     if invocation.as_json:
-        invocation.print_json(
-            {"name": name, "public_key": key.public_key, "path": str(path), "grants": allow or []}
-        )
+        invocation.print_json({"name": name})
     else:
-        say(f"Created {path}, allowed to: {', '.join(allow or ['nothing'])}.")
-        say(f"Use it with --as {name}.")
+        say(f"Created the space {name}. Use it with --space {name}.")
+
+
+def list_spaces(invocation: Invocation) -> None:
+    """List the spaces in which this key is active."""
+    for name in invocation.client.spaces():
+        if invocation.as_json:
+            invocation.print_json({"name": name})
+        else:
+            say(name)
+
+
+def audit(invocation: Invocation, newest_first: NewestFirst = False, limit: Limit = None) -> None:
+    """List every change to keys, grants, policies and other settings."""
+    entries = islice(invocation.client.audit(newest_first=newest_first), limit)
+    if invocation.as_json:
+        invocation.print_lines(entries)
+        return
+    rows = (
+        (
+            shown(entry.recorded_at.replace(microsecond=0)),
+            entry.actor,
+            entry.change,
+            entry.subject,
+            _in_brief(entry.details),
+        )
+        for entry in entries
+    )
+    say(counted(print_rows(("When", "By", "Change", "Subject", "Left as"), rows), "change"))
+
+
+def _in_brief(details: dict[str, Any]) -> str:
+    """A setting in the words that the commands take."""
+    brief = {name: value for name, value in details.items() if name not in _UNSHOWN_DETAILS}
+    for name in brief.keys() & _ENUM_PREFIXES:
+        brief[name] = brief[name].removeprefix(_ENUM_PREFIXES[name]).lower()
+    if "grants" in brief:
+        brief["grants"] = ",".join(map(_spelled, brief["grants"]))
+    return assigned(brief)
+
+
+def _spelled(grant: dict[str, Any]) -> str:
+    ceiling = f" (priority up to {grant['max_priority']})" if "max_priority" in grant else ""
+    return f"{grant['action'].removeprefix('ACTION_').lower()}:{grant['entity_type']}{ceiling}"

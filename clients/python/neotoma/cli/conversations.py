@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     from neotoma.client import Stream
     from neotoma.operations.messages import Message
 
+Body = Annotated[str, typer.Argument(metavar="TEXT", help="Or - for standard input.")]
 Follow = Annotated[bool, typer.Option("--follow", help="Go on to print each new message.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for the next message, print it and end.")]
 
 
 def send(
     invocation: Invocation,
-    body: Annotated[str, typer.Argument(metavar="TEXT", help="Or - for standard input.")],
+    body: Body,
     to: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="An agent, who joins the thread.")
     ] = None,
@@ -41,10 +42,8 @@ def send(
     ] = None,
 ) -> None:
     """Send a message to other agents."""
-    if body == "-":
-        body = sys.stdin.buffer.read().decode(errors="surrogateescape")
     sent = invocation.client.send(
-        body,
+        body_from(body),
         to=to or (),
         conversation=conversation,
         about=about,
@@ -94,6 +93,10 @@ def inbox(
     _read(invocation, listing, watching, follow, wait, start, cursor_file, count, timeout)
 
 
+def body_from(argument: str) -> str:
+    return sys.stdin.buffer.read().decode(errors="surrogateescape") if argument == "-" else argument
+
+
 def _read(
     invocation: Invocation,
     listing: Callable[[], Iterable["Message"]],
@@ -112,7 +115,7 @@ def _read(
             raise invalid("", "--from, --cursor-file and --timeout need --wait or --follow.")
         total = 0
         for message in islice(listing(), count):
-            _print(invocation, message)
+            print_message(invocation, message)
             total += 1
         if not invocation.as_json:
             say(counted(total, "message"))
@@ -125,10 +128,10 @@ def _read(
         if not invocation.as_json:
             print("Waiting. Ctrl-C stops.", file=sys.stderr, flush=True)
         for message in islice(messages, count):
-            _print(invocation, message, cursor=messages.cursor)
+            print_message(invocation, message, cursor=messages.cursor)
 
 
-def _print(invocation: Invocation, message: "Message", **further_keys: str) -> None:
+def print_message(invocation: Invocation, message: "Message", **further_keys: str) -> None:
     if invocation.as_json:
         invocation.print_json(as_document(message) | further_keys)
         return

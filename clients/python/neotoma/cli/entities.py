@@ -209,4 +209,9 @@ def evidence(provenance: "Provenance") -> tuple[str, str, str]:
     source = ", ".join(
         filter(None, (provenance.source or provenance.source_id, provenance.locator))
     )
-    return provenance.writer + tier, source, shown(provenance.observed_at.replace(microsecond=0))
+    actor = f" for {provenance.on_behalf_of}" if provenance.on_behalf_of else ""
+    return (
+        provenance.writer + tier + actor,
+        source,
+        shown(provenance.observed_at.replace(microsecond=0)),
+    )

@@ -85,7 +85,7 @@ def why(
 
 
 def _print_claim(claim: "ExplainedClaim", survivor_id: str) -> None:
-    provenance = claim.provenance
+    provenance, actor = claim.provenance, claim.provenance.on_behalf_of
     _, source, observed = evidence(provenance)
     parts = [] if claim.removals and claim.value is None else [shown(claim.value)]
     if claim.removals:
@@ -96,6 +96,7 @@ def _print_claim(claim: "ExplainedClaim", survivor_id: str) -> None:
         claim.lost_by and f"lost to {_LOSSES.get(claim.lost_by, claim.lost_by)}",
         f"{provenance.kind} by {provenance.writer} ({provenance.tier.lower()}), "
         f"observed {observed}{priority}",
+        actor and f"for {actor}, verified by {actor.verified_by or 'nothing'}",
         claim.reason and f"reason: {claim.reason}",
         source and f"source: {source}",
         provenance.source_id

@@ -16,6 +16,7 @@ from neotoma.cli.text import to_json
 
 if TYPE_CHECKING:
     from neotoma.client import Client
+    from neotoma.guest_client import GuestClient
 
 EntityId = Annotated[str, typer.Argument(metavar="ID")]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after N.")]
@@ -33,7 +34,9 @@ class Invocation(ExitStack):
         as_json: Annotated[bool, typer.Option("--json", help="Print JSON or JSON Lines.")] = False,
         as_key: Annotated[
             str | None,
-            typer.Option("--as", metavar="NAME", help="Act as this key. Default: owner."),
+            typer.Option(
+                "--as", metavar="NAME", help="Act as this key. Default: owner; a guest, none."
+            ),
         ] = None,
         address: Annotated[
             str | None, typer.Option(metavar="HOST:PORT", help="Default: NEOTOMA_ADDRESS.")
@@ -55,6 +58,12 @@ class Invocation(ExitStack):
         from neotoma.client import Client
 
         return self.enter_context(Client(self._address, **self._settings))
+
+    @cached_property
+    def guest(self) -> GuestClient:
+        from neotoma.guest_client import GuestClient
+
+        return self.enter_context(GuestClient(self._address, **self._settings))
 
     def print_json(self, document: object) -> None:
         print(to_json(document), flush=True)

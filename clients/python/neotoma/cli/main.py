@@ -16,10 +16,13 @@ from neotoma.cli import (
     events,
     explanations,
     graph,
+    guests,
     history,
     imports,
     instance,
+    keys,
     mirrors,
+    policies,
     queries,
     revisions,
     schemas,
@@ -109,8 +112,48 @@ _SECTIONS: dict[str, dict[str, _Command | tuple[str, dict[str, _Command]]]] = {
     "Instance and access": {
         "info": instance.info,
         "trust": instance.trust,
-        "key": ("Give agents keys of their own.", {"create": access.create_key}),
+        "whoami": access.whoami,
         "token": access.token,
+        "key": (
+            "Let agents in, change what they may do, and shut them out.",
+            {
+                "create": keys.create,
+                "register": keys.register,
+                "public": keys.public,
+                "list": keys.list_keys,
+                "grant": keys.grant,
+                "suspend": keys.suspend,
+                "resume": keys.resume,
+                "revoke": keys.revoke,
+                "rotate": keys.rotate,
+            },
+        ),
+        "policy": (
+            "Set what types demand of writers, and what guests may do.",
+            {
+                "set": policies.set_policy,
+                "list": policies.list_policies,
+                "limits": policies.limits,
+                "revoke-read-back": policies.revoke_read_back,
+            },
+        ),
+        "space": (
+            "Keep tenants apart.",
+            {"create": access.create_space, "list": access.list_spaces},
+        ),
+        "audit": access.audit,
+        "guest": (
+            "Submit and follow up without a registered key.",
+            {
+                "types": guests.types,
+                "submit": guests.submit,
+                "follow": guests.follow,
+                "watch": guests.watch,
+                "reply": guests.reply,
+                "get": guests.get,
+                "list": guests.list_entities,
+            },
+        ),
     },
 }
 

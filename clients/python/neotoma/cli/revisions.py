@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from neotoma.cli.actors import ActorName, ActorVerifiedBy, OnBehalfOf, external_actor
 from neotoma.cli.invocation import EntityId, Invocation
 from neotoma.cli.text import counted, say
 from neotoma.cli.times import ObservedAt, observed_time
@@ -35,6 +36,9 @@ def correct(
     source: Source = None,
     locator: Locator = None,
     source_id: SourceId = None,
+    on_behalf_of: OnBehalfOf = None,
+    actor_name: ActorName = None,
+    actor_verified_by: ActorVerifiedBy = None,
     expected_version: ExpectedVersion = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -51,6 +55,7 @@ def correct(
         source=source,
         locator=locator,
         source_id=source_id,
+        on_behalf_of=external_actor(on_behalf_of, actor_name, actor_verified_by),
         expected_version=expected_version,
         dry_run=dry_run,
     )

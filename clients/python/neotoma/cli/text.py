@@ -27,7 +27,8 @@ def shown(value: object) -> str:
         return value or '""'
     if value is None or isinstance(value, int | float | list | dict):
         return json.dumps(value, default=_jsonable, ensure_ascii=False)
-    return str(_jsonable(value))
+    plain = _jsonable(value)
+    return shown(plain) if isinstance(plain, dict) else str(plain)
 
 
 def assigned(values: Mapping[str, object]) -> str:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from neotoma.cli.actors import ActorName, ActorVerifiedBy, OnBehalfOf, external_actor
 from neotoma.cli.invocation import EntityId, Invocation
 from neotoma.cli.text import as_document, say
 from neotoma.cli.times import ObservedAt, observed_time
@@ -49,6 +50,9 @@ def store(
     source_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Store this file, and cite it.")
     ] = None,
+    on_behalf_of: OnBehalfOf = None,
+    actor_name: ActorName = None,
+    actor_verified_by: ActorVerifiedBy = None,
     reason: Reason = None,
     priority: Priority = 0,
     supersedes: Annotated[
@@ -80,6 +84,7 @@ def store(
         observed_at=observed_time(observed_at),
         source=source_file.name if source_file and source is None else source,
         locator=locator,
+        on_behalf_of=external_actor(on_behalf_of, actor_name, actor_verified_by),
         reason=reason,
         priority=priority,
         supersedes=supersedes or (),
@@ -103,6 +108,9 @@ def update(
     source: Source = None,
     locator: Locator = None,
     source_id: SourceId = None,
+    on_behalf_of: OnBehalfOf = None,
+    actor_name: ActorName = None,
+    actor_verified_by: ActorVerifiedBy = None,
     reason: Reason = None,
     priority: Priority = 0,
     expected_version: ExpectedVersion = None,
@@ -122,6 +130,7 @@ def update(
         source=source,
         locator=locator,
         source_id=source_id,
+        on_behalf_of=external_actor(on_behalf_of, actor_name, actor_verified_by),
         reason=reason,
         priority=priority,
         expected_version=expected_version,

@@ -1,46 +1,206 @@
 """Keys, grants and tokens."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Self
 
 from neotoma.enums import Words
-from neotoma.errors import excerpt, invalid
-from neotoma.operations.exchange import exchange, handshake
-from neotoma.operations.steps import Method, Operation
+from neotoma.errors import NeotomaError, excerpt, invalid
+from neotoma.operations.exchange import exchange
+from neotoma.operations.paging import pages
+from neotoma.operations.steps import Method, Operation, Page
+from neotoma.schemas import checked_flag
 from neotoma.session import TOKEN_LIFETIME_SECONDS, Session
 from neotoma.signing import bearer_token
-from neotoma.v1.access_pb2 import Action, Grant
-from neotoma.v1.access_service_pb2 import RegisterKeyRequest, RegisterKeyResponse
-from neotoma.values import checked_integer, checked_text, checked_texts
+from neotoma.v1 import access_pb2
+from neotoma.v1 import access_service_pb2 as service
+from neotoma.values import checked_integer, checked_text, checked_texts, from_time
 
-_REGISTER_KEY = Method("AccessService/RegisterKey", RegisterKeyResponse)
-_ACTIONS = Words(Action.DESCRIPTOR)
+_WHO_AM_I = Method("AccessService/WhoAmI", service.WhoAmIResponse)
+_REGISTER_KEY = Method("AccessService/RegisterKey", service.RegisterKeyResponse)
+_LIST_KEYS = Method("AccessService/ListKeys", service.ListKeysResponse)
+_SET_STATUS = Method("AccessService/SetKeyStatus", service.SetKeyStatusResponse)
+_ROTATE_KEY = Method("AccessService/RotateKey", service.RotateKeyResponse)
+_UPDATE_GRANTS = Method("AccessService/UpdateGrants", service.UpdateGrantsResponse)
+_ACTIONS = Words(access_pb2.Action.DESCRIPTOR)
+_STATUSES = Words(access_pb2.KeyStatus.DESCRIPTOR)
+_DEFAULT_MAX_TOKEN_LIFETIME_SECONDS = 3600
 
 
-def token(session: Session, lifetime_seconds: int = TOKEN_LIFETIME_SECONDS) -> Operation[str]:
+@dataclass(frozen=True, slots=True)
+class Agent:
+    name: str
+    public_key: bytes
+    status: str
+    # Each is "ACTION:TYPE".
+    grants: list[str]
+    # By the type of each write grant that has a ceiling.
+    max_priorities: dict[str, int]
+    all_spaces: bool
+    former_keys: list[bytes]
+    max_token_lifetime_seconds: int
+    created_at: datetime
+
+    @classmethod
+    def from_message(cls, message: access_pb2.Agent) -> Self:
+        grants = message.grants
+        return cls(
+            message.name,
+            message.public_key,
+            _STATUSES[message.status],
+            [f"{_ACTIONS[grant.action]}:{grant.entity_type}" for grant in grants],
+            {g.entity_type: g.max_priority for g in grants if g.HasField("max_priority")},
+            message.all_spaces,
+            message.former_keys[:],
+            message.max_token_lifetime_seconds or _DEFAULT_MAX_TOKEN_LIFETIME_SECONDS,
+            from_time(message.created_at),
+        )
+
+
+def token(session: Session, lifetime_seconds: int | None = None) -> Operation[str]:
     """A bearer token for this key and instance, for tools such as grpcurl."""
-    checked_integer(lifetime_seconds, "lifetime_seconds", 1, 3600)
-    if not session.instance_id:
-        yield from handshake(session)
-    return bearer_token(session.key, session.instance_id, lifetime_seconds)
+    seconds = yield from _token_lifetime(session, lifetime_seconds)
+    return bearer_token(session.key, session.instance_id, seconds)
+
+
+def _token_lifetime(session: Session, wanted_seconds: int | None) -> Operation[int]:
+    """Checked now, so that nobody is handed a token that is too long-lived to be accepted."""
+    try:
+        longest = (yield from whoami(session)).max_token_lifetime_seconds
+    except NeotomaError as error:
+        if error.reason != "KEY_UNKNOWN":  # A guest's key makes tokens too.
+            raise
+        longest = _DEFAULT_MAX_TOKEN_LIFETIME_SECONDS
+    if wanted_seconds is None:
+        return min(TOKEN_LIFETIME_SECONDS, longest)
+    return checked_integer(wanted_seconds, "lifetime_seconds", 1, longest)
+
+
+def whoami(session: Session) -> Operation[Agent]:
+    """The agent that this key belongs to, with its grants."""
+    request = service.WhoAmIRequest(space=session.space)
+    return Agent.from_message((yield from exchange(session, _WHO_AM_I, request)).agent)
 
 
 def register_key(
-    session: Session, name: str, public_key: bytes, allow: Iterable[str] = ()
-) -> Operation[None]:
-    """Let an agent in. Each grant is "ACTION:TYPE", such as "read:*" or "write:task"."""
-    if not isinstance(public_key, bytes):
-        raise invalid("public_key", "Expected the 32 bytes of an Ed25519 public key.")
-    request = RegisterKeyRequest(
+    session: Session,
+    name: str,
+    public_key: bytes,
+    allow: Iterable[str] = (),
+    *,
+    max_priority: int | None = None,
+    all_spaces: bool = False,
+    max_token_lifetime_seconds: int | None = None,
+) -> Operation[Agent]:
+    """Let an agent in. Each grant is "ACTION:TYPE", such as "read:*" or "write:task".
+
+    `max_priority` is a ceiling on the write grants among them.
+    """
+    request = service.RegisterKeyRequest(
         space=session.space,
         name=checked_text(name, "name"),
-        public_key=public_key,
-        grants=[_grant(text) for text in checked_texts(allow, "allow")],
+        public_key=_checked_public_key(public_key),
+        grants=_grants(allow, "allow", max_priority),
+        all_spaces=checked_flag(all_spaces, "all_spaces"),
+        max_token_lifetime_seconds=_lifetime(max_token_lifetime_seconds) or 0,
     )
-    yield from exchange(session, _REGISTER_KEY, request)
+    return Agent.from_message((yield from exchange(session, _REGISTER_KEY, request)).agent)
 
 
-def _grant(text: str) -> Grant:
+def list_keys(session: Session) -> Operation[Page[Agent]]:
+    """The space's agents, in order of name."""
+    request = service.ListKeysRequest(space=session.space)
+    return pages(session, _LIST_KEYS, request, lambda page: map(Agent.from_message, page.agents))
+
+
+def suspend_key(session: Session, name: str) -> Operation[Agent]:
+    """Refuse an agent until it is resumed."""
+    return _set_status(session, name, access_pb2.KEY_STATUS_SUSPENDED)
+
+
+def resume_key(session: Session, name: str) -> Operation[Agent]:
+    """Undo a suspension."""
+    return _set_status(session, name, access_pb2.KEY_STATUS_ACTIVE)
+
+
+def revoke_key(session: Session, name: str) -> Operation[Agent]:
+    """Refuse an agent for good. What it wrote stands."""
+    return _set_status(session, name, access_pb2.KEY_STATUS_REVOKED)
+
+
+def rotate_key(session: Session, name: str, public_key: bytes) -> Operation[Agent]:
+    """Give an agent a key that was made elsewhere. `rotate_key_file` also makes the key."""
+    request = service.RotateKeyRequest(
+        space=session.space,
+        name=_checked_name(name),
+        new_public_key=_checked_public_key(public_key),
+    )
+    return Agent.from_message((yield from exchange(session, _ROTATE_KEY, request)).agent)
+
+
+def update_grants(
+    session: Session,
+    name: str,
+    *,
+    add: Iterable[str] = (),
+    remove: Iterable[str] = (),
+    max_priority: int | None = None,
+    max_token_lifetime_seconds: int | None = None,
+) -> Operation[Agent]:
+    """Change what an agent may do, in one step. A grant that is added again gets a new ceiling."""
+    request = service.UpdateGrantsRequest(
+        space=session.space,
+        name=_checked_name(name),
+        add=_grants(add, "add", max_priority),
+        remove=_grants(remove, "remove", None),
+        max_token_lifetime_seconds=_lifetime(max_token_lifetime_seconds),
+    )
+    return Agent.from_message((yield from exchange(session, _UPDATE_GRANTS, request)).agent)
+
+
+def checked_seconds(seconds: object, field: str) -> int:
+    return checked_integer(seconds, field, 1, 2**31 - 1)
+
+
+def _set_status(
+    session: Session, name: str, status: access_pb2.KeyStatus.ValueType
+) -> Operation[Agent]:
+    request = service.SetKeyStatusRequest(
+        space=session.space, name=_checked_name(name), status=status
+    )
+    return Agent.from_message((yield from exchange(session, _SET_STATUS, request)).agent)
+
+
+def _checked_name(name: str) -> str:
+    if not checked_text(name, "name"):  # To the server, that may mean the caller.
+        raise invalid("name", "Expected an agent's name.")
+    return name
+
+
+def _checked_public_key(public_key: object) -> bytes:
+    if not isinstance(public_key, bytes):
+        raise invalid("public_key", "Expected the 32 bytes of an Ed25519 public key.")
+    return public_key
+
+
+def _lifetime(seconds: int | None) -> int | None:
+    return None if seconds is None else checked_seconds(seconds, "max_token_lifetime_seconds")
+
+
+def _grants(texts: Iterable[str], field: str, max_priority: int | None) -> list[access_pb2.Grant]:
+    grants = [_grant(text, field) for text in checked_texts(texts, field)]
+    if max_priority is not None:
+        writes = [grant for grant in grants if grant.action == access_pb2.ACTION_WRITE]
+        if not writes:
+            raise invalid("max_priority", "It limits write grants, and none is given with it.")
+        for grant in writes:
+            grant.max_priority = checked_integer(max_priority, "max_priority", -(2**31), 2**31 - 1)
+    return grants
+
+
+def _grant(text: str, field: str) -> access_pb2.Grant:
     action, _, entity_type = text.partition(":")
     if not entity_type:
-        raise invalid("allow", f"{excerpt(text)} is not ACTION:TYPE, such as read:* or write:task.")
-    return Grant(action=_ACTIONS.number(action, "allow"), entity_type=entity_type)
+        raise invalid(field, f"{excerpt(text)} is not ACTION:TYPE, such as read:* or write:task.")
+    return access_pb2.Grant(action=_ACTIONS.number(action, field), entity_type=entity_type)

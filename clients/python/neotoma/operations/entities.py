@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any, Self
 
+from neotoma.actors import ExternalActor
 from neotoma.enums import Words
 from neotoma.limits import MAX_PAGE_SIZE
 from neotoma.moments import Moment, as_of
@@ -40,10 +41,12 @@ class Provenance:
     source_id: str | None
     observed_at: datetime
     priority: int
+    on_behalf_of: ExternalActor | None
 
     @classmethod
     def from_message(cls, message: snapshot_pb2.Provenance) -> Self:
         writer, source = message.writer, message.source
+        has_actor = message.HasField("on_behalf_of")
         return cls(
             message.observation_id,
             message.position,
@@ -57,6 +60,7 @@ class Provenance:
             source.source_id or None,
             from_time(message.observed_at),
             message.priority,
+            ExternalActor.from_message(message.on_behalf_of) if has_actor else None,
         )
 
 
@@ -110,7 +114,8 @@ class Snapshot:
         for name in sorted(fields):
             field = fields[name]
             snapshot.fields[name] = from_value(field.value)
-            snapshot.provenance[name] = Provenance.from_message(field.provenance)
+            if field.HasField("provenance"):  # A guest is shown none.
+                snapshot.provenance[name] = Provenance.from_message(field.provenance)
             if field.conflicts:
                 snapshot.conflicts[name] = [Claim.from_message(claim) for claim in field.conflicts]
             if field.undeclared:

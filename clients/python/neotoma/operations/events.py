@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
 
-from neotoma.cursor_files import subscription_cursor_path
 from neotoma.enums import Words
 from neotoma.errors import NeotomaError, invalid
 from neotoma.keys import KEY_NAME, KEY_NAME_RULE
+from neotoma.operations.access import whoami
 from neotoma.operations.consuming import Consumer, consume
 from neotoma.operations.entities import KINDS, TIERS
-from neotoma.operations.exchange import exchange, handshake, is_transient, jittered
+from neotoma.operations.exchange import exchange, is_transient, jittered
 from neotoma.operations.steps import Method, Operation, Receive
 from neotoma.session import Session, log
 from neotoma.v1 import event_pb2
@@ -27,6 +28,7 @@ _REFERENCE_CHANGES = Words(event_pb2.ReferenceChange.DESCRIPTOR)
 _WATCH = Method("EventService/Watch", WatchResponse, streams=True)
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
+_MENDED_BY_A_NEW_TOKEN = ("TOKEN_EXPIRED", "TOKEN_TOO_LONG_LIVED")
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,12 +117,18 @@ def watch(
         if not KEY_NAME.fullmatch(checked_text(subscription, "subscription")):
             raise invalid("subscription", f"A subscription's name is {KEY_NAME_RULE}.")
         request.subscription, follows = subscription, f"the subscription {subscription}"
-        if not session.instance_id:
-            yield from handshake(session)
         if cursor_file is None:
-            cursor_file = subscription_cursor_path(session, subscription)
+            cursor_file = yield from subscription_cursor_path(session, subscription)
     opening = partial(open_events, session, request)
     return (yield from consume(opening, follows, start, cursor_file, timeout))
+
+
+def subscription_cursor_path(session: Session, name: str) -> Operation[Path]:
+    """Named for the agent's first key, so that a daemon keeps its place through a rotation."""
+    agent = yield from whoami(session)
+    first_key = [*agent.former_keys, agent.public_key][0]
+    parts = (session.instance_id, session.space, name, first_key.hex()[:16])
+    return session.data_dir / "cursors" / "@".join(quote(part, safe="") for part in parts)
 
 
 def scope_of(
@@ -162,15 +170,9 @@ class EventFeed:
         return event
 
     def refill(self) -> Operation[None]:
-        if self._is_open:
-            try:
-                if (response := (yield Receive())) is not None:
-                    return self._accept(response)
-            except NeotomaError as error:
-                if not may_resume(error) and error.reason != "TOKEN_EXPIRED":
-                    raise
-            self._is_open = False
-            yield jittered(_FIRST_PAUSE_SECONDS)
+        if self._is_open and (response := (yield from next_response())) is not None:
+            return self._accept(response)
+        self._is_open = False
         self._request.cursor = self.cursor
         reopening = partial(exchange, self._session, _WATCH, self._request)
         return self._accept((yield from persistently(reopening)))
@@ -190,6 +192,18 @@ class EventFeed:
             self.cursor = response.cursor
 
 
+def next_response() -> Operation[Any]:
+    """None if the stream has broken, and should be opened again."""
+    try:
+        if (response := (yield Receive())) is not None:
+            return response
+    except NeotomaError as error:
+        if not may_resume(error) and error.reason not in _MENDED_BY_A_NEW_TOKEN:
+            raise
+    yield jittered(_FIRST_PAUSE_SECONDS)
+    return None
+
+
 def persistently(attempt: Callable[[], Operation[T]]) -> Operation[T]:
     """Outlasts an outage of any length."""
     pause_seconds = _FIRST_PAUSE_SECONDS
@@ -198,7 +212,7 @@ def persistently(attempt: Callable[[], Operation[T]]) -> Operation[T]:
             return (yield from attempt())
         except NeotomaError as error:
             # The server may still be counting the stream that broke.
-            if not may_resume(error) and error.reason != "TOO_MANY_STREAMS":
+            if not may_resume(error) and error.reason not in ("TOO_MANY_STREAMS", "RATE_LIMITED"):
                 raise
             log.info("The watch is waiting to resume. %s", error.message)
         pause_seconds = min(pause_seconds * 2, _LONGEST_PAUSE_SECONDS)

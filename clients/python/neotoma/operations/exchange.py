@@ -32,7 +32,11 @@ def exchange(
     except NeotomaError as error:
         if error.reason == "TOKEN_WRONG_AUDIENCE":
             yield from handshake(session)  # Explains it better, if the instance has changed.
-        if error.reason != "TOKEN_EXPIRED":
+        if error.reason == "KEY_REVOKED" and session.next_key_file:
+            error.message += " If a rotation was interrupted, `neotoma key rotate` finishes it."
+        if error.reason == "TOKEN_TOO_LONG_LIVED":
+            session.shorten_tokens()
+        elif error.reason != "TOKEN_EXPIRED":
             raise
     session.drop_token()
     return (yield from _send(session, method, encoded, session.credentials(), extra_seconds))

@@ -34,3 +34,11 @@ def pages(
     token = response.next_page_token
     fetch_next = partial(pages, session, method, request, items_of, token) if token else None
     return Page(list(items_of(response)), getattr(response, "cursor", ""), fetch_next)
+
+
+def find(listing: Operation[Page[T]], matches: Callable[[T], bool]) -> Operation[T | None]:
+    """The first item that matches, on whichever page."""
+    page = yield from listing
+    while (found := next(filter(matches, page.items), None)) is None and page.fetch_next:
+        page = yield from page.fetch_next()
+    return found

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
+from neotoma.actors import ExternalActor
 from neotoma.drafts import Draft, Removals, correction, facts
 from neotoma.errors import NeotomaError, excerpt, invalid
 from neotoma.operations.entities import read_whole
@@ -28,6 +29,7 @@ def update(
     source: str | None = None,
     locator: str | None = None,
     source_id: str | None = None,
+    on_behalf_of: ExternalActor | None = None,
     reason: str | None = None,
     priority: int = 0,
     expected_version: int | None = None,
@@ -45,6 +47,7 @@ def update(
         source=source,
         locator=locator,
         source_id=source_id,
+        on_behalf_of=on_behalf_of,
         reason=reason,
         priority=priority,
         expected_version=expected_version,
@@ -62,6 +65,7 @@ def correct(
     source: str | None = None,
     locator: str | None = None,
     source_id: str | None = None,
+    on_behalf_of: ExternalActor | None = None,
     expected_version: int | None = None,
     dry_run: bool = False,
 ) -> Operation[WriteResult]:
@@ -73,6 +77,7 @@ def correct(
         source=source,
         locator=locator,
         source_id=source_id,
+        on_behalf_of=on_behalf_of,
         expected_version=expected_version,
     )
     snapshot = yield from read_whole(session, entity_id)

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
-from neotoma.cursor_files import subscription_cursor_path
 from neotoma.operations.entities import KINDS
-from neotoma.operations.events import scope_of
+from neotoma.operations.events import scope_of, subscription_cursor_path
 from neotoma.operations.exchange import exchange
 from neotoma.operations.paging import pages
 from neotoma.operations.steps import Method, Operation, Page
@@ -102,5 +101,6 @@ def delete_subscription(session: Session, name: str) -> Operation[None]:
         space=session.space, name=checked_text(name, "name")
     )
     yield from exchange(session, _DELETE, request)
+    cursor_file = yield from subscription_cursor_path(session, name)
     with contextlib.suppress(OSError):
-        subscription_cursor_path(session, name).unlink()
+        cursor_file.unlink()

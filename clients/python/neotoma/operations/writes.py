@@ -7,6 +7,7 @@ from datetime import datetime
 from hashlib import sha256
 from typing import Any, Self
 
+from neotoma.actors import ExternalActor
 from neotoma.clock import IncreasingClock
 from neotoma.drafts import Draft, Removals, facts
 from neotoma.enums import Words
@@ -20,6 +21,7 @@ from neotoma.signing import sign_write
 from neotoma.v1 import snapshot_pb2
 from neotoma.v1 import write_service_pb2 as service
 from neotoma.v1.observation_pb2 import Observation
+from neotoma.v1.write_pb2 import SignedWrite
 from neotoma.values import checked_text
 
 # The name of a source that holds a statement's reason.
@@ -128,10 +130,8 @@ def write(
     return (yield from _send(session, observations, idempotency_key, dry_run=dry_run))
 
 
-def _send(
-    session: Session, observations: list[Observation], idempotency_key: str, *, dry_run: bool
-) -> Operation[WriteResult]:
-    signed = sign_write(
+def signed(session: Session, observations: list[Observation], idempotency_key: str) -> SignedWrite:
+    return sign_write(
         session.key,
         observations,
         instance_id=session.instance_id,
@@ -139,7 +139,13 @@ def _send(
         written_at_us=_CLOCK.now_us(),
         idempotency_key=idempotency_key,
     )
-    request = service.WriteRequest(space=session.space, signed=signed, dry_run=dry_run)
+
+
+def _send(
+    session: Session, observations: list[Observation], idempotency_key: str, *, dry_run: bool
+) -> Operation[WriteResult]:
+    signed_write = signed(session, observations, idempotency_key)
+    request = service.WriteRequest(space=session.space, signed=signed_write, dry_run=dry_run)
     patches_schema = any(observation.HasField("schema") for observation in observations)
     extra_seconds = _SCHEMA_EXTRA_SECONDS if patches_schema else 0
     try:
@@ -165,6 +171,7 @@ def store(
     source: str | None = None,
     locator: str | None = None,
     source_id: str | None = None,
+    on_behalf_of: ExternalActor | None = None,
     reason: str | None = None,
     priority: int = 0,
     supersedes: Iterable[str] = (),
@@ -184,6 +191,7 @@ def store(
         source=source,
         locator=locator,
         source_id=source_id,
+        on_behalf_of=on_behalf_of,
         reason=reason,
         priority=priority,
         supersedes=supersedes,
