@@ -52,6 +52,10 @@ def load(certificate_path: Path | None, key_path: Path | None) -> tuple[bytes, b
     return chain, key
 
 
+def hash_of(chain: bytes) -> bytes:
+    return x509.load_pem_x509_certificate(chain).fingerprint(hashes.SHA256())
+
+
 def make(data_dir: Path, hosts: list[str], replace: bool) -> Path:
     certificate_path, key_path = paths_in(data_dir)
     if certificate_path.exists() and not replace:

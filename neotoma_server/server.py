@@ -22,10 +22,13 @@ from neotoma.v1 import (
     guest_service_pb2,
     history_service_pb2,
     instance_service_pb2,
+    peer_service_pb2,
+    replication_service_pb2,
     schema_service_pb2,
     source_service_pb2,
     write_service_pb2,
 )
+from neotoma_server import certificates
 from neotoma_server.access.directory import Directory
 from neotoma_server.access.gate import Gate
 from neotoma_server.access.tokens import Tokens
@@ -36,6 +39,11 @@ from neotoma_server.rpc.dispatcher import handlers_for
 from neotoma_server.rpc.servicers import Servicer
 from neotoma_server.signals.feed import Feeds
 from neotoma_server.signals.watches import Watches
+from neotoma_server.sync.administration import Administration
+from neotoma_server.sync.answering import Answering
+from neotoma_server.sync.link import Home
+from neotoma_server.sync.supervisor import supervise
+from neotoma_server.write.committer import Committer
 
 SERVICES = [
     service
@@ -48,6 +56,8 @@ SERVICES = [
         graph_service_pb2,
         history_service_pb2,
         instance_service_pb2,
+        peer_service_pb2,
+        replication_service_pb2,
         schema_service_pb2,
         source_service_pb2,
         write_service_pb2,
@@ -114,9 +124,15 @@ async def serve(
     await directory.refresh()
     gate = Gate(Tokens(instance.instance_id), directory, options.max_streams)
     watches = Watches(instance, directory, feeds, options.heartbeat_seconds)
-    servicer = Servicer(instance, directory, gate, feeds, watches)
+    committer = Committer(instance, feeds)
+    home = Home(instance, feeds, committer)
+    servicers = [
+        Servicer(instance, directory, gate, committer, watches),
+        Administration(home, directory),
+        Answering(home, certificates.hash_of(options.tls[0]) if options.tls else b""),
+    ]
     server = grpc.aio.server(
-        handlers=[handlers_for(service, servicer, gate) for service in SERVICES],
+        handlers=[handlers_for(service, servicers, gate) for service in SERVICES],
         options=_GRPC_OPTIONS,
     )
     health_service = await _add_standard_services(server)
@@ -130,6 +146,7 @@ async def serve(
         asyncio.create_task(directory.follow()),
         asyncio.create_task(watches.presence.report()),
     ]
+    links = asyncio.create_task(supervise(home, directory))
     address = f"{options.listen.rpartition(':')[0]}:{port}"
     log.info("ready", address=address, instance_id=instance.instance_id)
     on_ready(address)
@@ -137,6 +154,8 @@ async def serve(
     await stop.wait()
     log.info("stopping")
     await health_service.enter_graceful_shutdown()
+    links.cancel()
+    await asyncio.wait([links], timeout=_GRACE_SECONDS)
     feeds.close()
     await server.stop(_GRACE_SECONDS)
     for task in background:

@@ -60,6 +60,33 @@ def _create_tables() -> None:
         sa.PrimaryKeyConstraint("space", "process"),
     )
     op.create_table(
+        "peer_progress",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("peer_id", Name, nullable=False),
+        sa.Column("echo_floor", sa.BigInteger, nullable=False),
+        sa.Column("resume", sa.LargeBinary, nullable=False),
+        sa.Column("findings", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "peer_id"),
+    )
+    op.create_table(
+        "peer_links",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("peer_id", Name, nullable=False),
+        sa.Column("is_dialled", sa.Boolean, nullable=False),
+        sa.Column("until_us", sa.BigInteger, nullable=False),
+        sa.Column("holder", Name, nullable=False),
+        sa.Column("status", sa.LargeBinary, nullable=False),
+        sa.Column("theirs", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "peer_id", "is_dialled"),
+    )
+    op.create_table(
+        "wanted_sources",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("source_id", Name, nullable=False),
+        sa.Column("peer_id", Name, nullable=False),
+        sa.PrimaryKeyConstraint("space", "source_id", "peer_id"),
+    )
+    op.create_table(
         "audit",
         sa.Column("space", Name, nullable=False),
         sa.Column("number", sa.BigInteger, nullable=False),
@@ -92,6 +119,7 @@ def _create_tables() -> None:
         sa.Column("writer_first_key", sa.LargeBinary, nullable=False),
         sa.Column("tier", sa.Integer, nullable=False),
         sa.Column("origin", Name, nullable=False),
+        sa.Column("via", Name),
         sa.Column("signature", sa.LargeBinary, nullable=False),
         sa.Column("receipt_signature", sa.LargeBinary, nullable=False),
         sa.Column("receipt", sa.LargeBinary, nullable=False),

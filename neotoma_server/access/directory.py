@@ -63,6 +63,15 @@ class Directory:
             if timer:
                 timer.cancel()
 
+    async def changed_from(self, known: Settings) -> None:
+        changed = asyncio.Event()
+        self._observers.add(changed.set)
+        try:
+            if self.settings is known:
+                await changed.wait()
+        finally:
+            self._observers.discard(changed.set)
+
     async def follow(self) -> None:
         """Keep up with changes made through other servers, until cancelled."""
         while True:

@@ -62,7 +62,8 @@ class Gate:
     def _identify(self, rule: Rule, authorization: str | None, space: str) -> Caller:
         settings = self._directory.settings
         public_key, expires_at = self._tokens.check(authorization) if authorization else (b"", 0.0)
-        caller = settings.caller(public_key, space) if public_key else None
+        find = settings.peer if rule is Rule.PEER else settings.caller
+        caller = find(public_key, space) if public_key else None
         if rule is Rule.GUEST:
             caller = settings.guest(public_key, space)
             if caller is None:
@@ -109,7 +110,7 @@ class Gate:
 
         def check() -> None:
             current = self._identify(rule, authorization, caller.space)
-            if current.types_by_action != caller.types_by_action or (
+            if (current.types_by_action, current.peer) != (caller.types_by_action, caller.peer) or (
                 caller.is_guest and current != caller
             ):
                 raise settings_changed("What the caller may see has changed.")

@@ -9,6 +9,7 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import write_pb2 as tiers
 from neotoma.v1.observation_pb2 import Observation
 from neotoma_server.core.errors import Refusal, quoted
+from neotoma_server.core.flows import PeerGrant
 from neotoma_server.core.limits import DEFAULT_TOKEN_LIFETIME_SECONDS
 from neotoma_server.core.names import EVERYTHING, GUEST_PREFIX, is_entity_type
 
@@ -46,6 +47,8 @@ class Caller:
     first_key: bytes = b""
     in_all_spaces: bool = False
     max_token_lifetime_seconds: int = DEFAULT_TOKEN_LIFETIME_SECONDS
+    # Set if it is another instance, which has no other grants.
+    peer: PeerGrant | None = None
     # Where a guest calls from, which is all that tells one that floods from the others.
     network: str = field(default="", compare=False)
 

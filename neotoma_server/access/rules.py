@@ -24,10 +24,12 @@ class Rule(Enum):
     ADMIN = auto()
     # Needs to be an admin of every space.
     OPERATOR = auto()
+    # Needs the key of an instance that is a peer of the space, and is not paused.
+    PEER = auto()
 
 
 _RPCS_BY_RULE = {
-    Rule.PUBLIC: ["GetInfo"],
+    Rule.PUBLIC: ["GetInfo", "Greet"],
     Rule.GUEST: ["ListGuestTypes", "Submit", "GetSubmission", "WatchSubmission", "Reply"],
     Rule.READER_OR_GUEST: [
         "GetEntity",
@@ -53,6 +55,7 @@ _RPCS_BY_RULE = {
         "ListSources",
         "DownloadSource",
         "CreateSubscription",
+        "GetDigest",
     ],
     Rule.WRITER: ["UploadSource"],
     Rule.ADMIN: [
@@ -65,8 +68,23 @@ _RPCS_BY_RULE = {
         "SetGuestLimits",
         "RevokeReadBack",
         "ListAuditEntries",
+        "AddPeer",
+        "UpdatePeer",
+        "RemovePeer",
+        "ListPeers",
+        "SyncPeer",
+        "ComparePeer",
     ],
     Rule.OPERATOR: ["CreateSpace"],
+    Rule.PEER: [
+        "Report",
+        "Replicate",
+        "Send",
+        "MatchSources",
+        "FetchSource",
+        "SendSource",
+        "ListEntityDigests",
+    ],
 }
 
 RULES = {rpc: rule for rule, rpcs in _RPCS_BY_RULE.items() for rpc in rpcs}

@@ -7,11 +7,14 @@ from functools import cached_property
 
 from sqlalchemy import Connection
 
+from neotoma.signing import instance_id_of
 from neotoma.v1 import access_pb2 as pb
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.event_service_pb2 import Subscription
+from neotoma.v1.peer_pb2 import Peer
 from neotoma_server.access.grants import ANONYMOUS, READS_ALL, SUBMITS, Caller
-from neotoma_server.core.errors import Refusal
+from neotoma_server.core.errors import Refusal, quoted
+from neotoma_server.core.flows import PeerGrant, grant_of
 from neotoma_server.core.limits import DEFAULT_GUEST_LIMITS, DEFAULT_TOKEN_LIFETIME_SECONDS
 from neotoma_server.core.names import EVERYTHING
 from neotoma_server.store import read_back, settings, subscriptions
@@ -30,6 +33,7 @@ class Settings:
     chosen_guest_limits: dict[_Key, pb.GuestLimits] = field(default_factory=dict)
     revoked_read_backs: frozenset[bytes] = frozenset()
     subscriptions: dict[_Key, Subscription] = field(default_factory=dict)
+    peers: dict[_Key, PeerGrant] = field(default_factory=dict)
     _callers: dict[tuple[bytes, str], Caller] = field(default_factory=dict)
 
     @cached_property
@@ -75,6 +79,28 @@ class Settings:
         )
         return caller
 
+    def peer_named(self, name: str, space: str) -> PeerGrant:
+        if grant := self.peers.get((space, name)):
+            return grant
+        message = f"The space {space} has no peer named {quoted(name)}."
+        raise Refusal(reasons.ERROR_REASON_PEER_NOT_FOUND, message)
+
+    def peer(self, public_key: bytes, space: str) -> Caller:
+        grant = self._peers_by_key.get((space, public_key))
+        if grant is None:
+            raise Refusal(
+                reasons.ERROR_REASON_KEY_UNKNOWN,
+                f"The key {public_key.hex()} is not that of a peer of the space {quoted(space)}. "
+                "`neotoma peer add` adds one.",
+            )
+        if grant.peer.paused:
+            raise Refusal(reasons.ERROR_REASON_PEER_PAUSED, f"{grant.peer.name} is paused here.")
+        return Caller(grant.peer.name, public_key, space, {}, peer=grant)
+
+    @cached_property
+    def _peers_by_key(self) -> dict[tuple[str, bytes], PeerGrant]:
+        return {(space, grant.peer.public_key): grant for (space, _), grant in self.peers.items()}
+
     def guest(self, public_key: bytes, space: str) -> Caller | None:
         """None if the space lets guests do nothing, or does not exist: the two look the same."""
         guest = self._guests.get(space)
@@ -112,6 +138,7 @@ def _check_standing(agent: pb.Agent, public_key: bytes) -> None:
 
 def load_settings(connection: Connection) -> Settings:
     spaces = frozenset(settings.spaces(connection))
+    own_id = instance_id_of(settings.instance_key(connection) or b"")
     policies: dict[str, dict[str, pb.Policy]] = defaultdict(dict)
     for (space, entity_type), policy in settings.definitions(connection, pb.Policy).items():
         policies[space][entity_type] = policy
@@ -123,4 +150,8 @@ def load_settings(connection: Connection) -> Settings:
         settings.definitions(connection, pb.GuestLimits),
         read_back.revoked_hashes(connection, policies, time.time_ns() // 1000),
         subscriptions.every(connection),
+        {
+            key: grant_of(peer, own_id)
+            for key, peer in settings.definitions(connection, Peer).items()
+        },
     )

@@ -218,6 +218,21 @@ def shown_parts(state: FieldState) -> Iterator[tuple[str, bytes]]:
                 yield part, value
 
 
+def shown_claims(head: FieldState, cell: FieldState | Element) -> Iterator[Claim]:
+    """What a snapshot shows of a field's head or part: its winner, then its conflict, if any."""
+    if isinstance(cell, Element):
+        if cell.value is not None:
+            yield Claim(cell.stamp, cell.value)
+        return
+    winner = cell.winner
+    if cell is not head and isinstance(head, MapField) and head.hides(winner.stamp):
+        return
+    yield winner
+    if isinstance(cell, Register) and cell.in_conflict:
+        yield winner
+        yield from (claim for claim in cell.standing() if claim.stamp.order != winner.stamp.order)
+
+
 def _shown_values(state: SetField | MapField, assertion: Assertion) -> dict[str, bytes]:
     """As much of the field's value as the assertion could change."""
     if not (state.whole or state.mentioned_by):

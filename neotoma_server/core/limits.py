@@ -71,6 +71,14 @@ DEFAULT_GUEST_LIMITS = {
     "max_streams": 100,
 }
 
+# Peers. A batch is whole writes, so one large write makes a larger batch.
+MAX_PEERS = 1000
+MAX_BATCH_BYTES = 3 * MIB
+MAX_BATCH_OBSERVATIONS = 2 * MAX_WRITE_OBSERVATIONS
+MAX_LISTED_HELD_BACK = 20
+MAX_MATCHED_SOURCES = 1000
+MAX_AUTHORITIES_BYTES = 64 * KIB
+
 # Calls. Requests somewhat over MAX_WRITE_BYTES are let in, to be refused with a reason.
 MAX_REQUEST_BYTES = 16 * MIB
 MAX_SCOPE_ENTRIES = 1000

@@ -4,13 +4,13 @@ The state is walked cell by cell. A cell yields its value, then each claim of it
 page may end before any of these *pieces*, so no size of entity, set or conflict is unreadable.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from neotoma.v1.snapshot_pb2 import Field, Snapshot
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.claims import Claim, Register
-from neotoma_server.core.fields import HEAD, Element, FieldState, MapField, map_key_of
+from neotoma_server.core.fields import HEAD, Element, FieldState, MapField, map_key_of, shown_claims
 from neotoma_server.core.records import time_in_order_us
 from neotoma_server.core.schemas import TypeSchema
 from neotoma_server.core.values import NULL, timestamp
@@ -53,7 +53,7 @@ def render_fields(
             continue
         assert head
         overhead = _PIECE_OVERHEAD_BYTES + len(name.encode()) + len(part.encode())
-        for number, claim in enumerate(_pieces(head, cell)):
+        for number, claim in enumerate(shown_claims(head, cell)):
             if (name, part, number) < start or (values_only and number > 0):
                 continue
             standing = []
@@ -82,20 +82,6 @@ def render_fields(
                     map_key=map_key,
                 )
     return None
-
-
-def _pieces(head: FieldState, cell: Cell) -> Iterator[Claim]:
-    if isinstance(cell, Element):
-        if cell.value is not None:
-            yield Claim(cell.stamp, cell.value)
-        return
-    winner = cell.winner
-    if cell is not head and isinstance(head, MapField) and head.hides(winner.stamp):
-        return
-    yield winner
-    if isinstance(cell, Register) and cell.in_conflict:
-        yield winner
-        yield from (claim for claim in cell.standing() if claim.stamp.order != winner.stamp.order)
 
 
 def _render_head(field: Field, name: str, winner: Claim, schema: TypeSchema) -> None:

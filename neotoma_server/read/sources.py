@@ -43,7 +43,7 @@ async def download_source(
     described = pb.GetSourceRequest(source_id=source_id)
     source = (await database.read(read, instance, caller, get_source, described)).source
     yield pb.DownloadSourceResponse(source=source)
-    for number in range(-(-source.size_bytes // sources.PIECE_BYTES)):
+    for number in range(sources.piece_count(source)):
         content = await database.read(read, instance, caller, _piece, (source_id, number))
         yield pb.DownloadSourceResponse(content=content)
 

@@ -1,6 +1,7 @@
 """One moment of one space, as one caller may see it."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -96,6 +97,25 @@ def read(
     request: Request,
 ) -> Response:
     with instance.database.reading() as connection:
-        head = log.read_head(connection, caller.space)
-        catalog = instance.catalogs.at(connection, caller.space, head.schema_position)
-        return answer(View(instance, connection, caller, head, catalog), request)
+        return answer(_view(instance, connection, caller), request)
+
+
+def scan(
+    instance: Instance,
+    caller: Caller,
+    steps: Callable[[View, Request], Iterator[Response]],
+    request: Request,
+) -> AbstractAsyncContextManager[AsyncIterator[Response]]:
+    """A long read, all of one moment, that goes on only as its responses are taken."""
+
+    def in_one_transaction() -> Generator[Response]:
+        with instance.database.reading() as connection:
+            yield from steps(_view(instance, connection, caller), request)
+
+    return instance.database.scanning(in_one_transaction())
+
+
+def _view(instance: Instance, connection: Connection, caller: Caller) -> View:
+    head = log.read_head(connection, caller.space)
+    catalog = instance.catalogs.at(connection, caller.space, head.schema_position)
+    return View(instance, connection, caller, head, catalog)

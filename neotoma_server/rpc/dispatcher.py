@@ -5,7 +5,7 @@ an access rule stops the server from starting. This is not an interceptor becaus
 interceptor cannot wrap both unary and streaming calls.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -30,12 +30,12 @@ log = structlog.get_logger()
 
 
 def handlers_for(
-    service: ServiceDescriptor, servicer: object, gate: Gate
+    service: ServiceDescriptor, servicers: Sequence[object], gate: Gate
 ) -> grpc.GenericRpcHandler:
-    endpoints = {
-        method.name: _Endpoint(method, getattr(servicer, method.name), gate).handler()
-        for method in service.methods
-    }
+    endpoints = {}
+    for method in service.methods:
+        (answer,) = (getattr(s, method.name) for s in servicers if hasattr(s, method.name))
+        endpoints[method.name] = _Endpoint(method, answer, gate).handler()
     return grpc.method_handlers_generic_handler(service.full_name, endpoints)
 
 

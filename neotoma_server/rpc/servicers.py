@@ -14,8 +14,9 @@ from neotoma.v1 import (
     source_service_pb2,
 )
 from neotoma.v1 import guest_service_pb2 as guest_pb
+from neotoma.v1.peer_service_pb2 import GetDigestRequest, GetDigestResponse
 from neotoma.v1.write_service_pb2 import WriteRequest, WriteResponse
-from neotoma_server.access import agents, policies
+from neotoma_server.access import agents, peers, policies
 from neotoma_server.access.directory import Directory
 from neotoma_server.access.gate import Gate
 from neotoma_server.access.grants import Caller
@@ -26,6 +27,7 @@ from neotoma_server.instance import Instance
 from neotoma_server.read import (
     access,
     differences,
+    digests,
     entities,
     explanations,
     graph,
@@ -38,9 +40,8 @@ from neotoma_server.read import (
     subscriptions,
     timeline,
 )
-from neotoma_server.read.view import Request, Response, View, read
+from neotoma_server.read.view import Request, Response, View, read, scan
 from neotoma_server.signals import registry
-from neotoma_server.signals.feed import Feeds
 from neotoma_server.signals.log_reader import LogReader
 from neotoma_server.signals.stream import Receiver
 from neotoma_server.signals.watches import Watches
@@ -87,12 +88,17 @@ def _showing_settings(
 
 class Servicer:
     def __init__(
-        self, instance: Instance, directory: Directory, gate: Gate, feeds: Feeds, watches: Watches
+        self,
+        instance: Instance,
+        directory: Directory,
+        gate: Gate,
+        committer: Committer,
+        watches: Watches,
     ) -> None:
         self.instance = instance
         self.directory = directory
         self._watches = watches
-        self._committer = Committer(instance, feeds)
+        self._committer = committer
         self._guests = Guests(instance, directory, gate, self._committer, watches)
         self._server_version = version("neotoma")
 
@@ -131,6 +137,15 @@ class Servicer:
     SetGuestLimits = _changing(policies.set_guest_limits)
     RevokeReadBack = _changing(policies.revoke_read_back)
     CreateSpace = _changing(policies.create_space)
+    AddPeer = _changing(peers.add_peer)
+    UpdatePeer = _changing(peers.update_peer)
+    RemovePeer = _changing(peers.remove_peer)
+
+    async def GetDigest(self, caller: Caller, request: GetDigestRequest) -> GetDigestResponse:
+        async with scan(self.instance, caller, digests.get_digest, request) as steps:
+            while not (response := await anext(steps)).digest:
+                pass
+            return response
 
     async def Submit(
         self, caller: Caller, request: guest_pb.SubmitRequest

@@ -67,6 +67,7 @@ class Feed:
         self._reader = reader
         self._listeners: dict[str, set[Listener]] = defaultdict(set)
         self._wakeup = asyncio.Event()
+        self._moved = asyncio.Event()
         self._task = asyncio.create_task(self._follow())
 
     def attach(self, selection: Selection) -> Listener:
@@ -88,8 +89,16 @@ class Feed:
     def wake(self) -> None:
         self._wakeup.set()
 
+    async def grown_past(self, position: int) -> None:
+        while self.cursor.position <= position and not self.ended_by:
+            self._moved.clear()
+            await self._moved.wait()
+        if self.ended_by:
+            raise self.ended_by
+
     def end(self, reason: Refusal | None = None) -> None:
         self.ended_by = reason
+        self._moved.set()
         self._task.cancel()
         for listener in set().union(*self._listeners.values()):
             self.detach(listener)
@@ -107,6 +116,7 @@ class Feed:
                 for event in batch.events:
                     self._offer(event)
                 self.cursor = Cursor(batch.position, AFTER_ALL_EVENTS, batch.chain)
+                self._moved.set()
 
     def _offer(self, event: Event) -> None:
         concerned = [self._listeners[t] for t in topics_of(event) if t in self._listeners]

@@ -6,9 +6,11 @@ autocommit mode and transactions begin explicitly, so that both engines behave a
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
+from functools import partial
+from itertools import islice
 from typing import Any, ClassVar, ParamSpec, TypeVar
 
 import structlog
@@ -25,9 +27,10 @@ Result = TypeVar("Result")
 # Readers have threads of their own, so that writers waiting for a lock cannot starve them.
 _READER_THREADS = 4
 _WRITER_THREADS = 8
+_SCANS = 2
 ENGINE_OPTIONS: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",
-    "pool_size": _READER_THREADS + _WRITER_THREADS + 1,
+    "pool_size": _READER_THREADS + _WRITER_THREADS + _SCANS + 1,
     "pool_use_lifo": True,
     # Keeps users' values out of exceptions.
     "hide_parameters": True,
@@ -47,6 +50,7 @@ class Database(ABC):
         self._readers = ThreadPoolExecutor(_READER_THREADS, "reader")
         self._writers = ThreadPoolExecutor(_WRITER_THREADS, "writer")
         self._urgent = ThreadPoolExecutor(1, "urgent")
+        self._scans = asyncio.Semaphore(_SCANS)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -96,6 +100,30 @@ class Database(ABC):
         """For the settings, so that a revocation does not wait behind slow reads."""
         return await _run(self._urgent, work)
 
+    @asynccontextmanager
+    async def scanning(self, steps: Generator[Result]) -> AsyncIterator[AsyncIterator[Result]]:
+        """For reading a whole space: runs the steps on their own thread, as they are asked for.
+
+        Leaving the block closes them, and so gives up their connection.
+        """
+        if self._scans.locked():
+            raise Refusal(
+                reasons.ERROR_REASON_OVERLOADED,
+                f"This server reads through {_SCANS} whole spaces at once. Try again shortly.",
+            )
+
+        async def results() -> AsyncIterator[Result]:
+            while step := await _run(thread, lambda: list(islice(steps, 1)), may_repeat=False):
+                yield step[0]
+
+        async with self._scans:
+            thread = ThreadPoolExecutor(1, "scan")
+            try:
+                yield results()
+            finally:
+                thread.submit(steps.close)
+                thread.shutdown(wait=False)
+
     async def write(
         self,
         work: Callable[Parameters, Result],
@@ -111,9 +139,12 @@ class Database(ABC):
         self.engine.dispose()
 
 
-async def _run(threads: ThreadPoolExecutor, work: Callable[[], Result]) -> Result:
+async def _run(
+    threads: ThreadPoolExecutor, work: Callable[[], Result], may_repeat: bool = True
+) -> Result:
+    attempt = partial(_reconnecting, work) if may_repeat else work
     try:
-        return await asyncio.get_running_loop().run_in_executor(threads, _reconnecting, work)
+        return await asyncio.get_running_loop().run_in_executor(threads, attempt)
     except OperationalError as error:
         log.warning("database unavailable", cause=type(error.orig).__name__)
         raise Refusal(

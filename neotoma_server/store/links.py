@@ -4,7 +4,7 @@ A row keeps the ends as they were named, so an unmerge can part them again. Merg
 several rows the same survivors, and the latest of those decides.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -40,6 +40,7 @@ class LinkRow(NamedTuple):
 
 _GROUP_COLUMNS = ("from_survivor", "kind", "to_survivor")
 _GROUPS_PER_QUERY = 25
+_LINKS_PER_QUERY = 1000
 _later = links.alias("later")
 _IS_OVERRIDDEN = exists().where(
     *(_later.c[name] == links.c[name] for name in ("space", *_GROUP_COLUMNS)),
@@ -118,3 +119,25 @@ def live(
         query = query.where(links.c.kind.in_(kinds))
     query = in_keyset_order(query, [links.c.kind, far], after).limit(limit)
     return [LinkRow(*row) for row in connection.execute(query)]
+
+
+def linking_between(connection: Connection, space: str, first_id: str, last_id: str) -> set[str]:
+    """The survivors in this range of IDs that have ever linked to anything."""
+    near = links.c.from_survivor
+    query = select(near).distinct().where(links.c.space == space, near >= first_id, near <= last_id)
+    return set(connection.scalars(query))
+
+
+def decided(connection: Connection, space: str, entity_id: str) -> Iterator[LinkRow]:
+    """The entity's links, in order, whatever has become of their far ends."""
+    near, after = links.c.from_survivor, None
+    query = select(links).where(
+        links.c.space == space, near == entity_id, links.c.is_linked, ~_IS_OVERRIDDEN
+    )
+    while True:
+        page = in_keyset_order(query, [links.c.kind, links.c.to_survivor], after)
+        rows = [LinkRow(*row) for row in connection.execute(page.limit(_LINKS_PER_QUERY))]
+        yield from rows
+        if len(rows) < _LINKS_PER_QUERY:
+            return
+        after = [rows[-1].kind, rows[-1].to_survivor]

@@ -11,7 +11,14 @@ from neotoma.v1.write_pb2 import SignedReceipt, SignedWrite, Writer
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.records import LINK_KINDS, MERGE_KINDS, Record, WriteContext, kind_of
 from neotoma_server.store.bounded import chunks, if_small, type_in
-from neotoma_server.store.tables import CLAIMS_NOTHING, HAS_TARGET, heads, observations, writes
+from neotoma_server.store.tables import (
+    CLAIMS_NOTHING,
+    HAS_TARGET,
+    entities,
+    heads,
+    observations,
+    writes,
+)
 
 _ROWS_PER_QUERY = 1000
 _END_OF_ANY_LOG = 2**63 - 1
@@ -91,6 +98,13 @@ _LAST_ABOUT = (
     .order_by(observations.c.position.desc())
     .limit(1)
 )
+_FIRST_POSITIONS = select(
+    select(observations.c.position)
+    .where(_IN_SPACE, observations.c.entity_id == entities.c.entity_id)
+    .order_by(observations.c.position)
+    .limit(1)
+    .scalar_subquery()
+).where(entities.c.space == bindparam("space"), entities.c.entity_id.in_(_IDS))
 _KNOWN = select(observations.c.observation_id, *observations.c[Known._fields]).where(
     _IN_SPACE, observations.c.observation_id.in_(_IDS)
 )
@@ -186,6 +200,17 @@ def records_at(connection: Connection, space: str, positions: Sequence[int]) -> 
         found = connection.execute(_AT_POSITIONS, {"space": space, "ids": chunk})
         rows = {row.position: row for row in found}
         yield from _records_of(connection, space, map(rows.__getitem__, chunk))
+
+
+def first_records(connection: Connection, space: str, entity_ids: Iterable[str]) -> list[Record]:
+    """The observation with which each entity began in this log."""
+    positions = [
+        position
+        for chunk in chunks(entity_ids)
+        for position in connection.scalars(_FIRST_POSITIONS, {"space": space, "ids": chunk})
+        if position
+    ]
+    return list(records_at(connection, space, positions))
 
 
 def statements_by(
@@ -285,7 +310,12 @@ def receipt_at(connection: Connection, space: str, write_position: int) -> Signe
 
 
 def write_row(
-    space: str, position: int, write: WriteContext, signed: SignedWrite, receipt: SignedReceipt
+    space: str,
+    position: int,
+    write: WriteContext,
+    signed: SignedWrite,
+    receipt: SignedReceipt,
+    via: str | None,
 ) -> tuple[object, ...]:
     writer = write.writer
     return (
@@ -300,6 +330,7 @@ def write_row(
         writer.first_key,
         writer.tier,
         writer.origin,
+        via,
         signed.signature,
         receipt.signature,
         receipt.receipt,

@@ -86,6 +86,14 @@ def define(
     record_change(connection, space, actor, change, name, **_details_of(definition))
 
 
+def undefine(
+    connection: Connection, space: str, name: str, kind: type[Message], actor: str, change: str
+) -> None:
+    key = {"space": space, "kind": kind.DESCRIPTOR.name, "name": name}
+    connection.execute(delete(settings).filter_by(**key))
+    record_change(connection, space, actor, change, name)
+
+
 def _details_of(definition: Message) -> dict[str, object]:
     details: dict[str, object] = MessageToDict(definition, preserving_proto_field_name=True)
     # Keys are written in hex everywhere that people see them.

@@ -105,6 +105,10 @@ def _is_cited(space: str, readable_types: Collection[str]) -> ColumnElement[bool
     )
 
 
+def piece_count(source: Source) -> int:
+    return -(-source.size_bytes // PIECE_BYTES)
+
+
 def piece(connection: Connection, space: str, source_id: str, number: int) -> bytes | None:
     content: bytes | None = connection.scalar(
         select(source_pieces.c.content).where(

@@ -60,8 +60,8 @@ instance = Table(
     _column("settings_version", BigInteger),
 )
 
-# Agents, policies and guest limits, each as its protobuf message. An agent of every space has
-# the space "*".
+# Agents, peers, policies and guest limits, each as its protobuf message. An agent of every space
+# has the space "*".
 settings = Table(
     "settings",
     metadata,
@@ -101,6 +101,36 @@ presence = Table(
     _key("process"),
     _column("seen_at_us", BigInteger),
     _column("body", LargeBinary),
+)
+
+# How far each peer's log has been taken in. It commits with the writes.
+peer_progress = Table(
+    "peer_progress",
+    metadata,
+    _key("space"),
+    _key("peer_id"),
+    _column("echo_floor", BigInteger),
+    _column("resume", LargeBinary),
+    _column("findings", LargeBinary),
+)
+
+# The latest news of the link that this instance dials, and of the one that the peer does. The row
+# of the first is also the lease of the process that runs it.
+peer_links = Table(
+    "peer_links",
+    metadata,
+    _key("space"),
+    _key("peer_id"),
+    _key("is_dialled", Boolean),
+    _column("until_us", BigInteger),
+    _column("holder"),
+    _column("status", LargeBinary),
+    _column("theirs", LargeBinary),
+)
+
+# Sources that a peer's observations cite, and whose content has yet to come.
+wanted_sources = Table(
+    "wanted_sources", metadata, _key("space"), _key("source_id"), _key("peer_id")
 )
 
 # Every change to the settings above, under the `settings_version` that it made. Append-only.
@@ -143,6 +173,8 @@ writes = Table(
     _column("writer_first_key", LargeBinary),
     _column("tier", Integer),
     _column("origin"),
+    # The ID of the peer that it came from.
+    Column("via", Name),
     _column("signature", LargeBinary),
     _column("receipt_signature", LargeBinary),
     _column("receipt", LargeBinary),

@@ -16,7 +16,7 @@ from neotoma_server.access.grants import Caller
 from neotoma_server.core import limits
 from neotoma_server.core.errors import Fault, Refusal, quoted
 from neotoma_server.core.identity import write_id_of
-from neotoma_server.core.names import DEFAULT_SPACE, name_problem
+from neotoma_server.core.names import DEFAULT_SPACE, GUEST_PREFIX, name_problem
 from neotoma_server.core.records import lasting_key
 from neotoma_server.core.values import is_timestamp, microseconds
 from neotoma_server.core.well_formed import has_unknown_fields, observation_faults, parse
@@ -83,18 +83,13 @@ def admit(instance: Instance, caller: Caller, request: WriteRequest) -> Submissi
         origin=instance.instance_id,
         first_key=caller.first_key,
     )
-    replay_key = write_id
-    if header.idempotency_key:
-        # A guest's keys are apart from an agent's, in case it is registered later.
-        owner = b"guest" * caller.is_guest + lasting_key(writer)
-        replay_key = sha256(sha256(owner).digest() + header.idempotency_key.encode()).digest()
     return Submission(
         caller=caller,
         writer=writer,
         signed=signed,
         write_id=write_id,
         written_at_us=microseconds(header.written_at),
-        replay_key=replay_key,
+        replay_key=replay_key_of(writer, header, write_id),
         observations=observations,
         faults={
             index: faults
@@ -104,6 +99,14 @@ def admit(instance: Instance, caller: Caller, request: WriteRequest) -> Submissi
         size_bytes=signed.ByteSize(),
         is_dry_run=request.dry_run,
     )
+
+
+def replay_key_of(writer: Writer, header: WriteHeader, write_id: bytes) -> bytes:
+    if not header.idempotency_key:
+        return write_id
+    # A guest's keys are apart from an agent's, in case it is registered later.
+    owner = b"guest" * writer.name.startswith(GUEST_PREFIX) + lasting_key(writer)
+    return sha256(sha256(owner).digest() + header.idempotency_key.encode()).digest()
 
 
 def located(index: int, faults: Iterable[Fault]) -> list[Fault]:

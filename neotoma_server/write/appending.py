@@ -37,8 +37,7 @@ def accept(
 ) -> tuple[SignedReceipt, list[Outcome]]:
     """Append a write of which this instance is the origin."""
     instance = workspace.instance
-    # Never behind the last, even on another machine's clock, so a time maps to one position.
-    now_us = max(instance.clock.now_us(), workspace.head.recorded_at_us + 1)
+    now_us = workspace.next_recorded_at_us()
     write = WriteContext(write_id_of(signed.header), written_at_us, now_us, writer, now_us)
     receipt = Receipt(
         origin_key=instance.key.public_key,
@@ -109,12 +108,16 @@ def _record_as_instance(
 
 
 def append(
-    workspace: Workspace, signed: SignedWrite, receipt: SignedReceipt, records: list[Record]
+    workspace: Workspace,
+    signed: SignedWrite,
+    receipt: SignedReceipt,
+    records: list[Record],
+    via: str | None = None,
 ) -> list[Outcome]:
     """Log and reduce records that take the next positions. This checks and refuses nothing."""
     space, first, write = workspace.space, records[0].position, records[0].write
     inserts = workspace.changes.inserts
-    inserts[tables.writes].append(log.write_row(space, first, write, signed, receipt))
+    inserts[tables.writes].append(log.write_row(space, first, write, signed, receipt, via))
     chains = []
     chain = workspace.head.chain
     for record in records:

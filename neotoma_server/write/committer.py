@@ -4,7 +4,8 @@ A lone write never waits for company, and under load the cost of a commit is sha
 """
 
 import asyncio
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from neotoma.v1 import error_pb2 as reasons
@@ -14,7 +15,7 @@ from neotoma_server.core.errors import Refusal
 from neotoma_server.instance import Instance
 from neotoma_server.signals.feed import Feeds
 from neotoma_server.write.admission import Submission
-from neotoma_server.write.group import commit_group
+from neotoma_server.write.group import Committed, Result, commit_group
 
 _MAX_GROUP_OBSERVATIONS = 1000
 _MAX_GROUP_BYTES = 4 * limits.MIB
@@ -42,6 +43,7 @@ class Committer:
         self._feeds = feeds
         self._queues: dict[str, deque[_Waiting]] = {}
         self._waiting_bytes: dict[str, int] = {}
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def submit(self, submission: Submission) -> WriteResponse:
@@ -62,6 +64,16 @@ class Committer:
         self._queues[space].append(waiting)
         self._waiting_bytes[space] += submission.size_bytes
         return await waiting.reply
+
+    async def commit_alone(self, space: str, work: Callable[[], Committed[Result]]) -> Result:
+        """Run a transaction that locks the space's head, and signal what it has committed.
+
+        They take turns here, so that one space's cannot fill the threads by waiting for the lock.
+        """
+        async with self._turns[space]:
+            committed = await self._instance.database.write(work)
+        self._feeds.publish(committed.head_before, committed.event_batches)
+        return committed.result
 
     async def _drain(self, space: str) -> None:
         try:
@@ -94,8 +106,8 @@ class Committer:
     async def _commit(self, space: str, group: list[_Waiting]) -> None:
         submissions = [waiting.submission for waiting in group]
         try:
-            committed = await self._instance.database.write(
-                commit_group, self._instance, space, submissions
+            answers = await self.commit_alone(
+                space, lambda: commit_group(self._instance, space, submissions)
             )
         except Exception as error:
             if len(group) == 1 or _is_outage(error):
@@ -105,8 +117,7 @@ class Committer:
                 await self._commit(space, group[: len(group) // 2])
                 await self._commit(space, group[len(group) // 2 :])
             return
-        self._feeds.publish(committed.head_before, committed.event_batches)
-        for waiting, answer in zip(group, committed.answers, strict=True):
+        for waiting, answer in zip(group, answers, strict=True):
             waiting.answer(answer)
 
 

@@ -7,6 +7,7 @@ transaction, and the committer tries the group again in halves.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.write_service_pb2 import WriteResponse
@@ -25,18 +26,23 @@ from neotoma_server.write.replying import name_possible_duplicates, replay_of, r
 from neotoma_server.write.workspace import Workspace
 
 Answer = WriteResponse | Refusal
+Result = TypeVar("Result")
 
 
 @dataclass(slots=True)
-class Committed:
-    # One for each submission.
-    answers: list[Answer]
+class Committed(Generic[Result]):
+    result: Result
     head_before: Head
     event_batches: list[EventBatch]
 
 
-def commit_group(instance: Instance, space: str, submissions: Sequence[Submission]) -> Committed:
-    """No two submissions may share a replay key. A dry run or a schema change comes alone."""
+def commit_group(
+    instance: Instance, space: str, submissions: Sequence[Submission]
+) -> Committed[list[Answer]]:
+    """Gives one answer for each submission.
+
+    No two submissions may share a replay key. A dry run or a schema change comes alone.
+    """
     with instance.database.writing() as connection:
         workspace = Workspace(instance, connection, space)
         steps = _plan(workspace, submissions)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from hashlib import sha256
 from tempfile import TemporaryFile
 from typing import IO
@@ -28,29 +28,43 @@ async def upload_source(
     first: UploadSourceRequest,
     rest: AsyncIterator[UploadSourceRequest],
 ) -> UploadSourceResponse:
-    if not is_source_id(first.source_id):
+    async def pieces() -> AsyncIterator[bytes]:
+        yield first.content
+        async for message in rest:
+            yield message.content
+
+    described = Source(source_id=first.source_id, name=first.name, media_type=first.media_type)
+    async with spooled(instance, described, pieces()) as (source, spool):
+        await instance.database.write(_store, instance, caller, source, spool)
+    return UploadSourceResponse(source_id=source.source_id, size_bytes=source.size_bytes)
+
+
+@asynccontextmanager
+async def spooled(
+    instance: Instance, described: Source, pieces: AsyncIterator[bytes]
+) -> AsyncIterator[tuple[Source, IO[bytes]]]:
+    """The source as it is to be stored, and its content, which has been checked against its ID."""
+    source = Source(
+        source_id=described.source_id, name=described.name, media_type=described.media_type
+    )
+    if not is_source_id(source.source_id):
         raise Refusal(_INVALID, "source_id must be the content's SHA-256, as 64 hex digits.")
-    for subject, text in (("name", first.name), ("media_type", first.media_type)):
+    for subject, text in (("name", source.name), ("media_type", source.media_type)):
         if text:
             check_name(text, subject)
-    source = Source(source_id=first.source_id, name=first.name, media_type=first.media_type)
     digest = sha256()
     with TemporaryFile() as spool:
-        message: UploadSourceRequest | None = first
-        while message is not None:
-            content = message.content
+        async for content in pieces:
             source.size_bytes += len(content)
             if source.size_bytes > MAX_SOURCE_BYTES:
                 too_large = "A source may take at most 256 MiB."
                 raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, too_large)
             digest.update(content)
             await asyncio.to_thread(spool.write, content)
-            message = await anext(rest, None)
         if digest.hexdigest() != source.source_id:
             raise Refusal(_INVALID, "The content does not match source_id. Was it cut short?")
         source.recorded_at.CopyFrom(timestamp(instance.clock.now_us()))
-        await instance.database.write(_store, instance, caller, source, spool)
-    return UploadSourceResponse(source_id=source.source_id, size_bytes=source.size_bytes)
+        yield source, spool
 
 
 def _store(instance: Instance, caller: Caller, source: Source, spool: IO[bytes]) -> None:

@@ -34,6 +34,10 @@ class Workspace:
         self._unsaved: dict[str, WorkingEntity] = {}
         self._observations: dict[str, log.Known] = {}
 
+    def next_recorded_at_us(self) -> int:
+        """Never behind the last, even on another machine's clock, so a time has one position."""
+        return max(self.instance.clock.now_us(), self.head.recorded_at_us + 1)
+
     def load_entities(self, entity_ids: Iterable[str]) -> None:
         missing = {entity_id for entity_id in entity_ids if entity_id not in self._entities}
         found = entities.by_ids(self.connection, self.space, missing)
@@ -112,4 +116,5 @@ class Workspace:
         if self.head != self.first_head:
             self.changes.upserts[tables.heads].append(self.head)
             self.flush(announcement)
+        self.flush()
         self.connection.commit()

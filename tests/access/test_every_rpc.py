@@ -205,4 +205,4 @@ def test_every_rpc_has_one_rule_and_one_row():
 def test_an_rpc_without_a_rule_cannot_be_served(monkeypatch):
     monkeypatch.delitem(RULES, "Write")
     with pytest.raises(KeyError, match="Write"):
-        handlers_for(METHODS["Write"].containing_service, SimpleNamespace(Write=None), gate=None)
+        handlers_for(METHODS["Write"].containing_service, [SimpleNamespace(Write=None)], gate=None)

@@ -26,15 +26,15 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from neotoma.v1 import observation_pb2 as neotoma_dot_v1_dot_observation__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16neotoma/v1/write.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\"F\n\x0bSignedWrite\x12\x0e\n\x06header\x18\x01 \x01(\x0c\x12\x14\n\x0cobservations\x18\x02 \x03(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"\xc2\x01\n\x0bWriteHeader\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12\x13\n\x0binstance_id\x18\x02 \x01(\t\x12\r\n\x05space\x18\x03 \x01(\t\x12\x12\n\nwriter_key\x18\x04 \x01(\x0c\x12\x17\n\x0fidempotency_key\x18\x05 \x01(\t\x12.\n\nwritten_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1a\n\x12observation_hashes\x18\x07 \x03(\x0c\"T\n\nPlainWrite\x12-\n\x0cobservations\x18\x01 \x03(\x0b\x32\x17.neotoma.v1.Observation\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\"\xdc\x01\n\x07Receipt\x12\x12\n\norigin_key\x18\x01 \x01(\x0c\x12\x10\n\x08write_id\x18\x02 \x01(\x0c\x12/\n\x0b\x61\x63\x63\x65pted_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1e\n\x04tier\x18\x04 \x01(\x0e\x32\x10.neotoma.v1.Tier\x12\x13\n\x0bwriter_name\x18\x05 \x01(\t\x12+\n\x0bresolutions\x18\x06 \x03(\x0b\x32\x16.neotoma.v1.Resolution\x12\x18\n\x10writer_first_key\x18\x07 \x01(\x0c\"5\n\nResolution\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x14\n\x0cto_entity_id\x18\x02 \x01(\t\"3\n\rSignedReceipt\x12\x0f\n\x07receipt\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"m\n\x06Writer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\npublic_key\x18\x02 \x01(\x0c\x12\x1e\n\x04tier\x18\x03 \x01(\x0e\x32\x10.neotoma.v1.Tier\x12\x0e\n\x06origin\x18\x04 \x01(\t\x12\x11\n\tfirst_key\x18\x05 \x01(\x0c*k\n\x04Tier\x12\x14\n\x10TIER_UNSPECIFIED\x10\x00\x12\x12\n\x0eTIER_ANONYMOUS\x10\x01\x12\x10\n\x0cTIER_CLAIMED\x10\x02\x12\x16\n\x12TIER_AUTHENTICATED\x10\x03\x12\x0f\n\x0bTIER_SIGNED\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16neotoma/v1/write.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\"F\n\x0bSignedWrite\x12\x0e\n\x06header\x18\x01 \x01(\x0c\x12\x14\n\x0cobservations\x18\x02 \x03(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"\xc2\x01\n\x0bWriteHeader\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12\x13\n\x0binstance_id\x18\x02 \x01(\t\x12\r\n\x05space\x18\x03 \x01(\t\x12\x12\n\nwriter_key\x18\x04 \x01(\x0c\x12\x17\n\x0fidempotency_key\x18\x05 \x01(\t\x12.\n\nwritten_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1a\n\x12observation_hashes\x18\x07 \x03(\x0c\"T\n\nPlainWrite\x12-\n\x0cobservations\x18\x01 \x03(\x0b\x32\x17.neotoma.v1.Observation\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\"\xdc\x01\n\x07Receipt\x12\x12\n\norigin_key\x18\x01 \x01(\x0c\x12\x10\n\x08write_id\x18\x02 \x01(\x0c\x12/\n\x0b\x61\x63\x63\x65pted_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1e\n\x04tier\x18\x04 \x01(\x0e\x32\x10.neotoma.v1.Tier\x12\x13\n\x0bwriter_name\x18\x05 \x01(\t\x12+\n\x0bresolutions\x18\x06 \x03(\x0b\x32\x16.neotoma.v1.Resolution\x12\x18\n\x10writer_first_key\x18\x07 \x01(\x0c\"5\n\nResolution\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x14\n\x0cto_entity_id\x18\x02 \x01(\t\"3\n\rSignedReceipt\x12\x0f\n\x07receipt\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"m\n\x06Writer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\npublic_key\x18\x02 \x01(\x0c\x12\x1e\n\x04tier\x18\x03 \x01(\x0e\x32\x10.neotoma.v1.Tier\x12\x0e\n\x06origin\x18\x04 \x01(\t\x12\x11\n\tfirst_key\x18\x05 \x01(\x0c\"c\n\rAcceptedWrite\x12&\n\x05write\x18\x01 \x01(\x0b\x32\x17.neotoma.v1.SignedWrite\x12*\n\x07receipt\x18\x02 \x01(\x0b\x32\x19.neotoma.v1.SignedReceipt*k\n\x04Tier\x12\x14\n\x10TIER_UNSPECIFIED\x10\x00\x12\x12\n\x0eTIER_ANONYMOUS\x10\x01\x12\x10\n\x0cTIER_CLAIMED\x10\x02\x12\x16\n\x12TIER_AUTHENTICATED\x10\x03\x12\x0f\n\x0bTIER_SIGNED\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neotoma.v1.write_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TIER']._serialized_start=898
-  _globals['_TIER']._serialized_end=1005
+  _globals['_TIER']._serialized_start=999
+  _globals['_TIER']._serialized_end=1106
   _globals['_SIGNEDWRITE']._serialized_start=101
   _globals['_SIGNEDWRITE']._serialized_end=171
   _globals['_WRITEHEADER']._serialized_start=174
@@ -49,4 +49,6 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SIGNEDRECEIPT']._serialized_end=785
   _globals['_WRITER']._serialized_start=787
   _globals['_WRITER']._serialized_end=896
+  _globals['_ACCEPTEDWRITE']._serialized_start=898
+  _globals['_ACCEPTEDWRITE']._serialized_end=997
 # @@protoc_insertion_point(module_scope)

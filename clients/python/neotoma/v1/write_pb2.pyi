@@ -301,3 +301,31 @@ class Writer(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Writer: _TypeAlias = Writer  # noqa: Y015
+
+@_typing.final
+class AcceptedWrite(_message.Message):
+    """A write as it is passed on: byte for byte, with its receipt. An observation that is withheld is
+    empty, and the others can be checked without it.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WRITE_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def write(self) -> Global___SignedWrite: ...
+    @_builtins.property
+    def receipt(self) -> Global___SignedReceipt: ...
+    def __init__(
+        self,
+        *,
+        write: Global___SignedWrite | None = ...,
+        receipt: Global___SignedReceipt | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt", "write", b"write"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt", "write", b"write"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AcceptedWrite: _TypeAlias = AcceptedWrite  # noqa: Y015

@@ -1,0 +1,85 @@
+"""What a peer's grant lets pass, in each direction."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+
+from neotoma.signing import instance_id_of
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_SCHEMA, ObservationKind
+from neotoma.v1.peer_pb2 import PEER_DIRECTION_RECEIVE, PEER_DIRECTION_SEND, Peer
+from neotoma_server.core.names import EVERYTHING, type_of
+from neotoma_server.core.records import Kind
+
+
+@dataclass(frozen=True)
+class Flow:
+    is_open: bool
+    # None means all.
+    entity_types: frozenset[str] | None
+    origins: frozenset[str] | None
+    # These are not listed the other way round, so that a new kind does not change every scope.
+    barred_kinds: frozenset[Kind]
+    with_sources: bool
+
+    def allows_origin(self, origin: str) -> bool:
+        return self.origins is None or origin in self.origins
+
+    def allows_type(self, entity_type: str) -> bool:
+        return self.entity_types is None or entity_type in self.entity_types
+
+    def lack(self, entity_type: str, kind: Kind, to_entity_id: str) -> str:
+        """What the grant lacks for such an observation to pass; empty if nothing."""
+        if not self.allows_type(entity_type):
+            return f"the type {entity_type}"
+        if to_entity_id and not self.allows_type(type_of(to_entity_id)):
+            return f"the type {type_of(to_entity_id)}"
+        if kind in self.barred_kinds:
+            name = ObservationKind.Name(kind).removeprefix("OBSERVATION_KIND_").lower()
+            return f"the kind {name}"
+        return ""
+
+    @cached_property
+    def scope(self) -> bytes:
+        """Changes whenever what may pass does."""
+        sets = (self.entity_types, self.origins, self.barred_kinds)
+        described = [None if members is None else sorted(members) for members in sets]
+        return sha256(repr((described, self.with_sources)).encode()).digest()[:16]
+
+
+@dataclass(frozen=True)
+class PeerGrant:
+    peer: Peer
+    peer_id: str
+    outgoing: Flow
+    incoming: Flow
+
+
+def grant_of(peer: Peer, own_id: str) -> PeerGrant:
+    peer_id, is_limited = instance_id_of(peer.public_key), bool(peer.entity_types)
+    entity_types = frozenset(peer.entity_types) or None
+    every_kind = frozenset(ObservationKind.values()[1:])
+    barred = every_kind - frozenset(peer.kinds or every_kind)
+    barred_in = set(barred)
+    if is_limited and not peer.allow_schemas:
+        barred_in.add(OBSERVATION_KIND_SCHEMA)
+
+    def origins(third: set[str]) -> frozenset[str] | None:
+        if EVERYTHING in third or not (third or is_limited):
+            return None
+        return frozenset({own_id, peer_id, *third})
+
+    outgoing = Flow(
+        peer.direction != PEER_DIRECTION_RECEIVE,
+        entity_types,
+        origins(set(peer.send_origins)),
+        barred,
+        with_sources=peer.allow_sources or not is_limited,
+    )
+    incoming = Flow(
+        peer.direction != PEER_DIRECTION_SEND,
+        entity_types,
+        origins(set(peer.receive_origins)),
+        frozenset(barred_in),
+        with_sources=True,
+    )
+    return PeerGrant(peer, peer_id, outgoing, incoming)
