@@ -146,6 +146,12 @@ class Admin(Party):
         )
         return agent
 
+    def peer(self, key=None, **grant):
+        """Adds a peer, and returns a party that calls with that instance's key."""
+        peer = self.but(key=key or Key.generate(), name=fresh("peer"))
+        self.call("AddPeer", peer={"name": peer.name, "public_key": peer.key.public_key, **grant})
+        return peer
+
     def set_status(self, agent, status):
         self.call("SetKeyStatus", name=agent.name, status=f"KEY_STATUS_{status}")
 

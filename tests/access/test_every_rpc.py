@@ -21,24 +21,26 @@ from tests.server.raw import METHODS
 # admin    admin:* here, and nothing else    signed   a guest with an unregistered key
 # limited  read:task and write:task          named    a guest that gives a name
 # idle     registered, with no grant         nobody   an anonymous guest
-#                                            foreign  every grant, in another space
+# peer     another instance                  foreign  every grant, and a peer, in another space
+# paused   a peer that is paused
 # Guests may read `task`, and submit `feedback` and follow it.
 AUDIENCES = """
-             owner  admin   limited idle    revoked  signed   named    nobody   foreign
-public       ok     ok      ok      ok      revoked  unknown  ok       ok       unknown
-guests       ok     ok      ok      ok      revoked  ok       ok       ok       ok
-onlookers    ok     denied  ok      denied  revoked  ok       ok       ok       ok
-registered   ok     ok      ok      ok      revoked  unknown  missing  missing  unknown
-members      ok     ok      ok      denied  revoked  unknown  missing  missing  unknown
-granted      ok     denied  ok      denied  revoked  unknown  missing  missing  unknown
-admins       ok     ok      denied  denied  revoked  unknown  missing  missing  unknown
-owner        ok     denied  denied  denied  revoked  unknown  missing  missing  unknown
+           owner   admin   limited idle    revoked signed  named   nobody  foreign peer    paused
+public     ok      ok      ok      ok      revoked unknown ok      ok      unknown unknown unknown
+guests     ok      ok      ok      ok      revoked ok      ok      ok      ok      ok      ok
+onlookers  ok      denied  ok      denied  revoked ok      ok      ok      ok      ok      ok
+registered ok      ok      ok      ok      revoked unknown missing missing unknown unknown unknown
+members    ok      ok      ok      denied  revoked unknown missing missing unknown unknown unknown
+granted    ok      denied  ok      denied  revoked unknown missing missing unknown unknown unknown
+admins     ok      ok      denied  denied  revoked unknown missing missing unknown unknown unknown
+owner      ok      denied  denied  denied  revoked unknown missing missing unknown unknown unknown
+peers      unknown unknown unknown unknown unknown unknown missing missing unknown ok      paused
 """
 # What differs in a space that has no policy.
 AUDIENCES_BY_DEFAULT = """
-             owner  admin   limited idle    revoked  signed   named    nobody   foreign
-guests       closed closed  closed  closed  revoked  closed   closed   closed   closed
-onlookers    ok     denied  ok      denied  revoked  unknown  missing  missing  unknown
+           owner   admin   limited idle    revoked signed  named   nobody  foreign peer    paused
+guests     closed  closed  closed  closed  revoked closed  closed  closed  closed  closed  closed
+onlookers  ok      denied  ok      denied  revoked unknown missing missing unknown unknown unknown
 """
 OUTCOMES = {
     "ok": "ok",
@@ -47,11 +49,15 @@ OUTCOMES = {
     "unknown": "KEY_UNKNOWN",
     "missing": "TOKEN_MISSING",
     "closed": "CLOSED_TO_GUESTS",
+    "paused": "PEER_PAUSED",
 }
+# These would need a second server. For their audience they get as far as finding no address.
+DIALLING = {"SyncPeer", "ComparePeer"}
 
 # Each request is made from the scene, `s`, in which `s.me` is the caller.
 RPCS = {
     "GetInfo": ("public", lambda s: {}),
+    "Greet": ("public", lambda s: {"nonce": bytes(32)}),
     "ListGuestTypes": ("guests", lambda s: {}),
     "Submit": ("guests", lambda s: s.me.submission("feedback", text="Hello")),
     "GetSubmission": ("guests", lambda s: {"read_back_token": s.token}),
@@ -84,6 +90,7 @@ RPCS = {
     "Traverse": ("granted", lambda s: {"entity_id": s.task}),
     "ListTimeline": ("granted", lambda s: {}),
     "CreateSubscription": ("granted", lambda s: {"name": fresh()}),
+    "GetDigest": ("granted", lambda s: {}),
     "RegisterKey": ("admins", lambda s: {"name": fresh(), "public_key": s.key.public_key}),
     "ListKeys": ("admins", lambda s: {}),
     "SetKeyStatus": ("admins", lambda s: {"name": s.spare, "status": "KEY_STATUS_SUSPENDED"}),
@@ -93,8 +100,24 @@ RPCS = {
     "SetGuestLimits": ("admins", lambda s: {"limits": {"max_streams": 50}}),
     "RevokeReadBack": ("admins", lambda s: {"submission_id": s.spare_submission}),
     "ListAuditEntries": ("admins", lambda s: {}),
+    "AddPeer": ("admins", lambda s: {"peer": {"name": fresh(), "public_key": s.key.public_key}}),
+    "UpdatePeer": (
+        "admins",
+        lambda s: {"peer": {"name": s.spare_peer}, "update_mask": {"paths": ["paused"]}},
+    ),
+    "RemovePeer": ("admins", lambda s: {"name": s.spare_peer}),
+    "ListPeers": ("admins", lambda s: {}),
+    "SyncPeer": ("admins", lambda s: {"name": s.cast["peer"].name}),
+    "ComparePeer": ("admins", lambda s: {"name": s.cast["peer"].name}),
     "ListMessages": ("owner", lambda s: {}),
     "CreateSpace": ("owner", lambda s: {"name": fresh()}),
+    "Report": ("peers", lambda s: {}),
+    "Replicate": ("peers", lambda s: {}),
+    "Send": ("peers", lambda s: {}),
+    "MatchSources": ("peers", lambda s: {}),
+    "FetchSource": ("peers", lambda s: {"source_id": s.source}),
+    "SendSource": ("peers", lambda s: {}),
+    "ListEntityDigests": ("peers", lambda s: {}),
 }
 EVERY_GRANT = [
     f"{action}:*"
@@ -133,10 +156,16 @@ class Scene(SimpleNamespace):
     def subscription(self):
         return self.cast["limited"].call("CreateSubscription", name=fresh()).subscription.name
 
+    @property
+    def spare_peer(self):
+        return self.cast["owner"].peer().name
+
 
 @pytest.fixture(scope="module", params=["open", "closed"])
 def scene(operator, request):
-    owner = operator.new_space()
+    owner, elsewhere = operator.new_space(), operator.new_space()
+    foreign = elsewhere.agent(*EVERY_GRANT)
+    elsewhere.peer(foreign.key)
     cast = {
         "owner": owner,
         "admin": owner.agent("admin:*"),
@@ -146,7 +175,9 @@ def scene(operator, request):
         "signed": owner.guest(signs=True),
         "named": owner.guest("Ada"),
         "nobody": owner.guest(),
-        "foreign": operator.new_space().agent(*EVERY_GRANT).but(space=owner.space),
+        "foreign": foreign.but(space=owner.space),
+        "peer": owner.peer(),
+        "paused": owner.peer(paused=True),
     }
     owner.set_status(cast["revoked"], "REVOKED")
     source = owner.call("UploadSource", **upload(b"minutes")).source_id
@@ -190,7 +221,9 @@ def test_who_may_call(scene, rpc):
     before = owner.trace()
     refusals = outcomes(name for name in expected if expected[name] != "ok")
     after = owner.trace()
-    assert refusals | outcomes(name for name in expected if name not in refusals) == expected
+    admitted = outcomes(name for name in expected if name not in refusals)
+    assert refusals == {name: expected[name] for name in refusals}
+    assert admitted == dict.fromkeys(admitted, "LINK_FAILED" if rpc in DIALLING else "ok")
     assert after == before
 
 
