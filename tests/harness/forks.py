@@ -102,12 +102,15 @@ class _Parent:
 def _import_libraries() -> None:
     """Those that the server imports. Its own modules are dropped again, because some hold what
     must differ between processes."""
+    import typer
     import uvloop  # noqa: F401
 
-    import neotoma_server
+    import neotoma_server.main
 
     for module in pkgutil.walk_packages(neotoma_server.__path__, "neotoma_server."):
         importlib.import_module(module.name)
+    program: Any = typer.main.get_command(neotoma_server.main.app)
+    program.commands["serve"].make_context("serve", [])  # Typer imports more as it parses.
     for name in [name for name in sys.modules if name.partition(".")[0] == "neotoma_server"]:
         del sys.modules[name]
     gc.freeze()  # Or each fork would copy every page, just to look for garbage in it.
