@@ -1,5 +1,6 @@
 """Makes .venv and installs the checkout into it, with nothing but the standard library.
 
+As a program, it installs the development tools too.
 This file must parse on older Pythons, so that it can say that they are too old.
 """
 
@@ -70,3 +71,7 @@ def _create_venv() -> None:
 def _fingerprint() -> str:
     files = [(ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt")]
     return hashlib.sha256(b"\0".join([bytes(ROOT), *files])).hexdigest()
+
+
+if __name__ == "__main__":
+    install(for_development=True)
