@@ -16,6 +16,8 @@ from neotoma.v1.instance_service_pb2 import GetInfoRequest
 from neotoma.v1.instance_service_pb2_grpc import InstanceServiceStub
 from tests.harness.programs import INSTALLED
 
+pytestmark = pytest.mark.one_engine
+
 PROGRAM = INSTALLED / "neotoma"
 
 

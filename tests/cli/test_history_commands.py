@@ -6,6 +6,8 @@ import pytest
 
 from neotoma.cli.main import build_app
 
+pytestmark = pytest.mark.one_engine
+
 ESCAPE = "\x1b[2J[bold]"
 
 

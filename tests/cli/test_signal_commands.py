@@ -11,6 +11,8 @@ import pytest
 from neotoma import facts
 from tests.harness.programs import INSTALLED
 
+pytestmark = pytest.mark.one_engine
+
 
 @pytest.fixture
 def written(cli, client, entity_type):
