@@ -191,7 +191,7 @@ def _create_tables() -> None:
         sa.Column("entity_id", Name, nullable=False),
         sa.Column("entity_type", Name, nullable=False),
         sa.Column("version", sa.BigInteger, nullable=False),
-        sa.Column("until_checkpoint", sa.Integer, nullable=False),
+        sa.Column("until_keyframe", sa.Integer, nullable=False),
         sa.Column("status", sa.Integer, nullable=False),
         sa.Column("in_conflict", sa.Boolean, nullable=False),
         sa.Column("is_spilled", sa.Boolean, nullable=False),
@@ -211,7 +211,7 @@ def _create_tables() -> None:
         sa.PrimaryKeyConstraint("space", "entity_id", "field", "part"),
     )
     op.create_table(
-        "checkpoints",
+        "keyframes",
         sa.Column("space", Name, nullable=False),
         sa.Column("entity_id", Name, nullable=False),
         sa.Column("position", sa.BigInteger, nullable=False),

@@ -1,7 +1,7 @@
 """Entities as they were, on either clock.
 
 An entity that has not changed since is read as it is. Otherwise its state is rebuilt from its last
-checkpoint before the moment or, where a checkpoint cannot serve, from its whole history.
+keyframe before the moment or, where a keyframe cannot serve, from its whole history.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -97,7 +97,7 @@ class Past:
         survivor_id = merges.survivor(entity_id)
         members = [survivor_id, *merges.merged_into(survivor_id)]
         schema = self.schema_of(survivor_id)
-        state, version = self._from_checkpoint(
+        state, version = self._from_keyframe(
             members, schema, merges.touched_at(survivor_id)
         ) or self.replayed(members, schema)
         if not state.exists:
@@ -126,13 +126,13 @@ class Past:
         view, up_to = self.view, self.moment.position
         return self.counted(log.entity_records(view.connection, view.space, members, up_to, after))
 
-    def _from_checkpoint(
+    def _from_keyframe(
         self, members: list[str], schema: TypeSchema, merged_at: int
     ) -> tuple[EntityState, int] | None:
         view = self.view
         if not self._ignores_valid_time:
             return None
-        found = entities.latest_checkpoint(
+        found = entities.latest_keyframe(
             view.connection, view.space, members[0], self.moment.position
         )
         if found is None:

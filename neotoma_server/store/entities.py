@@ -18,14 +18,14 @@ from neotoma_server.core.fields import HEAD
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.store.bounded import chunks, if_small, in_keyset_order
 from neotoma_server.store.packing import Cell, unpack_state
-from neotoma_server.store.tables import cells, checkpoints, entities
+from neotoma_server.store.tables import cells, entities, keyframes
 
 CellKey = tuple[str, str]
 
 _CELLS_PER_QUERY = 1000
 
 ENTITY_COLUMNS = entities.c[
-    "entity_id", "version", "is_spilled", "survivor_id", "until_checkpoint", "state"
+    "entity_id", "version", "is_spilled", "survivor_id", "until_keyframe", "state"
 ]
 _ENTITIES = select(*ENTITY_COLUMNS)
 _BY_IDS = _ENTITIES.where(
@@ -39,19 +39,19 @@ _FIELD = _CELLS.where(cells.c.field == bindparam("field"))
 _PARTS = _FIELD.where(cells.c.part.in_(bindparam("parts", expanding=True)))
 
 
-_CHECKPOINT = (
-    select(checkpoints.c.position, checkpoints.c.state)
+_KEYFRAME = (
+    select(keyframes.c.position, keyframes.c.state)
     .where(
-        checkpoints.c.space == bindparam("space"),
-        checkpoints.c.entity_id == bindparam("entity_id"),
-        checkpoints.c.position <= bindparam("up_to"),
+        keyframes.c.space == bindparam("space"),
+        keyframes.c.entity_id == bindparam("entity_id"),
+        keyframes.c.position <= bindparam("up_to"),
     )
-    .order_by(checkpoints.c.position.desc())
+    .order_by(keyframes.c.position.desc())
     .limit(1)
 )
 
-# A read of the past applies about this many observations to a checkpoint, at most.
-CHECKPOINT_INTERVAL = 64
+# A read of the past applies about this many observations to a keyframe, at most.
+KEYFRAME_INTERVAL = 64
 
 
 class Status(IntEnum):
@@ -68,7 +68,7 @@ class StoredEntity:
     version: int = 0
     is_spilled: bool = False
     survivor_id: str | None = None
-    until_checkpoint: int = CHECKPOINT_INTERVAL
+    until_keyframe: int = KEYFRAME_INTERVAL
     # Without its fields, if spilled. Empty, if merged into another.
     state: EntityState = dataclasses.field(default_factory=EntityState)
 
@@ -95,11 +95,11 @@ def survivors_of(connection: Connection, space: str, ids: Iterable[str]) -> dict
     return {wanted: stored for wanted, stored in survivors.items() if stored.state.exists}
 
 
-def latest_checkpoint(
+def latest_keyframe(
     connection: Connection, space: str, entity_id: str, up_to: int
 ) -> tuple[int, EntityState] | None:
     parameters = {"space": space, "entity_id": entity_id, "up_to": up_to}
-    row = connection.execute(_CHECKPOINT, parameters).first()
+    row = connection.execute(_KEYFRAME, parameters).first()
     return (row.position, unpack_state(row.state)) if row else None
 
 

@@ -275,7 +275,7 @@ entities = Table(
     _key("entity_id"),
     _column("entity_type"),
     _column("version", BigInteger),
-    _column("until_checkpoint", Integer),
+    _column("until_keyframe", Integer),
     _column("status", Integer),
     _column("in_conflict", Boolean),
     # Whether the fields are in `cells` instead of in `state`.
@@ -302,8 +302,8 @@ cells = Table(
 )
 
 # Copies of an entity's state along its history, from which a read of the past starts.
-checkpoints = Table(
-    "checkpoints",
+keyframes = Table(
+    "keyframes",
     metadata,
     _key("space"),
     _key("entity_id"),

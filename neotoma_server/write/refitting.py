@@ -80,6 +80,6 @@ class _Refitting:
             own = {target for target in retracted if by_member[target[0]] is entity}
             replay_into(entity, entity.state.merged_ids, history, own)
             entity.version = position
-            entity.checkpoint_if_due(workspace.space, changes)
+            entity.keyframe_if_due(workspace.space, changes)
             entity.save(workspace.space, changes)
             self.replayed_count += 1

@@ -17,7 +17,7 @@ from neotoma_server.core.replay import (
     retracted_by,
 )
 from neotoma_server.store import links, log
-from neotoma_server.store.entities import CHECKPOINT_INTERVAL
+from neotoma_server.store.entities import KEYFRAME_INTERVAL
 from neotoma_server.write.outcomes import Affected, Outcome
 from neotoma_server.write.working_entity import WorkingEntity
 from neotoma_server.write.workspace import Workspace
@@ -32,8 +32,8 @@ def replay_into(
     entity.load_everything()
     replay = Replay(entity.entity_id, EntityState(merged_ids=merged_ids), entity.schema, retracted)
     before, entity.state = entity.state, replay.take(history)
-    # Earlier checkpoints are of no use from here on, so a long history gets a new one at once.
-    entity.until_checkpoint = CHECKPOINT_INTERVAL - replay.record_count
+    # Earlier keyframes are of no use from here on, so a long history gets a new one at once.
+    entity.until_keyframe = KEYFRAME_INTERVAL - replay.record_count
     return change_between(before, entity.state)
 
 

@@ -12,7 +12,7 @@ from neotoma_server.core.queries import cell_comparable, comparables_of
 from neotoma_server.core.schemas import TypeSchema
 from neotoma_server.store import tables
 from neotoma_server.store.entities import (
-    CHECKPOINT_INTERVAL,
+    KEYFRAME_INTERVAL,
     CellKey,
     CellReader,
     Status,
@@ -27,7 +27,7 @@ from neotoma_server.store.row_changes import RowChanges
 # Past either of these, rewriting the whole row would make a write's cost depend on the history.
 _MAX_ROW_BYTES = 32 * 1024
 _MAX_ROW_CELLS = 100
-_CHECKPOINT_BYTES_EACH = 512
+_KEYFRAME_BYTES_EACH = 512
 
 
 class WorkingEntity:
@@ -35,7 +35,7 @@ class WorkingEntity:
         self.entity_id = stored.entity_id
         self.version = stored.version
         self.survivor_id = stored.survivor_id
-        self.until_checkpoint = stored.until_checkpoint
+        self.until_keyframe = stored.until_keyframe
         self.state = stored.state
         self.schema = schema
         self._cells = cells
@@ -103,17 +103,17 @@ class WorkingEntity:
                 add_cell(fetched, key, cell)
         self._stored_entries |= entries_of(fetched, self.schema)
 
-    def checkpoint_if_due(self, space: str, changes: RowChanges) -> None:
+    def keyframe_if_due(self, space: str, changes: RowChanges) -> None:
         """Call when the state is exactly that of `version`."""
-        if self.until_checkpoint > 0:
+        if self.until_keyframe > 0:
             return
         self.load_everything()
         encoded = encode(self.state)
-        changes.inserts[tables.checkpoints].append(
+        changes.inserts[tables.keyframes].append(
             (space, self.entity_id, self.version, compress(encoded))
         )
         # A larger state is copied less often, so the cost for each write stays the same.
-        self.until_checkpoint = max(CHECKPOINT_INTERVAL, len(encoded) // _CHECKPOINT_BYTES_EACH)
+        self.until_keyframe = max(KEYFRAME_INTERVAL, len(encoded) // _KEYFRAME_BYTES_EACH)
 
     def save(self, space: str, changes: RowChanges) -> None:
         encoded = self._as_one_row()
@@ -125,7 +125,7 @@ class WorkingEntity:
                 self.entity_id,
                 type_of(self.entity_id),
                 self.version,
-                self.until_checkpoint,
+                self.until_keyframe,
                 self._status().value,
                 self.state.conflict_count > 0,
                 is_spilled,

@@ -69,8 +69,8 @@ class Workspace:
     def advance(self, entity: WorkingEntity, position: int) -> None:
         """`touch`, for an observation that a read of the entity's past will have to apply."""
         self.touch(entity, position)
-        entity.until_checkpoint -= 1
-        entity.checkpoint_if_due(self.space, self.changes)
+        entity.until_keyframe -= 1
+        entity.keyframe_if_due(self.space, self.changes)
 
     def forget_entities(self) -> None:
         """For when their rows are about to change behind the workspace's back."""

@@ -20,7 +20,7 @@ KEYS = {
 }
 PEOPLE = [entity_id for entity_id in KEYS if type_of(entity_id) == PERSON]
 FIRMS = [entity_id for entity_id in KEYS if type_of(entity_id) == FIRM]
-# One has too many cells for a single row, and the other a history long enough for checkpoints.
+# One has too many cells for a single row, and the other a history long enough for keyframes.
 WIDE, BUSY = PEOPLE[:2]
 START_US = 1_700_000_000 * 10**6
 TICK_US = 1000

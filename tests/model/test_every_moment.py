@@ -111,7 +111,7 @@ def test_every_kind_of_observation_matches_the_model_at_every_moment(server, see
             telling.write(observations)
             telling.check_the_present()
             with database.reading() as connection:
-                for table in (tables.cells, tables.checkpoints):
+                for table in (tables.cells, tables.keyframes):
                     steps_with[table.name] += bool(connection.execute(table.select()).all())
         telling.check_each_position()
         for _ in range(15):
