@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from neotoma.operations.history import LogEntry
     from neotoma.operations.instance import Info
     from neotoma.operations.messages import TALK_GRANTS, Message
+    from neotoma.operations.peers import Peer, PeerStatus
     from neotoma.operations.policies import GuestLimits, Policy
     from neotoma.operations.queries import DuplicateGroup
     from neotoma.operations.read_back import Submission, SubmissionThread
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from neotoma.operations.spaces import AuditEntry
     from neotoma.operations.submitting import GuestType, Replied, Submitted
     from neotoma.operations.subscriptions import Connection, Subscription
+    from neotoma.operations.syncing import Comparison, Digest, Synced, SyncProgress
     from neotoma.operations.writes import ObservationResult, WriteResult
     from neotoma.schemas import Schema
     from neotoma.statements import (
@@ -62,6 +64,7 @@ else:
         "operations.history": ("LogEntry",),
         "operations.instance": ("Info",),
         "operations.messages": ("TALK_GRANTS", "Message"),
+        "operations.peers": ("Peer", "PeerStatus"),
         "operations.policies": ("GuestLimits", "Policy"),
         "operations.queries": ("DuplicateGroup",),
         "operations.read_back": ("Submission", "SubmissionThread"),
@@ -71,6 +74,7 @@ else:
         "operations.spaces": ("AuditEntry",),
         "operations.submitting": ("GuestType", "Replied", "Submitted"),
         "operations.subscriptions": ("Connection", "Subscription"),
+        "operations.syncing": ("Comparison", "Digest", "SyncProgress", "Synced"),
         "operations.writes": ("ObservationResult", "WriteResult"),
         "schemas": ("Schema",),
         "statements": (
@@ -96,12 +100,13 @@ else:
 
 __all__ = [
     "TALK_GRANTS", "Agent", "AsyncClient", "AsyncGuestClient", "AsyncListing", "AsyncStream",
-    "AuditEntry", "Claim", "Client", "Connection", "Diff", "Difference", "Draft", "DuplicateGroup",
-    "Event", "ExplainedClaim", "Explanation", "ExternalActor", "Fault", "GuestClient",
-    "GuestLimits", "GuestType", "Info", "Key", "Link", "Listing", "LogEntry", "Message",
-    "NeotomaError", "ObservationResult", "Policy", "Provenance", "Reference", "Replied", "Rotation",
-    "Schema", "Sent", "Snapshot", "Source", "Stream", "Submission", "SubmissionThread", "Submitted",
-    "Subscription", "TimelineEntry", "Traversal", "UploadResult", "WriteResult", "correction",
-    "deletion", "facts", "link", "merge", "reinstatement", "restoration", "retraction",
-    "schema_patch", "unlink", "unmerge",
+    "AuditEntry", "Claim", "Client", "Comparison", "Connection", "Diff", "Difference", "Digest",
+    "Draft", "DuplicateGroup", "Event", "ExplainedClaim", "Explanation", "ExternalActor", "Fault",
+    "GuestClient", "GuestLimits", "GuestType", "Info", "Key", "Link", "Listing", "LogEntry",
+    "Message", "NeotomaError", "ObservationResult", "Peer", "PeerStatus", "Policy", "Provenance",
+    "Reference", "Replied", "Rotation", "Schema", "Sent", "Snapshot", "Source", "Stream",
+    "Submission", "SubmissionThread", "Submitted", "Subscription", "SyncProgress", "Synced",
+    "TimelineEntry", "Traversal", "UploadResult", "WriteResult", "correction", "deletion", "facts",
+    "link", "merge", "reinstatement", "restoration", "retraction", "schema_patch", "unlink",
+    "unmerge",
 ]  # fmt: skip

@@ -15,10 +15,12 @@ from neotoma.operations import (
     revisions,
     rotation,
     sending,
+    syncing,
     writes,
 )
 from neotoma.operations import history as log
 from neotoma.operations import messages as message_operations
+from neotoma.operations import peers as peer_operations
 from neotoma.operations import policies as policy_operations
 from neotoma.operations import schemas as schema_operations
 from neotoma.operations import sources as source_operations
@@ -100,6 +102,17 @@ class Calls(Endpoint):
     guest_limits = single(policy_operations.guest_limits)
     set_guest_limits = single(policy_operations.set_guest_limits)
     revoke_read_back = single(policy_operations.revoke_read_back)
+
+    add_peer = single(peer_operations.add_peer)
+    change_peer = single(peer_operations.change_peer)
+    pause_peer = single(peer_operations.pause_peer)
+    resume_peer = single(peer_operations.resume_peer)
+    remove_peer = single(peer_operations.remove_peer)
+    peer = single(peer_operations.peer_status)
+    peers = paged(peer_operations.list_peers)
+    sync_peer = drained(syncing.sync_peer)
+    compare_peer = drained(syncing.compare_peer)
+    digest = single(syncing.digest)
 
     create_space = single(space_operations.create_space)
     spaces = paged(space_operations.list_spaces)

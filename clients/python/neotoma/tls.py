@@ -32,7 +32,7 @@ def choose_tls(address: str, wanted: bool | None, ca_file: str | Path | None) ->
         wanted = bool(ca_file) or not _is_loopback(address)
     if not wanted:
         return None
-    return Tls(_certificates_in(Path(ca_file).expanduser()) if ca_file else None)
+    return Tls(certificates_in(Path(ca_file).expanduser()) if ca_file else None)
 
 
 def _switch_in_environment() -> bool | None:
@@ -51,7 +51,7 @@ def _is_loopback(address: str) -> bool:
         return host.lower() == "localhost"
 
 
-def _certificates_in(path: Path) -> bytes:
+def certificates_in(path: Path) -> bytes:
     """Checked here, since gRPC would say only that it could not connect."""
     from cryptography import x509
     from cryptography.hazmat.primitives.serialization import Encoding

@@ -77,7 +77,7 @@ def timed_out(address: str) -> NeotomaError:
 
 
 def ended_early(address: str) -> NeotomaError:
-    message = f"The server at {address} ended the stream before its first response."
+    message = f"The server at {address} ended the stream before it had answered."
     return NeotomaError("UNAVAILABLE", "UNREACHABLE", message)
 
 

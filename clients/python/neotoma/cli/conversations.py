@@ -135,9 +135,10 @@ def print_message(invocation: Invocation, message: "Message", **further_keys: st
     if invocation.as_json:
         invocation.print_json(as_document(message) | further_keys)
         return
+    sender = invocation.attributed(message.sender, message.origin)
     heading = (
         shown(message.sent_at.replace(microsecond=0)),
-        f"{message.sender} to {', '.join(message.to)}" if message.to else message.sender,
+        f"{sender} to {', '.join(message.to)}" if message.to else sender,
         message.message_id,
         message.reply_to and f"answers {message.reply_to}",
         "edited" if message.edited else "",

@@ -56,13 +56,13 @@ def get(
     print_table(
         ("Field", "Value", *_EVIDENCE_HEADINGS),
         (
-            (name, shown(value), *evidence(snapshot.provenance[name]))
+            (name, shown(value), *evidence(invocation, snapshot.provenance[name]))
             for name, value in snapshot.fields.items()
         ),
     )
     if snapshot.conflicts:
         print("\nIn conflict, winner first:")
-        _print_conflicts(snapshot)
+        _print_conflicts(invocation, snapshot)
     if snapshot.undeclared:
         say(f"Not in the schema: {', '.join(snapshot.undeclared)}")
     for name, violation in snapshot.violations.items():
@@ -99,7 +99,7 @@ def conflicts(
     entity_count = field_count = 0
     for snapshot in snapshots:
         say(_title(snapshot))
-        _print_disagreements(snapshot)
+        _print_disagreements(invocation, snapshot)
         print()
         entity_count += 1
         field_count += len(snapshot.conflicts)
@@ -155,24 +155,25 @@ def _listed(
     return islice(invocation.client.list(entity_type, page_size=page_size, **options), limit)
 
 
-def _print_conflicts(snapshot: "Snapshot") -> None:
+def _print_conflicts(invocation: Invocation, snapshot: "Snapshot") -> None:
     rows = []
     for name, claims in snapshot.conflicts.items():
         previous_label = None
         for claim in claims:
             label = claim_label(name, claim)
-            origin = evidence(claim.provenance)
+            origin = evidence(invocation, claim.provenance)
             rows.append(("" if label == previous_label else label, shown(claim.value), *origin))
             previous_label = label
     print_table(("Field", "Claim", *_EVIDENCE_HEADINGS), rows)
 
 
-def _print_disagreements(snapshot: "Snapshot") -> None:
+def _print_disagreements(invocation: Invocation, snapshot: "Snapshot") -> None:
     """One row for each value, however many claim it."""
     claimants: dict[tuple[str, str], list[str]] = {}
     for name, claims in snapshot.conflicts.items():
         for claim in claims:
-            writer, source = claim.provenance.writer, claim.provenance.source
+            writer = invocation.attributed(claim.provenance.writer, claim.provenance.origin)
+            source = claim.provenance.source
             claimant = f"{source} ({writer})" if source else writer
             claimants.setdefault((claim_label(name, claim), shown(claim.value)), []).append(
                 claimant
@@ -204,14 +205,14 @@ def _summary(snapshot: "Snapshot") -> tuple[str, str]:
     )
 
 
-def evidence(provenance: "Provenance") -> tuple[str, str, str]:
+def evidence(invocation: Invocation, provenance: "Provenance") -> tuple[str, str, str]:
     tier = "" if provenance.tier == "SIGNED" else f" ({provenance.tier.lower()})"
     source = ", ".join(
         filter(None, (provenance.source or provenance.source_id, provenance.locator))
     )
     actor = f" for {provenance.on_behalf_of}" if provenance.on_behalf_of else ""
     return (
-        provenance.writer + tier + actor,
+        invocation.attributed(provenance.writer, provenance.origin) + tier + actor,
         source,
         shown(provenance.observed_at.replace(microsecond=0)),
     )

@@ -115,10 +115,10 @@ def _print(invocation: Invocation, event: "Event") -> None:
     if invocation.as_json:
         invocation.print_json(event)
     else:
-        say(_line(event))
+        say(_line(event, invocation.attributed(event.writer, event.origin)))
 
 
-def _line(event: "Event") -> str:
+def _line(event: "Event", writer: str) -> str:
     details = [
         f"{label} {', '.join(names)}"
         for label, names in (
@@ -138,4 +138,4 @@ def _line(event: "Event") -> str:
         other = event.other_entity_id and f"{way} {event.other_entity_id}"
         details.insert(0, " ".join(filter(None, (event.kind, event.link_kind, other))))
     summary = "; ".join(details) or "no field changed"
-    return f"{event.position:>6}  {moment}  {event.writer}  {subject}  {summary}"
+    return f"{event.position:>6}  {moment}  {writer}  {subject}  {summary}"

@@ -49,7 +49,7 @@ def diff(
         return
     say(f"Before: {_state(found.before)}")
     say(f"After:  {_state(found.after)}")
-    rows = map(_difference_row, found.differences)
+    rows = (_difference_row(invocation, difference) for difference in found.differences)
     say(counted(print_rows(("Field", "Before", "After", "Writer"), rows), "difference"))
 
 
@@ -81,12 +81,13 @@ def why(
         say(_WINNERS[explanation.rule])
     for claim in explanation.claims:
         print()
-        _print_claim(claim, explanation.entity_id)
+        _print_claim(invocation, claim, explanation.entity_id)
 
 
-def _print_claim(claim: "ExplainedClaim", survivor_id: str) -> None:
+def _print_claim(invocation: Invocation, claim: "ExplainedClaim", survivor_id: str) -> None:
     provenance, actor = claim.provenance, claim.provenance.on_behalf_of
-    _, source, observed = evidence(provenance)
+    _, source, observed = evidence(invocation, provenance)
+    writer = invocation.attributed(provenance.writer, provenance.origin)
     parts = [] if claim.removals and claim.value is None else [shown(claim.value)]
     if claim.removals:
         parts.append(f"removes {shown(claim.removals)}")
@@ -94,8 +95,7 @@ def _print_claim(claim: "ExplainedClaim", survivor_id: str) -> None:
     priority = f", priority {provenance.priority}" if provenance.priority else ""
     for line in (
         claim.lost_by and f"lost to {_LOSSES.get(claim.lost_by, claim.lost_by)}",
-        f"{provenance.kind} by {provenance.writer} ({provenance.tier.lower()}), "
-        f"observed {observed}{priority}",
+        f"{provenance.kind} by {writer} ({provenance.tier.lower()}), observed {observed}{priority}",
         actor and f"for {actor}, verified by {actor.verified_by or 'nothing'}",
         claim.reason and f"reason: {claim.reason}",
         source and f"source: {source}",
@@ -131,12 +131,12 @@ def _difference_document(difference: "Difference") -> dict[str, object]:
     }
 
 
-def _difference_row(difference: "Difference") -> tuple[str, ...]:
+def _difference_row(invocation: Invocation, difference: "Difference") -> tuple[str, ...]:
     before, after = difference.before, difference.after
     either = after or before
     label = claim_label(difference.field, either) if either else difference.field
     return (
         label + "[]" * difference.is_element,
         *(shown(claim.value) if claim else "" for claim in (before, after)),
-        after.provenance.writer if after else "",
+        invocation.attributed(after.provenance.writer, after.provenance.origin) if after else "",
     )

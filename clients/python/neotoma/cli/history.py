@@ -119,7 +119,7 @@ def print_entries(
     total = 0
     for entry in entries:
         total += 1
-        writer, source, observed = evidence(entry.provenance)
+        writer, source, observed = evidence(invocation, entry.provenance)
         subject = "" if entry.entity_id == subject_id else entry.entity_id or entry.entity_type
         recorded = shown(entry.recorded_at.replace(microsecond=0))
         kind = entry.kind + " (retracted)" * entry.retracted

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from neotoma.cli.text import to_json
+from neotoma.errors import NeotomaError
 
 if TYPE_CHECKING:
     from neotoma.client import Client
@@ -23,6 +24,13 @@ Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after 
 Types = Annotated[
     list[str] | None, typer.Option("--type", metavar="TYPE", help="Entities of this type.")
 ]
+_ORIGIN_DIGITS = 12
+_SERVER: dict[str, Any] = {
+    "metavar": "HOST:PORT",
+    "help": "The server to ask. Default: NEOTOMA_ADDRESS.",
+}
+_Address = Annotated[str | None, typer.Option("--address", "--server", **_SERVER)]
+_Server = Annotated[str | None, typer.Option("--server", **_SERVER)]
 
 
 class Invocation(ExitStack):
@@ -38,9 +46,7 @@ class Invocation(ExitStack):
                 "--as", metavar="NAME", help="Act as this key. Default: owner; a guest, none."
             ),
         ] = None,
-        address: Annotated[
-            str | None, typer.Option(metavar="HOST:PORT", help="Default: NEOTOMA_ADDRESS.")
-        ] = None,
+        address: _Address = None,
         space: Annotated[
             str | None, typer.Option(metavar="NAME", help="Default: NEOTOMA_SPACE.")
         ] = None,
@@ -65,6 +71,21 @@ class Invocation(ExitStack):
 
         return self.enter_context(GuestClient(self._address, **self._settings))
 
+    def attributed(self, writer: str, origin: str) -> str:
+        """WRITER@ORIGIN if another instance vouches for the name, which may be in use here too."""
+        is_guest = "guest" in vars(self)
+        if origin in ("", (self.guest if is_guest else self.client).session.instance_id):
+            return writer
+        names = {} if is_guest else self._peer_names
+        return f"{writer}@{names.get(origin, origin[:_ORIGIN_DIGITS])}"
+
+    @cached_property
+    def _peer_names(self) -> dict[str, str]:
+        try:
+            return {each.peer.instance_id: each.peer.name for each in self.client.peers()}
+        except NeotomaError:  # Only an admin may list them.
+            return {}
+
     def print_json(self, document: object) -> None:
         print(to_json(document), flush=True)
 
@@ -88,6 +109,8 @@ def _with_shared_options(
         sys.stdout.flush()  # Here, a closed pipe is still handled quietly.
 
     _, *own = inspect.signature(command).parameters.values()
+    if any(parameter.name == "peer_address" for parameter in own):  # It has taken `--address`.
+        shared = {**shared, "address": shared["address"].replace(annotation=_Server)}
     parameters = [*own, *shared.values()]
     run.__dict__["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

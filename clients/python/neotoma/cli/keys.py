@@ -93,7 +93,9 @@ def register(
     """Let in a key that exists already, here or on another machine."""
     agent = invocation.client.register_key(
         name,
-        _stored_public_key(invocation, name)[0] if public_key is None else _from_hex(public_key),
+        _stored_public_key(invocation, name)[0]
+        if public_key is None
+        else public_key_from(public_key),
         _grants(allow, talk),
         max_priority=max_priority,
         all_spaces=all_spaces,
@@ -171,7 +173,7 @@ def rotate(
     """Give an agent a new key. If it is interrupted, run it again."""
     client = invocation.client
     if public_key is not None:
-        agent = client.rotate_key(name or client.whoami().name, _from_hex(public_key))
+        agent = client.rotate_key(name or client.whoami().name, public_key_from(public_key))
         _report(invocation, agent, f"{agent.name} has its new key. The old one no longer works.")
         return
     rotation = client.rotate_key_file(name)
@@ -210,11 +212,13 @@ def _stored_public_key(invocation: Invocation, name: str) -> tuple[bytes, Path]:
         return Key.load(path).public_key, path
 
 
-def _from_hex(text: str) -> bytes:
+def public_key_from(text: str, printed_by: str = "key public") -> bytes:
     try:
         return bytes.fromhex(text)
     except ValueError:  # Not quoted, in case it is a private key.
-        raise invalid("", "A public key is the 64 hex digits that `key public` prints.") from None
+        raise invalid(
+            "", f"A public key is the 64 hex digits that `{printed_by}` prints."
+        ) from None
 
 
 def _print_public_key(invocation: Invocation, name: str, public_key: bytes, path: Path) -> None:

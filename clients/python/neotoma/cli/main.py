@@ -22,12 +22,14 @@ from neotoma.cli import (
     instance,
     keys,
     mirrors,
+    peers,
     policies,
     queries,
     revisions,
     schemas,
     sources,
     subscriptions,
+    syncing,
     writes,
 )
 from neotoma.cli.invocation import add_commands
@@ -108,6 +110,23 @@ _SECTIONS: dict[str, dict[str, _Command | tuple[str, dict[str, _Command]]]] = {
                 "learned": sources.learned,
             },
         ),
+    },
+    "Peers": {
+        "peer": (
+            "Keep other instances in step with this one.",
+            {
+                "add": peers.add,
+                "change": peers.change,
+                "pause": peers.pause,
+                "resume": peers.resume,
+                "remove": peers.remove,
+                "list": peers.list_peers,
+                "status": syncing.status,
+                "sync": syncing.sync,
+                "compare": syncing.compare,
+            },
+        ),
+        "digest": syncing.digest,
     },
     "Instance and access": {
         "info": instance.info,

@@ -100,7 +100,7 @@ def register_key(
     request = service.RegisterKeyRequest(
         space=session.space,
         name=checked_text(name, "name"),
-        public_key=_checked_public_key(public_key),
+        public_key=checked_public_key(public_key),
         grants=_grants(allow, "allow", max_priority),
         all_spaces=checked_flag(all_spaces, "all_spaces"),
         max_token_lifetime_seconds=_lifetime(max_token_lifetime_seconds) or 0,
@@ -134,7 +134,7 @@ def rotate_key(session: Session, name: str, public_key: bytes) -> Operation[Agen
     request = service.RotateKeyRequest(
         space=session.space,
         name=_checked_name(name),
-        new_public_key=_checked_public_key(public_key),
+        new_public_key=checked_public_key(public_key),
     )
     return Agent.from_message((yield from exchange(session, _ROTATE_KEY, request)).agent)
 
@@ -178,7 +178,7 @@ def _checked_name(name: str) -> str:
     return name
 
 
-def _checked_public_key(public_key: object) -> bytes:
+def checked_public_key(public_key: object) -> bytes:
     if not isinstance(public_key, bytes):
         raise invalid("public_key", "Expected the 32 bytes of an Ed25519 public key.")
     return public_key

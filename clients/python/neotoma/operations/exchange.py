@@ -1,5 +1,6 @@
 """One request and its response, with the handshake, the bearer token and retries around them."""
 
+import math
 import random
 import time
 
@@ -23,7 +24,7 @@ def exchange(
     request: Message | Requests,
     extra_seconds: float = 0,
 ) -> Operation[Response]:
-    """`extra_seconds` extends the client's timeout, for a call that is slow by nature."""
+    """`extra_seconds` extends the client's timeout, for a slow call. Infinity lifts it."""
     if not session.instance_id:
         yield from handshake(session)
     encoded = request.SerializeToString() if isinstance(request, Message) else request
@@ -72,8 +73,9 @@ def _send(
     pauses = iter(_RETRY_PAUSES_SECONDS if session.instance_id else _FIRST_CONTACT_PAUSES_SECONDS)
     deadline = time.monotonic() + session.timeout_seconds + extra_seconds
     while True:
+        timeout_seconds = None if deadline == math.inf else deadline - time.monotonic()
         try:
-            response: Response = yield Send(method, request, metadata, deadline - time.monotonic())
+            response: Response = yield Send(method, request, metadata, timeout_seconds)
             return response
         except NeotomaError as error:
             seconds = next(pauses, None)

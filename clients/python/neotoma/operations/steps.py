@@ -34,7 +34,7 @@ class Send:
     method: Method[Any]
     request: bytes | Requests
     metadata: Metadata
-    timeout_seconds: float
+    timeout_seconds: float | None
 
 
 @dataclass(slots=True)
