@@ -49,7 +49,8 @@ class Sites(ExitStack):
     def open(self, name, server, **options):
         options["data_dir"] = server.data_dir
         with Client(server.address, space="default", **options) as operator:
-            operator.create_space(self.space)
+            if self.space not in operator.spaces():
+                operator.create_space(self.space)
         client = self.enter_context(Client(server.address, space=self.space, **options))
         self.callback(_remove_peers, client)
         return Site(name, server, client)
