@@ -73,11 +73,9 @@ class Invocation(ExitStack):
 
     def attributed(self, writer: str, origin: str) -> str:
         """WRITER@ORIGIN if another instance vouches for the name, which may be in use here too."""
-        is_guest = "guest" in vars(self)
-        if origin in ("", (self.guest if is_guest else self.client).session.instance_id):
+        if not origin or origin == self.client.session.instance_id:  # A guest is told no origin.
             return writer
-        names = {} if is_guest else self._peer_names
-        return f"{writer}@{names.get(origin, origin[:_ORIGIN_DIGITS])}"
+        return f"{writer}@{self._peer_names.get(origin, origin[:_ORIGIN_DIGITS])}"
 
     @cached_property
     def _peer_names(self) -> dict[str, str]:
