@@ -31,6 +31,7 @@ def network(_shared_server_on, second_server, entity_type):
 
 def test_a_guest_on_a_satellite_sees_the_central_answer_live(network):
     centre, *satellites = network
+    satellites[0].client.change_peer("centre", types=SHARED_TYPES, allow=["schemas"])
     for satellite in satellites:  # Their guests give the same name.
         converse(centre, satellite)
 
