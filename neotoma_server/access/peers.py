@@ -21,7 +21,9 @@ from neotoma_server.instance import Instance
 from neotoma_server.store import log, peers, settings
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
-_ADDRESS = re.compile(r"([A-Za-z0-9_][A-Za-z0-9_.-]{0,252}|\[[0-9A-Fa-f:.]{2,45}\]):([0-9]{1,5})")
+_LABEL = "[A-Za-z0-9_][A-Za-z0-9_-]{0,62}"
+_HOST = rf"{_LABEL}(?:\.{_LABEL}){{0,20}}\.?|\[[0-9A-Fa-f:.]{{2,45}}\]"
+_ADDRESS = re.compile(rf"({_HOST}):([0-9]{{1,5}})")
 _INSTANCE_ID = re.compile(r"[0-9a-f]{32}")
 _LISTS = ("entity_types", "kinds", "send_origins", "receive_origins")
 

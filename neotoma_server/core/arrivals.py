@@ -14,7 +14,7 @@ from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import AcceptedWrite, Receipt, Resolution, Tier, WriteHeader, Writer
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.identity import observation_id_of
-from neotoma_server.core.limits import MAX_WRITE_OBSERVATIONS
+from neotoma_server.core.limits import MAX_ACCEPTED_WRITE_BYTES, MAX_WRITE_OBSERVATIONS
 from neotoma_server.core.names import DEFAULT_SPACE, is_entity_id, name_problem, type_of
 from neotoma_server.core.records import Record, WriteContext
 from neotoma_server.core.values import is_timestamp, microseconds
@@ -64,6 +64,9 @@ def arrival_of(accepted: AcceptedWrite, receipt: Receipt, space: str) -> Arrival
     if (header.space or DEFAULT_SPACE) != space:
         message = f"The write was made for the space {quoted(header.space or DEFAULT_SPACE)}."
         raise Refusal(reasons.ERROR_REASON_WRONG_SPACE, message)
+    if accepted.ByteSize() > MAX_ACCEPTED_WRITE_BYTES:
+        message = "The write is larger than any that an origin may accept."
+        raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
     if not _is_well_formed(header, receipt):
         raise Refusal(_INVALID, "The header or the receipt is not as its format defines it.")
     writer = Writer(

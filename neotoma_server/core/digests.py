@@ -4,7 +4,7 @@ They cover what a snapshot shows and nothing local: no position, version or time
 observation's ID already fixes its bytes, so provenance adds only what the receipt says.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from hashlib import sha256
 
@@ -22,6 +22,7 @@ def entity_digest(
     state: EntityState,
     cells: Iterable[tuple[tuple[str, str], FieldState | Element]],
     links: Iterable[tuple[str, str, str]],
+    reference_types: Mapping[str, str],
 ) -> bytes:
     """Cells and links come in order. A link is its kind, its far end and its observation's ID."""
     digest = sha256(_line("deleted" if state.is_deleted else "live", entity_id, *state.merged_ids))
@@ -30,6 +31,8 @@ def entity_digest(
         if part == HEAD:
             assert not isinstance(cell, Element)
             head = cell
+            if name in reference_types:  # The schema makes links of its texts.
+                digest.update(_line("reference", name, reference_types[name]))
         assert head
         for claim in shown_claims(head, cell):
             value = comparable(Value.FromString(claim.value))

@@ -74,6 +74,8 @@ DEFAULT_GUEST_LIMITS = {
 # Peers. A batch is whole writes, so one large write makes a larger batch.
 MAX_PEERS = 1000
 MAX_BATCH_BYTES = 3 * MIB
+# The largest write, with its header and its receipt.
+MAX_ACCEPTED_WRITE_BYTES = 4 * MIB
 MAX_BATCH_OBSERVATIONS = 2 * MAX_WRITE_OBSERVATIONS
 MAX_LISTED_HELD_BACK = 20
 MAX_MATCHED_SOURCES = 1000

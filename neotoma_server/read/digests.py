@@ -77,6 +77,7 @@ def _digests_of(
             )
             if entity_types is None or type_of(link.to_survivor) in entity_types
         )
-        digest = entity_digest(entity_id, stored.state, cells, outgoing)
+        references = view.schema_of(entity_id).reference_types
+        digest = entity_digest(entity_id, stored.state, cells, outgoing, references)
         digests.append(EntityDigest(entity_id=entity_id, digest=digest))
     return digests

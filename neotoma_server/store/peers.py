@@ -9,10 +9,25 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.peer_pb2 import PeerStatus
 from neotoma.v1.replication_service_pb2 import Resume, Standing
 from neotoma_server.core.errors import Refusal
-from neotoma_server.store.tables import peer_links, peer_progress, sources, wanted_sources
+from neotoma_server.store.tables import (
+    observations,
+    peer_links,
+    peer_progress,
+    sources,
+    wanted_sources,
+    writes,
+)
 
 _PROGRESS = select(*peer_progress.c["echo_floor", "resume", "findings"]).where(
     peer_progress.c.space == bindparam("space"), peer_progress.c.peer_id == bindparam("peer_id")
+)
+_NEXT = writes.alias()
+_END_OF_WRITE = select(observations.c.chain, writes.c.recorded_at_us).where(
+    observations.c.space == bindparam("space"),
+    observations.c.position == bindparam("position"),
+    writes.c.space == observations.c.space,
+    writes.c.position == observations.c.write_position,
+    exists().where(_NEXT.c.space == writes.c.space, _NEXT.c.position == bindparam("next")),
 )
 
 
@@ -42,6 +57,7 @@ class Contact(NamedTuple):
 
 
 def add(connection: Connection, space: str, peer_id: str, position: int) -> None:
+    remove(connection, space, peer_id)  # A long batch may have outlasted the peer's last removal.
     row = Progress(position, Resume(), PeerStatus()).row(space, peer_id)
     connection.execute(insert(peer_progress).values(row))
     for is_dialled in (False, True):
@@ -58,6 +74,13 @@ def progress(connection: Connection, space: str, peer_id: str) -> Progress:
     if row is None:
         raise Refusal(reasons.ERROR_REASON_PEER_NOT_FOUND, "The peer has just been removed.")
     return Progress(row[0], Resume.FromString(row[1]), PeerStatus.FromString(row[2]))
+
+
+def end_of_write(connection: Connection, space: str, position: int) -> tuple[bytes, int] | None:
+    """The chain and the time of arrival, if a write ends at the position and another follows."""
+    parameters = {"space": space, "position": position, "next": position + 1}
+    row = connection.execute(_END_OF_WRITE, parameters).first()
+    return (row.chain, row.recorded_at_us) if row else None
 
 
 def contact(connection: Connection, space: str, peer_id: str, is_dialled: bool) -> Contact:

@@ -18,8 +18,6 @@ from neotoma_server.sync import comparing, greeting, receiving, sending, status
 from neotoma_server.sync.link import Home
 from neotoma_server.sync.sources import PeerSources
 
-_MAX_STANDING_BYTES = 1024
-
 
 class Answering:
     """The RPCs of ReplicationService."""
@@ -35,8 +33,6 @@ class Answering:
         return greeting.greet(self._instance, request.nonce, self._certificate_hash)
 
     async def Report(self, caller: Caller, request: pb.ReportRequest) -> pb.ReportResponse:
-        if request.standing.ByteSize() > _MAX_STANDING_BYTES:
-            raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, "The standing is malformed.")
         news = Contact(PeerStatus(), request.standing, status.wall_clock_us() + status.LEASE_US)
         status.note_report(news.status, news.theirs, self._instance.clock.now_us())
         await self._database.write(self._note, caller, news)

@@ -13,8 +13,19 @@ the sender's scope, so raising it starts that direction again too. Where no roll
 noticed, because the peer does not send, nothing is left out.
 """
 
-from neotoma.v1.replication_service_pb2 import Batch, Resume
+from hashlib import sha256
+
+from neotoma.v1.replication_service_pb2 import Batch, LogPlace, Resume
 from neotoma_server.core.flows import PeerGrant
+
+
+def place_of(position: int, chain: bytes, recorded_at_us: int) -> LogPlace:
+    """The end of a write.
+
+    A restored log may get the same observations back, in the same order, from another peer. What
+    was left out as an echo then no longer is one, and only the time of arrival tells.
+    """
+    return LogPlace(position=position, chain=sha256(chain + b"%d" % recorded_at_us).digest()[:16])
 
 
 def resume_under(grant: PeerGrant, stored: Resume) -> Resume:

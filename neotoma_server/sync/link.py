@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass
+
+import grpc
 
 from neotoma.v1 import replication_service_pb2 as pb
 from neotoma.v1.peer_pb2 import PeerStatus
@@ -19,6 +21,8 @@ from neotoma_server.sync.dialling import CALL_SECONDS, Line
 from neotoma_server.sync.sources import PeerSources
 from neotoma_server.write.committer import Committer
 
+# Keeps a peer that never comes into step from taking a whole core.
+_OUT_OF_STEP_PAUSE_SECONDS = 0.05
 _FIRST_SOURCE_PAUSE_SECONDS = 0.25
 _LAST_SOURCE_PAUSE_SECONDS = 60
 # A batch with a schema patch may take a receiver as long as the patch took its origin.
@@ -92,8 +96,8 @@ class Link:
             metadata=self._line.metadata,
             timeout=CALL_SECONDS,
         )
+        status.note_report(self._news, answer.standing, self._home.instance.clock.now_us())
         self.theirs.CopyFrom(answer.standing)
-        status.note_report(self._news, self.theirs, self._home.instance.clock.now_us())
 
     def _own_standing(self) -> Awaitable[pb.Standing]:
         instance = self._home.instance
@@ -162,7 +166,10 @@ class Link:
         await self._on_progress(self.progress)
         if batch.rolled_back and not once:
             raise StartOver  # The other direction must start from zero, and is asleep.
-        return taken.resume == advanced(batch)
+        is_taken = taken.resume == advanced(batch)
+        if not is_taken:
+            await asyncio.sleep(_OUT_OF_STEP_PAUSE_SECONDS)
+        return is_taken
 
     async def _keep_exchanging_sources(self) -> None:
         pause_seconds = _FIRST_SOURCE_PAUSE_SECONDS
@@ -188,12 +195,9 @@ class Link:
             )
             to_fetch = set(match.available).intersection(wanted)
             to_send = await self._database.read(self._sources.available, match.wanted)
-            for source_id in to_fetch:
-                with suppress(Refusal):  # One that is damaged stays wanted, and stalls no other.
-                    await self._fetch_source(source_id)
-            for source_id in to_send:
-                await self._send_source(source_id)
-            is_done &= len(to_fetch) + len(to_send) == len(wanted) + len(match.wanted)
+            passed = [await _passes(self._fetch_source(source_id)) for source_id in to_fetch]
+            passed += [await _passes(self._send_source(source_id)) for source_id in to_send]
+            is_done &= sum(passed) == len(wanted) + len(match.wanted)
             if max(len(wanted), len(match.wanted)) < MAX_MATCHED_SOURCES:
                 return is_done
             own_after = max([own_after, *wanted])
@@ -218,6 +222,19 @@ class Link:
                 yield pb.SendSourceRequest(content=piece)
 
         await self._line.stub.SendSource(messages(), metadata=self._line.metadata)
+
+
+async def _passes(transfer: Awaitable[None]) -> bool:
+    """A source that is damaged or has gone stays wanted, and stalls nothing else."""
+    try:
+        await transfer
+    except Refusal:
+        return False
+    except grpc.aio.AioRpcError as failure:
+        if failure.code() not in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.NOT_FOUND):
+            raise
+        return False
+    return True
 
 
 def _terms_of(theirs: pb.Standing) -> tuple[object, ...]:

@@ -29,6 +29,7 @@ from neotoma_server.write.workspace import Workspace
 
 # A smaller batch is checked in less time than a hop to a thread takes.
 _LARGE_BATCH_BYTES = 4 * limits.KIB
+_MAX_CURSOR_BYTES = 256
 
 log = structlog.get_logger()
 
@@ -86,7 +87,10 @@ def _check_bounds(grant: PeerGrant, batch: Batch) -> None:
     if len(batch.writes) > most or sum(sent) > most:
         message = f"A batch may hold at most {most} observations."
         raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
-    if batch.end.position < 0 or batch.end.ByteSize() + len(batch.sender_scope) > 256:
+    if (
+        not 0 <= batch.end.position <= batch.end.position + batch.remaining < 2**63
+        or batch.end.ByteSize() + len(batch.sender_scope) > _MAX_CURSOR_BYTES
+    ):
         raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, "The batch's cursor is malformed.")
 
 
@@ -147,7 +151,10 @@ def _progress_after(before: Progress, screened: Screened, workspace: Workspace) 
         now = timestamp(workspace.instance.clock.now_us())
         error = LinkError(reason=refusal.reason, message=refusal.message, occurred_at=now)
         findings.last_error.CopyFrom(error)
-        return before
+        if workspace.head == workspace.first_head:
+            return before
+        # The cursor does not cover what was taken, so its loss by the peer would go unnoticed.
+        return before._replace(echo_floor=workspace.head.position)
     findings.ClearField("last_error")
     if starts_from_zero(batch):
         findings.held_back_count = 0

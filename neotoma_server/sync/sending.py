@@ -16,10 +16,12 @@ from neotoma_server.signals.feed import Feeds
 from neotoma_server.signals.log_reader import LogReader
 from neotoma_server.store import log, peers, stored_writes
 from neotoma_server.sync.audience import Audience
-from neotoma_server.sync.cursors import advanced
+from neotoma_server.sync.cursors import advanced, place_of
 
 # A stretch with nothing for the peer only moves its cursor, which costs it a commit.
 _IDLE_STRETCH_SECONDS = 0.25
+# The echo floor can rise while the log stands still, and nothing announces that.
+_LOOK_AGAIN_SECONDS = 5
 
 
 def next_batch(instance: Instance, space: str, grant: PeerGrant, resume: Resume) -> Batch:
@@ -28,10 +30,11 @@ def next_batch(instance: Instance, space: str, grant: PeerGrant, resume: Resume)
         raise Refusal(reasons.ERROR_REASON_NOT_GRANTED, message)
     with instance.database.reading() as connection:
         head = log.read_head(connection, space)
+        places = [resume.at] if resume.furthest == resume.at else [resume.at, resume.furthest]
         batch = Batch(
             answers=resume,
             sender_scope=grant.outgoing.scope,
-            rolled_back=not _is_in_log(connection, head, resume.furthest, resume.at),
+            rolled_back=not all(_is_in_log(connection, head, place) for place in places),
             offers_sources=grant.outgoing.with_sources,
         )
         echo_floor = head.position
@@ -46,12 +49,13 @@ def next_batch(instance: Instance, space: str, grant: PeerGrant, resume: Resume)
         return batch
 
 
-def _is_in_log(connection: Connection, head: log.Head, *places: LogPlace) -> bool:
-    return all(
-        chain == log.chain_at(connection, head.space, position)
-        for position, chain in {(place.position, place.chain) for place in places}
-        if position and (position, chain) != (head.position, head.chain)
-    )
+def _is_in_log(connection: Connection, head: log.Head, place: LogPlace) -> bool:
+    if place.position == head.position > 0:
+        return place == place_of(head.position, head.chain, head.recorded_at_us)
+    if 0 < place.position < head.position:
+        end = peers.end_of_write(connection, head.space, place.position)
+        return end is not None and place == place_of(place.position, *end)
+    return place.position == 0
 
 
 def _fill(
@@ -69,7 +73,7 @@ def _fill(
                 return
             batch.writes.append(accepted)
         last = write.observations[-1]
-        batch.end.position, batch.end.chain = last.position, last.chain
+        batch.end.CopyFrom(place_of(last.position, last.chain, write.row.recorded_at_us))
 
 
 async def batches(
@@ -98,5 +102,5 @@ async def batches(
                 return
             if not batch.remaining:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout_at(None if read_to == resume else send_by):
+                    async with asyncio.timeout_at(min(send_by, loop.time() + _LOOK_AGAIN_SECONDS)):
                         await feed.grown_past(batch.end.position)

@@ -4,8 +4,10 @@ import time
 
 from sqlalchemy import Connection
 
+from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import peer_pb2 as pb
 from neotoma.v1.replication_service_pb2 import Standing
+from neotoma_server.core.errors import Refusal
 from neotoma_server.core.flows import PeerGrant
 from neotoma_server.core.values import is_timestamp, microseconds, timestamp
 from neotoma_server.instance import Instance
@@ -16,6 +18,8 @@ from neotoma_server.sync.cursors import resume_under
 # How often a link reports and renews its lease, and how long either counts for.
 REPORT_SECONDS = 1.5
 LEASE_US = 4_000_000
+
+_MAX_STANDING_BYTES = 1024
 
 
 def wall_clock_us() -> int:
@@ -37,9 +41,11 @@ def own_standing(instance: Instance, space: str, grant: PeerGrant) -> Standing:
 
 
 def note_report(status: pb.PeerStatus, theirs: Standing, own_clock_us: int) -> None:
+    if theirs.ByteSize() > _MAX_STANDING_BYTES:  # It is stored, again and again.
+        raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, "The peer's standing is malformed.")
     status.state = pb.PEER_STATE_LIVE
     status.last_contact_at.CopyFrom(timestamp(own_clock_us))
-    if is_timestamp(theirs.clock):
+    if theirs.HasField("clock") and is_timestamp(theirs.clock):
         status.clock_skew.FromMicroseconds(microseconds(theirs.clock) - own_clock_us)
 
 

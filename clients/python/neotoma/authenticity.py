@@ -35,14 +35,15 @@ def checked_receipt(accepted: AcceptedWrite) -> Receipt:
 def checked_header(accepted: AcceptedWrite, receipt: Receipt) -> WriteHeader:
     signed = accepted.write
     signing_input = WRITE_TAG + signed.header
+    # First, so that an altered header cannot pass for a newer one.
+    if sha256(signing_input).digest() != receipt.write_id:
+        raise NotAuthentic("The header is not the one that the receipt names.")
     header = _parsed(WriteHeader, signed.header, "header")
     if header.format_version > FORMAT_VERSION:
         raise NewerFormat(
             f"A write has the format version {header.format_version}, and this version of "
             f"Neotoma knows {FORMAT_VERSION}. Upgrade it."
         )
-    if sha256(signing_input).digest() != receipt.write_id:
-        raise NotAuthentic("The header is not the one that the receipt names.")
     if header.instance_id != instance_id_of(receipt.origin_key):
         raise NotAuthentic("The write was made for another instance than its origin.")
     if receipt.tier == TIER_SIGNED:
