@@ -139,10 +139,27 @@ def make_certificate(
 @app.command()
 def recover_owner(database_url: DatabaseUrl = None, data_dir: DataDir = None) -> None:
     """Give the owner a new key and all of its grants. The server may be running."""
-    from neotoma_server.access.recovery import recover_owner
+    from neotoma_server.maintenance.recovery import recover_owner
 
     path = recover_owner(_folder(data_dir), database_url)
     print(f"The owner's new key is in {path}. The old one no longer works.")
+
+
+@app.command()
+def rebuild(
+    spaces: Annotated[
+        list[str] | None, typer.Option("--space", help="Only this one. Default: all.")
+    ] = None,
+    database_url: DatabaseUrl = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Make all derived state again, from the log alone. It is safe to interrupt.
+
+    A running server goes on serving reads, and its writes wait or are told to try again.
+    """
+    from neotoma_server.maintenance.rebuild import rebuild_spaces
+
+    rebuild_spaces(_folder(data_dir), database_url, spaces or [])
 
 
 def _folder(data_dir: Path | None) -> Path:

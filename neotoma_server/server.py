@@ -15,6 +15,7 @@ from grpc_reflection.v1alpha import reflection
 
 from neotoma.v1 import (
     access_service_pb2,
+    archive_service_pb2,
     conversation_service_pb2,
     entity_service_pb2,
     event_service_pb2,
@@ -23,6 +24,7 @@ from neotoma.v1 import (
     history_service_pb2,
     instance_service_pb2,
     peer_service_pb2,
+    proof_service_pb2,
     replication_service_pb2,
     schema_service_pb2,
     source_service_pb2,
@@ -49,6 +51,8 @@ SERVICES = [
     service
     for module in (
         access_service_pb2,
+        archive_service_pb2,
+        proof_service_pb2,
         conversation_service_pb2,
         guest_service_pb2,
         entity_service_pb2,
@@ -122,6 +126,7 @@ async def serve(
 
     directory, feeds = Directory(instance.database), Feeds(instance)
     await directory.refresh()
+    await instance.database.finish_erasures()
     gate = Gate(Tokens(instance.instance_id), directory, options.max_streams)
     watches = Watches(instance, directory, feeds, options.heartbeat_seconds)
     committer = Committer(instance, feeds)

@@ -10,12 +10,28 @@ down_revision = None
 Name = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 Document = sa.JSON().with_variant(JSONB(), "postgresql")
 
+_APPEND_ONLY = ("writes", "observations", "audit")
+_KEPT = (
+    "{0}.space, {0}.position, {0}.write_position, {0}.write_index, {0}.kind, {0}.observation_id, "
+    "{0}.chain, {0}.subtree, {0}.entity_type, {0}.entity_id, {0}.target"
+)
+# Facts, corrections and links (kinds 1, 2 and 5) may be blanked once an erasure (12) names them.
+_IS_ERASURE = (
+    "old.kind IN (1, 2, 5) AND length(new.body) = 0 AND new.observed_at_us = 0 "
+    "AND new.source_name IS NULL AND new.source_id IS NULL "
+    f"AND ({_KEPT.format('new')}) {{same}} ({_KEPT.format('old')}) "
+    "AND EXISTS (SELECT 1 FROM observations WHERE space = old.space "
+    "AND entity_id IN (old.entity_id, old.target) AND kind > 2 AND kind = 12)"
+)
+
 
 def upgrade() -> None:
     _create_tables()
     _create_indexes()
-    for table in ("writes", "observations", "audit"):
-        _make_append_only(table)
+    if op.get_bind().dialect.name == "sqlite":
+        _guard_on_sqlite()
+    else:
+        _guard_on_postgres()
 
 
 def _create_tables() -> None:
@@ -102,6 +118,7 @@ def _create_tables() -> None:
         sa.Column("space", Name, nullable=False),
         sa.Column("position", sa.BigInteger, nullable=False),
         sa.Column("chain", sa.LargeBinary, nullable=False),
+        sa.Column("frontier", sa.LargeBinary, nullable=False),
         sa.Column("schema_position", sa.BigInteger, nullable=False),
         sa.Column("recorded_at_us", sa.BigInteger, nullable=False),
         sa.PrimaryKeyConstraint("space"),
@@ -136,6 +153,7 @@ def _create_tables() -> None:
         sa.Column("kind", sa.Integer, nullable=False),
         sa.Column("observation_id", sa.LargeBinary, nullable=False),
         sa.Column("chain", sa.LargeBinary, nullable=False),
+        sa.Column("subtree", sa.LargeBinary, nullable=False),
         sa.Column("entity_type", Name, nullable=False),
         sa.Column("entity_id", Name, nullable=False),
         sa.Column("target", Name),
@@ -191,6 +209,7 @@ def _create_tables() -> None:
         sa.Column("entity_id", Name, nullable=False),
         sa.Column("entity_type", Name, nullable=False),
         sa.Column("version", sa.BigInteger, nullable=False),
+        sa.Column("erased_until_us", sa.BigInteger, nullable=False),
         sa.Column("until_keyframe", sa.Integer, nullable=False),
         sa.Column("status", sa.Integer, nullable=False),
         sa.Column("in_conflict", sa.Boolean, nullable=False),
@@ -276,6 +295,9 @@ def _create_indexes() -> None:
         ["space", "target", "kind", "position"],
         "target IS NOT NULL",
     )
+    _create_partial_index(
+        "observations_that_erase", "observations", ["space", "position"], "kind = 12"
+    )
     op.create_index("entities_by_type", "entities", ["space", "entity_type", "status", "entity_id"])
     _create_partial_index("entities_in_conflict", "entities", ["space", "entity_id"], "in_conflict")
     op.create_index("links_from", "links", ["space", "from_survivor", "kind", "to_survivor"])
@@ -287,19 +309,34 @@ def _create_partial_index(name: str, table: str, columns: list[str], where: str)
     op.create_index(name, table, columns, postgresql_where=condition, sqlite_where=condition)
 
 
-def _make_append_only(table: str) -> None:
-    if op.get_bind().dialect.name == "sqlite":
+def _guard_on_sqlite() -> None:
+    for table in _APPEND_ONLY:
         for change in ("update", "delete"):
+            is_exempt = _IS_ERASURE if (table, change) == ("observations", "update") else "FALSE"
             op.execute(
                 f"CREATE TRIGGER {table}_refuse_{change} BEFORE {change} ON {table} "
+                f"WHEN NOT ({is_exempt.format(same='IS')}) "
                 f"BEGIN SELECT RAISE(ABORT, '{table} is append-only'); END"
             )
-        return
+
+
+def _guard_on_postgres() -> None:
     op.execute(
-        "CREATE OR REPLACE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$ "
+        "CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$ "
         "BEGIN RAISE EXCEPTION USING MESSAGE = TG_TABLE_NAME || ' is append-only'; END $$"
     )
     op.execute(
-        f"CREATE TRIGGER {table}_refuse_change BEFORE UPDATE OR DELETE OR TRUNCATE ON {table} "
-        "FOR EACH STATEMENT EXECUTE FUNCTION refuse_change()"
+        "CREATE FUNCTION refuse_unless_erasure() RETURNS trigger LANGUAGE plpgsql AS $$ "
+        f"BEGIN IF {_IS_ERASURE.format(same='IS NOT DISTINCT FROM')} THEN RETURN new; END IF; "
+        "RAISE EXCEPTION USING MESSAGE = 'observations is append-only'; END $$"
+    )
+    for table in _APPEND_ONLY:
+        changes = "DELETE OR TRUNCATE" + " OR UPDATE" * (table != "observations")
+        op.execute(
+            f"CREATE TRIGGER {table}_refuse_change BEFORE {changes} ON {table} "
+            "FOR EACH STATEMENT EXECUTE FUNCTION refuse_change()"
+        )
+    op.execute(
+        "CREATE TRIGGER observations_refuse_update BEFORE UPDATE ON observations "
+        "FOR EACH ROW EXECUTE FUNCTION refuse_unless_erasure()"
     )

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from neotoma.v1 import error_pb2 as reasons
-from neotoma.v1.access_pb2 import ACTION_ADMIN, ACTION_ERASE, ACTION_READ, GuestLimits
+from neotoma.v1.access_pb2 import ACTION_ADMIN, ACTION_READ, GuestLimits
 from neotoma_server.access.allowances import Allowances, network_of
 from neotoma_server.access.directory import Directory, settings_changed
 from neotoma_server.access.grants import Caller, closed_to_guests
@@ -163,11 +163,13 @@ def _check_rule(rule: Rule, caller: Caller) -> None:
     actions = caller.types_by_action.keys()
     if rule is Rule.ADMIN:
         caller.require(ACTION_ADMIN, EVERYTHING)
+    elif rule is Rule.AUDITOR:
+        caller.require(ACTION_READ, EVERYTHING)
     elif rule is Rule.OPERATOR and not caller.is_operator:
         raise _not_granted(caller, "is not an admin of every space")
     elif rule in (Rule.READER, Rule.READER_OR_GUEST) and ACTION_READ not in actions:
         raise _not_granted(caller, f"has no read grant in the space {caller.space}")
-    elif rule is Rule.WRITER and actions <= {ACTION_READ, ACTION_ADMIN, ACTION_ERASE}:
+    elif rule is Rule.WRITER and actions <= {ACTION_READ, ACTION_ADMIN}:
         raise _not_granted(caller, f"has no grant to write in the space {caller.space}")
     elif rule is Rule.MEMBER and not actions:
         raise _not_granted(caller, f"has no grant in the space {caller.space}")

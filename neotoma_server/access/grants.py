@@ -29,6 +29,7 @@ _ACTIONS = {
     **dict.fromkeys(("merge", "unmerge"), pb.ACTION_MERGE),
     **dict.fromkeys(("delete", "restore"), pb.ACTION_DELETE),
     "schema": pb.ACTION_SCHEMA,
+    "erase": pb.ACTION_ERASE,
 }
 
 

@@ -19,6 +19,8 @@ class Rule(Enum):
     MEMBER = auto()
     # Needs to be able to read some type.
     READER = auto()
+    # Needs to be able to read every type.
+    AUDITOR = auto()
     # Needs to be able to add something to the log.
     WRITER = auto()
     ADMIN = auto()
@@ -39,7 +41,14 @@ _RPCS_BY_RULE = {
         "Watch",
     ],
     Rule.REGISTERED: ["WhoAmI", "RotateKey", "ListSpaces"],
-    Rule.MEMBER: ["Write", "GetSchema", "ListSchemas", "ListSubscriptions", "DeleteSubscription"],
+    Rule.MEMBER: [
+        "Write",
+        "GetSchema",
+        "ListSchemas",
+        "ListSubscriptions",
+        "DeleteSubscription",
+        "GetCheckpoint",
+    ],
     Rule.READER: [
         "LookUpEntities",
         "ListDuplicates",
@@ -56,7 +65,10 @@ _RPCS_BY_RULE = {
         "DownloadSource",
         "CreateSubscription",
         "GetDigest",
+        "ProveObservation",
+        "GetEvidence",
     ],
+    Rule.AUDITOR: ["Verify", "Export"],
     Rule.WRITER: ["UploadSource"],
     Rule.ADMIN: [
         "RegisterKey",
@@ -74,6 +86,7 @@ _RPCS_BY_RULE = {
         "ListPeers",
         "SyncPeer",
         "ComparePeer",
+        "Import",
     ],
     Rule.OPERATOR: ["CreateSpace"],
     Rule.PEER: [

@@ -97,7 +97,7 @@ def _is_well_formed(header: WriteHeader, receipt: Receipt) -> bool:
 def _suits(resolution: Resolution, observation: Observation) -> bool:
     entity_id, far_id = resolution.entity_id, resolution.to_entity_id
     statement = observation.WhichOneof("statement")
-    if statement == "schema":
+    if statement == "schema" or observation.erase.source_id:
         return not (entity_id or far_id)
     if not is_entity_id(entity_id) or type_of(entity_id) != observation.entity_type:
         return False

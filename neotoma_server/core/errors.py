@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
-from neotoma.v1.error_pb2 import ErrorReason
+from neotoma.v1.error_pb2 import ERROR_REASON_DAMAGED, ErrorReason
 
 Reason: TypeAlias = ErrorReason.ValueType
 
@@ -42,6 +42,11 @@ class Refusal(Exception):
 
 class StartupError(Exception):
     """The server cannot run. The message is one sentence for the operator."""
+
+
+def log_damaged(position: int) -> Refusal:
+    message = f"The stored log is damaged at position {position}. Run `neotoma verify`."
+    return Refusal(ERROR_REASON_DAMAGED, message)
 
 
 def quoted(name: str) -> str:

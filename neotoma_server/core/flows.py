@@ -5,7 +5,11 @@ from functools import cached_property
 from hashlib import sha256
 
 from neotoma.signing import instance_id_of
-from neotoma.v1.observation_pb2 import OBSERVATION_KIND_SCHEMA, ObservationKind
+from neotoma.v1.observation_pb2 import (
+    OBSERVATION_KIND_ERASE,
+    OBSERVATION_KIND_SCHEMA,
+    ObservationKind,
+)
 from neotoma.v1.peer_pb2 import PEER_DIRECTION_RECEIVE, PEER_DIRECTION_SEND, Peer
 from neotoma_server.core.names import EVERYTHING, type_of
 from neotoma_server.core.records import Kind
@@ -58,8 +62,8 @@ def grant_of(peer: Peer, own_id: str) -> PeerGrant:
     peer_id, is_limited = instance_id_of(peer.public_key), bool(peer.entity_types)
     entity_types = frozenset(peer.entity_types) or None
     every_kind = frozenset(ObservationKind.values()[1:])
-    barred = every_kind - frozenset(peer.kinds or every_kind)
-    barred_in = set(barred)
+    barred = every_kind - {*(peer.kinds or every_kind), OBSERVATION_KIND_ERASE}
+    barred_in = set(barred) if peer.allow_erase else {*barred, OBSERVATION_KIND_ERASE}
     if is_limited and not peer.allow_schemas:
         barred_in.add(OBSERVATION_KIND_SCHEMA)
 

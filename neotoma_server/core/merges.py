@@ -16,12 +16,14 @@ class Merges:
         """The records come in order of position."""
         self._deciding: dict[str, Record] = {}
         self._touched_at: dict[str, int] = {}
+        self._involved: set[str | None] = set()
         for record in records:
             self.add(record)
 
     def add(self, record: Record) -> list[str]:
         """Returns the survivors that it affects: its entity's, then the one that it has left."""
         entity_id = record.entity_id
+        self._involved |= {entity_id, record.target}
         left = self.target(entity_id)
         deciding = self._deciding.get(entity_id)
         is_valid = not record.target or type_of(record.target) == type_of(entity_id)
@@ -30,6 +32,10 @@ class Merges:
         affected = list(dict.fromkeys(map(self.survivor, (entity_id, left or entity_id))))
         self._touched_at |= dict.fromkeys(affected, record.position)
         return affected
+
+    def involves(self, entity_id: str) -> bool:
+        """Whether it has ever been merged, or merged into."""
+        return entity_id in self._involved
 
     def deciding(self, entity_id: str) -> Record | None:
         return self._deciding.get(entity_id)

@@ -17,6 +17,8 @@ RETRACTION_KINDS = (kinds.OBSERVATION_KIND_RETRACT, kinds.OBSERVATION_KIND_REINS
 LINK_KINDS = (kinds.OBSERVATION_KIND_LINK, kinds.OBSERVATION_KIND_UNLINK)
 MERGE_KINDS = (kinds.OBSERVATION_KIND_MERGE, kinds.OBSERVATION_KIND_UNMERGE)
 DELETION_KINDS = (kinds.OBSERVATION_KIND_DELETE, kinds.OBSERVATION_KIND_RESTORE)
+# The kinds that may hold free text.
+ERASABLE_KINDS = (*CLAIM_KINDS, kinds.OBSERVATION_KIND_LINK)
 
 _KINDS = {
     statement.name: ObservationKind.Value(f"OBSERVATION_KIND_{statement.name.upper()}")
@@ -59,7 +61,7 @@ class Record:
 
     @property
     def target(self) -> str | None:
-        """The ID of the other entity or observation that the statement is about."""
+        """The ID of the other entity, observation or source that the statement is about."""
         match self.observation.WhichOneof("statement"):
             case "link" | "unlink":
                 return self.to_entity_id
@@ -67,6 +69,8 @@ class Record:
                 return self.observation.merge.into_entity_id
             case "retract" | "reinstate" as statement:
                 return str(getattr(self.observation, statement).observation_id)
+            case "erase":
+                return self.observation.erase.source_id or None
         return None
 
     @property
@@ -97,6 +101,18 @@ class Record:
             priority=facts_of(observation).priority,
             on_behalf_of=observation.on_behalf_of if observation.HasField("on_behalf_of") else None,
         )
+
+
+def placeholder_for(entity_type: str, kind: int) -> Observation:
+    """Stands in for an observation that has been erased. It says nothing."""
+    observation = Observation(entity_type=entity_type, observed_at=timestamp(0))
+    if kind == kinds.OBSERVATION_KIND_LINK:
+        observation.link.SetInParent()
+    elif kind == kinds.OBSERVATION_KIND_CORRECTION:
+        observation.correction.SetInParent()
+    else:
+        observation.facts.SetInParent()
+    return observation
 
 
 def lasting_key(writer: Writer) -> bytes:

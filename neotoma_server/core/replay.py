@@ -46,13 +46,13 @@ class Replay:
         self.record_count = 0
         self.last_position = 0
         self._survivor_id = survivor_id
-        self._state = state
+        self.state = state
         self._schema = schema
         self._retracted = retracted
         self._seen: set[str] = set()
 
     def take(self, records: Iterable[Record]) -> EntityState:
-        state = self._state
+        state = self.state
         for record in records:
             self.record_count += 1
             self.last_position = max(self.last_position, record.position)
@@ -68,12 +68,12 @@ class Replay:
         return state
 
     def _take_claims(self, record: Record) -> None:
-        note_existence(self._state, record)
+        note_existence(self.state, record)
         if (record.entity_id, record.observation_id) not in self._retracted:
             observation = record.observation
             not_arrived = [named for named in observation.supersedes if named not in self._seen]
             assertions = assertions_of(observation, self._schema)
-            apply_claims(self._state, record, assertions, self._schema, not_arrived)
+            apply_claims(self.state, record, assertions, self._schema, not_arrived)
 
 
 def change_between(before: EntityState, after: EntityState) -> Change:

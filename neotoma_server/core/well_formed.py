@@ -77,6 +77,8 @@ def observation_faults(observation: Observation, index: int) -> Iterator[Fault]:
             if observation.WhichOneof("entity") or observation.HasField("expected_version"):
                 yield Fault(_INVALID, "schema", "A schema patch names no entity and no version.")
             yield from patch_faults(observation.schema)
+        case "erase":
+            yield from _erasure_faults(observation)
         case None:
             yield Fault(_INVALID, "statement", "The observation says nothing. Set `facts`.")
     if observation.entity_type == MESSAGE:
@@ -87,7 +89,9 @@ def observation_faults(observation: Observation, index: int) -> Iterator[Fault]:
 
 def _permanent_text_faults(observation: Observation, statement: str) -> Iterator[Fault]:
     """Erasure keeps the kinds that hold the log's structure, so those may hold no free text."""
-    if statement != "schema" and not observation.WhichOneof("entity"):
+    if not (
+        statement == "schema" or observation.erase.source_id or observation.WhichOneof("entity")
+    ):
         yield Fault(reasons.ERROR_REASON_NO_IDENTITY, "entity_id", "Give the entity's ID.")
     if statement != "link" and (
         observation.key
@@ -96,7 +100,7 @@ def _permanent_text_faults(observation: Observation, statement: str) -> Iterator
         or observation.HasField("on_behalf_of")
     ):
         message = (
-            f"A {statement} holds no free text: no key, source name, locator or actor. Give the "
+            f"`{statement}` holds no free text: no key, source name, locator or actor. Give the "
             "entity's ID, and cite an uploaded source for the reason."
         )
         yield Fault(_INVALID, statement, message)
@@ -116,6 +120,14 @@ def _link_faults(link: Link, index: int) -> Iterator[Fault]:
         return
     for name, value in link.properties.items():
         yield from _named_value_faults("properties", name, value)
+
+
+def _erasure_faults(observation: Observation) -> Iterator[Fault]:
+    if source_id := observation.erase.source_id:
+        if not is_source_id(source_id):
+            yield Fault(_INVALID, "erase.source_id", "A source's ID is 64 hex digits.")
+        if observation.WhichOneof("entity") or observation.HasField("expected_version"):
+            yield Fault(_INVALID, "erase", "An erasure names an entity or a source, not both.")
 
 
 def _merge_faults(observation: Observation) -> Iterator[Fault]:

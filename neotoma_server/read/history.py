@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from heapq import merge
 from itertools import groupby
+from typing import Any
 
 from sqlalchemy import ColumnElement
 
@@ -28,13 +29,36 @@ from neotoma_server.store.tables import (
 
 
 def get_observation(view: View, request: pb.GetObservationRequest) -> pb.GetObservationResponse:
-    if is_observation_id(request.observation_id):
-        wanted = observations.c.observation_id == bytes.fromhex(request.observation_id)
+    response = pb.GetObservationResponse(
+        entry=_entry(readable_record(view, request.observation_id))
+    )
+    _mark_retracted(view, [response.entry])
+    return response
+
+
+def readable_record(view: View, observation_id: str) -> Record:
+    if is_observation_id(observation_id):
+        wanted = observations.c.observation_id == bytes.fromhex(observation_id)
         for record in log.records(view.connection, view.space, wanted, *_readable(view, [])):
-            response = pb.GetObservationResponse(entry=_entry(record))
-            _mark_retracted(view, [response.entry])
-            return response
-    raise observation_not_found(request.observation_id)
+            return record
+    raise observation_not_found(observation_id)
+
+
+def readable_history(view: View, entity_id: str) -> Iterator[Record]:
+    return _in_order(view, entity_id, list(_readable(view, [])))
+
+
+def _in_order(
+    view: View, entity_id: str, conditions: list[ColumnElement[bool]], **options: Any
+) -> Iterator[Record]:
+    """`options` are those of `log.records`."""
+    # An entity's own observations and the links to it are in two indexes.
+    runs = [
+        log.records(view.connection, view.space, *conditions, *narrowing, **options)
+        for narrowing in _entity_conditions(view, entity_id)
+    ]
+    merged = merge(*runs, key=lambda r: r.position, reverse=options.get("newest_first", False))
+    return (next(same) for _, same in groupby(merged, key=lambda record: record.position))
 
 
 def list_observations(
@@ -46,23 +70,16 @@ def list_observations(
     if (last := tokens.place()) is not None:
         after, up_to = (after, last - 1) if newest_first else (last, up_to)
     conditions = [*_readable(view, request.entity_types), *_conditions(request)]
-    # An entity's own observations and the links to it are in two indexes.
-    runs = [
-        log.records(
-            view.connection,
-            view.space,
-            *conditions,
-            *narrowing,
-            after=after,
-            up_to=up_to,
-            newest_first=newest_first,
-            rows_per_query=size + 1,
-        )
-        for narrowing in _entity_conditions(view, request.entity_id)
-    ]
-    merged = merge(*runs, key=lambda record: record.position, reverse=newest_first)
-    by_position = groupby(merged, key=lambda record: record.position)
-    entries = ((position, _entry(next(same))) for position, same in by_position)
+    records = _in_order(
+        view,
+        request.entity_id,
+        conditions,
+        after=after,
+        up_to=up_to,
+        newest_first=newest_first,
+        rows_per_query=size + 1,
+    )
+    entries = ((record.position, _entry(record)) for record in records)
     response = pb.ListObservationsResponse()
     response.next_page_token = fill(response.entries, entries, tokens, size)
     _mark_retracted(view, response.entries)
@@ -99,7 +116,7 @@ def _conditions(request: pb.ListObservationsRequest) -> Iterator[ColumnElement[b
 def _entity_conditions(view: View, entity_id: str) -> list[list[ColumnElement[bool]]]:
     if not entity_id:
         return [[]]
-    stored = view.survivor(entity_id)
+    stored = view.survivor_or_erased(entity_id)
     members = [stored.entity_id, *stored.state.merged_ids]
     return [
         [observations.c.entity_id.in_(members)],

@@ -90,6 +90,10 @@ class Past:
         """The entity's survivor at the moment, given its survivor now."""
         if self._ignores_valid_time and present.version <= self.moment.position:
             return present
+        stored = self.rebuilt(entity_id, keyframes_up_to=self.moment.position)
+        return stored if stored.state.exists else None
+
+    def rebuilt(self, entity_id: str, keyframes_up_to: int) -> StoredEntity:
         view, (position, observed_by_us) = self.view, self.moment
         merges = Merges(
             self.counted(log.merge_records(view.connection, view.space, [entity_id], position))
@@ -98,10 +102,8 @@ class Past:
         members = [survivor_id, *merges.merged_into(survivor_id)]
         schema = self.schema_of(survivor_id)
         state, version = self._from_keyframe(
-            members, schema, merges.touched_at(survivor_id)
+            members, schema, merges.touched_at(survivor_id), keyframes_up_to
         ) or self.replayed(members, schema)
-        if not state.exists:
-            return None
         version = max(
             version,
             merges.touched_at(survivor_id),
@@ -127,14 +129,12 @@ class Past:
         return self.counted(log.entity_records(view.connection, view.space, members, up_to, after))
 
     def _from_keyframe(
-        self, members: list[str], schema: TypeSchema, merged_at: int
+        self, members: list[str], schema: TypeSchema, merged_at: int, up_to: int
     ) -> tuple[EntityState, int] | None:
         view = self.view
         if not self._ignores_valid_time:
             return None
-        found = entities.latest_keyframe(
-            view.connection, view.space, members[0], self.moment.position
-        )
+        found = entities.latest_keyframe(view.connection, view.space, members[0], up_to)
         if found is None:
             return None
         position, state = found

@@ -70,6 +70,15 @@ class View:
             return stored
         raise entity_not_found(entity_id)
 
+    def survivor_or_erased(self, entity_id: str) -> StoredEntity:
+        """An entity that was erased does not exist, but its history shows the erasure."""
+        if self.may_read(entity_id):
+            own = entities.by_ids(self.connection, self.space, [entity_id]).get(entity_id)
+            if own and own.erased_until_us:
+                survivor_id = own.survivor_id or entity_id
+                return entities.by_ids(self.connection, self.space, [survivor_id])[survivor_id]
+        return self.survivor(entity_id)
+
     def cells(self, entity_id: str) -> CellReader:
         return CellReader(self.connection, self.space, entity_id)
 

@@ -1,11 +1,12 @@
 """The RPCs. Each method is named as in its proto, and is given the caller and the request."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
 from importlib.metadata import version
 
 import structlog
+from google.protobuf.message import Message
 
 from neotoma.signing import FORMAT_VERSION
 from neotoma.v1 import (
@@ -14,6 +15,7 @@ from neotoma.v1 import (
     source_service_pb2,
 )
 from neotoma.v1 import guest_service_pb2 as guest_pb
+from neotoma.v1.archive_service_pb2 import ExportRequest, ImportRequest, ImportResponse
 from neotoma.v1.peer_service_pb2 import GetDigestRequest, GetDigestResponse
 from neotoma.v1.write_service_pb2 import WriteRequest, WriteResponse
 from neotoma_server.access import agents, peers, policies
@@ -24,6 +26,7 @@ from neotoma_server.access.settings import Settings
 from neotoma_server.guests import submissions
 from neotoma_server.guests.service import Guests
 from neotoma_server.instance import Instance
+from neotoma_server.proofs import checkpoints, evidence, exporting, verifying
 from neotoma_server.read import (
     access,
     differences,
@@ -45,6 +48,7 @@ from neotoma_server.signals import registry
 from neotoma_server.signals.log_reader import LogReader
 from neotoma_server.signals.stream import Receiver
 from neotoma_server.signals.watches import Watches
+from neotoma_server.write import importing
 from neotoma_server.write.admission import admit
 from neotoma_server.write.committer import Committer
 from neotoma_server.write.uploading import upload_source
@@ -60,6 +64,17 @@ def _reading(
 ) -> Callable[["Servicer", Caller, Request], Awaitable[Response]]:
     def method(self: "Servicer", caller: Caller, request: Request) -> Awaitable[Response]:
         return self.instance.database.read(read, self.instance, caller, answer, request)
+
+    return method
+
+
+def _scanning(
+    steps: Callable[[View, Request], Iterator[Message]],
+) -> Callable[["Servicer", Caller, Request, Receiver], Awaitable[None]]:
+    async def method(self: "Servicer", caller: Caller, request: Request, to: Receiver) -> None:
+        async with scan(self.instance, caller, steps, request) as responses:
+            async for response in responses:
+                await to.send(response)
 
     return method
 
@@ -140,6 +155,20 @@ class Servicer:
     AddPeer = _changing(peers.add_peer)
     UpdatePeer = _changing(peers.update_peer)
     RemovePeer = _changing(peers.remove_peer)
+
+    GetCheckpoint = _reading(checkpoints.get_checkpoint)
+    ProveObservation = _reading(checkpoints.prove_observation)
+    GetEvidence = _scanning(evidence.get_evidence)
+    Verify = _scanning(verifying.verify)
+
+    async def Export(self, caller: Caller, request: ExportRequest, receiver: Receiver) -> None:
+        async for response in exporting.export(self.instance, caller, request):
+            await receiver.send(response)
+
+    async def Import(self, caller: Caller, request: ImportRequest) -> ImportResponse:
+        arrivals = await asyncio.to_thread(importing.arrivals_of, caller.space, request)
+        commit = partial(importing.commit_import, self.instance, caller.space, arrivals)
+        return await self._committer.commit_alone(caller.space, commit)
 
     async def GetDigest(self, caller: Caller, request: GetDigestRequest) -> GetDigestResponse:
         async with scan(self.instance, caller, digests.get_digest, request) as steps:

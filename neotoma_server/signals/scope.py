@@ -2,7 +2,11 @@
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.event_pb2 import Event, Scope
-from neotoma.v1.observation_pb2 import OBSERVATION_KIND_SCHEMA, ObservationKind
+from neotoma.v1.observation_pb2 import (
+    OBSERVATION_KIND_ERASE,
+    OBSERVATION_KIND_SCHEMA,
+    ObservationKind,
+)
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.limits import MAX_SCOPE_ENTRIES
@@ -68,9 +72,13 @@ class Selection:
         )
 
     def _shows_to_guest(self, event: Event) -> bool:
-        if event.kind == OBSERVATION_KIND_SCHEMA or event.link_kind:
+        if not event.entity_id or event.link_kind:
             return False
-        comes_or_goes = event.created or event.kind in (*DELETION_KINDS, *MERGE_KINDS)
+        comes_or_goes = event.created or event.kind in (
+            *DELETION_KINDS,
+            *MERGE_KINDS,
+            OBSERVATION_KIND_ERASE,
+        )
         return comes_or_goes or bool(self._for_guest(event).fields_changed)
 
     def matches(self, event: Event) -> bool:

@@ -84,6 +84,12 @@ class Database(ABC):
     def apply(self, connection: Connection, changes: RowChanges, announcement: str = "") -> None:
         """Write the rows. Other processes hear the announcement once the transaction commits."""
 
+    def note_erasure(self, connection: Connection) -> None:  # noqa: B027 - not every engine can
+        """Call in a transaction that erases, and `finish_erasures` after it."""
+
+    async def finish_erasures(self) -> None:  # noqa: B027
+        """Clear the engine's files of what has been erased, now or soon, if the engine can."""
+
     @abstractmethod
     async def listen(self, on_announcement: Callable[[str], None]) -> None:
         """Pass on announcements until cancelled. An empty one means that some may be lost."""

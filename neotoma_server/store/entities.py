@@ -25,7 +25,13 @@ CellKey = tuple[str, str]
 _CELLS_PER_QUERY = 1000
 
 ENTITY_COLUMNS = entities.c[
-    "entity_id", "version", "is_spilled", "survivor_id", "until_keyframe", "state"
+    "entity_id",
+    "version",
+    "is_spilled",
+    "survivor_id",
+    "until_keyframe",
+    "erased_until_us",
+    "state",
 ]
 _ENTITIES = select(*ENTITY_COLUMNS)
 _BY_IDS = _ENTITIES.where(
@@ -58,8 +64,16 @@ class Status(IntEnum):
     LIVE = 0
     DELETED = 1
     MERGED = 2
-    # Something refers to it, but none of its facts has arrived.
+    # Something refers to it, but none of its facts has arrived, or all are erased.
     ABSENT = 3
+
+
+def status_of(state: EntityState, survivor_id: str | None) -> Status:
+    if survivor_id:
+        return Status.MERGED
+    if not state.exists:
+        return Status.ABSENT
+    return Status.DELETED if state.is_deleted else Status.LIVE
 
 
 @dataclasses.dataclass(slots=True)
@@ -69,13 +83,14 @@ class StoredEntity:
     is_spilled: bool = False
     survivor_id: str | None = None
     until_keyframe: int = KEYFRAME_INTERVAL
+    erased_until_us: int = 0
     # Without its fields, if spilled. Empty, if merged into another.
     state: EntityState = dataclasses.field(default_factory=EntityState)
 
 
 def stored_entity(row: Sequence[Any]) -> StoredEntity:
     """From a row that starts with ENTITY_COLUMNS."""
-    return StoredEntity(row[0], row[1], row[2], row[3], row[4], unpack_state(row[5]))
+    return StoredEntity(row[0], row[1], row[2], row[3], row[4], row[5], unpack_state(row[6]))
 
 
 def by_ids(connection: Connection, space: str, ids: Iterable[str]) -> dict[str, StoredEntity]:

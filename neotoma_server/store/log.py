@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import BindParameter, ColumnElement, Connection, and_, bindparam, select
+from sqlalchemy import BindParameter, ColumnElement, Connection, and_, bindparam, func, select
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.observation_pb2 import Observation
@@ -21,7 +21,7 @@ from neotoma_server.store.tables import (
 )
 
 _ROWS_PER_QUERY = 1000
-_END_OF_ANY_LOG = 2**63 - 1
+END_OF_ANY_LOG = 2**63 - 1
 
 
 class Head(NamedTuple):
@@ -30,6 +30,7 @@ class Head(NamedTuple):
     space: str
     position: int
     chain: bytes
+    frontier: bytes
     schema_position: int
     recorded_at_us: int
 
@@ -44,30 +45,37 @@ class Known(NamedTuple):
     observed_at_us: int
 
 
-_HEAD = select(heads).where(heads.c.space == bindparam("space"))
-_LOCKED_HEAD = _HEAD.with_for_update()
-_RECORDS = select(
-    observations.c.position,
-    observations.c.observation_id,
-    observations.c.entity_id,
-    observations.c.write_index,
-    observations.c.target,
-    if_small(observations.c.body),
-    writes.c.write_id,
-    writes.c.written_at_us,
-    writes.c.recorded_at_us,
-    writes.c.writer_name,
-    writes.c.writer_key,
-    writes.c.tier,
-    writes.c.origin,
-    writes.c.accepted_at_us,
-    writes.c.writer_first_key,
-).join_from(
-    observations,
+OBSERVATIONS_WITH_WRITES = observations.join(
     writes,
     and_(
         writes.c.space == observations.c.space, writes.c.position == observations.c.write_position
     ),
+)
+# What has been erased is left out of every read of records.
+HAS_BODY = func.length(observations.c.body) > 0
+
+_HEAD = select(heads).where(heads.c.space == bindparam("space"))
+_LOCKED_HEAD = _HEAD.with_for_update()
+_RECORDS = (
+    select(
+        observations.c.position,
+        observations.c.observation_id,
+        observations.c.entity_id,
+        observations.c.write_index,
+        observations.c.target,
+        if_small(observations.c.body),
+        writes.c.write_id,
+        writes.c.written_at_us,
+        writes.c.recorded_at_us,
+        writes.c.writer_name,
+        writes.c.writer_key,
+        writes.c.tier,
+        writes.c.origin,
+        writes.c.accepted_at_us,
+        writes.c.writer_first_key,
+    )
+    .select_from(OBSERVATIONS_WITH_WRITES)
+    .where(HAS_BODY)
 )
 _IN_SPACE = observations.c.space == bindparam("space")
 _IDS: BindParameter[Any] = bindparam("ids", expanding=True)
@@ -100,7 +108,7 @@ _LAST_ABOUT = (
 )
 _FIRST_POSITIONS = select(
     select(observations.c.position)
-    .where(_IN_SPACE, observations.c.entity_id == entities.c.entity_id)
+    .where(_IN_SPACE, observations.c.entity_id == entities.c.entity_id, HAS_BODY)
     .order_by(observations.c.position)
     .limit(1)
     .scalar_subquery()
@@ -161,7 +169,7 @@ def records(
     space: str,
     *conditions: ColumnElement[bool],
     after: int = 0,
-    up_to: int = _END_OF_ANY_LOG,
+    up_to: int = END_OF_ANY_LOG,
     newest_first: bool = False,
     rows_per_query: int = _ROWS_PER_QUERY,
 ) -> Iterator[Record]:
@@ -203,7 +211,7 @@ def records_at(connection: Connection, space: str, positions: Sequence[int]) -> 
 
 
 def first_records(connection: Connection, space: str, entity_ids: Iterable[str]) -> list[Record]:
-    """The observation with which each entity began in this log."""
+    """The observation with which each entity began in this log, or began again after erasure."""
     positions = [
         position
         for chunk in chunks(entity_ids)
@@ -253,7 +261,18 @@ def merge_records(
 
 
 def schema_records(connection: Connection, space: str, after: int, up_to: int) -> Iterator[Record]:
-    return entity_records(connection, space, [""], up_to, after)
+    of_no_entity = entity_records(connection, space, [""], up_to, after)
+    return (record for record in of_no_entity if record.observation.HasField("schema"))
+
+
+def stray_position(connection: Connection, space: str, size: int) -> int | None:
+    """One of a row that lies outside a log of that size."""
+    for table in (observations, writes):
+        for is_outside in (table.c.position > size, table.c.position < 1):
+            query = select(table.c.position).where(table.c.space == space, is_outside).limit(1)
+            if (position := connection.scalar(query)) is not None:
+                return max(int(position), 1)
+    return None
 
 
 def _records_of(
@@ -339,7 +358,7 @@ def write_row(
 
 
 def observation_row(
-    space: str, record: Record, write_position: int, chain: bytes, body: bytes
+    space: str, record: Record, write_position: int, chain: bytes, subtree: bytes, body: bytes
 ) -> tuple[object, ...]:
     return (
         space,
@@ -350,6 +369,7 @@ def observation_row(
         record.kind,
         bytes.fromhex(record.observation_id),
         chain,
+        subtree,
         record.observation.entity_type,
         record.entity_id,
         record.target,

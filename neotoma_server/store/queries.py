@@ -49,9 +49,12 @@ class Selection:
     include_deleted: bool
 
 
+def comparables_members(comparables: Mapping[str, str]) -> dict[str, str]:
+    return {_member_name(name): text for name, text in comparables.items()}
+
+
 def comparables_document(comparables: Mapping[str, str]) -> str:
-    document = {_member_name(name): text for name, text in comparables.items()}
-    return msgspec.json.encode(document).decode()
+    return msgspec.json.encode(comparables_members(comparables)).decode()
 
 
 def _member_name(field: str) -> str:

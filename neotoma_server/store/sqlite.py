@@ -5,15 +5,21 @@ import fcntl
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, create_engine, event
 
+from neotoma_server.core.errors import Refusal
+from neotoma_server.core.limits import MIB
 from neotoma_server.store.database import ENGINE_OPTIONS, Database
 from neotoma_server.store.row_changes import RowChanges, key_list, on_conflict_update
 
 _BUSY_TIMEOUT_SECONDS = 30
+_NEEDS_VACUUM, _NEEDS_TRUNCATION = 1, 2
+_SCRUB_AT_ONCE_BYTES = 64 * MIB
+_SCRUB_PAUSE_SECONDS = 10
+_SCRUB_WAIT_MS = 250
 
 
 class Sqlite(Database):
@@ -34,6 +40,9 @@ class Sqlite(Database):
         self._path = path
         # SQLite's own lock is polled, with sleeps. This one hands over at once.
         self._write_lock = threading.Lock()
+        # It is only a hint. The file says whether it is, and may say so from before a crash.
+        self._is_scrub_due = True
+        self._scrubbing: asyncio.Task[None] | None = None
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
@@ -74,6 +83,48 @@ class Sqlite(Database):
                 connection.exec_driver_sql(
                     f"INSERT INTO {table.name} VALUES ({marks}) {suffix}", rows
                 )
+
+    def note_erasure(self, connection: Connection) -> None:
+        # This field of the file's header commits, or rolls back, with the transaction.
+        connection.exec_driver_sql(f"PRAGMA user_version = {_NEEDS_VACUUM}")
+        self._is_scrub_due = True
+
+    async def finish_erasures(self) -> None:
+        """Rewrites the whole file, since even `secure_delete` leaves copies of rows that moved.
+
+        A small file is done before the erasure is acknowledged. A large one, or one that a long
+        read holds on to, follows in the background, once for any number of erasures.
+        """
+        if not self._is_scrub_due or (self._scrubbing and not self._scrubbing.done()):
+            return
+        if self._path.stat().st_size < _SCRUB_AT_ONCE_BYTES:
+            await self._try_to_scrub()
+        if self._is_scrub_due:
+            self._scrubbing = asyncio.create_task(self._keep_scrubbing())
+
+    async def _keep_scrubbing(self) -> None:
+        while self._is_scrub_due:
+            await asyncio.sleep(_SCRUB_PAUSE_SECONDS)
+            await self._try_to_scrub()
+
+    async def _try_to_scrub(self) -> None:
+        with suppress(Refusal):  # Such as for want of disk space. It has been logged.
+            await self.write(self._scrub)
+
+    def _scrub(self) -> None:
+        with self._write_lock, self.engine.connect() as connection:
+            run = connection.exec_driver_sql
+            if (stage := run("PRAGMA user_version").scalar()) == _NEEDS_VACUUM:
+                run("VACUUM")
+                run(f"PRAGMA user_version = {_NEEDS_TRUNCATION}")
+            if stage:
+                run(f"PRAGMA busy_timeout = {_SCRUB_WAIT_MS}")
+                is_busy = run("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+                run(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT_SECONDS * 1000}")
+                if is_busy:
+                    return
+                run("PRAGMA user_version = 0")
+            self._is_scrub_due = False
 
     async def listen(self, on_announcement: Callable[[str], None]) -> None:
         """SQLite announces nothing. Another process's writes are found by polling."""

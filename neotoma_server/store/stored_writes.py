@@ -1,14 +1,17 @@
 """The log as whole writes, with their exact bytes: for peers, archives and checks."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import Column, Connection, bindparam, select
 
-from neotoma.v1.write_pb2 import AcceptedWrite, SignedReceipt, SignedWrite, WriteHeader
+from neotoma.v1.observation_pb2 import Observation
+from neotoma.v1.write_pb2 import AcceptedWrite, SignedReceipt, SignedWrite, WriteHeader, Writer
 from neotoma_server.core.limits import MAX_WRITE_OBSERVATIONS
+from neotoma_server.core.records import LINK_KINDS, Record, WriteContext, placeholder_for
 from neotoma_server.store.bounded import if_small
 from neotoma_server.store.tables import observations, writes
 
@@ -42,7 +45,7 @@ _OBSERVATIONS = (
 )
 
 
-@dataclass(slots=True)
+@dataclass
 class StoredWrite:
     """Rows of `writes` and `observations`. Large columns are fetched only when asked for."""
 
@@ -54,6 +57,40 @@ class StoredWrite:
 
     def body(self, observation: Any) -> bytes:
         return self._whole(observation, observations.c.body)
+
+    def is_erased(self, observation: Any) -> bool:
+        return bool(observation.body == b"")
+
+    @cached_property
+    def context(self) -> WriteContext:
+        row = self.row
+        writer = Writer(
+            name=row.writer_name,
+            public_key=row.writer_key,
+            first_key=row.writer_first_key,
+            tier=row.tier,
+            origin=row.origin,
+        )
+        return WriteContext(
+            row.write_id, row.written_at_us, row.recorded_at_us, writer, row.accepted_at_us
+        )
+
+    def record(self, row: Any) -> Record:
+        """One that has been erased gets a placeholder."""
+        if body := self.body(row):
+            observation = Observation.FromString(body)
+        else:
+            observation = placeholder_for(row.entity_type, row.kind)
+        far_end = row.target if row.kind in LINK_KINDS else ""
+        return Record(
+            row.position,
+            row.observation_id.hex(),
+            row.entity_id,
+            observation,
+            self.context,
+            row.write_index,
+            far_end,
+        )
 
     def accepted(self, bodies: dict[int, bytes]) -> AcceptedWrite:
         """The write with these observations, by index, and the others withheld."""
@@ -91,6 +128,16 @@ def page_after(connection: Connection, space: str, after: int, up_to: int) -> li
     for observation in connection.execute(_OBSERVATIONS, parameters).all():
         by_write[observation.write_position].append(observation)
     return [StoredWrite(connection, space, row, by_write[row.position]) for row in rows]
+
+
+def holding(connection: Connection, space: str, positions: Collection[int]) -> StoredWrite:
+    """With just these observations, which are of one write."""
+    at = observations.c.space == space, observations.c.position.in_(positions)
+    rows = connection.execute(select(*_columns_of(observations)).where(*at)).all()
+    query = select(*_columns_of(writes)).where(
+        writes.c.space == space, writes.c.position == rows[0].write_position
+    )
+    return StoredWrite(connection, space, connection.execute(query).one(), list(rows))
 
 
 def pages(connection: Connection, space: str, up_to: int) -> Iterator[list[StoredWrite]]:

@@ -45,6 +45,7 @@ def _partial_index(name: str, *columns: str, where: ColumnElement[bool]) -> Inde
 IN_CONFLICT: ColumnElement[bool] = literal_column("in_conflict")
 IS_REVOKED: ColumnElement[bool] = literal_column("is_revoked")
 CLAIMS_NOTHING: ColumnElement[bool] = literal_column("kind > 2")
+IS_ERASURE: ColumnElement[bool] = literal_column("kind = 12")
 HAS_TARGET: ColumnElement[bool] = literal_column("target IS NOT NULL")
 HAS_SOURCE_NAME: ColumnElement[bool] = literal_column("source_name IS NOT NULL")
 HAS_SOURCE_ID: ColumnElement[bool] = literal_column("source_id IS NOT NULL")
@@ -146,7 +147,8 @@ audit = Table(
     _column("details"),
 )
 
-# The log. The database itself refuses to change or remove a write or an observation.
+# The log. The database itself refuses to change or remove a write or an observation, but for
+# blanking what an erasure names.
 
 heads = Table(
     "heads",
@@ -154,6 +156,8 @@ heads = Table(
     _key("space"),
     _column("position", BigInteger),
     _column("chain", LargeBinary),
+    # Of the Merkle tree.
+    _column("frontier", LargeBinary),
     _column("schema_position", BigInteger),
     _column("recorded_at_us", BigInteger),
 )
@@ -193,13 +197,16 @@ observations = Table(
     _column("kind", Integer),
     _column("observation_id", LargeBinary),
     _column("chain", LargeBinary),
+    # The hash of the largest full subtree of the Merkle tree that ends here.
+    _column("subtree", LargeBinary),
     _column("entity_type"),
-    # Empty for a schema patch.
+    # Empty for a schema patch and for the erasure of a source.
     _column("entity_id"),
-    # The ID of the other entity or observation that the statement is about.
+    # The ID of the other entity, the observation or the source that the statement is about.
     Column("target", Name),
     Column("source_name", Name),
     Column("source_id", Name),
+    # Empty once erased.
     _column("body", LargeBinary),
     Index("observations_by_id", "space", "observation_id", unique=True),
     Index("observations_by_entity", "space", "entity_id", "position"),
@@ -209,6 +216,7 @@ observations = Table(
     _partial_index(
         "observations_by_target", "space", "target", "kind", "position", where=HAS_TARGET
     ),
+    _partial_index("observations_that_erase", "space", "position", where=IS_ERASURE),
     _partial_index(
         "observations_by_source_name", "space", "source_name", "position", where=HAS_SOURCE_NAME
     ),
@@ -275,6 +283,8 @@ entities = Table(
     _key("entity_id"),
     _column("entity_type"),
     _column("version", BigInteger),
+    # What was accepted up to this time is erased.
+    _column("erased_until_us", BigInteger),
     _column("until_keyframe", Integer),
     _column("status", Integer),
     _column("in_conflict", Boolean),
@@ -340,3 +350,5 @@ index_entries = Table(
     _key("detail"),
     sqlite_with_rowid=False,
 )
+
+DERIVED = (events, entities, cells, keyframes, links, index_entries)

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 
 import structlog
+from google.protobuf.message import DecodeError
 
 from neotoma.signing import WRITE_TAG, instance_id_of
 from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.peer_pb2 import HeldBack, LinkError
 from neotoma.v1.replication_service_pb2 import Batch, Resume, SendResponse
 from neotoma.v1.write_pb2 import AcceptedWrite
@@ -19,7 +21,7 @@ from neotoma_server.core.flows import Flow, PeerGrant
 from neotoma_server.core.values import timestamp
 from neotoma_server.instance import Instance
 from neotoma_server.signals.announcements import announcement_of
-from neotoma_server.store import peers, sources, tables
+from neotoma_server.store import erasures, peers, sources, tables
 from neotoma_server.store.peers import Progress
 from neotoma_server.sync.cursors import advanced, resume_under, starts_from_zero
 from neotoma_server.write.committer import Committer
@@ -39,6 +41,7 @@ class Screened:
     batch: Batch
     arrivals: list[Arrival] = field(default_factory=list)
     held_back: list[HeldBack] = field(default_factory=list)
+    held_back_erasure_count: int = 0
     # A write in a newer format. Those before it are taken, and the cursor stays where it is.
     stopped_by: Refusal | None = None
 
@@ -70,12 +73,23 @@ def screen(space: str, grant: PeerGrant, batch: Batch) -> Screened:
                 screened.stopped_by = refusal
                 break
             refused[refusal.reason, refusal.message] = sum(map(bool, accepted.write.observations))
+        if refused and _erases(accepted):
+            screened.held_back_erasure_count += refused.total()
         for (reason, message), count in refused.items():
             write_id = sha256(WRITE_TAG + accepted.write.header).hexdigest()
             screened.held_back.append(
                 HeldBack(reason=reason, message=message, write_id=write_id, observation_count=count)
             )
     return screened
+
+
+def _erases(accepted: AcceptedWrite) -> bool:
+    """A write that erases does nothing else, so one of its observations tells."""
+    try:
+        body = next(filter(None, accepted.write.observations), b"")
+        return Observation.FromString(body).HasField("erase")
+    except DecodeError:
+        return False
 
 
 def _check_bounds(grant: PeerGrant, batch: Batch) -> None:
@@ -157,9 +171,10 @@ def _progress_after(before: Progress, screened: Screened, workspace: Workspace) 
         return before._replace(echo_floor=workspace.head.position)
     findings.ClearField("last_error")
     if starts_from_zero(batch):
-        findings.held_back_count = 0
+        findings.held_back_count = findings.held_back_erasure_count = 0
         del findings.held_back[:]
     findings.held_back_count += sum(held.observation_count for held in screened.held_back)
+    findings.held_back_erasure_count += screened.held_back_erasure_count
     findings.held_back.extend(screened.held_back)
     del findings.held_back[: -limits.MAX_LISTED_HELD_BACK]
     findings.rollbacks_noticed += batch.rolled_back
@@ -171,6 +186,7 @@ def _want_sources(workspace: Workspace, peer_id: str, arrivals: list[Arrival]) -
     connection, space = workspace.connection, workspace.space
     cited = {r.observation.source.source_id for a in arrivals for r in a.records} - {""}
     missing = cited - sources.existing(connection, space, cited)
+    missing -= erasures.erased_sources(connection, space, missing)
     if missing:
         for source_id in missing - peers.wanted_among(connection, space, peer_id, missing):
             workspace.changes.inserts[tables.wanted_sources].append((space, source_id, peer_id))

@@ -20,7 +20,7 @@ from neotoma_server.core.names import is_source_id, source_not_found
 from neotoma_server.instance import Instance
 from neotoma_server.store import log, peers, sources, tables
 from neotoma_server.sync.audience import Audience
-from neotoma_server.write.uploading import spooled
+from neotoma_server.write.uploading import spooled, store_source
 
 
 class PeerSources:
@@ -95,9 +95,8 @@ class PeerSources:
         return bool(wanted) and self._grant.incoming.is_open
 
     def _store(self, source: Source, spool: IO[bytes]) -> None:
-        spool.seek(0)
+        store_source(self._instance, self._space, source, spool)
         with suppress(IntegrityError), self._database.writing() as connection:
-            sources.add(connection, self._space, source, spool)
             sources.add_uploader(
                 connection, self._space, source.source_id, self._grant.peer.public_key
             )

@@ -11,7 +11,7 @@ from neotoma_server.core.errors import Refusal
 from neotoma_server.core.flows import PeerGrant
 from neotoma_server.core.values import is_timestamp, microseconds, timestamp
 from neotoma_server.instance import Instance
-from neotoma_server.store import log, peers, stored_writes
+from neotoma_server.store import erasures, log, peers, stored_writes, tables
 from neotoma_server.store.peers import Contact
 from neotoma_server.sync.cursors import resume_under
 
@@ -37,6 +37,7 @@ def own_standing(instance: Instance, space: str, grant: PeerGrant) -> Standing:
             clock=timestamp(instance.clock.now_us()),
             is_pulling=_is_up(dialled),
             held_back_count=progress.findings.held_back_count,
+            held_back_erasure_count=progress.findings.held_back_erasure_count,
         )
 
 
@@ -74,6 +75,7 @@ def status_of(
         status.lag_out = max(0, head.position - max(0, theirs.resume.at.position))
     status.held_back_by_peer_count = theirs.held_back_count
     status.missing_source_count = peers.wanted_count(connection, space, peer_id)
+    status.unapplied_erasure_count = _unapplied_erasures(connection, space, grant, theirs)
 
     if grant.peer.paused:
         status.state = pb.PEER_STATE_PAUSED
@@ -87,3 +89,18 @@ def status_of(
     else:
         status.state = pb.PEER_STATE_WAITING
     return status
+
+
+def _unapplied_erasures(
+    connection: Connection, space: str, grant: PeerGrant, theirs: Standing
+) -> int:
+    flow, observations, writes = grant.outgoing, tables.observations.c, tables.writes.c
+    concern_it = [writes.via.is_distinct_from(grant.peer_id), writes.origin != grant.peer_id]
+    if flow.entity_types is not None:
+        concern_it.append(observations.entity_type.in_(flow.entity_types))
+    reached_it = [observations.position <= (theirs.resume.at.position if flow.is_open else 0)]
+    if flow.origins is not None:
+        reached_it.append(writes.origin.in_(flow.origins))
+    taken = erasures.count(connection, space, *concern_it, *reached_it)
+    taken -= min(taken, max(0, theirs.held_back_erasure_count))
+    return erasures.count(connection, space, *concern_it) - taken

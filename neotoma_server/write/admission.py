@@ -49,8 +49,10 @@ class Submission:
     read_back: ReadBack | None = None
 
     @property
-    def changes_schema(self) -> bool:
-        return any(observation.HasField("schema") for observation in self.observations)
+    def goes_alone(self) -> bool:
+        """Whether it needs a transaction of its own."""
+        statements = (observation.WhichOneof("statement") for observation in self.observations)
+        return self.is_dry_run or not {"schema", "erase"}.isdisjoint(statements)
 
 
 def admit(instance: Instance, caller: Caller, request: WriteRequest) -> Submission:
@@ -74,6 +76,8 @@ def admit(instance: Instance, caller: Caller, request: WriteRequest) -> Submissi
         parse(Observation, body, f"observations[{index}]")
         for index, body in enumerate(signed.observations)
     ]
+    if len({observation.HasField("erase") for observation in observations}) > 1:
+        raise Refusal(_INVALID, "A write that erases does nothing else. Split it.")
     caller.require_for(observations, tier)
     write_id = write_id_of(signed.header)
     writer = Writer(

@@ -1,7 +1,9 @@
 """Adds a write to the log, and reduces and signals each of its observations."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from hashlib import sha256
 
+from neotoma.merkle import Frontier, leaf_hash
 from neotoma.signing import RECEIPT_TAG, sign_write
 from neotoma.v1.event_pb2 import Event
 from neotoma.v1.observation_pb2 import Observation
@@ -22,6 +24,7 @@ from neotoma_server.core.records import Record, WriteContext
 from neotoma_server.core.values import timestamp
 from neotoma_server.store import log, tables
 from neotoma_server.store.events import EventBatch, event_row
+from neotoma_server.write.erasing import earliest_acceptance_us
 from neotoma_server.write.outcomes import Outcome
 from neotoma_server.write.reducing import reduce_records
 from neotoma_server.write.workspace import Workspace
@@ -38,11 +41,12 @@ def accept(
     """Append a write of which this instance is the origin."""
     instance = workspace.instance
     now_us = workspace.next_recorded_at_us()
-    write = WriteContext(write_id_of(signed.header), written_at_us, now_us, writer, now_us)
+    accepted_at_us = max(now_us, earliest_acceptance_us(workspace, observations, resolutions))
+    write = WriteContext(write_id_of(signed.header), written_at_us, now_us, writer, accepted_at_us)
     receipt = Receipt(
         origin_key=instance.key.public_key,
         write_id=write.write_id,
-        accepted_at=timestamp(now_us),
+        accepted_at=timestamp(accepted_at_us),
         tier=writer.tier,
         writer_name=writer.name,
         writer_first_key=writer.first_key,
@@ -69,7 +73,7 @@ def accept(
 
 def record_built_in_schemas(workspace: Workspace, observations: Sequence[Observation]) -> None:
     """Give each type that is being used for the first time its built-in schema, if there is one."""
-    types = sorted({observation.entity_type for observation in observations})
+    types = sorted({o.entity_type for o in observations if not o.HasField("erase")})
     patches = [
         Observation(entity_type=entity_type, schema=BUILT_IN_SCHEMAS[entity_type])
         for entity_type in filter(workspace.catalog.lacks_built_in, types)
@@ -118,35 +122,54 @@ def append(
     space, first, write = workspace.space, records[0].position, records[0].write
     inserts = workspace.changes.inserts
     inserts[tables.writes].append(log.write_row(space, first, write, signed, receipt, via))
-    chains = []
-    chain = workspace.head.chain
+    head, chains = workspace.head, {}
+    chain, frontier = head.chain, Frontier(head.position, head.frontier)
+    receipt_hash, bodies = sha256(receipt.receipt).digest(), signed.observations
     for record in records:
-        chain = next_chain(chain, record.observation_id)
-        chains.append(chain)
-        body = signed.observations[record.index]
-        inserts[tables.observations].append(log.observation_row(space, record, first, chain, body))
+        chain = chains[record.position] = next_chain(chain, record.observation_id)
+        subtree = frontier.add(leaf_hash(receipt_hash, record.index, write.recorded_at_us))
+        inserts[tables.observations].append(
+            log.observation_row(space, record, first, chain, subtree, bodies[record.index])
+        )
 
     outcomes = reduce_records(workspace, records)
 
-    last = records[-1].position
-    workspace.head = log.Head(space, last, chain, workspace.catalog.position, write.recorded_at_us)
-    batch = EventBatch(last, chain, list(_events(workspace, outcomes, chains)))
-    workspace.changes.inserts[tables.events].append(event_row(space, batch))
-    workspace.event_batches.append(batch)
+    workspace.head = log.Head(
+        space,
+        frontier.size,
+        chain,
+        frontier.packed(),
+        workspace.catalog.position,
+        write.recorded_at_us,
+    )
+    add_events(workspace, frontier.size, chains, list(events_of(workspace, outcomes, chains)))
     return outcomes
 
 
-def _events(workspace: Workspace, outcomes: list[Outcome], chains: list[bytes]) -> Iterator[Event]:
+def add_events(
+    workspace: Workspace, last: int, chains: Mapping[int, bytes], events: list[Event]
+) -> None:
+    """Those of the write that ends at the position `last`."""
+    batch = EventBatch(last, chains[last], events)
+    workspace.changes.inserts[tables.events].append(event_row(workspace.space, batch))
+    workspace.event_batches.append(batch)
+
+
+def events_of(
+    workspace: Workspace, outcomes: list[Outcome], chains: Mapping[int, bytes]
+) -> Iterator[Event]:
     write = outcomes[0].record.write
     recorded_at = timestamp(write.recorded_at_us)
-    for outcome, chain in zip(outcomes, chains, strict=True):
+    for outcome in outcomes:
         record = outcome.record
         for index, affected in enumerate(outcome.affected):
             change = affected.change
             names = (change.fields_changed, change.conflicts_opened, change.conflicts_closed)
             event_index = index if index + 1 < len(outcome.affected) else AFTER_ALL_EVENTS
             yield Event(
-                cursor=workspace.cursors.encode(record.position, chain, event_index),
+                cursor=workspace.cursors.encode(
+                    record.position, chains[record.position], event_index
+                ),
                 position=record.position,
                 kind=record.kind,
                 entity_type=type_of(affected.entity_id) or record.observation.entity_type,

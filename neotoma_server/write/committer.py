@@ -73,6 +73,7 @@ class Committer:
         async with self._turns[space]:
             committed = await self._instance.database.write(work)
         self._feeds.publish(committed.head_before, committed.event_batches)
+        await self._instance.database.finish_erasures()
         return committed.result
 
     async def _drain(self, space: str) -> None:
@@ -89,7 +90,7 @@ class Committer:
         observations = size_bytes = 0
         while queue and observations < _MAX_GROUP_OBSERVATIONS and size_bytes < _MAX_GROUP_BYTES:
             submission = queue[0].submission
-            goes_alone = submission.is_dry_run or submission.changes_schema
+            goes_alone = submission.goes_alone
             if group and (goes_alone or submission.replay_key in group):
                 break
             waiting = queue.popleft()

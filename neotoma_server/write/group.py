@@ -41,7 +41,7 @@ def commit_group(
 ) -> Committed[list[Answer]]:
     """Gives one answer for each submission.
 
-    No two submissions may share a replay key. A dry run or a schema change comes alone.
+    No two submissions may share a replay key. One that `goes_alone` comes alone.
     """
     with instance.database.writing() as connection:
         workspace = Workspace(instance, connection, space)

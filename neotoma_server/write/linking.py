@@ -16,7 +16,7 @@ from neotoma_server.write.workspace import Workspace
 
 def apply_links(workspace: Workspace, records: list[Record]) -> list[Outcome]:
     workspace.load_entities(end for r in records for end in (r.entity_id, r.to_entity_id))
-    rows = [_row_of(workspace, record) for record in records]
+    rows = [row_of(workspace, record) for record in records]
     if tables.links in workspace.changes.upserts:
         workspace.flush()
     # Rows by the survivors that they join, then by the entities that they name.
@@ -40,7 +40,7 @@ def apply_links(workspace: Workspace, records: list[Record]) -> list[Outcome]:
     return outcomes
 
 
-def _row_of(workspace: Workspace, record: Record) -> LinkRow:
+def row_of(workspace: Workspace, record: Record) -> LinkRow:
     return LinkRow(
         workspace.space,
         record.entity_id,

@@ -37,6 +37,8 @@ def resolve(submission: Submission, catalog: Catalog) -> Plan:
             order = order_of(observation, submission.written_at_us, submission.write_id, index)
             schema = patched[entity_type] = schema.patched(observation.schema, order, position=1)
             found = list(patched_schema_faults(schema, observation.schema))
+        elif observation.erase.source_id:
+            found = []
         else:
             found = list(facts_faults(facts_of(observation), schema))
             found += _resolve_ends(submission, schema, resolutions, index)

@@ -3,14 +3,20 @@
 from collections.abc import Iterator
 
 from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.access_pb2 import ACTION_ERASE
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import Resolution
 from neotoma_server.core.errors import Fault, Refusal, quoted
 from neotoma_server.core.limits import MAX_CLOCK_LEAD_US
-from neotoma_server.core.names import entity_not_found, observation_not_found, source_not_found
+from neotoma_server.core.names import (
+    EVERYTHING,
+    entity_not_found,
+    observation_not_found,
+    source_not_found,
+)
 from neotoma_server.core.records import CLAIM_KINDS, facts_of, observed_at_us
 from neotoma_server.core.values import NULL
-from neotoma_server.store import sources
+from neotoma_server.store import erasures, sources
 from neotoma_server.write.admission import located
 from neotoma_server.write.outcomes import Outcome
 from neotoma_server.write.planning import Plan
@@ -53,7 +59,7 @@ class _Checks:
                 "header.written_at is over 10 minutes ahead of the server. Check the clock.",
             )
         cited = {observation.source.source_id for observation in plan.submission.observations}
-        caller = plan.submission.caller
+        caller = self._caller = plan.submission.caller
         self._sources = sources.citable(
             workspace.connection,
             workspace.space,
@@ -67,24 +73,44 @@ class _Checks:
         source_id = observation.source.source_id
         if source_id and source_id not in self._sources:
             yield source_not_found(source_id).at("source.source_id")
+        if observation.erase.source_id:
+            yield from self._source_erasure_faults(observation.erase.source_id)
         if resolution.entity_id:
             yield from self._entity_faults(observation, resolution)
         yield from self._named_faults(observation, resolution.entity_id)
+
+    def _source_erasure_faults(self, source_id: str) -> Iterator[Fault]:
+        connection, space = self._workspace.connection, self._workspace.space
+        types = erasures.citing_types(connection, space, source_id)
+        # One that has yet to come from a peer is cited, and one that was erased may be again.
+        is_known = types or any(
+            find(connection, space, [source_id])
+            for find in (sources.existing, erasures.erased_sources)
+        )
+        may_erase = [self._caller.may(ACTION_ERASE, name) for name in types or [EVERYTHING]]
+        if not is_known or not any(may_erase):
+            yield source_not_found(source_id).at("erase.source_id")
+        elif not all(may_erase):
+            message = "The source is also cited by a type that this key may not erase."
+            yield Fault(reasons.ERROR_REASON_NOT_GRANTED, "erase.source_id", message)
 
     def _entity_faults(self, observation: Observation, resolution: Resolution) -> Iterator[Fault]:
         entity = self._workspace.entity(resolution.entity_id)
         if observation.HasField("facts") and not observation.entity_id:
             self._created.add(resolution.entity_id)
+        is_erasure = observation.HasField("erase")
         for path, entity_id in (
             ("entity_id", resolution.entity_id),
             ("to_entity_id", resolution.to_entity_id),
             ("into_entity_id", observation.merge.into_entity_id),
         ):
-            is_new = entity_id in self._created
-            if entity_id and not is_new and not self._workspace.entity(entity_id).exists:
+            # Links to an entity are erased with it, even if none of its facts is here.
+            is_exempt = entity_id in self._created or (is_erasure and entity.version)
+            if entity_id and not is_exempt and not self._workspace.entity(entity_id).exists:
                 yield entity_not_found(entity_id).at(path)
                 return
-        if entity.state.sending and not entity.state.sending.is_by(self._writer):
+        sending = entity.state.sending
+        if sending and not (is_erasure or sending.is_by(self._writer)):
             message = f"Only its sender may change {entity.entity_id}. Reply to it instead."
             yield Fault(reasons.ERROR_REASON_NOT_THE_SENDER, "entity_id", message)
         expected = observation.expected_version

@@ -1,4 +1,6 @@
-"""Appends writes that were accepted elsewhere. Nothing is refused, and what is known is skipped."""
+"""Appends writes that were accepted elsewhere. Nothing is refused, and what is known or
+erased is skipped.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +11,7 @@ from neotoma_server.core.records import Record, facts_of
 from neotoma_server.store import log, replies, tables
 from neotoma_server.write.admission import replay_key_of
 from neotoma_server.write.appending import append, record_built_in_schemas
+from neotoma_server.write.erasing import is_erased_already
 from neotoma_server.write.workspace import Workspace
 
 
@@ -19,15 +22,17 @@ def receive(workspace: Workspace, arrivals: Sequence[Arrival], via: str | None) 
     workspace.load_entities({end for r in records for end in (r.entity_id, r.to_entity_id)} - {""})
     workspace.observations(named for r in records for named in r.observation.supersedes)
     own: dict[bytes, list[Record]] = {}
+    added = 0
     for arrival, of_write in news:
         placed = _append(workspace, arrival, of_write, via)
+        added += len(placed)
         writer = arrival.write.writer
-        if writer.origin == workspace.instance.instance_id:
+        if placed and writer.origin == workspace.instance.instance_id:
             replay_key = replay_key_of(writer, arrival.header, arrival.write.write_id)
             own.setdefault(replay_key, placed)
     if own:
         _restore_replies(workspace, own)
-    return len(records)
+    return added
 
 
 def _not_yet_in_log(
@@ -39,13 +44,19 @@ def _not_yet_in_log(
     for arrival in arrivals:
         if records := [record for record in arrival.records if record.observation_id not in known]:
             known.update(record.observation_id for record in records)
-            news.append((arrival, records))
+            # An honest origin never mixes the two, and apart they mean the same in any order.
+            erasures = [record for record in records if record.observation.HasField("erase")]
+            others = [record for record in records if not record.observation.HasField("erase")]
+            news += [(arrival, part) for part in (erasures, others) if part]
     return news
 
 
 def _append(
     workspace: Workspace, arrival: Arrival, records: list[Record], via: str | None
 ) -> list[Record]:
+    records = [record for record in records if not is_erased_already(workspace, record)]
+    if not records:
+        return []
     observations = [record.observation for record in records]
     record_built_in_schemas(workspace, [o for o in observations if not o.schema.built_in])
     write = replace(arrival.write, recorded_at_us=workspace.next_recorded_at_us())

@@ -4,10 +4,12 @@ from collections import defaultdict
 from itertools import groupby
 
 from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE
 from neotoma_server.core import records as kinds
 from neotoma_server.core.errors import Fault
 from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import Change, apply_claims, apply_deletion, assertions_of
+from neotoma_server.write.erasing import apply_erasures
 from neotoma_server.write.linking import add_reference_targets, apply_links
 from neotoma_server.write.outcomes import Affected, Outcome
 from neotoma_server.write.refitting import refit
@@ -29,6 +31,8 @@ def reduce_records(workspace: Workspace, records: list[Record]) -> list[Outcome]
             outcomes += [apply_merge(workspace, record) for record in run]
         elif kind in kinds.DELETION_KINDS:
             outcomes += [_set_deletion(workspace, record) for record in run]
+        elif kind == OBSERVATION_KIND_ERASE:
+            outcomes += apply_erasures(workspace, run)
         else:
             outcomes += [_patch_schema(workspace, record) for record in run]
     add_reference_targets(workspace, outcomes)

@@ -102,9 +102,17 @@ def replay_of(
         after=first.results[0].position - 1,
         up_to=first.position,
     )
-    if [_content(record.observation) for record in stored] != list(
-        map(_content, submission.observations)
-    ) or submission.faults:
+    # What has been erased since cannot be compared, and must not be stored again.
+    sent = submission.observations
+    if (
+        submission.faults
+        or len(sent) != len(first.results)
+        or any(
+            _content(record.observation)
+            != _content(sent[record.position - first.results[0].position])
+            for record in stored
+        )
+    ):
         raise Refusal(
             reasons.ERROR_REASON_IDEMPOTENCY_KEY_REUSED,
             "This idempotency key was used for a write with other content. Use a new key.",

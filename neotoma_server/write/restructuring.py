@@ -42,7 +42,9 @@ def retractions_of(workspace: Workspace, entity_ids: Collection[str], up_to: int
     return [record for record in found if record.position <= up_to]
 
 
-def _replay(workspace: Workspace, entity: WorkingEntity, merged_ids: list[str], at: int) -> Change:
+def replay_entity(
+    workspace: Workspace, entity: WorkingEntity, merged_ids: list[str], at: int
+) -> Change:
     members = [entity.entity_id, *merged_ids]
     retracted = retracted_by(retractions_of(workspace, members, at))
     history = log.entity_records(workspace.connection, workspace.space, members, at)
@@ -63,7 +65,9 @@ def apply_retractions(workspace: Workspace, records: list[Record]) -> list[Outco
     for record, entity in zip(records, entities, strict=True):
         affected = Affected(entity.entity_id)
         if record.position == last_positions[entity]:
-            affected.change = _replay(workspace, entity, entity.state.merged_ids, record.position)
+            affected.change = replay_entity(
+                workspace, entity, entity.state.merged_ids, record.position
+            )
         outcomes.append(Outcome(record, [affected]))
         outcomes[-1].decided_by(deciding[record.entity_id, record.target or ""].observation_id)
     return outcomes
@@ -82,7 +86,7 @@ def apply_merge(workspace: Workspace, record: Record) -> Outcome:
         merged_ids = merges.merged_into(survivor_id)
         _gather(workspace, survivor_id, merged_ids, record.position)
         survivor = workspace.own_row(survivor_id)
-        changes[survivor_id] = _replay(workspace, survivor, merged_ids, record.position)
+        changes[survivor_id] = replay_entity(workspace, survivor, merged_ids, record.position)
 
     # Signalled on the entity itself, and on each survivor that it has joined or left.
     others = [survivor_id for survivor_id in changes if survivor_id != record.entity_id]

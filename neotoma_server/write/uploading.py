@@ -17,7 +17,7 @@ from neotoma_server.core.limits import MAX_SOURCE_BYTES
 from neotoma_server.core.names import check_name, is_source_id
 from neotoma_server.core.values import timestamp
 from neotoma_server.instance import Instance
-from neotoma_server.store import sources
+from neotoma_server.store import erasures, log, sources
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 
@@ -67,13 +67,22 @@ async def spooled(
         yield source, spool
 
 
-def _store(instance: Instance, caller: Caller, source: Source, spool: IO[bytes]) -> None:
-    space = caller.space
+def store_source(instance: Instance, space: str, source: Source, spool: IO[bytes]) -> None:
     spool.seek(0)
     with suppress(IntegrityError), instance.database.writing() as connection:
         if not sources.existing(connection, space, [source.source_id]):
             sources.add(connection, space, source, spool)
+        # Last, so that writes wait only briefly. Under the lock, no erasure can slip in between.
+        log.lock_head(connection, space)
+        if erasures.erased_sources(connection, space, [source.source_id]):
+            message = "This content was erased here, and cannot be stored again."
+            raise Refusal(reasons.ERROR_REASON_SOURCE_ERASED, message)
         connection.commit()
+
+
+def _store(instance: Instance, caller: Caller, source: Source, spool: IO[bytes]) -> None:
+    space = caller.space
+    store_source(instance, space, source, spool)
     # Apart, since it must happen even if another upload of the same content got in first.
     with suppress(IntegrityError), instance.database.writing() as connection:
         sources.add_uploader(connection, space, source.source_id, caller.public_key)

@@ -15,10 +15,10 @@ from neotoma_server.store.entities import (
     KEYFRAME_INTERVAL,
     CellKey,
     CellReader,
-    Status,
     StoredEntity,
     add_cell,
     cells_of,
+    status_of,
 )
 from neotoma_server.store.packing import compress, encode, pack, unpack_cell
 from neotoma_server.store.queries import comparables_document
@@ -36,6 +36,7 @@ class WorkingEntity:
         self.version = stored.version
         self.survivor_id = stored.survivor_id
         self.until_keyframe = stored.until_keyframe
+        self.erased_until_us = stored.erased_until_us
         self.state = stored.state
         self.schema = schema
         self._cells = cells
@@ -125,8 +126,9 @@ class WorkingEntity:
                 self.entity_id,
                 type_of(self.entity_id),
                 self.version,
+                self.erased_until_us,
                 self.until_keyframe,
-                self._status().value,
+                status_of(self.state, self.survivor_id).value,
                 self.state.conflict_count > 0,
                 is_spilled,
                 self.survivor_id,
@@ -137,13 +139,6 @@ class WorkingEntity:
         if is_spilled or self._stored_cells:
             self._save_cells(space, changes, is_spilled)
         self.save_entries(space, changes)
-
-    def _status(self) -> Status:
-        if self.survivor_id:
-            return Status.MERGED
-        if not self.exists:
-            return Status.ABSENT
-        return Status.DELETED if self.state.is_deleted else Status.LIVE
 
     def _as_one_row(self) -> bytes | None:
         if not self._is_complete:

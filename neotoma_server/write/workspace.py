@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.names import type_of
-from neotoma_server.core.schemas import TypeSchema
+from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.instance import Instance
 from neotoma_server.store import entities, log, tables
 from neotoma_server.store.entities import CellReader, StoredEntity
@@ -20,12 +20,14 @@ from neotoma_server.write.working_entity import WorkingEntity
 class Workspace:
     """Holds the space's head locked. Flush before any query that must see pending changes."""
 
-    def __init__(self, instance: Instance, connection: Connection, space: str) -> None:
+    def __init__(
+        self, instance: Instance, connection: Connection, space: str, catalog: Catalog | None = None
+    ) -> None:
         self.instance = instance
         self.connection = connection
         self.space = space
         self.first_head = self.head = log.lock_head(connection, space)
-        self.catalog = instance.catalogs.at(connection, space, self.head.schema_position)
+        self.catalog = catalog or instance.catalogs.at(connection, space, self.head.schema_position)
         self.cursors = instance.cursors(space)
         self.changes = RowChanges()
         self.event_batches: list[EventBatch] = []
@@ -74,9 +76,20 @@ class Workspace:
 
     def forget_entities(self) -> None:
         """For when their rows are about to change behind the workspace's back."""
-        if self._unsaved or self.head != self.first_head:
+        if self._unsaved or self._has_written or self.head != self.first_head:
             self.flush()
         self._entities.clear()
+
+    def forget_observations(self) -> None:
+        self._observations.clear()
+
+    def note_direct_change(self) -> None:
+        """Call before changing rows other than through `changes`."""
+        self._has_written = True
+
+    def note_erasure(self) -> None:
+        self.note_direct_change()
+        self.instance.database.note_erasure(self.connection)
 
     def observations(self, observation_ids: Iterable[str]) -> dict[str, log.Known]:
         """Holds at least those of the IDs that are in the log."""

@@ -17,6 +17,9 @@ from neotoma.v1.write_pb2 import SignedWrite, WriteHeader
 FORMAT_VERSION = 1
 WRITE_TAG = b"neotoma.write.v1\n"
 RECEIPT_TAG = b"neotoma.receipt.v1\n"
+CHECKPOINT_TAG = b"neotoma.checkpoint.v1\n"
+ATTESTATION_TAG = b"neotoma.attestation.v1\n"
+ARCHIVE_TAG = b"neotoma.archive.v1\n"
 INSTANCE_TAG = b"neotoma.instance.v1\n"
 SALT_BYTES = 16
 

@@ -41,7 +41,7 @@ class _ActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Action.ValueTy
     ACTION_DELETE: _Action.ValueType  # 6
     """Delete and restore."""
     ACTION_ERASE: _Action.ValueType  # 7
-    """Destroy content. It can be granted, but no operation of this server needs it."""
+    """Erase. For a source, it is needed on every type that cites it, or on "*" if none does."""
     ACTION_SCHEMA: _Action.ValueType  # 8
     """Define and patch schemas."""
     ACTION_ADMIN: _Action.ValueType  # 9
@@ -63,7 +63,7 @@ ACTION_MERGE: Action.ValueType  # 5
 ACTION_DELETE: Action.ValueType  # 6
 """Delete and restore."""
 ACTION_ERASE: Action.ValueType  # 7
-"""Destroy content. It can be granted, but no operation of this server needs it."""
+"""Erase. For a source, it is needed on every type that cites it, or on "*" if none does."""
 ACTION_SCHEMA: Action.ValueType  # 8
 """Define and patch schemas."""
 ACTION_ADMIN: Action.ValueType  # 9

@@ -100,6 +100,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """ALREADY_EXISTS: the name or the public key is taken."""
     ERROR_REASON_VERSION_MISMATCH: _ErrorReason.ValueType  # 500
     """ABORTED: the entity is not at the expected version. Read it again."""
+    ERROR_REASON_ERASED_MEANWHILE: _ErrorReason.ValueType  # 501
+    """ABORTED: something was erased while an export ran. Export again."""
     ERROR_REASON_CURSOR_NOT_IN_LOG: _ErrorReason.ValueType  # 600
     """FAILED_PRECONDITION: the cursor is ahead of the log, or the log was restored from a backup
     and has gone another way since. List again, and watch from the list's cursor.
@@ -120,6 +122,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION: the peer's address answers with another key than the pinned one."""
     ERROR_REASON_LINK_FAILED: _ErrorReason.ValueType  # 608
     """FAILED_PRECONDITION: the peer has no address, did not answer, or refused this instance."""
+    ERROR_REASON_SOURCE_ERASED: _ErrorReason.ValueType  # 609
+    """FAILED_PRECONDITION: the source was erased, and cannot be stored again."""
     ERROR_REASON_OVERLOADED: _ErrorReason.ValueType  # 700
     """RESOURCE_EXHAUSTED: too many writes are waiting. Retry after a pause."""
     ERROR_REASON_TOO_MANY_STREAMS: _ErrorReason.ValueType  # 701
@@ -136,6 +140,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """UNAVAILABLE: the stream's grants or subscription have changed. Resume it from its cursor."""
     ERROR_REASON_INTERNAL: _ErrorReason.ValueType  # 900
     """INTERNAL: a fault in the server. Its log has the details."""
+    ERROR_REASON_DAMAGED: _ErrorReason.ValueType  # 1000
+    """DATA_LOSS: the database was changed behind the server's back. ProofService.Verify says where."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. Every error carries a google.rpc.ErrorInfo with the domain "neotoma" and one
@@ -224,6 +230,8 @@ ERROR_REASON_ALREADY_EXISTS: ErrorReason.ValueType  # 401
 """ALREADY_EXISTS: the name or the public key is taken."""
 ERROR_REASON_VERSION_MISMATCH: ErrorReason.ValueType  # 500
 """ABORTED: the entity is not at the expected version. Read it again."""
+ERROR_REASON_ERASED_MEANWHILE: ErrorReason.ValueType  # 501
+"""ABORTED: something was erased while an export ran. Export again."""
 ERROR_REASON_CURSOR_NOT_IN_LOG: ErrorReason.ValueType  # 600
 """FAILED_PRECONDITION: the cursor is ahead of the log, or the log was restored from a backup
 and has gone another way since. List again, and watch from the list's cursor.
@@ -244,6 +252,8 @@ ERROR_REASON_PEER_WRONG_KEY: ErrorReason.ValueType  # 607
 """FAILED_PRECONDITION: the peer's address answers with another key than the pinned one."""
 ERROR_REASON_LINK_FAILED: ErrorReason.ValueType  # 608
 """FAILED_PRECONDITION: the peer has no address, did not answer, or refused this instance."""
+ERROR_REASON_SOURCE_ERASED: ErrorReason.ValueType  # 609
+"""FAILED_PRECONDITION: the source was erased, and cannot be stored again."""
 ERROR_REASON_OVERLOADED: ErrorReason.ValueType  # 700
 """RESOURCE_EXHAUSTED: too many writes are waiting. Retry after a pause."""
 ERROR_REASON_TOO_MANY_STREAMS: ErrorReason.ValueType  # 701
@@ -260,4 +270,6 @@ ERROR_REASON_SETTINGS_CHANGED: ErrorReason.ValueType  # 802
 """UNAVAILABLE: the stream's grants or subscription have changed. Resume it from its cursor."""
 ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 900
 """INTERNAL: a fault in the server. Its log has the details."""
+ERROR_REASON_DAMAGED: ErrorReason.ValueType  # 1000
+"""DATA_LOSS: the database was changed behind the server's back. ProofService.Verify says where."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015

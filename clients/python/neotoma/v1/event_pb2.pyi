@@ -73,7 +73,9 @@ class Event(_message.Message):
     kind: _observation_pb2.ObservationKind.ValueType
     entity_type: _builtins.str
     entity_id: _builtins.str
-    """Empty for a schema patch. What happens to a merged entity is signalled on its survivor."""
+    """Empty for a schema patch and for the erasure of a source. What happens to a merged entity is
+    signalled on its survivor.
+    """
     observation_id: _builtins.str
     created: _builtins.bool
     """The entity did not exist before."""

@@ -40,6 +40,7 @@ class _ObservationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Obser
     OBSERVATION_KIND_DELETE: _ObservationKind.ValueType  # 9
     OBSERVATION_KIND_RESTORE: _ObservationKind.ValueType  # 10
     OBSERVATION_KIND_SCHEMA: _ObservationKind.ValueType  # 11
+    OBSERVATION_KIND_ERASE: _ObservationKind.ValueType  # 12
 
 class ObservationKind(_ObservationKind, metaclass=_ObservationKindEnumTypeWrapper):
     """The kinds of `Observation.statement`."""
@@ -56,6 +57,7 @@ OBSERVATION_KIND_UNMERGE: ObservationKind.ValueType  # 8
 OBSERVATION_KIND_DELETE: ObservationKind.ValueType  # 9
 OBSERVATION_KIND_RESTORE: ObservationKind.ValueType  # 10
 OBSERVATION_KIND_SCHEMA: ObservationKind.ValueType  # 11
+OBSERVATION_KIND_ERASE: ObservationKind.ValueType  # 12
 Global___ObservationKind: _TypeAlias = ObservationKind  # noqa: Y015
 
 @_typing.final
@@ -93,6 +95,7 @@ class Observation(_message.Message):
     DELETE_FIELD_NUMBER: _builtins.int
     RESTORE_FIELD_NUMBER: _builtins.int
     SCHEMA_FIELD_NUMBER: _builtins.int
+    ERASE_FIELD_NUMBER: _builtins.int
     salt: _builtins.bytes
     """16 random bytes, so that the observation's hash gives nothing away. In a plain write the
     server fills this in.
@@ -164,6 +167,10 @@ class Observation(_message.Message):
     def schema(self) -> _schema_pb2.SchemaPatch:
         """Changes the schema of `entity_type`. It names no entity."""
 
+    @_builtins.property
+    def erase(self) -> Global___Erasure:
+        """Destroys content, for good. A write that erases does nothing else."""
+
     def __init__(
         self,
         *,
@@ -188,16 +195,17 @@ class Observation(_message.Message):
         delete: Global___Mark | None = ...,
         restore: Global___Mark | None = ...,
         schema: _schema_pb2.SchemaPatch | None = ...,
+        erase: Global___Erasure | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "correction", b"correction", "delete", b"delete", "entity", b"entity", "entity_id", b"entity_id", "entity_of", b"entity_of", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "link", b"link", "merge", b"merge", "observed_at", b"observed_at", "on_behalf_of", b"on_behalf_of", "reinstate", b"reinstate", "restore", b"restore", "retract", b"retract", "schema", b"schema", "source", b"source", "statement", b"statement", "unlink", b"unlink", "unmerge", b"unmerge"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "correction", b"correction", "delete", b"delete", "entity", b"entity", "entity_id", b"entity_id", "entity_of", b"entity_of", "erase", b"erase", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "link", b"link", "merge", b"merge", "observed_at", b"observed_at", "on_behalf_of", b"on_behalf_of", "reinstate", b"reinstate", "restore", b"restore", "retract", b"retract", "schema", b"schema", "source", b"source", "statement", b"statement", "unlink", b"unlink", "unmerge", b"unmerge"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "correction", b"correction", "delete", b"delete", "entity", b"entity", "entity_id", b"entity_id", "entity_of", b"entity_of", "entity_type", b"entity_type", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "link", b"link", "merge", b"merge", "observed_at", b"observed_at", "on_behalf_of", b"on_behalf_of", "reinstate", b"reinstate", "restore", b"restore", "retract", b"retract", "salt", b"salt", "schema", b"schema", "source", b"source", "statement", b"statement", "supersedes", b"supersedes", "unlink", b"unlink", "unmerge", b"unmerge"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "correction", b"correction", "delete", b"delete", "entity", b"entity", "entity_id", b"entity_id", "entity_of", b"entity_of", "entity_type", b"entity_type", "erase", b"erase", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "link", b"link", "merge", b"merge", "observed_at", b"observed_at", "on_behalf_of", b"on_behalf_of", "reinstate", b"reinstate", "restore", b"restore", "retract", b"retract", "salt", b"salt", "schema", b"schema", "source", b"source", "statement", b"statement", "supersedes", b"supersedes", "unlink", b"unlink", "unmerge", b"unmerge"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_version: _TypeAlias = _typing.Literal["expected_version"]  # noqa: Y015
     _WhichOneofArgType__expected_version: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version"]  # noqa: Y015
     _WhichOneofReturnType_entity: _TypeAlias = _typing.Literal["entity_id", "key", "entity_of"]  # noqa: Y015
     _WhichOneofArgType_entity: _TypeAlias = _typing.Literal["entity", b"entity"]  # noqa: Y015
-    _WhichOneofReturnType_statement: _TypeAlias = _typing.Literal["facts", "correction", "retract", "reinstate", "link", "unlink", "merge", "unmerge", "delete", "restore", "schema"]  # noqa: Y015
+    _WhichOneofReturnType_statement: _TypeAlias = _typing.Literal["facts", "correction", "retract", "reinstate", "link", "unlink", "merge", "unmerge", "delete", "restore", "schema", "erase"]  # noqa: Y015
     _WhichOneofArgType_statement: _TypeAlias = _typing.Literal["statement", b"statement"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_version) -> _WhichOneofReturnType__expected_version | None: ...
@@ -393,6 +401,33 @@ class Merge(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Merge: _TypeAlias = Merge  # noqa: Y015
+
+@_typing.final
+class Erasure(_message.Message):
+    """Erases the entity that the observation names by ID, or else a source.
+
+    Of an entity, it destroys the facts, corrections and links, from it or to it, that were accepted
+    up to the time of the erasure's own receipt, whenever those arrive. Their hashes and receipts
+    stay. Entities that are merged into this one need an erasure each.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_ID_FIELD_NUMBER: _builtins.int
+    source_id: _builtins.str
+    """The source is destroyed, and is never stored again. `entity_type` says which peers hear of it."""
+    def __init__(
+        self,
+        *,
+        source_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["source_id", b"source_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Erasure: _TypeAlias = Erasure  # noqa: Y015
 
 @_typing.final
 class Mark(_message.Message):

@@ -166,7 +166,7 @@ class Peer(_message.Message):
 
     @_builtins.property
     def kinds(self) -> _containers.RepeatedScalarFieldContainer[_observation_pb2.ObservationKind.ValueType]:
-        """Empty means all."""
+        """Empty means all. Erasures are always sent, and are taken only with `allow_erase`."""
 
     @_builtins.property
     def send_origins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -223,6 +223,8 @@ class PeerStatus(_message.Message):
     HELD_BACK_BY_PEER_COUNT_FIELD_NUMBER: _builtins.int
     ROLLBACKS_NOTICED_FIELD_NUMBER: _builtins.int
     MISSING_SOURCE_COUNT_FIELD_NUMBER: _builtins.int
+    UNAPPLIED_ERASURE_COUNT_FIELD_NUMBER: _builtins.int
+    HELD_BACK_ERASURE_COUNT_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     state: Global___PeerState.ValueType
     lag_in: _builtins.int
@@ -239,6 +241,10 @@ class PeerStatus(_message.Message):
     """How often the peer's log was found to have been taken back, as by a restore."""
     missing_source_count: _builtins.int
     """Sources that the peer's observations cite, and whose content has yet to come."""
+    unapplied_erasure_count: _builtins.int
+    """Erasures here, of the peer's types, that it is not known to have applied."""
+    held_back_erasure_count: _builtins.int
+    """Those of `held_back_count` that are erasures."""
     @_builtins.property
     def peer(self) -> Global___Peer: ...
     @_builtins.property
@@ -271,10 +277,12 @@ class PeerStatus(_message.Message):
         held_back_by_peer_count: _builtins.int = ...,
         rollbacks_noticed: _builtins.int = ...,
         missing_source_count: _builtins.int = ...,
+        unapplied_erasure_count: _builtins.int = ...,
+        held_back_erasure_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["clock_skew", b"clock_skew", "last_contact_at", b"last_contact_at", "last_error", b"last_error", "peer", b"peer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_skew", b"clock_skew", "held_back", b"held_back", "held_back_by_peer_count", b"held_back_by_peer_count", "held_back_count", b"held_back_count", "instance_id", b"instance_id", "lag_in", b"lag_in", "lag_out", b"lag_out", "last_contact_at", b"last_contact_at", "last_error", b"last_error", "missing_source_count", b"missing_source_count", "peer", b"peer", "rollbacks_noticed", b"rollbacks_noticed", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_skew", b"clock_skew", "held_back", b"held_back", "held_back_by_peer_count", b"held_back_by_peer_count", "held_back_count", b"held_back_count", "held_back_erasure_count", b"held_back_erasure_count", "instance_id", b"instance_id", "lag_in", b"lag_in", "lag_out", b"lag_out", "last_contact_at", b"last_contact_at", "last_error", b"last_error", "missing_source_count", b"missing_source_count", "peer", b"peer", "rollbacks_noticed", b"rollbacks_noticed", "state", b"state", "unapplied_erasure_count", b"unapplied_erasure_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,7 +27,7 @@ from neotoma.v1 import source_service_pb2 as neotoma_dot_v1_dot_source__service_
 from neotoma.v1 import write_pb2 as neotoma_dot_v1_dot_write__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$neotoma/v1/replication_service.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fneotoma/v1/source_service.proto\x1a\x16neotoma/v1/write.proto\"+\n\x08LogPlace\x12\x10\n\x08position\x18\x01 \x01(\x03\x12\r\n\x05\x63hain\x18\x02 \x01(\x0c\"\x94\x01\n\x06Resume\x12 \n\x02\x61t\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.LogPlace\x12&\n\x08\x66urthest\x18\x02 \x01(\x0b\x32\x14.neotoma.v1.LogPlace\x12\x14\n\x0csender_scope\x18\x03 \x01(\x0c\x12\x16\n\x0ereceiver_scope\x18\x04 \x01(\x0c\x12\x12\n\nalso_sends\x18\x05 \x01(\x08\"\xd0\x01\n\x05\x42\x61tch\x12#\n\x07\x61nswers\x18\x01 \x01(\x0b\x32\x12.neotoma.v1.Resume\x12)\n\x06writes\x18\x02 \x03(\x0b\x32\x19.neotoma.v1.AcceptedWrite\x12!\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x14.neotoma.v1.LogPlace\x12\x14\n\x0csender_scope\x18\x04 \x01(\x0c\x12\x13\n\x0brolled_back\x18\x05 \x01(\x08\x12\x11\n\tremaining\x18\x06 \x01(\x03\x12\x16\n\x0eoffers_sources\x18\x07 \x01(\x08\"\xa7\x01\n\x08Standing\x12\"\n\x06resume\x18\x01 \x01(\x0b\x32\x12.neotoma.v1.Resume\x12\r\n\x05sends\x18\x02 \x01(\x08\x12\x10\n\x08position\x18\x03 \x01(\x03\x12)\n\x05\x63lock\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nis_pulling\x18\x05 \x01(\x08\x12\x17\n\x0fheld_back_count\x18\x06 \x01(\x03\",\n\x0cGreetRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\r\n\x05nonce\x18\x02 \x01(\x0c\"{\n\rGreetResponse\x12\x12\n\npublic_key\x18\x01 \x01(\x0c\x12\x18\n\x10\x63\x65rtificate_hash\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\x12)\n\x05\x63lock\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"F\n\rReportRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12&\n\x08standing\x18\x02 \x01(\x0b\x32\x14.neotoma.v1.Standing\"8\n\x0eReportResponse\x12&\n\x08standing\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.Standing\"S\n\x10ReplicateRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\"\n\x06resume\x18\x02 \x01(\x0b\x32\x12.neotoma.v1.Resume\x12\x0c\n\x04once\x18\x03 \x01(\x08\"5\n\x11ReplicateResponse\x12 \n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Batch\">\n\x0bSendRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12 \n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Batch\"X\n\x0cSendResponse\x12\"\n\x06resume\x18\x01 \x01(\x0b\x32\x12.neotoma.v1.Resume\x12\r\n\x05taken\x18\x02 \x01(\x05\x12\x15\n\rwants_sources\x18\x03 \x01(\x08\"C\n\x13MatchSourcesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0e\n\x06wanted\x18\x02 \x03(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\"9\n\x14MatchSourcesResponse\x12\x11\n\tavailable\x18\x01 \x03(\t\x12\x0e\n\x06wanted\x18\x02 \x03(\t\"6\n\x12\x46\x65tchSourceRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tsource_id\x18\x02 \x01(\t\"J\n\x13\x46\x65tchSourceResponse\x12\"\n\x06source\x18\x01 \x01(\x0b\x32\x12.neotoma.v1.Source\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\"W\n\x11SendSourceRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\"\n\x06source\x18\x02 \x01(\x0b\x32\x12.neotoma.v1.Source\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x0c\"\x14\n\x12SendSourceResponse\"N\n\x18ListEntityDigestsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x02 \x03(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\"\x87\x01\n\x19ListEntityDigestsResponse\x12)\n\x07\x64igests\x18\x01 \x03(\x0b\x32\x18.neotoma.v1.EntityDigest\x12\x16\n\x0elast_entity_id\x18\x02 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x03 \x03(\t\x12\x11\n\tall_types\x18\x04 \x01(\x08\"1\n\x0c\x45ntityDigest\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x32\xf0\x04\n\x12ReplicationService\x12<\n\x05Greet\x12\x18.neotoma.v1.GreetRequest\x1a\x19.neotoma.v1.GreetResponse\x12?\n\x06Report\x12\x19.neotoma.v1.ReportRequest\x1a\x1a.neotoma.v1.ReportResponse\x12J\n\tReplicate\x12\x1c.neotoma.v1.ReplicateRequest\x1a\x1d.neotoma.v1.ReplicateResponse0\x01\x12\x39\n\x04Send\x12\x17.neotoma.v1.SendRequest\x1a\x18.neotoma.v1.SendResponse\x12Q\n\x0cMatchSources\x12\x1f.neotoma.v1.MatchSourcesRequest\x1a .neotoma.v1.MatchSourcesResponse\x12P\n\x0b\x46\x65tchSource\x12\x1e.neotoma.v1.FetchSourceRequest\x1a\x1f.neotoma.v1.FetchSourceResponse0\x01\x12M\n\nSendSource\x12\x1d.neotoma.v1.SendSourceRequest\x1a\x1e.neotoma.v1.SendSourceResponse(\x01\x12`\n\x11ListEntityDigests\x12$.neotoma.v1.ListEntityDigestsRequest\x1a%.neotoma.v1.ListEntityDigestsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$neotoma/v1/replication_service.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fneotoma/v1/source_service.proto\x1a\x16neotoma/v1/write.proto\"+\n\x08LogPlace\x12\x10\n\x08position\x18\x01 \x01(\x03\x12\r\n\x05\x63hain\x18\x02 \x01(\x0c\"\x94\x01\n\x06Resume\x12 \n\x02\x61t\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.LogPlace\x12&\n\x08\x66urthest\x18\x02 \x01(\x0b\x32\x14.neotoma.v1.LogPlace\x12\x14\n\x0csender_scope\x18\x03 \x01(\x0c\x12\x16\n\x0ereceiver_scope\x18\x04 \x01(\x0c\x12\x12\n\nalso_sends\x18\x05 \x01(\x08\"\xd0\x01\n\x05\x42\x61tch\x12#\n\x07\x61nswers\x18\x01 \x01(\x0b\x32\x12.neotoma.v1.Resume\x12)\n\x06writes\x18\x02 \x03(\x0b\x32\x19.neotoma.v1.AcceptedWrite\x12!\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x14.neotoma.v1.LogPlace\x12\x14\n\x0csender_scope\x18\x04 \x01(\x0c\x12\x13\n\x0brolled_back\x18\x05 \x01(\x08\x12\x11\n\tremaining\x18\x06 \x01(\x03\x12\x16\n\x0eoffers_sources\x18\x07 \x01(\x08\"\xc8\x01\n\x08Standing\x12\"\n\x06resume\x18\x01 \x01(\x0b\x32\x12.neotoma.v1.Resume\x12\r\n\x05sends\x18\x02 \x01(\x08\x12\x10\n\x08position\x18\x03 \x01(\x03\x12)\n\x05\x63lock\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nis_pulling\x18\x05 \x01(\x08\x12\x17\n\x0fheld_back_count\x18\x06 \x01(\x03\x12\x1f\n\x17held_back_erasure_count\x18\x07 \x01(\x03\",\n\x0cGreetRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\r\n\x05nonce\x18\x02 \x01(\x0c\"{\n\rGreetResponse\x12\x12\n\npublic_key\x18\x01 \x01(\x0c\x12\x18\n\x10\x63\x65rtificate_hash\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\x12)\n\x05\x63lock\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"F\n\rReportRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12&\n\x08standing\x18\x02 \x01(\x0b\x32\x14.neotoma.v1.Standing\"8\n\x0eReportResponse\x12&\n\x08standing\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.Standing\"S\n\x10ReplicateRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\"\n\x06resume\x18\x02 \x01(\x0b\x32\x12.neotoma.v1.Resume\x12\x0c\n\x04once\x18\x03 \x01(\x08\"5\n\x11ReplicateResponse\x12 \n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Batch\">\n\x0bSendRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12 \n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Batch\"X\n\x0cSendResponse\x12\"\n\x06resume\x18\x01 \x01(\x0b\x32\x12.neotoma.v1.Resume\x12\r\n\x05taken\x18\x02 \x01(\x05\x12\x15\n\rwants_sources\x18\x03 \x01(\x08\"C\n\x13MatchSourcesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0e\n\x06wanted\x18\x02 \x03(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\"9\n\x14MatchSourcesResponse\x12\x11\n\tavailable\x18\x01 \x03(\t\x12\x0e\n\x06wanted\x18\x02 \x03(\t\"6\n\x12\x46\x65tchSourceRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tsource_id\x18\x02 \x01(\t\"J\n\x13\x46\x65tchSourceResponse\x12\"\n\x06source\x18\x01 \x01(\x0b\x32\x12.neotoma.v1.Source\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\"W\n\x11SendSourceRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\"\n\x06source\x18\x02 \x01(\x0b\x32\x12.neotoma.v1.Source\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x0c\"\x14\n\x12SendSourceResponse\"N\n\x18ListEntityDigestsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x02 \x03(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\"\x87\x01\n\x19ListEntityDigestsResponse\x12)\n\x07\x64igests\x18\x01 \x03(\x0b\x32\x18.neotoma.v1.EntityDigest\x12\x16\n\x0elast_entity_id\x18\x02 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x03 \x03(\t\x12\x11\n\tall_types\x18\x04 \x01(\x08\"1\n\x0c\x45ntityDigest\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x32\xf0\x04\n\x12ReplicationService\x12<\n\x05Greet\x12\x18.neotoma.v1.GreetRequest\x1a\x19.neotoma.v1.GreetResponse\x12?\n\x06Report\x12\x19.neotoma.v1.ReportRequest\x1a\x1a.neotoma.v1.ReportResponse\x12J\n\tReplicate\x12\x1c.neotoma.v1.ReplicateRequest\x1a\x1d.neotoma.v1.ReplicateResponse0\x01\x12\x39\n\x04Send\x12\x17.neotoma.v1.SendRequest\x1a\x18.neotoma.v1.SendResponse\x12Q\n\x0cMatchSources\x12\x1f.neotoma.v1.MatchSourcesRequest\x1a .neotoma.v1.MatchSourcesResponse\x12P\n\x0b\x46\x65tchSource\x12\x1e.neotoma.v1.FetchSourceRequest\x1a\x1f.neotoma.v1.FetchSourceResponse0\x01\x12M\n\nSendSource\x12\x1d.neotoma.v1.SendSourceRequest\x1a\x1e.neotoma.v1.SendSourceResponse(\x01\x12`\n\x11ListEntityDigests\x12$.neotoma.v1.ListEntityDigestsRequest\x1a%.neotoma.v1.ListEntityDigestsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,41 +41,41 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BATCH']._serialized_start=339
   _globals['_BATCH']._serialized_end=547
   _globals['_STANDING']._serialized_start=550
-  _globals['_STANDING']._serialized_end=717
-  _globals['_GREETREQUEST']._serialized_start=719
-  _globals['_GREETREQUEST']._serialized_end=763
-  _globals['_GREETRESPONSE']._serialized_start=765
-  _globals['_GREETRESPONSE']._serialized_end=888
-  _globals['_REPORTREQUEST']._serialized_start=890
-  _globals['_REPORTREQUEST']._serialized_end=960
-  _globals['_REPORTRESPONSE']._serialized_start=962
-  _globals['_REPORTRESPONSE']._serialized_end=1018
-  _globals['_REPLICATEREQUEST']._serialized_start=1020
-  _globals['_REPLICATEREQUEST']._serialized_end=1103
-  _globals['_REPLICATERESPONSE']._serialized_start=1105
-  _globals['_REPLICATERESPONSE']._serialized_end=1158
-  _globals['_SENDREQUEST']._serialized_start=1160
-  _globals['_SENDREQUEST']._serialized_end=1222
-  _globals['_SENDRESPONSE']._serialized_start=1224
-  _globals['_SENDRESPONSE']._serialized_end=1312
-  _globals['_MATCHSOURCESREQUEST']._serialized_start=1314
-  _globals['_MATCHSOURCESREQUEST']._serialized_end=1381
-  _globals['_MATCHSOURCESRESPONSE']._serialized_start=1383
-  _globals['_MATCHSOURCESRESPONSE']._serialized_end=1440
-  _globals['_FETCHSOURCEREQUEST']._serialized_start=1442
-  _globals['_FETCHSOURCEREQUEST']._serialized_end=1496
-  _globals['_FETCHSOURCERESPONSE']._serialized_start=1498
-  _globals['_FETCHSOURCERESPONSE']._serialized_end=1572
-  _globals['_SENDSOURCEREQUEST']._serialized_start=1574
-  _globals['_SENDSOURCEREQUEST']._serialized_end=1661
-  _globals['_SENDSOURCERESPONSE']._serialized_start=1663
-  _globals['_SENDSOURCERESPONSE']._serialized_end=1683
-  _globals['_LISTENTITYDIGESTSREQUEST']._serialized_start=1685
-  _globals['_LISTENTITYDIGESTSREQUEST']._serialized_end=1763
-  _globals['_LISTENTITYDIGESTSRESPONSE']._serialized_start=1766
-  _globals['_LISTENTITYDIGESTSRESPONSE']._serialized_end=1901
-  _globals['_ENTITYDIGEST']._serialized_start=1903
-  _globals['_ENTITYDIGEST']._serialized_end=1952
-  _globals['_REPLICATIONSERVICE']._serialized_start=1955
-  _globals['_REPLICATIONSERVICE']._serialized_end=2579
+  _globals['_STANDING']._serialized_end=750
+  _globals['_GREETREQUEST']._serialized_start=752
+  _globals['_GREETREQUEST']._serialized_end=796
+  _globals['_GREETRESPONSE']._serialized_start=798
+  _globals['_GREETRESPONSE']._serialized_end=921
+  _globals['_REPORTREQUEST']._serialized_start=923
+  _globals['_REPORTREQUEST']._serialized_end=993
+  _globals['_REPORTRESPONSE']._serialized_start=995
+  _globals['_REPORTRESPONSE']._serialized_end=1051
+  _globals['_REPLICATEREQUEST']._serialized_start=1053
+  _globals['_REPLICATEREQUEST']._serialized_end=1136
+  _globals['_REPLICATERESPONSE']._serialized_start=1138
+  _globals['_REPLICATERESPONSE']._serialized_end=1191
+  _globals['_SENDREQUEST']._serialized_start=1193
+  _globals['_SENDREQUEST']._serialized_end=1255
+  _globals['_SENDRESPONSE']._serialized_start=1257
+  _globals['_SENDRESPONSE']._serialized_end=1345
+  _globals['_MATCHSOURCESREQUEST']._serialized_start=1347
+  _globals['_MATCHSOURCESREQUEST']._serialized_end=1414
+  _globals['_MATCHSOURCESRESPONSE']._serialized_start=1416
+  _globals['_MATCHSOURCESRESPONSE']._serialized_end=1473
+  _globals['_FETCHSOURCEREQUEST']._serialized_start=1475
+  _globals['_FETCHSOURCEREQUEST']._serialized_end=1529
+  _globals['_FETCHSOURCERESPONSE']._serialized_start=1531
+  _globals['_FETCHSOURCERESPONSE']._serialized_end=1605
+  _globals['_SENDSOURCEREQUEST']._serialized_start=1607
+  _globals['_SENDSOURCEREQUEST']._serialized_end=1694
+  _globals['_SENDSOURCERESPONSE']._serialized_start=1696
+  _globals['_SENDSOURCERESPONSE']._serialized_end=1716
+  _globals['_LISTENTITYDIGESTSREQUEST']._serialized_start=1718
+  _globals['_LISTENTITYDIGESTSREQUEST']._serialized_end=1796
+  _globals['_LISTENTITYDIGESTSRESPONSE']._serialized_start=1799
+  _globals['_LISTENTITYDIGESTSRESPONSE']._serialized_end=1934
+  _globals['_ENTITYDIGEST']._serialized_start=1936
+  _globals['_ENTITYDIGEST']._serialized_end=1985
+  _globals['_REPLICATIONSERVICE']._serialized_start=1988
+  _globals['_REPLICATIONSERVICE']._serialized_end=2612
 # @@protoc_insertion_point(module_scope)

@@ -145,6 +145,7 @@ class Standing(_message.Message):
     CLOCK_FIELD_NUMBER: _builtins.int
     IS_PULLING_FIELD_NUMBER: _builtins.int
     HELD_BACK_COUNT_FIELD_NUMBER: _builtins.int
+    HELD_BACK_ERASURE_COUNT_FIELD_NUMBER: _builtins.int
     sends: _builtins.bool
     """It sends to the other."""
     position: _builtins.int
@@ -153,6 +154,7 @@ class Standing(_message.Message):
     """It has dialled a link of its own, which brings it the other's writes."""
     held_back_count: _builtins.int
     """Of the other's observations."""
+    held_back_erasure_count: _builtins.int
     @_builtins.property
     def resume(self) -> Global___Resume:
         """Absent if this side takes nothing from the other."""
@@ -168,10 +170,11 @@ class Standing(_message.Message):
         clock: _timestamp_pb2.Timestamp | None = ...,
         is_pulling: _builtins.bool = ...,
         held_back_count: _builtins.int = ...,
+        held_back_erasure_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["clock", b"clock", "resume", b"resume"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock", b"clock", "held_back_count", b"held_back_count", "is_pulling", b"is_pulling", "position", b"position", "resume", b"resume", "sends", b"sends"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock", b"clock", "held_back_count", b"held_back_count", "held_back_erasure_count", b"held_back_erasure_count", "is_pulling", b"is_pulling", "position", b"position", "resume", b"resume", "sends", b"sends"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -220,7 +220,7 @@ class Resolution(_message.Message):
     ENTITY_ID_FIELD_NUMBER: _builtins.int
     TO_ENTITY_ID_FIELD_NUMBER: _builtins.int
     entity_id: _builtins.str
-    """Empty for a schema patch."""
+    """Empty for a schema patch and for the erasure of a source."""
     to_entity_id: _builtins.str
     """The far end of a link or an unlink."""
     def __init__(

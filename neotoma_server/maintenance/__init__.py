@@ -1,0 +1,1 @@
+"""The commands of `neotoma-server` that work on a database directly."""

@@ -1,0 +1,225 @@
+"""Replays the log entity by entity, and compares the result with the stored state.
+
+Writes reduce one observation at a time, so this is also a second route to the same answer.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+from msgspec.structs import replace
+
+from neotoma_server.core.index_entries import absences_of, entries_of
+from neotoma_server.core.merges import Merges
+from neotoma_server.core.names import type_of
+from neotoma_server.core.queries import cell_comparable, comparables_of
+from neotoma_server.core.records import LINK_KINDS, RETRACTION_KINDS, Record
+from neotoma_server.core.reducer import EntityState
+from neotoma_server.core.replay import Replay, Retracted, retracted_by
+from neotoma_server.proofs.damage import Damaged
+from neotoma_server.read.past import Moment, Past
+from neotoma_server.read.view import View
+from neotoma_server.store import erasures, log, surveys, tables
+from neotoma_server.store.entities import StoredEntity, cells_of, status_of, stored_entity
+from neotoma_server.store.packing import UNPACKING_ERRORS, unpack_state
+from neotoma_server.store.queries import comparables_members
+
+_ENTITIES_PER_PAGE = 500
+_BUCKETS = 1 << 14
+# The columns by which rows that cannot be fetched by entity are compared. Its ID comes first.
+_SURVEYED = (
+    tables.index_entries.c["entity_id", "index_name", "key", "field", "detail"],
+    tables.cells.c["entity_id", "field", "part", "comparable"],
+    tables.links.c[
+        "from_id",
+        "kind",
+        "to_id",
+        "position",
+        "is_linked",
+        "from_survivor",
+        "to_survivor",
+        "observation_id",
+        "sort_order",
+    ],
+)
+
+
+def check_state(view: View) -> Iterator[tuple[int, int]]:
+    """Yields how many more entities and observations it has been through.
+
+    Hashes of the rows that should exist are summed into buckets, and those of the rows that do are
+    taken off. If a bucket is left over, its few entities are gone through again, one sum for each.
+    """
+    buckets = _Sums(lambda entity_id: hash(entity_id) % _BUCKETS)
+    yield from _Pass(view, buckets).run()
+    if left_over := buckets.left_over():
+        by_entity = _Sums(lambda e: e if hash(e) % _BUCKETS == left_over[0] else None)
+        for _ in _Pass(view, by_entity).run():
+            yield 0, 0
+        message = "Its index entries or its links are not those that the log gives."
+        raise Damaged(message, entity_id=str(by_entity.left_over()[0]))
+
+
+class _Sums:
+    def __init__(self, group_of: Callable[[str], Hashable]) -> None:
+        # None leaves the entity out.
+        self.group_of = group_of
+        self._sums: Counter[Any] = Counter()
+
+    def add(self, row: tuple[Any, ...], sign: int = 1) -> None:
+        if (group := self.group_of(row[0])) is not None:
+            self._sums[group] += sign * hash(row)
+
+    def left_over(self) -> list[Any]:
+        return sorted(group for group, total in self._sums.items() if total)
+
+
+class _Pass:
+    def __init__(self, view: View, sums: _Sums) -> None:
+        self._view = view
+        self._connection, self._space = view.connection, view.space
+        self._sums = sums
+        self._record_count = 0
+
+    def run(self) -> Iterator[tuple[int, int]]:
+        for page in surveys.entity_ids(self._connection, self._space, _ENTITIES_PER_PAGE):
+            entity_ids = [e for e in page if self._sums.group_of(e) is not None]
+            self._record_count = 0
+            if entity_ids:
+                self._check_page(entity_ids)
+            yield len(entity_ids), self._record_count
+        for columns in _SURVEYED:
+            for rows in surveys.rows(self._connection, self._space, list(columns)):
+                for row in rows:
+                    self._sums.add(row, -1)
+                yield 0, 0
+
+    def _check_page(self, entity_ids: list[str]) -> None:
+        connection, space, size = self._connection, self._space, self._view.head.position
+        rows = surveys.entity_rows(connection, space, entity_ids)
+        merges = Merges(log.merge_records(connection, space, entity_ids, size))
+        erased_until_us = erasures.erased_until_us(connection, space, entity_ids)
+        for entity_id, replay in self._replays(entity_ids, merges):
+            if (row := rows.get(entity_id)) is None:
+                raise Damaged("It is in the log, and has no state.", entity_id=entity_id)
+            survivor_id = merges.survivor(entity_id)
+            expected = StoredEntity(
+                entity_id,
+                survivor_id=None if survivor_id == entity_id else survivor_id,
+                erased_until_us=erased_until_us.get(entity_id, 0),
+                state=replay.state if replay else EntityState(),
+            )
+            if not (replay.last_position if replay else 0) <= row.version <= size:
+                raise Damaged("Its version is not that of its history.", entity_id=entity_id)
+            self._check_row(row, expected)
+        self._add_links(entity_ids)
+        for entity_id, position, packed in surveys.keyframes(connection, space, entity_ids):
+            self._check_keyframe(entity_id, position, packed)
+
+    def _replays(
+        self, entity_ids: list[str], merges: Merges
+    ) -> Iterator[tuple[str, Replay | None]]:
+        """Entities that stand alone share their queries."""
+        alone = [entity_id for entity_id in entity_ids if not merges.involves(entity_id)]
+        retracted = self._retracted(alone)
+        without_history = set(alone)
+        for entity_id, history in groupby(self._history(alone), key=lambda r: r.entity_id):
+            without_history.discard(entity_id)
+            yield entity_id, self._replay([entity_id], history, retracted[entity_id])
+        yield from ((entity_id, None) for entity_id in sorted(without_history))
+        for entity_id in filter(merges.involves, entity_ids):
+            if merges.survivor(entity_id) != entity_id:
+                yield entity_id, None
+                continue
+            members = [entity_id, *merges.merged_into(entity_id)]
+            of_members = set().union(*self._retracted(members).values())
+            yield entity_id, self._replay(members, self._history(members), of_members)
+
+    def _history(self, entity_ids: list[str]) -> Iterator[Record]:
+        return log.entity_records(self._connection, self._space, entity_ids, log.END_OF_ANY_LOG)
+
+    def _retracted(self, entity_ids: list[str]) -> dict[str, set[Retracted]]:
+        found = log.statements_by(self._connection, self._space, entity_ids, RETRACTION_KINDS)
+        by_entity = defaultdict(set)
+        for target in retracted_by(found):
+            by_entity[target[0]].add(target)
+        return by_entity
+
+    def _replay(
+        self, members: list[str], history: Iterable[Record], retracted: set[Retracted]
+    ) -> Replay:
+        empty = EntityState(merged_ids=members[1:])
+        replay = Replay(members[0], empty, self._view.schema_of(members[0]), retracted)
+        replay.take(history)
+        self._record_count += replay.record_count
+        return replay
+
+    def _check_row(self, row: Any, expected: StoredEntity) -> None:
+        entity_id, state = expected.entity_id, expected.state
+        try:
+            stored = stored_entity(row)
+            is_same = _agree(self._view.with_fields(stored, None), state)
+        except UNPACKING_ERRORS:
+            raise Damaged("Its stored state cannot be read.", entity_id=entity_id) from None
+        columns = (
+            type_of(entity_id),
+            status_of(state, expected.survivor_id).value,
+            state.conflict_count > 0,
+            expected.survivor_id,
+            expected.erased_until_us,
+            {} if stored.is_spilled else comparables_members(comparables_of(state)),
+        )
+        if not is_same or columns != (
+            row.entity_type,
+            row.status,
+            row.in_conflict,
+            row.survivor_id,
+            row.erased_until_us,
+            row.comparables,
+        ):
+            raise Damaged("Its state is not the one that the log gives.", entity_id=entity_id)
+        schema = self._view.schema_of(entity_id)
+        for entry in entries_of(state, schema) | absences_of(state, schema):
+            self._sums.add((entity_id, *entry))
+        for (name, part), _ in cells_of(state) if stored.is_spilled else ():
+            self._sums.add((entity_id, name, part, cell_comparable(state.fields[name], part)))
+
+    def _add_links(self, entity_ids: list[str]) -> None:
+        connection, space = self._connection, self._space
+        found = log.statements_by(connection, space, entity_ids, LINK_KINDS)
+        in_order = sorted(found, key=lambda record: record.order)
+        latest = {(r.entity_id, r.link_kind, r.to_entity_id): r for r in in_order}
+        ends = {end for record in found for end in (record.entity_id, record.to_entity_id)}
+        merges = Merges(log.merge_records(connection, space, ends, self._view.head.position))
+        for named, record in latest.items():
+            is_linked = record.observation.HasField("link")
+            survivors = map(merges.survivor, (record.entity_id, record.to_entity_id))
+            self._sums.add(
+                (
+                    *named,
+                    record.position,
+                    is_linked,
+                    *survivors,
+                    record.observation_id,
+                    record.order,
+                )
+            )
+
+    def _check_keyframe(self, entity_id: str, position: int, packed: bytes) -> None:
+        """Each is checked from the one before, which has been checked."""
+        then = Past(self._view, Moment(position)).rebuilt(entity_id, keyframes_up_to=position - 1)
+        try:
+            is_same = _agree(unpack_state(packed), then.state)
+        except UNPACKING_ERRORS:
+            is_same = False
+        if not is_same:
+            message = f"Its state at position {position} is not the one that the log gives."
+            raise Damaged(message, entity_id=entity_id)
+
+
+def _agree(stored: EntityState, replayed: EntityState) -> bool:
+    """What is awaited depends on the order of arrival, and nothing that is served does."""
+    return replace(stored, awaited={}, awaited_retracted=[]) == replace(
+        replayed, awaited={}, awaited_retracted=[]
+    )

@@ -1,0 +1,89 @@
+"""The one change that the log allows: blanking what an erasure destroys."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, delete, func, select, update
+
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, OBSERVATION_KIND_LINK
+from neotoma_server.core.records import ERASABLE_KINDS
+from neotoma_server.store import log, tables
+from neotoma_server.store.tables import HAS_SOURCE_ID, HAS_TARGET, IS_ERASURE, observations, writes
+
+_ACCEPTED_AT_US = (
+    select(writes.c.accepted_at_us)
+    .where(
+        writes.c.space == observations.c.space, writes.c.position == observations.c.write_position
+    )
+    .scalar_subquery()
+)
+
+
+def _erasable(space: str, entity_id: str) -> Iterator[tuple[ColumnElement[bool], ...]]:
+    """An entity's own observations and the links to it are in two indexes."""
+    columns = observations.c
+    in_space = columns.space == space, log.HAS_BODY
+    yield *in_space, columns.entity_id == entity_id, columns.kind.in_(ERASABLE_KINDS)
+    yield *in_space, HAS_TARGET, columns.target == entity_id, columns.kind == OBSERVATION_KIND_LINK
+
+
+def last_accepted_us(connection: Connection, space: str, entity_id: str) -> int:
+    """When the latest of what an erasure of the entity should destroy was accepted."""
+    latest = select(func.max(_ACCEPTED_AT_US)).select_from(observations)
+    return max(connection.scalar(latest.where(*each)) or 0 for each in _erasable(space, entity_id))
+
+
+def blank(connection: Connection, space: str, entity_id: str, accepted_by_us: int) -> None:
+    blanks = {"body": b"", "source_name": None, "source_id": None, "observed_at_us": 0}
+    for conditions in _erasable(space, entity_id):
+        query = update(observations).where(*conditions, accepted_by_us >= _ACCEPTED_AT_US)
+        connection.execute(query.values(blanks))
+
+
+def drop_keyframes(connection: Connection, space: str, entity_ids: Collection[str]) -> None:
+    table = tables.keyframes
+    connection.execute(
+        delete(table).where(table.c.space == space, table.c.entity_id.in_(entity_ids))
+    )
+
+
+def drop_links(connection: Connection, space: str, entity_id: str, survivor_id: str) -> None:
+    for end in ("from", "to"):
+        ends = {f"{end}_id": entity_id, f"{end}_survivor": survivor_id}
+        connection.execute(delete(tables.links).filter_by(space=space, **ends))
+
+
+def drop_source(connection: Connection, space: str, source_id: str) -> None:
+    for table in (
+        tables.sources,
+        tables.source_pieces,
+        tables.source_uploaders,
+        tables.wanted_sources,
+    ):
+        connection.execute(delete(table).filter_by(space=space, source_id=source_id))
+
+
+def erased_sources(connection: Connection, space: str, source_ids: Collection[str]) -> set[str]:
+    found = log.statements_about(connection, space, source_ids, [OBSERVATION_KIND_ERASE])
+    return {record.observation.erase.source_id for record in found}
+
+
+def count(connection: Connection, space: str, *conditions: ColumnElement[Any]) -> int:
+    """The conditions may be on `observations` and on `writes`."""
+    query = select(func.count()).select_from(log.OBSERVATIONS_WITH_WRITES)
+    query = query.where(observations.c.space == space, IS_ERASURE, *conditions)
+    return int(connection.execute(query).scalar_one())
+
+
+def erased_until_us(
+    connection: Connection, space: str, entity_ids: Collection[str]
+) -> dict[str, int]:
+    """By entity, as the log has it."""
+    found = log.statements_by(connection, space, entity_ids, [OBSERVATION_KIND_ERASE])
+    in_order = sorted(found, key=lambda record: record.write.accepted_at_us)
+    return {record.entity_id: record.write.accepted_at_us for record in in_order}
+
+
+def citing_types(connection: Connection, space: str, source_id: str) -> list[str]:
+    cites = observations.c.space == space, HAS_SOURCE_ID, observations.c.source_id == source_id
+    return sorted(connection.scalars(select(observations.c.entity_type).distinct().where(*cites)))
