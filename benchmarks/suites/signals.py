@@ -44,14 +44,14 @@ def _delay(lab: Lab) -> Table:
         for work, bound in ("Same server", 1.25), ("Across servers", 2):
             watched = server.sibling() if rows else server
             rounds = [
-                _p50s_ms(server, watched, workload.creations(count)) for _ in range(1 + lab.rounds)
+                p50s_ms(server, watched, workload.creations(count)) for _ in range(1 + lab.rounds)
             ]
             events, replies = zip(*rounds[1:], strict=True)
             rows.append(Row(f"{work}, p50", "ms", events, replies, Target("at most", bound)))
     return Table("Signal delay on Postgres", rows, "Write to event", "Write to acknowledgement")
 
 
-def _p50s_ms(written: Server, watched: Server, records: list[Record]) -> tuple[float, float]:
+def p50s_ms(written: Server, watched: Server, records: list[Record]) -> tuple[float, float]:
     """From sending each write to its event, and to its acknowledgement."""
     signer = Signer(written)
     requests = [signer.request([record.as_observation()]) for record in records]
@@ -64,7 +64,7 @@ def _p50s_ms(written: Server, watched: Server, records: list[Record]) -> tuple[f
                 arrivals.put(time.perf_counter())
 
     with ThreadPoolExecutor(1) as pool, open_channel(watched) as far, open_channel(written) as near:
-        pool.submit(consume, _watch(far, signer, WatchRequest())[0])
+        pool.submit(consume, _watch(far, Signer(watched), WatchRequest())[0])
         stub = WriteServiceStub(near)
         for request in requests:
             started = time.perf_counter()

@@ -49,16 +49,15 @@ def test_a_chain_converges_after_kill_9_in_mid_sync(chain):
     conflicts = {place for place, times in claimed.items() if len(times) > 1}
     assert 0 < len(conflicts) < len(claimed)
 
-    # The middle dies with part of the log. Then the ends do, having had nothing of each other's.
-    west.accept(middle)
-    east.link(middle)
-    wait_until(lambda: middle.client.info().position > 600, "the first batch")
+    # Each is killed as soon as a first batch has been committed, with others on their way.
     middle.dial(west)
+    east.link(middle)
+    wait_until(lambda: middle.client.info().position > 600, "a batch from the east")
     middle.server.kill()
-    assert max(site.client.info().position for site in (east, west)) < 1800
+    west.accept(middle)
+    assert west.client.info().position == 600
     middle.server.start()
-    before = west.client.info().position
-    wait_until(lambda: west.client.info().position > min(before, 1799), "another batch")
+    wait_until(lambda: west.client.info().position > 600, "a batch from the middle")
     for site in west, east:
         site.server.kill()
     for site in west, east:

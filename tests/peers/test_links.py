@@ -293,4 +293,4 @@ def test_a_sibling_takes_the_link_over_after_kill_9(laptop, sites, postgres, tmp
     converge(laptop, second)
     assert len(laptop.keys()) == 4
     wait_until(lambda: second.client.peer("laptop").state == "live", "the status")
-    first.start()
+    first.start()  # For `sites` to clean up through.
