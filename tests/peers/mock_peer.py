@@ -13,12 +13,14 @@ from neotoma.v1 import replication_service_pb2 as pb
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.replication_service_pb2_grpc import (
     ReplicationServiceServicer,
+    ReplicationServiceStub,
     add_ReplicationServiceServicer_to_server,
 )
 from neotoma.v1.source_service_pb2 import Source
 from neotoma.v1.write_pb2 import TIER_SIGNED, AcceptedWrite, Receipt, WriteHeader
 from neotoma_server.core.identity import entity_id_by_key
 from tests.harness.ports import LOOPBACK
+from tests.harness.wire import CHANNEL_OPTIONS
 
 
 class Origin:
@@ -68,7 +70,7 @@ def _resolution_of(observation):
     by_key = observation.key and entity_id_by_key(observation.entity_type, observation.key)
     return {
         "entity_id": observation.entity_id or by_key,
-        "to_entity_id": observation.link.to_entity_id,
+        "to_entity_id": observation.link.to_entity_id or observation.unlink.to_entity_id,
     }
 
 
@@ -143,3 +145,20 @@ class MockPeer(Origin, ReplicationServiceServicer):
         first, *_ = requests
         self.refused_sources.append(first.source.source_id)
         context.abort(grpc.StatusCode.INVALID_ARGUMENT, "It is damaged.")
+
+
+class Relay(MockPeer):
+    """Passes greetings on to a real server. Given a `certificate_hash`, it puts that in them."""
+
+    def __init__(self, address, certificate):
+        super().__init__("")
+        credentials = grpc.ssl_channel_credentials(certificate)
+        self._channel = grpc.secure_channel(address, credentials, CHANNEL_OPTIONS)
+
+    def close(self):
+        self._channel.close()
+
+    def Greet(self, request, _context):
+        greeting = ReplicationServiceStub(self._channel).Greet(request, timeout=60)
+        greeting.certificate_hash = self.certificate_hash or greeting.certificate_hash
+        return greeting
