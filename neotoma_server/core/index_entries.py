@@ -4,15 +4,17 @@ Entries derive from current state alone. A write stores the difference between a
 entries before and after it, so every index follows corrections, merges and deletes for free.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from neotoma.v1.schema_pb2 import STRATEGY_MAP
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.claims import Register
 from neotoma_server.core.conversations import ADDRESSING_FIELDS
 from neotoma_server.core.fields import FieldState, whole_value
 from neotoma_server.core.identity import entity_ids_by_rules
-from neotoma_server.core.queries import sort_key
+from neotoma_server.core.names import is_entity_id
+from neotoma_server.core.queries import COLLECTION_FAMILIES, SORT_KEY_CHARACTERS, sort_key
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.references import may_hold_references, references_in
 from neotoma_server.core.schemas import TypeSchema
@@ -114,6 +116,24 @@ def _field_entries(name: str, value: Value, schema: TypeSchema) -> Iterator[Entr
         members = [*map(comparable, value.list.values)]
         for member in members or [TEXT_FAMILY + key for key in value.map.entries]:
             yield Entry(elements_index(entity_type, name), sort_key(member))
+
+
+def with_parts_indexed_alike(
+    name: str, parts: Collection[str], schema: TypeSchema
+) -> set[str] | None:
+    """The parts of a set or map, and others that may give the same entries. None means all.
+
+    An entry stays for as long as any part gives it, so these must be at hand together.
+    """
+    if schema.strategy(name) == STRATEGY_MAP and name in schema.dated:
+        return None
+    if name in schema.indexed and any(
+        len(part) >= SORT_KEY_CHARACTERS or part.startswith(COLLECTION_FAMILIES) for part in parts
+    ):
+        return None
+    ids = [part[1:] for part in parts if name in schema.reference_types and is_entity_id(part[1:])]
+    spellings = (value for each in ids for value in (Value(text=each), Value(reference=each)))
+    return {*parts, *map(comparable, spellings)}
 
 
 def times_in(value: Value) -> Iterator[str]:

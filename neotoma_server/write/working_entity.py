@@ -6,7 +6,12 @@ from msgspec.structs import replace
 
 from neotoma_server.core.claims import Register
 from neotoma_server.core.fields import HEAD, Assertion, MapField
-from neotoma_server.core.index_entries import Entry, absences_of, entries_of
+from neotoma_server.core.index_entries import (
+    Entry,
+    absences_of,
+    entries_of,
+    with_parts_indexed_alike,
+)
 from neotoma_server.core.names import type_of
 from neotoma_server.core.queries import cell_comparable, comparables_of
 from neotoma_server.core.schemas import TypeSchema
@@ -68,11 +73,12 @@ class WorkingEntity:
             field = self.state.fields.get(name)
             if field is None or isinstance(field, Register) or name in self._complete_fields:
                 continue
-            if assertion.whole is not None:
+            needed = with_parts_indexed_alike(name, assertion.parts, self.schema)
+            if assertion.whole is not None or needed is None:
                 self._take(self._cells.in_order(only_field=name))
                 self._complete_fields.add(name)
             else:
-                missing = [part for part in assertion.parts if self._asks((name, part))]
+                missing = [part for part in needed if self._asks((name, part))]
                 parts.setdefault(name, []).extend(missing)
         for name, missing in parts.items():
             self._take(self._cells.parts(name, missing))

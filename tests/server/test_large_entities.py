@@ -1,9 +1,10 @@
 """Whatever was accepted can be read back within gRPC's default message limit."""
 
 import random
+from datetime import date
 from itertools import count
 
-from neotoma import facts
+from neotoma import Reference, facts
 from tests.server.raw import refused
 
 MIB = 1024 * 1024
@@ -77,3 +78,37 @@ def test_field_names_are_data(client, entity_type):
     client.update(spilled, {"100%": "changed"})
     assert client.get(small).fields == fields
     assert client.get(spilled).fields == many | {"100%": "changed"}
+
+
+def test_elements_of_a_large_set_that_index_alike_come_and_go_apart(client, entity_type):
+    first, second = ("x" * 120 + ending for ending in "ab")
+    client.define_schema(entity_type, {"set": {"strategy": "union", "indexed": True}})
+    entity_id = client.store(entity_type, {"set": [*range(200), first, [1]]}, key="a").entity_id
+    for element in (second, [2]):
+        client.store(entity_type, {"set": [element]}, key="a")
+    client.store(entity_type, key="a", remove={"set": [first]})
+    found = [client.count(entity_type, where=[("set", "contains", e)]) for e in (first, second)]
+    assert found == [0, 1]
+    assert len(client.get(entity_id).fields["set"]) == 203
+
+
+def test_keys_of_a_large_map_with_the_same_date_come_and_go_apart(client, entity_type):
+    day = date(2026, 5, 1)
+    due = {"type": "map", "element_type": "date", "strategy": "map"}
+    client.define_schema(entity_type, {"due": due})
+    wide = {f"field {number}": number for number in range(200)}
+    client.store(entity_type, {"due": {"first": day}, **wide}, key="a")
+    client.store(entity_type, {"due": {"second": day}}, key="a")
+    client.store(entity_type, {"due": {"first": None}}, key="a")
+    assert len(list(client.timeline(types=[entity_type]))) == 1
+
+
+def test_an_id_and_a_reference_in_a_large_set_come_and_go_apart(client, entity_type):
+    friends = {"type": "list", "element_type": "reference", "strategy": "union"}
+    client.define_schema(entity_type, {"friends": friends})
+    friend = client.store(entity_type, {"name": "Ada"}, key="b").entity_id
+    wide = {f"field {number}": number for number in range(200)}
+    entity_id = client.store(entity_type, {"friends": [friend], **wide}, key="a").entity_id
+    client.store(entity_type, {"friends": [Reference(friend)]}, key="a")
+    client.store(entity_type, key="a", remove={"friends": [friend]})
+    assert len(list(client.links(entity_id))) == 1
