@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from neotoma import Key
+from neotoma import Draft, Key
+from neotoma.v1.observation_pb2 import Erasure, Observation
 from tests.peers.sites import Sites
 
 pytestmark = pytest.mark.one_engine
@@ -59,6 +60,19 @@ def test_sync_status_compare_and_digest(cli, team):
     assert cli.json("peer", "compare", "team") == {"compared": 1, "differences": []}
     digest = team.client.digest(types=["memo"]).digest
     assert cli.json("digest")["digest"] == cli.text("digest").strip() == digest
+
+
+def test_an_erasure_from_a_peer_waits_for_allow_erase(cli, team):
+    memo = team.note("m")
+    cli.text("peer", "sync", "team")
+    team.client.write([Draft(Observation(entity_type="memo", entity_id=memo, erase=Erasure()))])
+    assert "here: 1 erasure held back" in cli.text("peer", "sync", "team")
+    assert cli.json("get", memo)["fields"] == {"text": "m"}
+    assert team.client.peer("laptop").unapplied_erasure_count == 1
+    cli.text("peer", "change", "team", "--allow", "erase")
+    assert "Not erased" not in cli.text("peer", "sync", "team")
+    assert [line for line in cli.lines("list", "memo") if line["fields"]] == []
+    assert team.client.peer("laptop").unapplied_erasure_count == 0
 
 
 def test_a_terminal_gets_progress_bars(cli, team, monkeypatch):

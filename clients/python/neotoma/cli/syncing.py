@@ -123,6 +123,10 @@ def _troubles(status: "PeerStatus", with_last_error: bool = True) -> Iterator[tu
             yield "", f"{count}: {held.message} ({held.reason})"
     if status.held_back_by_peer_count:
         yield "It held back", f"{counted(status.held_back_by_peer_count, 'observation')} from here"
+    if count_here := status.held_back_erasure_count:
+        yield "Not erased", f"here: {counted(count_here, 'erasure')} held back. See --allow erase."
+    if count_there := status.unapplied_erasure_count:
+        yield "Not erased", f"there: {counted(count_there, 'erasure')} not known to be applied"
     if status.missing_source_count:
         yield "Yet to come", counted(status.missing_source_count, "cited source")
     if status.rollbacks_noticed:

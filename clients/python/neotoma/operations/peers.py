@@ -125,6 +125,8 @@ class PeerStatus:
     held_back_by_peer_count: int
     rollbacks_noticed: int
     missing_source_count: int
+    held_back_erasure_count: int
+    unapplied_erasure_count: int
 
     @classmethod
     def from_message(cls, message: peer_pb2.PeerStatus) -> Self:
@@ -142,6 +144,8 @@ class PeerStatus:
             message.held_back_by_peer_count,
             message.rollbacks_noticed,
             message.missing_source_count,
+            message.held_back_erasure_count,
+            message.unapplied_erasure_count,
         )
 
 
