@@ -6,7 +6,6 @@ to `stories.KIND_WEIGHTS` and to the model is simulated too. A new fault is a me
 `Simulation` and a line in `FAULTS`.
 """
 
-from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import combinations, pairwise
@@ -77,29 +76,27 @@ class InFlight:
     allowed: Peer
 
 
-def simulate(nodes, seed):
-    """Returns how often each thing happened."""
+def simulate(nodes, seed, faults=None):
+    """The seed decides everything, and which faults there are unless they are given."""
     random = Random(seed)
     with (
         patch.object(signing, "os", SimpleNamespace(urandom=random.randbytes)),
         patch.object(sending, "MAX_BATCH_BYTES", random.choice([2000, 20_000, 2**20])),
     ):
-        simulation = Simulation(nodes[: random.choice([3, 3, 4, 5])], random)
+        simulation = Simulation(nodes[: random.choice([3, 3, 4, 5])], random, faults)
         simulation.run()
         simulation.mend()
         simulation.check_convergence()
         simulation.check_no_echo()
-    return simulation.happened
 
 
 class Simulation:
-    def __init__(self, nodes, random):
+    def __init__(self, nodes, random, faults):
         self.nodes, self.random = nodes, random
         self.story = stories.Story(random)
         shape = random.choice(sorted(_SHAPES))
         self.routes = [route for a, b in _SHAPES[shape](nodes) for route in ((a, b), (b, a))]
-        self.faults = [name for name in FAULTS if random.random() < 0.6]
-        self.happened = Counter([shape])
+        self.faults = faults or [name for name in FAULTS if random.random() < 0.6]
         self.cut_off, self.in_flight, self.written = set(), [], []
         # What each has acknowledged, and has not lost in a restore.
         self.owed = {node: set() for node in nodes}
@@ -131,7 +128,6 @@ class Simulation:
                 self.back_up(random.choice(self.nodes))
             for fault in self.faults:
                 if random.random() < FAULTS[fault]:
-                    self.happened[fault] += 1
                     getattr(self, fault)(random.choice(self.nodes))
 
     def _next_write(self, writes, node):
@@ -153,7 +149,6 @@ class Simulation:
         written = Written(node, writer, signed, records)
         if self._submit(written):
             self.written.append(written)
-            self.happened.update(map(kind_of, records))
         return written
 
     def _submit(self, written):
@@ -171,7 +166,6 @@ class Simulation:
         try:
             yield
         except Crash:
-            self.happened["died in a transaction"] += 1
             node.restart()
 
     def send(self, sender, receiver):
@@ -194,9 +188,6 @@ class Simulation:
             return
         with self._dying(receiver):
             response = receiver.take(sent.sender, sent.batch)
-            is_taken = response.resume == advanced(sent.batch)
-            self.happened["batch taken" if is_taken else "batch ignored"] += 1
-            self.happened["rollback noticed"] += is_taken and sent.batch.rolled_back
             if response.taken and "change_grant" in self.faults:
                 # Among them may be built-in schemas that the receiver has recorded itself.
                 for record in receiver.records()[-response.taken :]:
@@ -300,7 +291,6 @@ class Simulation:
         built_in = [record for record in records if record.observation.schema.built_in]
         acknowledged = [record for written in self.written for record in written.records]
         expected = built_in + [r for r in acknowledged if r.observation_id in surviving]
-        self.happened["lost for good"] += len(acknowledged) + len(built_in) - len(expected)
         expected_ids = sorted(record.observation_id for record in expected)
         for node in self.nodes:
             held = sorted(record.observation_id for record in node.records())

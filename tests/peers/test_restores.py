@@ -1,5 +1,7 @@
 """Restores that are hard to notice, and too rare for a few seeds of the simulation to meet."""
 
+import asyncio
+from contextlib import aclosing
 from itertools import count
 
 import pytest
@@ -8,6 +10,8 @@ from neotoma.keys import Key
 from neotoma.signing import sign_write
 from neotoma.v1.replication_service_pb2 import LogPlace
 from neotoma_server.core.errors import Refusal
+from neotoma_server.signals.feed import Feeds
+from neotoma_server.sync import sending
 from tests.harness.wire import text_facts
 from tests.peers.mock_peer import Origin
 
@@ -93,6 +97,25 @@ def test_writes_taken_before_a_newer_format_go_back_to_a_peer_that_loses_them(ch
     b.pull(a)
     a.pull(b)
     assert len(a.records()) == 1
+
+
+def test_a_sleeping_stream_starts_again_once_the_restore_is_noticed(chain, monkeypatch):
+    a, b, _ = chain
+    old_a = a.backup()
+    write(a, signed_for(a, "firm"))
+    b.pull(a)
+    a.restore(old_a)
+    monkeypatch.setattr(sending, "_LOOK_AGAIN_SECONDS", 0.01)
+
+    async def follow():
+        feeds, grant = Feeds(b.instance), b.grant(a)
+        stream = sending.batches(b.instance, feeds, "default", grant, a.resume(b), once=False)
+        async with aclosing(stream), asyncio.timeout(60):
+            assert a.take(b, await anext(stream)).taken == 0
+            b.pull(a)  # It adds nothing to b's log, so nothing wakes the stream.
+            assert a.take(b, await anext(stream)).taken == 1
+
+    asyncio.run(follow())
 
 
 @pytest.mark.parametrize("position", [-1, 1, 3, 2**63 - 1])
