@@ -2,6 +2,7 @@
 
 import hmac
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from sqlalchemy import Connection
@@ -38,7 +39,10 @@ class Instance:
         return hmac.digest(self._secret, message, "sha256")
 
     def cursors(self, space: str) -> CursorCodec:
-        return CursorCodec(self.instance_id, space)
+        return _cursor_codec(self.instance_id, space)
+
+
+_cursor_codec = lru_cache(maxsize=1024)(CursorCodec)
 
 
 def open_instance(

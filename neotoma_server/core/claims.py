@@ -83,6 +83,9 @@ class Register(Struct, array_like=True, tag=0):
         self, claim: Claim, strategy: Strategy, supersedes: Collection[str], is_superseded: bool
     ) -> None:
         stamp = claim.stamp
+        if not (is_superseded or stamp.is_correction) and self._is_only_updated_by(stamp):
+            self.claims = [claim]
+            return
         winner = self.winner if self.claims else claim
         if rank(stamp, strategy) > rank(winner.stamp, strategy):
             winner = claim
@@ -100,6 +103,20 @@ class Register(Struct, array_like=True, tag=0):
             ]
         self.leader = None if winner.stamp.order == self.claims[-1].stamp.order else winner
         self.in_conflict = self._has_dissent(winner, strategy)
+
+    def _is_only_updated_by(self, stamp: Stamp) -> bool:
+        """The usual case, which the general one would only take longer over: the field is new, or
+        has a single claimant, who says something later."""
+        if not self.claims:
+            return True
+        last = self.claims[0].stamp
+        return (
+            len(self.claims) == 1
+            and not (self.leader or self.superseded or last.is_correction)
+            and (last.writer, last.source, last.priority)
+            == (stamp.writer, stamp.source, stamp.priority)
+            and last.order < stamp.order
+        )
 
     def _keep_if_recent(self, claim: Claim) -> None:
         stamp, claims = claim.stamp, self.claims

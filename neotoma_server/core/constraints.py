@@ -1,7 +1,6 @@
 """Checks values against a field's definition."""
 
-from collections.abc import Iterable
-from typing import Protocol
+from collections.abc import Callable, Iterable
 
 import re2
 
@@ -29,20 +28,17 @@ _KINDS_BY_TYPE: dict[FieldType.ValueType, tuple[str, ...]] = {
 _MAX_LISTED_CHOICES = 10
 
 
-class Pattern(Protocol):
-    def fullmatch(self, text: str) -> object: ...
-
-
-def compile_pattern(pattern: str) -> Pattern | None:
-    """None if RE2 does not accept it."""
+def compile_pattern(pattern: str) -> Callable[[str], object] | None:
+    """A test of whether a whole text matches. None if RE2 does not accept the pattern."""
     options = re2.Options()
     options.log_errors = False
     options.never_capture = True
     try:
-        compiled: Pattern = re2.compile(pattern, options)
+        compiled = re2.compile(pattern, options)
     except re2.error:
         return None
-    return compiled
+    # Given bytes, it does not work out where in the text's characters the match lies.
+    return lambda text: compiled.fullmatch(text.encode())
 
 
 def kinds_of(field_type: FieldType.ValueType) -> tuple[str, ...]:
@@ -63,6 +59,8 @@ class FieldConstraints:
         self._element_kinds = kinds_of(definition.element_type)
         self._allowed = frozenset(map(comparable, definition.allowed.values))
         self._pattern = compile_pattern(definition.pattern) if definition.pattern else None
+        self._min_length, self._max_length = definition.min_length, definition.max_length
+        self._compares = bool(self._allowed or self.minimum or self.maximum)
         self._restricts_scalars = any(
             (
                 self._allowed,
@@ -91,7 +89,7 @@ class FieldConstraints:
             return self._first_violation(value.list.values)
         if kind == "map":
             return self._first_violation(value.map.entries.values())
-        return self._scalar_violation(value) if self._restricts_scalars else None
+        return self._scalar_violation(value, kind) if self._restricts_scalars else None
 
     def element_violation(self, element: Value) -> str | None:
         kind = element.WhichOneof("kind")
@@ -99,13 +97,25 @@ class FieldConstraints:
             return None
         if self._element_kinds and kind not in self._element_kinds:
             return f"Each element must be {' or '.join(self._element_kinds)}, not {kind}."
-        return self._scalar_violation(element) if self._restricts_scalars else None
+        return self._scalar_violation(element, kind) if self._restricts_scalars else None
 
     def _first_violation(self, elements: Iterable[Value]) -> str | None:
         return next(filter(None, map(self.element_violation, elements)), None)
 
-    def _scalar_violation(self, value: Value) -> str | None:
-        definition, text = self.definition, comparable(value)
+    def _scalar_violation(self, value: Value, kind: str | None) -> str | None:
+        if self._compares and (violation := self._comparison_violation(comparable(value))):
+            return violation
+        if kind == "text":
+            return self._text_violation(value.text)
+        if kind == "reference" and (target := self.definition.reference_type) not in (
+            "",
+            type_of(value.reference),
+        ):
+            return f"The reference must point to a {target}."
+        return None
+
+    def _comparison_violation(self, text: str) -> str | None:
+        definition = self.definition
         if self._allowed and text not in self._allowed:
             choices = [quoted(identifying_text(choice)) for choice in definition.allowed.values]
             more = ", …" if len(choices) > _MAX_LISTED_CHOICES else ""
@@ -114,21 +124,15 @@ class FieldConstraints:
             return f"The value must be at least {identifying_text(definition.minimum)}."
         if self.maximum and (text[0] != self.maximum[0] or exceeds(text, self.maximum)):
             return f"The value must be at most {identifying_text(definition.maximum)}."
-        if value.HasField("text"):
-            return self._text_violation(value.text)
-        target = definition.reference_type
-        if target and value.HasField("reference") and type_of(value.reference) != target:
-            return f"The reference must point to a {target}."
         return None
 
     def _text_violation(self, text: str) -> str | None:
-        definition = self.definition
-        if len(text) < definition.min_length:
-            return f"The text must have at least {definition.min_length} characters."
-        if definition.max_length and len(text) > definition.max_length:
-            return f"The text must have at most {definition.max_length} characters."
-        if self._pattern and not self._pattern.fullmatch(text):
-            return f"The text must match {quoted(definition.pattern)}."
+        if len(text) < self._min_length:
+            return f"The text must have at least {self._min_length} characters."
+        if self._max_length and len(text) > self._max_length:
+            return f"The text must have at most {self._max_length} characters."
+        if self._pattern and not self._pattern(text):
+            return f"The text must match {quoted(self.definition.pattern)}."
         return None
 
 

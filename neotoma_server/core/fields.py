@@ -6,7 +6,6 @@ Only a claim on the *whole* field (null, or a correction that replaces a set) ne
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
 
 from msgspec import Struct
 
@@ -20,8 +19,7 @@ EMPTY_LIST = Value(list=ValueList()).SerializeToString()
 EMPTY_MAP = Value(map=ValueMap()).SerializeToString()
 
 
-@dataclass(slots=True)
-class Assertion:
+class Assertion(Struct, gc=False):
     """What one observation says about one field, split up as the field's strategy needs."""
 
     # The value claimed for the field as a whole, if any.
@@ -29,7 +27,7 @@ class Assertion:
     # Whether it speaks of elements or keys, even of none.
     is_partial: bool = False
     # Values by part. None takes an element out of a set.
-    parts: dict[str, bytes | None] = field(default_factory=dict)
+    parts: dict[str, bytes | None] = {}
 
 
 def assertion_of(
@@ -64,8 +62,7 @@ def map_key_of(part: str) -> str:
     return part.removeprefix(TEXT_FAMILY)
 
 
-@dataclass(slots=True)
-class Effect:
+class Effect(Struct, gc=False):
     """What an assertion did to a field."""
 
     # The part of the field's value that it could change, before and after, by part.

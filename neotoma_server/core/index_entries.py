@@ -72,6 +72,8 @@ def absences_of(state: EntityState, schema: TypeSchema) -> set[Entry]:
 
 
 def identifiers_of(state: EntityState, schema: TypeSchema) -> list[str]:
+    if not schema.identity_rules:
+        return []
     return list(entity_ids_by_rules(schema.entity_type, schema.identity_rules, state.scalar))
 
 
@@ -84,7 +86,7 @@ def entries_of(state: EntityState, schema: TypeSchema) -> set[Entry]:
         Entry(IDENTIFIERS, identifier, "", detail) for identifier in identifiers_of(state, schema)
     }
     for name, field in state.fields.items():
-        if name in schema.indexed or name in schema.dated or _may_refer(name, field, schema):
+        if name in schema.fields_with_entries or _may_refer(field):
             entries.update(_field_entries(name, whole_value(field), schema))
     if state.sending:
         entries.update(
@@ -97,10 +99,8 @@ def entries_of(state: EntityState, schema: TypeSchema) -> set[Entry]:
     return entries
 
 
-def _may_refer(name: str, field: FieldState, schema: TypeSchema) -> bool:
-    if name in schema.reference_types or not isinstance(field, Register):
-        return True
-    return may_hold_references(field.winner.value)
+def _may_refer(field: FieldState) -> bool:
+    return not isinstance(field, Register) or may_hold_references(field.winner.value)
 
 
 def _field_entries(name: str, value: Value, schema: TypeSchema) -> Iterator[Entry]:

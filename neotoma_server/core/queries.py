@@ -140,11 +140,12 @@ def sort_key(text: str) -> str:
 
 def comparables_of(state: EntityState) -> dict[str, str]:
     """By field, leaving out those that are cleared."""
-    return {
-        name: comparable(whole_value(field))
-        for name, field in state.fields.items()
-        if field.winner.value != NULL
-    }
+    texts = {}
+    for name, field in state.fields.items():
+        if (encoded := field.winner.value) != NULL:
+            is_whole = isinstance(field, Register)
+            texts[name] = comparable(Value.FromString(encoded) if is_whole else whole_value(field))
+    return texts
 
 
 def cell_comparable(field: FieldState, part: str) -> str | None:

@@ -1,13 +1,15 @@
 """An observation as the log holds it: with its place, its entity and its writer."""
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeAlias
 
 from neotoma.v1 import observation_pb2 as kinds
 from neotoma.v1.observation_pb2 import Facts, Observation, ObservationKind
 from neotoma.v1.snapshot_pb2 import Provenance
 from neotoma.v1.write_pb2 import TIER_SIGNED, Writer
+from neotoma_server.core.names import GUEST_PREFIX
 from neotoma_server.core.values import microseconds, timestamp
 
 Kind: TypeAlias = ObservationKind.ValueType
@@ -28,7 +30,7 @@ _ORDER = struct.Struct(">QQ32sH")
 _BEFORE_YEAR_1_US = 1 << 56  # Makes every time positive, so that its bytes sort as it does.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class WriteContext:
     """What the observations of one write share."""
 
@@ -39,7 +41,17 @@ class WriteContext:
     # By the origin's clock, and so the same on every instance.
     accepted_at_us: int = 0
 
-    @property
+    @cached_property
+    def is_by_guest(self) -> bool:
+        return self.writer.name.startswith(GUEST_PREFIX)
+
+    @cached_property
+    def shared_provenance(self) -> bytes:
+        return Provenance(
+            writer=self.writer, observed_at=timestamp(self.written_at_us)
+        ).SerializeToString()
+
+    @cached_property
     def claimant(self) -> bytes:
         """Without a signature, a writer is only who its origin says it is."""
         writer = self.writer
@@ -48,7 +60,7 @@ class WriteContext:
         return (lasting_key(writer) or writer.name.encode()) + writer.origin.encode()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Record:
     position: int
     observation_id: str
@@ -58,10 +70,18 @@ class Record:
     index: int
     # The far end of a link or an unlink, as the origin resolved it.
     to_entity_id: str = ""
+    kind: Kind = field(init=False)
+    observed_at_us: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.kind = kind_of(self.observation)
+        self.observed_at_us = observed_at_us(self.observation, self.write.written_at_us)
 
     @property
     def target(self) -> str | None:
         """The ID of the other entity, observation or source that the statement is about."""
+        if self.kind in CLAIM_KINDS:
+            return None
         match self.observation.WhichOneof("statement"):
             case "link" | "unlink":
                 return self.to_entity_id
@@ -78,29 +98,28 @@ class Record:
         return self.observation.link.kind or self.observation.unlink.kind
 
     @property
-    def kind(self) -> Kind:
-        return kind_of(self.observation)
-
-    @property
-    def observed_at_us(self) -> int:
-        return observed_at_us(self.observation, self.write.written_at_us)
-
-    @property
     def order(self) -> bytes:
-        return order_of(self.observation, self.write.written_at_us, self.write.write_id, self.index)
+        return order_of(
+            self.observed_at_us, self.write.written_at_us, self.write.write_id, self.index
+        )
 
     def provenance(self) -> Provenance:
-        observation = self.observation
-        return Provenance(
-            observation_id=self.observation_id,
-            position=self.position,
-            kind=self.kind,
-            writer=self.write.writer,
-            source=observation.source if observation.HasField("source") else None,
-            observed_at=timestamp(self.observed_at_us),
-            priority=facts_of(observation).priority,
-            on_behalf_of=observation.on_behalf_of if observation.HasField("on_behalf_of") else None,
+        # Setting fields one by one is several times faster than passing them.
+        observation, provenance = (
+            self.observation,
+            Provenance.FromString(self.write.shared_provenance),
         )
+        provenance.observation_id = self.observation_id
+        provenance.position = self.position
+        provenance.kind = self.kind
+        provenance.priority = facts_of(observation).priority
+        if observation.HasField("observed_at"):
+            provenance.observed_at.CopyFrom(timestamp(self.observed_at_us))
+        if observation.HasField("source"):
+            provenance.source.CopyFrom(observation.source)
+        if observation.HasField("on_behalf_of"):
+            provenance.on_behalf_of.CopyFrom(observation.on_behalf_of)
+        return provenance
 
 
 def placeholder_for(entity_type: str, kind: int) -> Observation:
@@ -135,10 +154,10 @@ def observed_at_us(observation: Observation, written_at_us: int) -> int:
     return written_at_us
 
 
-def order_of(observation: Observation, written_at_us: int, write_id: bytes, index: int) -> bytes:
+def order_of(observed_at_us: int, written_at_us: int, write_id: bytes, index: int) -> bytes:
     """Sorts observations from earliest to latest, in the same way on every instance."""
     return _ORDER.pack(
-        observed_at_us(observation, written_at_us) + _BEFORE_YEAR_1_US,
+        observed_at_us + _BEFORE_YEAR_1_US,
         written_at_us + _BEFORE_YEAR_1_US,
         write_id,
         index,

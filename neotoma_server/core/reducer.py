@@ -5,11 +5,10 @@ gives the same snapshot. tests/core/naive.py says the same thing slowly, and is 
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from neotoma.v1.observation_pb2 import Observation
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_CORRECTION, Observation
 from neotoma.v1.schema_pb2 import STRATEGY_MAP, STRATEGY_UNION
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.claims import Claim, Register, Stamp, Strategy
@@ -25,7 +24,6 @@ from neotoma_server.core.fields import (
 )
 from neotoma_server.core.identity import exact, naming_text
 from neotoma_server.core.limits import MAX_NAME_BYTES
-from neotoma_server.core.names import GUEST_PREFIX
 from neotoma_server.core.records import Record, facts_of
 from neotoma_server.core.schemas import TypeSchema
 
@@ -78,14 +76,13 @@ class EntityState(Struct, array_like=True):
         return Value.FromString(state.winner.value) if isinstance(state, Register) else None
 
 
-@dataclass(slots=True)
-class Change:
+class Change(Struct):
     """How an entity's snapshot differs after an observation."""
 
-    fields_changed: list[str] = field(default_factory=list)
-    conflicts_opened: list[str] = field(default_factory=list)
-    conflicts_closed: list[str] = field(default_factory=list)
-    effects: dict[str, Effect] = field(default_factory=dict)
+    fields_changed: list[str] = []
+    conflicts_opened: list[str] = []
+    conflicts_closed: list[str] = []
+    effects: dict[str, Effect] = {}
 
 
 def assertions_of(observation: Observation, schema: TypeSchema) -> dict[str, Assertion]:
@@ -102,7 +99,7 @@ def assertions_of(observation: Observation, schema: TypeSchema) -> dict[str, Ass
 def note_existence(entity: EntityState, record: Record) -> None:
     """What a claim establishes even if it is retracted."""
     entity.exists = True
-    if record.write.writer.name.startswith(GUEST_PREFIX):
+    if record.write.is_by_guest:
         entity.submitted_ids = sorted({*entity.submitted_ids, record.entity_id})
     if record.observation.entity_type == MESSAGE and not record.observation.entity_id:
         entity.sending = min(filter(None, (entity.sending, sending_of(record))))
@@ -210,14 +207,14 @@ def _new_field(strategy: Strategy) -> FieldState:
 
 
 def stamp_of(record: Record) -> Stamp:
-    observation = record.observation
+    provenance = record.provenance()
     return Stamp(
         order=record.order,
         observation_id=record.observation_id,
         writer=record.write.claimant,
-        source=observation.source.name,
-        priority=facts_of(observation).priority,
-        is_correction=observation.HasField("correction"),
-        is_update=bool(observation.supersedes),
-        provenance=record.provenance().SerializeToString(),
+        source=provenance.source.name,
+        priority=provenance.priority,
+        is_correction=record.kind == OBSERVATION_KIND_CORRECTION,
+        is_update=bool(record.observation.supersedes),
+        provenance=provenance.SerializeToString(),
     )

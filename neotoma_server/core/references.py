@@ -62,7 +62,9 @@ def reference_changes(change: Change, schema: TypeSchema) -> Iterator[tuple[str,
     """Each field and entity ID that it refers to anew (True) or no longer (False)."""
     for name in change.fields_changed:
         effect = change.effects[name]
-        if schema.strategy(name) != STRATEGY_MAP:
+        shown = (*effect.before.values(), *effect.after.values())
+        may_refer = name in schema.reference_types or any(map(may_hold_references, shown))
+        if may_refer and schema.strategy(name) != STRATEGY_MAP:
             before, after = (_ids(name, side, schema) for side in (effect.before, effect.after))
             yield from ((name, target, target in after) for target in sorted(before ^ after))
 

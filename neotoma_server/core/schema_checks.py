@@ -109,8 +109,9 @@ def _contradiction(field: FieldConstraints) -> str | None:
 
 
 def facts_faults(facts: Facts, schema: TypeSchema) -> Iterator[Fault]:
-    declared = schema.fields
-    for name, value in facts.fields.items():
+    declared, values = schema.fields, facts.fields
+    for name in values:
+        value = values[name]
         if name in declared:
             if violation := declared[name].violation(value):
                 yield Fault(_VIOLATION, f"fields.{name}", violation)

@@ -122,6 +122,11 @@ class TypeSchema:
         }
 
     @cached_property
+    def fields_with_entries(self) -> frozenset[str]:
+        """Those that are declared so that entities can be found by their values."""
+        return self.indexed.union(self.dated, self.reference_types)
+
+    @cached_property
     def identity_rules(self) -> list[Rule]:
         return [
             Rule(tuple(rule.fields), frozenset(filter(self._is_exact, rule.fields)))

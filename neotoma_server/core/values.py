@@ -37,14 +37,16 @@ _COMPLEMENT = str.maketrans("0123456789", "9876543210")
 _MAX_SHORT_CHARACTERS = 100
 
 
-def check_value(value: Value) -> None:
-    if value.ByteSize() > limits.MAX_VALUE_BYTES:
+def check_value(value: Value, may_be_large: bool = True) -> None:
+    if may_be_large and value.ByteSize() > limits.MAX_VALUE_BYTES:
         raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, "A value may take at most 1 MiB.")
     _check_nested(value, depth=0)
 
 
 def _check_nested(value: Value, depth: int) -> None:
     kind = value.WhichOneof("kind")
+    if kind in ("integer", "boolean"):
+        return
     if kind not in ("list", "map"):
         if problem := _scalar_problem(kind, value):
             raise Refusal(reasons.ERROR_REASON_INVALID_VALUE, problem)
@@ -130,8 +132,13 @@ def comparable(value: Value) -> str:
     match value.WhichOneof("kind"):
         case "text":
             return TEXT_FAMILY + value.text
-        case "integer" | "double" | "decimal":
-            return NUMBER_FAMILY + _sortable_number(number_of(value))
+        case "integer":
+            digits = str(abs(number := value.integer))
+            return NUMBER_FAMILY + _sortable_number(number < 0, len(digits) - 1, digits)
+        case "double" | "decimal":
+            exact = number_of(value)
+            digits = "".join(map(str, exact.as_tuple().digits))
+            return NUMBER_FAMILY + _sortable_number(exact < 0, exact.adjusted(), digits)
         case "date":
             return TIME_FAMILY + value.date
         case "timestamp":
@@ -177,10 +184,9 @@ def number_of(value: Value) -> Decimal:
     return Decimal(int(value.double)) if is_whole else Decimal(repr(value.double))
 
 
-def _sortable_number(number: Decimal) -> str:
+def _sortable_number(is_negative: bool, exponent: int, digits: str) -> str:
     """Sign, then magnitude, then digits; all reversed below zero."""
-    if not number:
+    if not (digits := digits.rstrip("0")):
         return "1"
-    digits = "".join(map(str, number.as_tuple().digits)).rstrip("0")
-    text = f"{number.adjusted() + 500:03}{digits}"
-    return "2" + text if number > 0 else "0" + text.translate(_COMPLEMENT) + "~"
+    text = f"{exponent + 500:03}{digits}"
+    return "0" + text.translate(_COMPLEMENT) + "~" if is_negative else "2" + text

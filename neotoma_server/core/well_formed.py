@@ -178,10 +178,12 @@ def _facts_faults(facts: Facts) -> Iterator[Fault]:
         yield Fault(_INVALID, "reason", f"A reason is at most {most} characters, without NUL.")
     if facts.restates and not is_observation_id(facts.restates):
         yield Fault(_INVALID, "restates", _NOT_AN_OBSERVATION_ID)
-    for name, value in facts.fields.items():
-        yield from _named_value_faults("fields", name, value)
-    for name, removals in facts.removals.items():
-        faults = list(_named_value_faults("removals", name, Value(list=removals)))
+    values, may_be_large = facts.fields, facts.ByteSize() > limits.MAX_VALUE_BYTES
+    for name in values:
+        yield from _named_value_faults("fields", name, values[name], may_be_large)
+    for name in facts.removals:
+        removals = facts.removals[name]
+        faults = _named_value_faults("removals", name, Value(list=removals))
         yield from faults
         if not faults and name in facts.fields and _contradicts(facts.fields[name], facts, name):
             message = "The observation removes what it also sets. Do one or the other."
@@ -199,11 +201,13 @@ def _contradicts(value: Value, facts: Facts, name: str) -> bool:
     )
 
 
-def _named_value_faults(group: str, name: str, value: Value) -> Iterator[Fault]:
+def _named_value_faults(
+    group: str, name: str, value: Value, may_be_large: bool = True
+) -> list[Fault]:
     if problem := name_problem(name):
-        yield Fault(_INVALID, f"{group}.{name[:80]}", f"A field's name {problem}.")
-        return
+        return [Fault(_INVALID, f"{group}.{name[:80]}", f"A field's name {problem}.")]
     try:
-        check_value(value)
+        check_value(value, may_be_large)
     except Refusal as refusal:
-        yield Fault(refusal.reason, f"{group}.{name}", refusal.message)
+        return [Fault(refusal.reason, f"{group}.{name}", refusal.message)]
+    return []

@@ -19,6 +19,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.core.errors import Refusal
+from neotoma_server.store import direct
 from neotoma_server.store.row_changes import RowChanges
 
 Parameters = ParamSpec("Parameters")
@@ -56,7 +57,8 @@ class Database(ABC):
     def reading(self) -> Iterator[Connection]:
         """A transaction that sees one moment throughout."""
         with self.engine.connect() as connection:
-            connection.exec_driver_sql(self.begin_reading)
+            connection.begin()
+            direct.run(connection, self.begin_reading)
             yield connection
             # psycopg forgets its prepared statements on a rollback.
             connection.commit()
@@ -65,7 +67,8 @@ class Database(ABC):
     def writing(self) -> Iterator[Connection]:
         """A transaction that is rolled back unless the caller commits it."""
         with self.engine.connect() as connection:
-            connection.exec_driver_sql(self.begin_writing)
+            connection.begin()
+            direct.run(connection, self.begin_writing)
             yield connection
 
     @contextmanager

@@ -17,6 +17,7 @@ from neotoma_server.core.claims import Register
 from neotoma_server.core.fields import HEAD
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.store.bounded import chunks, if_small, in_keyset_order
+from neotoma_server.store.direct import Lookup
 from neotoma_server.store.packing import Cell, unpack_state
 from neotoma_server.store.tables import cells, entities, keyframes
 
@@ -34,9 +35,10 @@ ENTITY_COLUMNS = entities.c[
     "state",
 ]
 _ENTITIES = select(*ENTITY_COLUMNS)
-_BY_IDS = _ENTITIES.where(
-    entities.c.space == bindparam("space"),
-    entities.c.entity_id.in_(bindparam("ids", expanding=True)),
+_BY_IDS = Lookup(
+    lambda ids: _ENTITIES.where(
+        entities.c.space == bindparam("space"), entities.c.entity_id.in_(ids)
+    )
 )
 _OF_ENTITY = (cells.c.space == bindparam("space"), cells.c.entity_id == bindparam("entity_id"))
 _CELLS = select(cells.c.field, cells.c.part, cells.c.state).where(*_OF_ENTITY)
@@ -90,15 +92,11 @@ class StoredEntity:
 
 def stored_entity(row: Sequence[Any]) -> StoredEntity:
     """From a row that starts with ENTITY_COLUMNS."""
-    return StoredEntity(row[0], row[1], row[2], row[3], row[4], row[5], unpack_state(row[6]))
+    return StoredEntity(row[0], row[1], bool(row[2]), row[3], row[4], row[5], unpack_state(row[6]))
 
 
 def by_ids(connection: Connection, space: str, ids: Iterable[str]) -> dict[str, StoredEntity]:
-    return {
-        row[0]: stored_entity(row)
-        for chunk in chunks(ids)
-        for row in connection.execute(_BY_IDS, {"space": space, "ids": chunk})
-    }
+    return {row[0]: stored_entity(row) for row in _BY_IDS.rows(connection, space, ids)}
 
 
 def survivors_of(connection: Connection, space: str, ids: Iterable[str]) -> dict[str, StoredEntity]:

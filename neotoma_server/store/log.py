@@ -11,6 +11,7 @@ from neotoma.v1.write_pb2 import SignedReceipt, SignedWrite, Writer
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.records import LINK_KINDS, MERGE_KINDS, Record, WriteContext, kind_of
 from neotoma_server.store.bounded import chunks, if_small, type_in
+from neotoma_server.store.direct import Lookup
 from neotoma_server.store.tables import (
     CLAIMS_NOTHING,
     HAS_TARGET,
@@ -55,7 +56,8 @@ OBSERVATIONS_WITH_WRITES = observations.join(
 HAS_BODY = func.length(observations.c.body) > 0
 
 _HEAD = select(heads).where(heads.c.space == bindparam("space"))
-_LOCKED_HEAD = _HEAD.with_for_update()
+_READ_HEAD = Lookup(lambda _: _HEAD)
+_LOCK_HEAD = Lookup(lambda _: _HEAD.with_for_update())
 _RECORDS = (
     select(
         observations.c.position,
@@ -113,8 +115,10 @@ _FIRST_POSITIONS = select(
     .limit(1)
     .scalar_subquery()
 ).where(entities.c.space == bindparam("space"), entities.c.entity_id.in_(_IDS))
-_KNOWN = select(observations.c.observation_id, *observations.c[Known._fields]).where(
-    _IN_SPACE, observations.c.observation_id.in_(_IDS)
+_KNOWN = Lookup(
+    lambda ids: select(observations.c.observation_id, *observations.c[Known._fields]).where(
+        _IN_SPACE, observations.c.observation_id.in_(ids)
+    )
 )
 
 
@@ -123,7 +127,7 @@ def space_not_found(space: str) -> Refusal:
 
 
 def read_head(connection: Connection, space: str) -> Head:
-    return Head(*connection.execute(_HEAD, {"space": space}).one())
+    return Head(*_READ_HEAD.rows(connection, space)[0])
 
 
 def lock_head(connection: Connection, space: str) -> Head:
@@ -133,7 +137,7 @@ def lock_head(connection: Connection, space: str) -> Head:
     transactions that may commit in either order, or not at all, so a reader that has seen 8
     could miss 7 for ever. Under this lock, order of position is order of commit, with no gaps.
     """
-    return Head(*connection.execute(_LOCKED_HEAD, {"space": space}).one())
+    return Head(*_LOCK_HEAD.rows(connection, space)[0])
 
 
 def chain_at(connection: Connection, space: str, position: int) -> bytes | None:
@@ -149,11 +153,8 @@ def _column_at(
 
 
 def known_observations(connection: Connection, space: str, ids: Iterable[str]) -> dict[str, Known]:
-    return {
-        row[0].hex(): Known(*row[1:])
-        for chunk in chunks(map(bytes.fromhex, ids))
-        for row in connection.execute(_KNOWN, {"space": space, "ids": chunk})
-    }
+    rows = _KNOWN.rows(connection, space, map(bytes.fromhex, ids))
+    return {row[0].hex(): Known(*row[1:]) for row in rows}
 
 
 def is_readable(types: Collection[str]) -> ColumnElement[bool]:

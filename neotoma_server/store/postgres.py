@@ -1,18 +1,24 @@
 """Postgres, the reference engine."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from itertools import count
 from typing import Any
 
 import psycopg
 import structlog
-from sqlalchemy import Column, Connection, create_engine, event, make_url
+from sqlalchemy import Connection, Table, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from neotoma_server.core.errors import StartupError
+from neotoma_server.store import direct
 from neotoma_server.store.database import ENGINE_OPTIONS, Database
+from neotoma_server.store.postgres_arrays import Encoded, EncodedDumper, array_of
 from neotoma_server.store.row_changes import (
+    Action,
     RowChanges,
     column_list,
     key_list,
@@ -22,6 +28,7 @@ from neotoma_server.store.row_changes import (
 _CHANNEL = "neotoma"
 _MIGRATION_LOCK = int.from_bytes(b"neotoma")
 _RELISTEN_SECONDS = 0.5
+_PREPARED_STATEMENTS = 250
 _CONNECTION_DEFAULTS = {
     "application_name": "neotoma",
     "client_encoding": "UTF8",
@@ -61,37 +68,36 @@ class Postgres(Database):
 
     def apply(self, connection: Connection, changes: RowChanges, announcement: str = "") -> None:
         """One statement and one round trip, with each column sent as an array."""
-        steps: list[str] = []
         parameters: list[object] = []
-
-        def unnest(columns: Iterable[Column[Any]], rows: list[tuple[object, ...]]) -> str:
-            # An array of nothing but nulls has no type; unnest pads a null array the same way.
-            parameters.extend(
-                None if values.count(None) == len(values) else list(values)
-                for values in zip(*rows, strict=True)
-            )
-            return f"SELECT * FROM unnest({', '.join(map(self._array, columns))})"
-
-        for table, keys in changes.deletions.items():
-            source = unnest(table.primary_key, keys)
-            steps.append(f"DELETE FROM {table.name} WHERE ({key_list(table)}) IN ({source})")
-        for rows_by_table in (changes.inserts, changes.upserts):
+        steps = []
+        for action, rows_by_table in changes.by_action():
             for table, rows in rows_by_table.items():
-                source = unnest(table.columns, rows)
-                suffix = on_conflict_update(table) if rows_by_table is changes.upserts else ""
-                steps.append(f"INSERT INTO {table.name} ({column_list(table)}) {source} {suffix}")
-
-        body = ", ".join(f"step{number} AS ({step})" for number, step in enumerate(steps))
+                steps.append((action, table))
+                columns = zip(*rows, strict=True)
+                parameters += map(array_of, self._type_names(action, table), columns)
         if announcement:
             parameters.append(announcement)
-        result = f"pg_notify('{_CHANNEL}', %s)" if announcement else "1"
-        connection.exec_driver_sql(f"WITH {body} SELECT {result}", tuple(parameters))
+        direct.run(connection, self._statement(tuple(steps), bool(announcement)), parameters)
 
-    def _array(self, column: Column[Any]) -> str:
-        if "array" not in column.info:
-            kind = column.type.compile(self.engine.dialect).split()[0]
-            column.info["array"] = f"%b::{kind}[]"
-        return str(column.info["array"])
+    @cache  # noqa: B019 - there is one of these in a process
+    def _type_names(self, action: Action, table: Table) -> list[str]:
+        columns = table.primary_key if action is Action.DELETE else table.columns
+        return [column.type.compile(self.engine.dialect).split()[0].lower() for column in columns]
+
+    @cache  # noqa: B019
+    def _statement(self, steps: tuple[tuple[Action, Table], ...], announces: bool) -> str:
+        numbers, parts = count(1), []
+        for action, table in steps:
+            arrays = (f"${next(numbers)}::{name}[]" for name in self._type_names(action, table))
+            rows = f"SELECT * FROM unnest({', '.join(arrays)})"
+            if action is Action.DELETE:
+                parts.append(f"DELETE FROM {table.name} WHERE ({key_list(table)}) IN ({rows})")
+            else:
+                suffix = on_conflict_update(table) if action is Action.UPSERT else ""
+                parts.append(f"INSERT INTO {table.name} ({column_list(table)}) {rows} {suffix}")
+        body = ", ".join(f"step{number} AS ({part})" for number, part in enumerate(parts))
+        result = f"pg_notify('{_CHANNEL}', ${next(numbers)})" if announces else "1"
+        return f"WITH {body} SELECT {result}"
 
     async def listen(self, on_announcement: Callable[[str], None]) -> None:
         """Uses a connection of its own, outside the pool."""
@@ -109,7 +115,7 @@ class Postgres(Database):
             await asyncio.sleep(_RELISTEN_SECONDS)
 
 
-def _configure(connection: psycopg.Connection[Any], _record: object) -> None:
+def _configure(connection: psycopg.Connection[Any], record: ConnectionPoolEntry) -> None:
     connection.execute(
         # Acknowledged means durable, whatever the cluster's default. `remote_apply` is stronger.
         "SELECT set_config('synchronous_commit', 'on', false)"
@@ -119,3 +125,14 @@ def _configure(connection: psycopg.Connection[Any], _record: object) -> None:
         "SET jit = off"
     )
     connection.commit()
+    connection.prepared_max = _PREPARED_STATEMENTS
+    connection.adapters.register_dumper(Encoded, EncodedDumper)
+
+    def run(statement: str, parameters: Sequence[object]) -> list[direct.Row]:
+        if not parameters:
+            connection.execute(statement, prepare=False)
+            return []
+        cursor = psycopg.RawCursor(connection)
+        return cursor.execute(statement, parameters, prepare=True, binary=True).fetchall()
+
+    record.info[direct.RUNNER] = run

@@ -7,6 +7,7 @@ candidates and gives their order, so adding one never changes an answer.
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -57,6 +58,7 @@ def comparables_document(comparables: Mapping[str, str]) -> str:
     return msgspec.json.encode(comparables_members(comparables)).decode()
 
 
+@lru_cache(maxsize=4096)
 def _member_name(field: str) -> str:
     # A JSON path cannot spell every name.
     return field if _PLAIN_NAME.fullmatch(field) else "~" + field.encode().hex()

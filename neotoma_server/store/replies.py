@@ -6,12 +6,14 @@ from sqlalchemy import Connection, bindparam, select
 
 from neotoma.v1.write_service_pb2 import WriteResponse
 from neotoma_server.store import log
+from neotoma_server.store.direct import Lookup
 from neotoma_server.store.packing import compress, decompress
 from neotoma_server.store.tables import replies
 
-_BY_KEYS = select(replies.c.replay_key, replies.c.write_position, replies.c.body).where(
-    replies.c.space == bindparam("space"),
-    replies.c.replay_key.in_(bindparam("keys", expanding=True)),
+_BY_KEYS = Lookup(
+    lambda keys: select(replies.c.replay_key, replies.c.write_position, replies.c.body).where(
+        replies.c.space == bindparam("space"), replies.c.replay_key.in_(keys)
+    )
 )
 
 
@@ -25,8 +27,7 @@ def first_replies(
     connection: Connection, space: str, replay_keys: Collection[bytes]
 ) -> dict[bytes, WriteResponse]:
     found = {}
-    rows = connection.execute(_BY_KEYS, {"space": space, "keys": list(replay_keys)}).all()
-    for replay_key, write_position, body in rows:
+    for replay_key, write_position, body in _BY_KEYS.rows(connection, space, replay_keys):
         reply = found[replay_key] = WriteResponse.FromString(decompress(body))
         reply.receipt.CopyFrom(log.receipt_at(connection, space, write_position))
     return found

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from tempfile import TemporaryFile
 from typing import Any, Self
 
@@ -14,6 +15,12 @@ from neotoma_server.store.tables import metadata
 Rows = dict[Table, list[tuple[object, ...]]]
 
 
+class Action(Enum):
+    DELETE = auto()
+    INSERT = auto()
+    UPSERT = auto()
+
+
 @dataclass
 class RowChanges:
     """Rows are tuples in column order; deletions are primary keys. No key may appear twice."""
@@ -21,6 +28,14 @@ class RowChanges:
     inserts: Rows = field(default_factory=lambda: defaultdict(list))
     upserts: Rows = field(default_factory=lambda: defaultdict(list))
     deletions: Rows = field(default_factory=lambda: defaultdict(list))
+
+    def by_action(self) -> list[tuple[Action, Rows]]:
+        """In the order in which to write them."""
+        return [
+            (Action.DELETE, self.deletions),
+            (Action.INSERT, self.inserts),
+            (Action.UPSERT, self.upserts),
+        ]
 
     def __bool__(self) -> bool:
         return bool(self.inserts or self.upserts or self.deletions)

@@ -38,7 +38,9 @@ def citable(
 ) -> set[str]:
     """Those that the key may read or has uploaded. A citation opens a source to its readers, so
     knowing the hash must not be enough."""
-    if not source_ids or readable_types is None:
+    if not source_ids:
+        return set()
+    if readable_types is None:
         return existing(connection, space, source_ids)
     has_uploaded = _is_uploader(space, sources.c.source_id, public_key)
     return existing(connection, space, source_ids, has_uploaded | _is_cited(space, readable_types))

@@ -4,18 +4,25 @@ import asyncio
 import fcntl
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import chain
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import URL, Connection, Table, create_engine, event
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MIB
+from neotoma_server.store import direct
+from neotoma_server.store.bounded import chunks
 from neotoma_server.store.database import ENGINE_OPTIONS, Database
-from neotoma_server.store.row_changes import RowChanges, key_list, on_conflict_update
+from neotoma_server.store.row_changes import Action, RowChanges, key_list, on_conflict_update
 
 _BUSY_TIMEOUT_SECONDS = 30
+_ROWS_PER_STATEMENT = 25
+_CACHED_STATEMENTS = 400
 _NEEDS_VACUUM, _NEEDS_TRUNCATION = 1, 2
 _SCRUB_AT_ONCE_BYTES = 64 * MIB
 _SCRUB_PAUSE_SECONDS = 10
@@ -32,7 +39,10 @@ class Sqlite(Database):
             path.touch(mode=0o600)
         engine = create_engine(
             URL.create("sqlite", database=str(path)),
-            connect_args={"timeout": _BUSY_TIMEOUT_SECONDS},
+            connect_args={
+                "timeout": _BUSY_TIMEOUT_SECONDS,
+                "cached_statements": _CACHED_STATEMENTS,
+            },
             **ENGINE_OPTIONS,
         )
         super().__init__(engine, str(path))
@@ -72,17 +82,12 @@ class Sqlite(Database):
                 yield connection
 
     def apply(self, connection: Connection, changes: RowChanges, announcement: str = "") -> None:
-        for table, keys in changes.deletions.items():
-            marks = ", ".join("?" * len(table.primary_key))
-            statement = f"DELETE FROM {table.name} WHERE ({key_list(table)}) = ({marks})"
-            connection.exec_driver_sql(statement, keys)
-        for rows_by_table in (changes.inserts, changes.upserts):
+        """Several rows to a statement, since each step gives up the GIL and must wait for it."""
+        for action, rows_by_table in changes.by_action():
             for table, rows in rows_by_table.items():
-                marks = ", ".join("?" * len(table.columns))
-                suffix = on_conflict_update(table) if rows_by_table is changes.upserts else ""
-                connection.exec_driver_sql(
-                    f"INSERT INTO {table.name} VALUES ({marks}) {suffix}", rows
-                )
+                for chunk in chunks(rows, _ROWS_PER_STATEMENT):
+                    statement = _statement(action, table, len(chunk))
+                    direct.run(connection, statement, list(chain.from_iterable(chunk)))
 
     def note_erasure(self, connection: Connection) -> None:
         # This field of the file's header commits, or rolls back, with the transaction.
@@ -131,6 +136,22 @@ class Sqlite(Database):
         await asyncio.Event().wait()
 
 
-def _configure(connection: sqlite3.Connection, _record: object) -> None:
+@cache
+def _statement(action: Action, table: Table, row_count: int) -> str:
+    marks = ", ".join("?" * len(table.primary_key if action is Action.DELETE else table.columns))
+    if action is Action.DELETE:
+        # Unlike IN with a list of rows, this always seeks the whole key.
+        matches = " OR ".join([f"({key_list(table)}) = ({marks})"] * row_count)
+        return f"DELETE FROM {table.name} WHERE {matches}"
+    suffix = on_conflict_update(table) if action is Action.UPSERT else ""
+    return f"INSERT INTO {table.name} VALUES {', '.join([f'({marks})'] * row_count)} {suffix}"
+
+
+def _configure(connection: sqlite3.Connection, record: ConnectionPoolEntry) -> None:
     # Acknowledged means durable. On macOS only `fullfsync` reaches the disk.
     connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+
+    def run(statement: str, parameters: Sequence[object]) -> list[direct.Row]:
+        return connection.execute(statement, parameters).fetchall()
+
+    record.info[direct.RUNNER] = run

@@ -96,9 +96,9 @@ def admit(instance: Instance, caller: Caller, request: WriteRequest) -> Submissi
         replay_key=replay_key_of(writer, header, write_id),
         observations=observations,
         faults={
-            index: faults
+            index: located(index, faults)
             for index, observation in enumerate(observations)
-            if (faults := located(index, _faults(observation, index)))
+            if (faults := list(_faults(observation, index)))
         },
         size_bytes=signed.ByteSize(),
         is_dry_run=request.dry_run,

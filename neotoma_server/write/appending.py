@@ -25,7 +25,7 @@ from neotoma_server.core.values import timestamp
 from neotoma_server.store import log, tables
 from neotoma_server.store.events import EventBatch, event_row
 from neotoma_server.write.erasing import earliest_acceptance_us
-from neotoma_server.write.outcomes import Outcome
+from neotoma_server.write.outcomes import Affected, Outcome
 from neotoma_server.write.reducing import reduce_records
 from neotoma_server.write.workspace import Workspace
 
@@ -159,33 +159,40 @@ def events_of(
     workspace: Workspace, outcomes: list[Outcome], chains: Mapping[int, bytes]
 ) -> Iterator[Event]:
     write = outcomes[0].record.write
-    recorded_at = timestamp(write.recorded_at_us)
+    # Setting fields one by one is several times faster than passing them.
+    shared = Event(
+        writer=write.writer,
+        observed_at=timestamp(write.written_at_us),
+        recorded_at=timestamp(write.recorded_at_us),
+    ).SerializeToString()
     for outcome in outcomes:
-        record = outcome.record
+        record, last = outcome.record, len(outcome.affected) - 1
         for index, affected in enumerate(outcome.affected):
-            change = affected.change
-            names = (change.fields_changed, change.conflicts_opened, change.conflicts_closed)
-            event_index = index if index + 1 < len(outcome.affected) else AFTER_ALL_EVENTS
-            yield Event(
-                cursor=workspace.cursors.encode(
-                    record.position, chains[record.position], event_index
-                ),
-                position=record.position,
-                kind=record.kind,
-                entity_type=type_of(affected.entity_id) or record.observation.entity_type,
-                entity_id=affected.entity_id,
-                observation_id=record.observation_id,
-                created=affected.created,
-                fields_changed=change.fields_changed[:MAX_EVENT_FIELDS],
-                conflicts_opened=change.conflicts_opened[:MAX_EVENT_FIELDS],
-                conflicts_closed=change.conflicts_closed[:MAX_EVENT_FIELDS],
-                fields_truncated=max(map(len, names)) > MAX_EVENT_FIELDS,
-                writer=write.writer,
-                observed_at=timestamp(record.observed_at_us),
-                recorded_at=recorded_at,
-                entities_changed=outcome.entities_changed,
-                other_entity_id=affected.other_entity_id,
-                is_target=affected.is_target,
-                link_kind=affected.link_kind,
-                reference_change=affected.reference_change,
+            event = Event.FromString(shared)
+            event_index = index if index < last else AFTER_ALL_EVENTS
+            event.cursor = workspace.cursors.encode(
+                record.position, chains[record.position], event_index
             )
+            event.position = record.position
+            event.kind = record.kind
+            event.entity_type = type_of(affected.entity_id) or record.observation.entity_type
+            event.observation_id = record.observation_id
+            event.entities_changed = outcome.entities_changed
+            if record.observed_at_us != write.written_at_us:
+                event.observed_at.CopyFrom(timestamp(record.observed_at_us))
+            _describe(event, affected)
+            yield event
+
+
+def _describe(event: Event, affected: Affected) -> None:
+    event.entity_id = affected.entity_id
+    event.created = affected.created
+    for name in ("fields_changed", "conflicts_opened", "conflicts_closed"):
+        if fields := getattr(affected.change, name):
+            getattr(event, name).extend(fields[:MAX_EVENT_FIELDS])
+            event.fields_truncated |= len(fields) > MAX_EVENT_FIELDS
+    if affected.other_entity_id:
+        event.other_entity_id = affected.other_entity_id
+        event.is_target = affected.is_target
+        event.link_kind = affected.link_kind
+        event.reference_change = affected.reference_change

@@ -22,7 +22,7 @@ from neotoma_server.write.admission import Submission
 from neotoma_server.write.appending import accept, record_built_in_schemas, record_if_absent
 from neotoma_server.write.planning import Plan, resolve
 from neotoma_server.write.preconditions import check_against_log, check_outcomes, named_observations
-from neotoma_server.write.replying import name_possible_duplicates, replay_of, result_of
+from neotoma_server.write.replying import fill_result, name_possible_duplicates, replay_of
 from neotoma_server.write.workspace import Workspace
 
 Answer = WriteResponse | Refusal
@@ -114,8 +114,10 @@ def _carry_out(workspace: Workspace, plan: Plan) -> Answer:
         submission.written_at_us,
     )
     check_outcomes(outcomes, workspace)
-    results = [result_of(outcome, workspace.catalog, submission.caller) for outcome in outcomes]
-    return WriteResponse(position=workspace.head.position, results=results, receipt=receipt)
+    reply = WriteResponse(position=workspace.head.position, receipt=receipt)
+    for outcome in outcomes:
+        fill_result(reply.results.add(), outcome, workspace.catalog, submission.caller)
+    return reply
 
 
 def _finish_replies(workspace: Workspace, stored: list[tuple[Submission, WriteResponse]]) -> None:

@@ -1,6 +1,6 @@
 """What reducing one record did. Replies and events are both made from this."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from neotoma.v1.event_pb2 import REFERENCE_CHANGE_UNSPECIFIED, ReferenceChange
 from neotoma_server.core.errors import Fault
@@ -8,8 +8,7 @@ from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import Change
 
 
-@dataclass(slots=True)
-class Affected:
+class Affected(Struct):
     """One entity's share of an outcome, which becomes one event."""
 
     entity_id: str
@@ -21,8 +20,7 @@ class Affected:
     reference_change: ReferenceChange.ValueType = REFERENCE_CHANGE_UNSPECIFIED
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct):
     record: Record
     # The record's own entity, or its survivor, comes first.
     affected: list[Affected]

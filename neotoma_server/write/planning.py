@@ -10,7 +10,7 @@ from neotoma_server.core.conversations import MESSAGE
 from neotoma_server.core.errors import Fault, Refusal
 from neotoma_server.core.identity import entity_id_by_key, entity_ids_by_rules, scoped_entity_id
 from neotoma_server.core.names import type_of
-from neotoma_server.core.records import facts_of, lasting_key, order_of
+from neotoma_server.core.records import facts_of, lasting_key, observed_at_us, order_of
 from neotoma_server.core.schema_checks import facts_faults, patched_schema_faults
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.write.admission import Submission, located
@@ -34,7 +34,8 @@ def resolve(submission: Submission, catalog: Catalog) -> Plan:
         entity_type = observation.entity_type
         schema = patched.get(entity_type) or catalog.schema_or_built_in(entity_type)
         if observation.HasField("schema"):
-            order = order_of(observation, submission.written_at_us, submission.write_id, index)
+            time_us = observed_at_us(observation, submission.written_at_us)
+            order = order_of(time_us, submission.written_at_us, submission.write_id, index)
             schema = patched[entity_type] = schema.patched(observation.schema, order, position=1)
             found = list(patched_schema_faults(schema, observation.schema))
         elif observation.erase.source_id:

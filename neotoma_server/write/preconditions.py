@@ -14,7 +14,7 @@ from neotoma_server.core.names import (
     observation_not_found,
     source_not_found,
 )
-from neotoma_server.core.records import CLAIM_KINDS, facts_of, observed_at_us
+from neotoma_server.core.records import CLAIM_KINDS, observed_at_us
 from neotoma_server.core.values import NULL
 from neotoma_server.store import erasures, sources
 from neotoma_server.write.admission import located
@@ -27,8 +27,11 @@ _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 
 
 def named_observations(observation: Observation) -> list[str]:
-    others = (_retraction_target(observation), facts_of(observation).restates)
-    return [*observation.supersedes, *filter(None, others)]
+    if observation.HasField("facts"):
+        other = observation.facts.restates
+    else:
+        other = observation.correction.restates or _retraction_target(observation)
+    return [*observation.supersedes, other] if other else list(observation.supersedes)
 
 
 def _retraction_target(observation: Observation) -> str:
@@ -38,11 +41,10 @@ def _retraction_target(observation: Observation) -> str:
 def check_against_log(plan: Plan, workspace: Workspace) -> None:
     """Changes nothing, so a refusal here does not disturb the transaction."""
     checks = _Checks(plan, workspace)
-    faults = [
-        fault
-        for index, observation in enumerate(plan.submission.observations)
-        for fault in located(index, checks.faults(observation, plan.resolutions[index]))
-    ]
+    faults: list[Fault] = []
+    for index, observation in enumerate(plan.submission.observations):
+        if found := list(checks.faults(observation, plan.resolutions[index])):
+            faults += located(index, found)
     if faults:
         raise Refusal.of(faults)
 
@@ -121,6 +123,8 @@ class _Checks:
 
     def _named_faults(self, observation: Observation, entity_id: str) -> Iterator[Fault]:
         names = named_observations(observation)
+        if not (names or observation.HasField("observed_at")):
+            return
         known = self._workspace.observations(names)
         for named in names:
             if named not in known or known[named].entity_type != observation.entity_type:
@@ -160,8 +164,9 @@ def check_outcomes(outcomes: list[Outcome], workspace: Workspace) -> None:
         if outcome.record.observation.supersedes:
             faults += located(index, _overruled_update_faults(outcome))
     for entity_id, index in claimed.items():
-        if (entity := workspace.entity(entity_id)).schema.required:
-            faults += located(index, _required_field_faults(entity))
+        entity = workspace.entity(entity_id)
+        if entity.schema.required and (found := list(_required_field_faults(entity))):
+            faults += located(index, found)
     if faults:
         raise Refusal.of(faults)
 

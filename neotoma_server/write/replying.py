@@ -8,42 +8,43 @@ from neotoma.v1.observation_pb2 import Observation
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.claims import deciding_rule
 from neotoma_server.core.errors import Refusal
+from neotoma_server.core.fields import HEAD
 from neotoma_server.core.index_entries import identifiers_of
 from neotoma_server.core.limits import MAX_POSSIBLE_DUPLICATES
-from neotoma_server.core.records import CLAIM_KINDS, facts_of
+from neotoma_server.core.records import CLAIM_KINDS
 from neotoma_server.core.reducer import stamp_of
 from neotoma_server.core.schemas import Catalog, TypeSchema
+from neotoma_server.core.values import NULL
 from neotoma_server.store import index, log
 from neotoma_server.write.admission import Submission
 from neotoma_server.write.outcomes import Outcome
 from neotoma_server.write.workspace import Workspace
 
 
-def result_of(outcome: Outcome, catalog: Catalog, caller: Caller) -> pb.ObservationResult:
+def fill_result(
+    result: pb.ObservationResult, outcome: Outcome, catalog: Catalog, caller: Caller
+) -> None:
     record, affected = outcome.record, outcome.affected[0]
     schema = catalog.schema(record.observation.entity_type)
     effects = affected.change.effects if record.kind in CLAIM_KINDS else {}
-    values = facts_of(record.observation).fields
+    result.observation_id, result.position = record.observation_id, record.position
     if not caller.may_read(schema.entity_type):
-        return pb.ObservationResult(
-            entity_id=record.entity_id,
-            observation_id=record.observation_id,
-            position=record.position,
-            applied=list(effects),
-        )
+        result.entity_id = record.entity_id
+        result.applied.extend(effects)
+        return
+    result.entity_id, result.created = affected.entity_id, affected.created
+    result.outranked_by = outcome.outranked_by
     applied = [name for name, effect in effects.items() if not effect.outranked_by]
-    return pb.ObservationResult(
-        entity_id=affected.entity_id,
-        observation_id=record.observation_id,
-        position=record.position,
-        created=affected.created,
-        applied=applied,
-        cleared=[name for name in applied if name in values and values[name].HasField("null")],
-        outranked=_outranked(outcome, schema) if len(applied) < len(effects) else None,
-        conflicts=[name for name, effect in effects.items() if effect.in_conflict],
-        warnings=_warnings(outcome, schema) if record.kind in CLAIM_KINDS else None,
-        outranked_by=outcome.outranked_by,
-    )
+    result.applied.extend(applied)
+    if len(applied) < len(effects):
+        result.outranked.extend(_outranked(outcome, schema))
+    for name, effect in effects.items():
+        if effect.in_conflict:
+            result.conflicts.append(name)
+        if effect.after.get(HEAD) == NULL and not effect.outranked_by:
+            result.cleared.append(name)
+    if record.kind in CLAIM_KINDS:
+        result.warnings.extend(_warnings(outcome, schema))
 
 
 def _outranked(outcome: Outcome, schema: TypeSchema) -> Iterator[pb.Outranked]:

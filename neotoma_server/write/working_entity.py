@@ -50,9 +50,11 @@ class WorkingEntity:
         self._asked_for: set[CellKey] = set()
         self._stored_cells: dict[CellKey, bytes] = {}
         self._stored_entries: set[Entry] = set()
-        # Identifiers span fields, and an absence is an entry too, so these are always at hand.
-        self.load_heads([*schema.identifying_fields, *schema.indexed])
-        self._stored_entries = entries_of(self.state, schema) | absences_of(self.state, schema)
+        if stored.is_spilled:
+            # Identifiers span fields, and an absence is an entry too, so these are always at hand.
+            self.load_heads([*schema.identifying_fields, *schema.indexed])
+        if self.state.is_live:
+            self._stored_entries = entries_of(self.state, schema) | absences_of(self.state, schema)
 
     @property
     def exists(self) -> bool:
@@ -149,11 +151,9 @@ class WorkingEntity:
     def _as_one_row(self) -> bytes | None:
         if not self._is_complete:
             return None
-        cell_count = sum(
-            1 if isinstance(field, Register) else 1 + len(field.parts)
-            for field in self.state.fields.values()
-        )
-        if cell_count > _MAX_ROW_CELLS:
+        fields = self.state.fields.values()
+        part_counts = [len(field.parts) for field in fields if not isinstance(field, Register)]
+        if len(fields) + sum(part_counts) > _MAX_ROW_CELLS:
             return None
         encoded = encode(self.state)
         return encoded if len(encoded) <= _MAX_ROW_BYTES else None
@@ -175,6 +175,8 @@ class WorkingEntity:
 
     def save_entries(self, space: str, changes: RowChanges) -> None:
         entries = entries_of(self.state, self.schema) | absences_of(self.state, self.schema)
+        if entries == self._stored_entries:
+            return
         for rows, differing in (
             (changes.deletions, self._stored_entries - entries),
             (changes.inserts, entries - self._stored_entries),
