@@ -1,6 +1,7 @@
 """Puts the parts together, serves, and stops gracefully."""
 
 import asyncio
+import gc
 import ipaddress
 import signal
 import socket
@@ -70,6 +71,7 @@ SERVICES = [
 ]
 
 _GRACE_SECONDS = 5
+_ALLOCATIONS_PER_COLLECTION = 20_000
 _GRPC_OPTIONS = [
     # Otherwise a second server on the same port would silently take half of the calls.
     ("grpc.so_reuseport", 0),
@@ -154,6 +156,9 @@ async def serve(
     links = asyncio.create_task(supervise(home, directory))
     address = f"{options.listen.rpartition(':')[0]}:{port}"
     log.info("ready", address=address, instance_id=instance.instance_id)
+    # What is loaded stays, and a call's garbage has few cycles, so collect seldom and not that.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     on_ready(address)
 
     await stop.wait()

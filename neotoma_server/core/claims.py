@@ -71,6 +71,8 @@ class Register(Struct, array_like=True, tag=0):
 
     def standing(self) -> list[Claim]:
         """Latest first."""
+        if not (self.superseded or self.latest_correction):
+            return self.claims[::-1]
         superseded = set(self.superseded)
         return [
             claim

@@ -34,6 +34,15 @@ def get_entity(view: View, request: pb.GetEntityRequest) -> pb.GetEntityResponse
     return response
 
 
+def present_response(
+    view: View, stored: StoredEntity, fields: Sequence[str]
+) -> pb.GetEntityResponse:
+    response = pb.GetEntityResponse()
+    renderer = Renderer(Past(view, Moment(view.head.position)), fields)
+    renderer.render(response.snapshot, stored, FIRST_PIECE, MAX_PAGE_BYTES)
+    return response
+
+
 def batch_get_entities(
     view: View, request: pb.BatchGetEntitiesRequest
 ) -> pb.BatchGetEntitiesResponse:

@@ -5,9 +5,10 @@ page may end before any of these *pieces*, so no size of entity, set or conflict
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
-from neotoma.v1.snapshot_pb2 import Field, Snapshot
+from neotoma.v1.snapshot_pb2 import Field, Snapshot, StandingClaim
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.claims import Claim, Register
 from neotoma_server.core.fields import HEAD, Element, FieldState, MapField, map_key_of, shown_claims
@@ -76,12 +77,18 @@ def render_fields(
             else:
                 _render_part(field, name, map_key, claim, schema)
             for stands in standing:
-                field.standing.add(
-                    observation_id=stands.stamp.observation_id,
-                    observed_at=timestamp(time_in_order_us(stands.stamp.order)),
-                    map_key=map_key,
-                )
+                added = field.standing.add()
+                added.MergeFromString(_standing(stands.stamp.observation_id, stands.stamp.order))
+                if map_key is not None:
+                    added.map_key = map_key
     return None
+
+
+# The fields of one observation mostly follow each other.
+@lru_cache(maxsize=16)
+def _standing(observation_id: str, order: bytes) -> bytes:
+    observed_at = timestamp(time_in_order_us(order))
+    return StandingClaim(observation_id=observation_id, observed_at=observed_at).SerializeToString()
 
 
 def _render_head(field: Field, name: str, winner: Claim, schema: TypeSchema) -> None:

@@ -16,6 +16,7 @@ from neotoma.v1 import (
 )
 from neotoma.v1 import guest_service_pb2 as guest_pb
 from neotoma.v1.archive_service_pb2 import ExportRequest, ImportRequest, ImportResponse
+from neotoma.v1.entity_service_pb2 import GetEntityRequest, GetEntityResponse
 from neotoma.v1.peer_service_pb2 import GetDigestRequest, GetDigestResponse
 from neotoma.v1.write_service_pb2 import WriteRequest, WriteResponse
 from neotoma_server.access import agents, peers, policies
@@ -43,7 +44,8 @@ from neotoma_server.read import (
     subscriptions,
     timeline,
 )
-from neotoma_server.read.view import Request, Response, View, read, scan
+from neotoma_server.read.reader import Reader
+from neotoma_server.read.view import Request, Response, View, scan
 from neotoma_server.signals import registry
 from neotoma_server.signals.log_reader import LogReader
 from neotoma_server.signals.stream import Receiver
@@ -63,7 +65,7 @@ def _reading(
     answer: Callable[[View, Request], Response],
 ) -> Callable[["Servicer", Caller, Request], Awaitable[Response]]:
     def method(self: "Servicer", caller: Caller, request: Request) -> Awaitable[Response]:
-        return self.instance.database.read(read, self.instance, caller, answer, request)
+        return self.reader.answer(caller, answer, request)
 
     return method
 
@@ -94,9 +96,7 @@ def _showing_settings(
     async def method(self: "Servicer", caller: Caller, request: Request) -> Response:
         await self.directory.refresh()
         with_settings = partial(answer, self.directory.settings)
-        return await self.instance.database.read(
-            read, self.instance, caller, with_settings, request
-        )
+        return await self.reader.answer(caller, with_settings, request)
 
     return method
 
@@ -112,12 +112,15 @@ class Servicer:
     ) -> None:
         self.instance = instance
         self.directory = directory
+        self.reader = Reader(instance)
         self._watches = watches
         self._committer = committer
         self._guests = Guests(instance, directory, gate, self._committer, watches)
         self._server_version = version("neotoma")
 
-    GetEntity = _reading(entities.get_entity)
+    def GetEntity(self, caller: Caller, request: GetEntityRequest) -> Awaitable[GetEntityResponse]:
+        return self.reader.get(caller, request)
+
     BatchGetEntities = _reading(entities.batch_get_entities)
     ListEntities = _reading(listing.list_entities)
     CountEntities = _reading(listing.count_entities)
@@ -203,6 +206,7 @@ class Servicer:
         return info
 
     async def Write(self, caller: Caller, request: WriteRequest) -> WriteResponse:
+        self._committer.check_room(caller.space)  # Before the cost of checking it.
         if request.ByteSize() > _LARGE_WRITE_BYTES:
             submission = await asyncio.to_thread(admit, self.instance, caller, request)
         else:
@@ -234,7 +238,7 @@ class Servicer:
         answer = partial(
             subscriptions.list_subscriptions, self._watches.presence.here(caller.space)
         )
-        return await self.instance.database.read(read, self.instance, caller, answer, request)
+        return await self.reader.answer(caller, answer, request)
 
     async def DeleteSubscription(
         self, caller: Caller, request: event_service_pb2.DeleteSubscriptionRequest

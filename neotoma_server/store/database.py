@@ -14,24 +14,27 @@ from itertools import islice
 from typing import Any, ClassVar, ParamSpec, TypeVar
 
 import structlog
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, event
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.core.errors import Refusal
 from neotoma_server.store import direct
+from neotoma_server.store.interruptions import Interruptible, interrupted_by, stop_if_abandoned
 from neotoma_server.store.row_changes import RowChanges
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 # Readers have threads of their own, so that writers waiting for a lock cannot starve them.
-_READER_THREADS = 4
+READER_THREADS = 4
 _WRITER_THREADS = 8
 _SCANS = 2
+# Most reads end sooner by themselves, and stopping one costs its connection.
+_ABANDON_AFTER_SECONDS = 0.05
 ENGINE_OPTIONS: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",
-    "pool_size": _READER_THREADS + _WRITER_THREADS + _SCANS + 1,
+    "pool_size": READER_THREADS + _WRITER_THREADS + _SCANS + 1,
     "pool_use_lifo": True,
     # Keeps users' values out of exceptions.
     "hide_parameters": True,
@@ -46,9 +49,10 @@ class Database(ABC):
 
     def __init__(self, engine: Engine, description: str) -> None:
         self.engine = engine
+        event.listen(engine, "before_cursor_execute", stop_if_abandoned)
         # For the operator: where the data is, without any password.
         self.description = description
-        self._readers = ThreadPoolExecutor(_READER_THREADS, "reader")
+        self._readers = ThreadPoolExecutor(READER_THREADS, "reader")
         self._writers = ThreadPoolExecutor(_WRITER_THREADS, "writer")
         self._urgent = ThreadPoolExecutor(1, "urgent")
         self._scans = asyncio.Semaphore(_SCANS)
@@ -59,7 +63,8 @@ class Database(ABC):
         with self.engine.connect() as connection:
             connection.begin()
             direct.run(connection, self.begin_reading)
-            yield connection
+            with interrupted_by(self.interrupt, connection):
+                yield connection
             # psycopg forgets its prepared statements on a rollback.
             connection.commit()
 
@@ -78,6 +83,10 @@ class Database(ABC):
         An engine whose lock covers every space gives it up meanwhile, so check the head after.
         """
         yield
+
+    @abstractmethod
+    def interrupt(self, driver_connection: Any) -> None:
+        """From another thread, stop the statement that the connection is running, if any."""
 
     @abstractmethod
     def migrating(self) -> AbstractContextManager[Connection]:
@@ -103,7 +112,8 @@ class Database(ABC):
         *args: Parameters.args,
         **kwargs: Parameters.kwargs,
     ) -> Result:
-        return await _run(self._readers, lambda: work(*args, **kwargs))
+        """Cancelling this stops the work, also in the database."""
+        return await _run_interruptibly(self._readers, lambda: work(*args, **kwargs))
 
     async def read_urgently(self, work: Callable[[], Result]) -> Result:
         """For the settings, so that a revocation does not wait behind slow reads."""
@@ -146,6 +156,16 @@ class Database(ABC):
         for threads in (self._readers, self._writers, self._urgent):
             threads.shutdown(cancel_futures=True)
         self.engine.dispose()
+
+
+async def _run_interruptibly(threads: ThreadPoolExecutor, work: Callable[[], Result]) -> Result:
+    interruptible = Interruptible()
+    try:
+        return await _run(threads, partial(interruptible.run, work))
+    except asyncio.CancelledError:
+        loop = asyncio.get_running_loop()
+        loop.call_later(_ABANDON_AFTER_SECONDS, loop.run_in_executor, None, interruptible.abandon)
+        raise
 
 
 async def _run(

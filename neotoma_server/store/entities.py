@@ -18,8 +18,9 @@ from neotoma_server.core.fields import HEAD
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.store.bounded import chunks, if_small, in_keyset_order
 from neotoma_server.store.direct import Lookup
+from neotoma_server.store.log import Head
 from neotoma_server.store.packing import Cell, unpack_state
-from neotoma_server.store.tables import cells, entities, keyframes
+from neotoma_server.store.tables import cells, entities, heads, keyframes
 
 CellKey = tuple[str, str]
 
@@ -38,6 +39,13 @@ _ENTITIES = select(*ENTITY_COLUMNS)
 _BY_IDS = Lookup(
     lambda ids: _ENTITIES.where(
         entities.c.space == bindparam("space"), entities.c.entity_id.in_(ids)
+    )
+)
+_WITH_HEAD = Lookup(
+    lambda ids: select(*ENTITY_COLUMNS, *heads.c).where(
+        heads.c.space == bindparam("space"),
+        entities.c.space == heads.c.space,
+        entities.c.entity_id.in_(ids),
     )
 )
 _OF_ENTITY = (cells.c.space == bindparam("space"), cells.c.entity_id == bindparam("entity_id"))
@@ -97,6 +105,16 @@ def stored_entity(row: Sequence[Any]) -> StoredEntity:
 
 def by_ids(connection: Connection, space: str, ids: Iterable[str]) -> dict[str, StoredEntity]:
     return {row[0]: stored_entity(row) for row in _BY_IDS.rows(connection, space, ids)}
+
+
+def whole_with_head(
+    connection: Connection, space: str, ids: Collection[str]
+) -> tuple[Head | None, dict[str, StoredEntity]]:
+    """Those of a few entities that exist and are all in their own row, and the head as it was."""
+    rows = _WITH_HEAD.rows(connection, space, ids)
+    found = (stored for stored in map(stored_entity, rows) if stored.state.exists)
+    head = Head(*rows[0][len(ENTITY_COLUMNS) :]) if rows else None
+    return head, {stored.entity_id: stored for stored in found if not stored.is_spilled}
 
 
 def survivors_of(connection: Connection, space: str, ids: Iterable[str]) -> dict[str, StoredEntity]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
 from typing import Any
@@ -28,6 +28,7 @@ from neotoma_server.store.row_changes import (
 _CHANNEL = "neotoma"
 _MIGRATION_LOCK = int.from_bytes(b"neotoma")
 _RELISTEN_SECONDS = 0.5
+_CANCEL_SECONDS = 2
 _PREPARED_STATEMENTS = 250
 _CONNECTION_DEFAULTS = {
     "application_name": "neotoma",
@@ -65,6 +66,10 @@ class Postgres(Database):
                 raise StartupError(f"The database {self.description} must have the encoding UTF8.")
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
             yield connection
+
+    def interrupt(self, driver_connection: psycopg.Connection[Any]) -> None:
+        with suppress(psycopg.Error):
+            driver_connection.cancel_safe(timeout=_CANCEL_SECONDS)
 
     def apply(self, connection: Connection, changes: RowChanges, announcement: str = "") -> None:
         """One statement and one round trip, with each column sent as an array."""

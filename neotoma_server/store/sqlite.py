@@ -81,6 +81,9 @@ class Sqlite(Database):
             with self.writing() as connection:
                 yield connection
 
+    def interrupt(self, driver_connection: sqlite3.Connection) -> None:
+        driver_connection.interrupt()
+
     def apply(self, connection: Connection, changes: RowChanges, announcement: str = "") -> None:
         """Several rows to a statement, since each step gives up the GIL and must wait for it."""
         for action, rows_by_table in changes.by_action():

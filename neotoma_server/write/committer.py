@@ -46,20 +46,23 @@ class Committer:
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def submit(self, submission: Submission) -> WriteResponse:
-        space = submission.caller.space
-        if space not in self._queues:
-            self._queues[space], self._waiting_bytes[space] = deque(), 0
-            task = asyncio.create_task(self._drain(space))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
-        if (
+    def check_room(self, space: str) -> None:
+        if space in self._queues and (
             len(self._queues[space]) >= limits.MAX_WAITING_WRITES
             or self._waiting_bytes[space] >= limits.MAX_WAITING_WRITE_BYTES
         ):
             raise Refusal(
                 reasons.ERROR_REASON_OVERLOADED, "Too many writes are waiting. Try again shortly."
             )
+
+    async def submit(self, submission: Submission) -> WriteResponse:
+        space = submission.caller.space
+        self.check_room(space)
+        if space not in self._queues:
+            self._queues[space], self._waiting_bytes[space] = deque(), 0
+            task = asyncio.create_task(self._drain(space))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
         waiting = _Waiting(submission, asyncio.get_running_loop().create_future())
         self._queues[space].append(waiting)
         self._waiting_bytes[space] += submission.size_bytes

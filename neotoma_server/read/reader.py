@@ -1,0 +1,116 @@
+"""Shares the reading threads among spaces, and one query among the gets that arrive together."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.entity_service_pb2 import GetEntityRequest, GetEntityResponse
+from neotoma_server.access.grants import Caller
+from neotoma_server.core.errors import Refusal
+from neotoma_server.core.limits import MAX_WAITING_READS
+from neotoma_server.core.names import is_entity_id, type_of
+from neotoma_server.instance import Instance
+from neotoma_server.read.entities import get_entity, present_response
+from neotoma_server.read.view import Request, Response, View, read
+from neotoma_server.store import entities
+from neotoma_server.store.database import READER_THREADS
+
+_GETS_PER_QUERY = 64
+
+
+class _Get(NamedTuple):
+    caller: Caller
+    request: GetEntityRequest
+    # None sends it the usual way.
+    reply: asyncio.Future[GetEntityResponse | None]
+
+
+class Reader:
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+        self._waiting: Counter[str] = Counter()
+        # One thread is always left for the other spaces.
+        self._threads: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(READER_THREADS - 1)
+        )
+        self._gets: dict[str, list[_Get]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def answer(
+        self, caller: Caller, answer: Callable[[View, Request], Response], request: Request
+    ) -> Response:
+        _check_room(self._waiting[caller.space])
+        self._waiting[caller.space] += 1
+        try:
+            async with self._threads[caller.space]:
+                instance = self._instance
+                return await instance.database.read(read, instance, caller, answer, request)
+        finally:
+            self._waiting[caller.space] -= 1
+
+    async def get(self, caller: Caller, request: GetEntityRequest) -> GetEntityResponse:
+        if _is_plain(caller, request) and (response := await self._get_together(caller, request)):
+            return response
+        return await self.answer(caller, get_entity, request)
+
+    def _get_together(
+        self, caller: Caller, request: GetEntityRequest
+    ) -> asyncio.Future[GetEntityResponse | None]:
+        """A get joins the next query, never one that has begun, so it sees every earlier write."""
+        space = caller.space
+        if space not in self._gets:
+            self._gets[space] = []
+            task = asyncio.create_task(self._drain(space))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        _check_room(len(self._gets[space]))
+        get = _Get(caller, request, asyncio.get_running_loop().create_future())
+        self._gets[space].append(get)
+        return get.reply
+
+    async def _drain(self, space: str) -> None:
+        queue = self._gets[space]
+        try:
+            while queue:
+                gets = [get for get in queue[:_GETS_PER_QUERY] if not get.reply.cancelled()]
+                del queue[:_GETS_PER_QUERY]
+                try:
+                    responses = await self._instance.database.read(self._answer_all, space, gets)
+                except Exception:  # Each meets its own error, if it has one, the usual way.
+                    responses = [None] * len(gets)
+                for get, response in zip(gets, responses, strict=True):
+                    if not get.reply.done():
+                        get.reply.set_result(response)
+        finally:
+            del self._gets[space]
+
+    def _answer_all(self, space: str, gets: list[_Get]) -> list[GetEntityResponse | None]:
+        """One statement sees one moment, so it needs no transaction."""
+        instance, responses = self._instance, []
+        with instance.database.engine.connect() as connection:
+            wanted = {get.request.entity_id for get in gets}
+            head, found = entities.whole_with_head(connection, space, wanted)
+            if head is None:
+                return [None] * len(gets)
+            catalog = instance.catalogs.at(connection, space, head.schema_position)
+            for caller, request, _ in gets:
+                view = View(instance, connection, caller, head, catalog)
+                stored = found.get(request.entity_id)
+                responses.append(present_response(view, stored, request.fields) if stored else None)
+        return responses
+
+
+def _is_plain(caller: Caller, request: GetEntityRequest) -> bool:
+    return (
+        not (request.HasField("as_of") or request.page_token or caller.is_guest)
+        and is_entity_id(request.entity_id)
+        and caller.may_read(type_of(request.entity_id))
+    )
+
+
+def _check_room(waiting: int) -> None:
+    if waiting >= MAX_WAITING_READS:
+        message = "Too many reads are waiting. Try again shortly."
+        raise Refusal(reasons.ERROR_REASON_OVERLOADED, message)
