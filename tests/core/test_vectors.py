@@ -1,8 +1,5 @@
 """The stored format, frozen. If one of these fails, mend the code: the vectors never change."""
 
-import json
-from pathlib import Path
-
 import pytest
 from google.protobuf.json_format import ParseDict
 
@@ -13,13 +10,7 @@ from neotoma_server.core.schemas import TypeSchema
 from tests.core import naive
 from tests.core.histories import STRATEGIES, id_of, record, schema_of
 from tests.core.views import rendered, replay, view_of
-
-VECTORS = Path(__file__).parent.parent / "vectors"
-
-
-def vectors(file, *sections):
-    content = json.loads((VECTORS / f"{file}.json").read_text(encoding="utf-8"))
-    return pytest.mark.parametrize("case", [case for name in sections for case in content[name]])
+from tests.harness.vectors import vectors
 
 
 def parsed(value):

@@ -12,7 +12,7 @@ from google.protobuf.struct_pb2 import NULL_VALUE
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from neotoma.errors import NeotomaError, excerpt, invalid
-from neotoma.limits import MAX_DECIMAL_CHARACTERS, MAX_VALUE_DEPTH
+from neotoma.limits import MAX_DECIMAL_CHARACTERS, MAX_NAME_BYTES, MAX_VALUE_DEPTH
 from neotoma.v1.value_pb2 import Value
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -53,7 +53,7 @@ def set_value(target: Value, value: object, field: str, depth: int = 0) -> None:
     elif isinstance(value, date):
         target.date = value.isoformat()
     elif isinstance(value, Reference):
-        target.reference = checked_text(value.entity_id, field)
+        target.reference = checked_entity_id(value.entity_id, field, "INVALID_VALUE")
     elif not isinstance(value, list | tuple | Set | Mapping):
         raise _refusal(field, f"A value of type {type(value).__name__} cannot be stored.")
     elif depth >= MAX_VALUE_DEPTH:
@@ -61,7 +61,7 @@ def set_value(target: Value, value: object, field: str, depth: int = 0) -> None:
     elif isinstance(value, Mapping):
         target.map.SetInParent()
         for key, entry in value.items():
-            set_value(target.map.entries[checked_text(key, field)], entry, field, depth + 1)
+            set_value(target.map.entries[_map_key(key, field)], entry, field, depth + 1)
     else:
         target.list.SetInParent()
         for element in _in_stable_order(value) if isinstance(value, Set) else value:
@@ -130,10 +130,11 @@ def checked_texts(texts: Any, field: str) -> list[str]:
     return [checked_text(text, field) for text in ([texts] if isinstance(texts, str) else texts)]
 
 
-def checked_entity_id(entity_id: object, field: str) -> str:
+def checked_entity_id(entity_id: object, field: str, reason: str = "INVALID_REQUEST") -> str:
     text = checked_text(entity_id, field)
     if not ENTITY_ID.fullmatch(text):
-        raise invalid(field, f"{excerpt(text)} is not an entity's ID: a type, _ and 32 hex digits.")
+        description = f"{excerpt(text)} is not an entity's ID: a type, _ and 32 hex digits."
+        raise invalid(field, description, reason)
     return text
 
 
@@ -145,6 +146,13 @@ def checked_integer(number: object, field: str, lowest: int, highest: int) -> in
     if isinstance(number, bool) or not isinstance(number, int) or not lowest <= number <= highest:
         raise invalid(field, f"Expected a whole number from {lowest} to {highest}.")
     return number
+
+
+def _map_key(key: object, field: str) -> str:
+    text = checked_text(key, field)
+    if len(text.encode()) > MAX_NAME_BYTES:
+        raise _refusal(field, f"A map key may take at most {MAX_NAME_BYTES} bytes.")
+    return text
 
 
 def _plain_notation(number: Decimal, field: str) -> str:
