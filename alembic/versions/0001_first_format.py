@@ -15,13 +15,18 @@ _KEPT = (
     "{0}.space, {0}.position, {0}.write_position, {0}.write_index, {0}.kind, {0}.observation_id, "
     "{0}.chain, {0}.subtree, {0}.entity_type, {0}.entity_id, {0}.target"
 )
-# Facts, corrections and links (kinds 1, 2 and 5) may be blanked once an erasure (12) names them.
+_ACCEPTED_AT = (
+    "SELECT accepted_at_us FROM writes WHERE space = {0}.space AND position = {0}.write_position"
+)
+# Facts, corrections and links (kinds 1, 2 and 5) may be blanked by an erasure (12) that names
+# them, and that was accepted no earlier than they were.
 _IS_ERASURE = (
     "old.kind IN (1, 2, 5) AND length(new.body) = 0 AND new.observed_at_us = 0 "
     "AND new.source_name IS NULL AND new.source_id IS NULL "
     f"AND ({_KEPT.format('new')}) {{same}} ({_KEPT.format('old')}) "
-    "AND EXISTS (SELECT 1 FROM observations WHERE space = old.space "
-    "AND entity_id IN (old.entity_id, old.target) AND kind > 2 AND kind = 12)"
+    "AND EXISTS (SELECT 1 FROM observations AS erasure WHERE space = old.space "
+    "AND entity_id IN (old.entity_id, old.target) AND kind > 2 AND kind = 12 "
+    f"AND ({_ACCEPTED_AT.format('erasure')}) >= ({_ACCEPTED_AT.format('old')}))"
 )
 
 

@@ -67,6 +67,7 @@ _RPCS_BY_RULE = {
         "GetDigest",
         "ProveObservation",
         "GetEvidence",
+        "PreviewErasure",
     ],
     Rule.AUDITOR: ["Verify", "Export"],
     Rule.WRITER: ["UploadSource"],

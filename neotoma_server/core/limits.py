@@ -39,6 +39,7 @@ MAX_TRAVERSAL_DEPTH = 8
 MAX_TRAVERSAL_ENTITIES = 1000
 MAX_TRAVERSAL_LINKS = 5000
 MAX_DUPLICATE_GROUP_IDS = 20
+MAX_PREVIEWED_IDS = 10_000
 
 # Reducing. Changing this changes what the log means, and so needs a new format version.
 MAX_SOURCES_PER_WRITER = 64

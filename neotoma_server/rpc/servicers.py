@@ -33,6 +33,7 @@ from neotoma_server.read import (
     differences,
     digests,
     entities,
+    erasures,
     explanations,
     graph,
     history,
@@ -163,6 +164,7 @@ class Servicer:
     ProveObservation = _reading(checkpoints.prove_observation)
     GetEvidence = _scanning(evidence.get_evidence)
     Verify = _scanning(verifying.verify)
+    PreviewErasure = _scanning(erasures.preview_erasure)
 
     async def Export(self, caller: Caller, request: ExportRequest, receiver: Receiver) -> None:
         async for response in exporting.export(self.instance, caller, request):

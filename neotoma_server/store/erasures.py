@@ -1,13 +1,15 @@
-"""The one change that the log allows: blanking what an erasure destroys."""
+"""Finds what an erasure destroys, and blanks it: the one change that the log allows."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, OBSERVATION_KIND_LINK
 from neotoma_server.core.records import ERASABLE_KINDS
 from neotoma_server.store import log, tables
+from neotoma_server.store.bounded import chunks
 from neotoma_server.store.tables import HAS_SOURCE_ID, HAS_TARGET, IS_ERASURE, observations, writes
 
 _ACCEPTED_AT_US = (
@@ -17,6 +19,16 @@ _ACCEPTED_AT_US = (
     )
     .scalar_subquery()
 )
+
+
+class Tally(NamedTuple):
+    """How many observations have these in common."""
+
+    entity_id: str
+    kind: int
+    target: str
+    source_id: str | None
+    total: int
 
 
 def _erasable(space: str, entity_id: str) -> Iterator[tuple[ColumnElement[bool], ...]]:
@@ -42,9 +54,10 @@ def blank(connection: Connection, space: str, entity_id: str, accepted_by_us: in
 
 def drop_keyframes(connection: Connection, space: str, entity_ids: Collection[str]) -> None:
     table = tables.keyframes
-    connection.execute(
-        delete(table).where(table.c.space == space, table.c.entity_id.in_(entity_ids))
-    )
+    for chunk in chunks(entity_ids):
+        connection.execute(
+            delete(table).where(table.c.space == space, table.c.entity_id.in_(chunk))
+        )
 
 
 def drop_links(connection: Connection, space: str, entity_id: str, survivor_id: str) -> None:
@@ -84,6 +97,47 @@ def erased_until_us(
     return {record.entity_id: record.write.accepted_at_us for record in in_order}
 
 
-def citing_types(connection: Connection, space: str, source_id: str) -> list[str]:
-    cites = observations.c.space == space, HAS_SOURCE_ID, observations.c.source_id == source_id
-    return sorted(connection.scalars(select(observations.c.entity_type).distinct().where(*cites)))
+def citations(
+    connection: Connection, space: str, source_id: str, readable_types: Collection[str] | None
+) -> Counter[str]:
+    """How many observations of each type cite the source."""
+    columns = observations.c
+    query = select(columns.entity_type, func.count()).group_by(columns.entity_type)
+    query = query.where(columns.space == space, HAS_SOURCE_ID, columns.source_id == source_id)
+    rows = connection.execute(query.where(*_readable(readable_types)))
+    return Counter({row[0]: row[1] for row in rows})
+
+
+def said_of(
+    connection: Connection,
+    space: str,
+    entity_ids: Collection[str],
+    readable_types: Collection[str] | None,
+) -> Iterator[Tally]:
+    """The entities' own observations."""
+    for chunk in chunks(entity_ids):
+        is_theirs = observations.c.entity_id.in_(chunk)
+        yield from _tallies(connection, space, is_theirs, *_readable(readable_types))
+
+
+def links_to(
+    connection: Connection,
+    space: str,
+    entity_ids: Collection[str],
+    readable_types: Collection[str] | None,
+) -> Iterator[Tally]:
+    is_link = HAS_TARGET, observations.c.kind == OBSERVATION_KIND_LINK
+    for chunk in chunks(entity_ids):
+        is_theirs = observations.c.target.in_(chunk)
+        yield from _tallies(connection, space, *is_link, is_theirs, *_readable(readable_types))
+
+
+def _tallies(connection: Connection, space: str, *conditions: ColumnElement[bool]) -> list[Tally]:
+    alike = observations.c["entity_id", "kind", "target", "source_id"]
+    query = select(*alike, func.count()).group_by(*alike)
+    query = query.where(observations.c.space == space, log.HAS_BODY, *conditions)
+    return list(map(Tally._make, connection.execute(query)))
+
+
+def _readable(types: Collection[str] | None) -> list[ColumnElement[bool]]:
+    return [] if types is None else [log.is_readable(types)]

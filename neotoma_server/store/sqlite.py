@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import secrets
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +24,8 @@ from neotoma_server.store.row_changes import Action, RowChanges, key_list, on_co
 _BUSY_TIMEOUT_SECONDS = 30
 _ROWS_PER_STATEMENT = 25
 _CACHED_STATEMENTS = 400
-_NEEDS_VACUUM, _NEEDS_TRUNCATION = 1, 2
+# The file's `user_version` is one of these or, from an erasure until VACUUM, a random mark above 0.
+_SCRUBBED, _NEEDS_TRUNCATION = 0, -1
 _SCRUB_AT_ONCE_BYTES = 64 * MIB
 _SCRUB_PAUSE_SECONDS = 10
 _SCRUB_WAIT_MS = 250
@@ -94,7 +96,7 @@ class Sqlite(Database):
 
     def note_erasure(self, connection: Connection) -> None:
         # This field of the file's header commits, or rolls back, with the transaction.
-        connection.exec_driver_sql(f"PRAGMA user_version = {_NEEDS_VACUUM}")
+        connection.exec_driver_sql(f"PRAGMA user_version = {1 + secrets.randbits(30)}")
         self._is_scrub_due = True
 
     async def finish_erasures(self) -> None:
@@ -121,18 +123,26 @@ class Sqlite(Database):
 
     def _scrub(self) -> None:
         with self._write_lock, self.engine.connect() as connection:
-            run = connection.exec_driver_sql
-            if (stage := run("PRAGMA user_version").scalar()) == _NEEDS_VACUUM:
-                run("VACUUM")
-                run(f"PRAGMA user_version = {_NEEDS_TRUNCATION}")
-            if stage:
-                run(f"PRAGMA busy_timeout = {_SCRUB_WAIT_MS}")
-                is_busy = run("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
-                run(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT_SECONDS * 1000}")
-                if is_busy:
+            stage = connection.exec_driver_sql("PRAGMA user_version").scalar_one()
+            while stage != _SCRUBBED:
+                if stage != _NEEDS_TRUNCATION:
+                    connection.exec_driver_sql("VACUUM")
+                    stage = self._advance(connection, stage, _NEEDS_TRUNCATION)
+                elif _truncates_wal(connection):
+                    stage = self._advance(connection, stage, _SCRUBBED)
+                else:
                     return
-                run("PRAGMA user_version = 0")
             self._is_scrub_due = False
+
+    def _advance(self, connection: Connection, done: int, following: int) -> int:
+        """Returns the file's stage. Another process may have erased more, and so begun it anew."""
+        connection.exec_driver_sql(self.begin_writing)
+        stage: int = connection.exec_driver_sql("PRAGMA user_version").scalar_one()
+        if stage == done:
+            stage = following
+            connection.exec_driver_sql(f"PRAGMA user_version = {stage}")
+        connection.commit()
+        return stage
 
     async def listen(self, on_announcement: Callable[[str], None]) -> None:
         """SQLite announces nothing. Another process's writes are found by polling."""
@@ -148,6 +158,15 @@ def _statement(action: Action, table: Table, row_count: int) -> str:
         return f"DELETE FROM {table.name} WHERE {matches}"
     suffix = on_conflict_update(table) if action is Action.UPSERT else ""
     return f"INSERT INTO {table.name} VALUES {', '.join([f'({marks})'] * row_count)} {suffix}"
+
+
+def _truncates_wal(connection: Connection) -> bool:
+    """It cannot while a read is open, and writes must not wait for that."""
+    connection.exec_driver_sql(f"PRAGMA busy_timeout = {_SCRUB_WAIT_MS}")
+    try:
+        return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT_SECONDS * 1000}")
 
 
 def _configure(connection: sqlite3.Connection, record: ConnectionPoolEntry) -> None:

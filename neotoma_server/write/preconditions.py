@@ -83,7 +83,7 @@ class _Checks:
 
     def _source_erasure_faults(self, source_id: str) -> Iterator[Fault]:
         connection, space = self._workspace.connection, self._workspace.space
-        types = erasures.citing_types(connection, space, source_id)
+        types = list(erasures.citations(connection, space, source_id, readable_types=None))
         # One that has yet to come from a peer is cited, and one that was erased may be again.
         is_known = types or any(
             find(connection, space, [source_id])
@@ -116,8 +116,9 @@ class _Checks:
             message = f"Only its sender may change {entity.entity_id}. Reply to it instead."
             yield Fault(reasons.ERROR_REASON_NOT_THE_SENDER, "entity_id", message)
         expected = observation.expected_version
-        if observation.HasField("expected_version") and expected != entity.exists * entity.version:
-            state = f"is at version {entity.version}" if entity.exists else "does not exist"
+        version = entity.version if entity.exists or is_erasure else 0
+        if observation.HasField("expected_version") and expected != version:
+            state = f"is at version {version}" if version else "does not exist"
             message = f"Expected version {expected}, but {entity.entity_id} {state}. Read it again."
             yield Fault(reasons.ERROR_REASON_VERSION_MISMATCH, "expected_version", message)
 

@@ -115,6 +115,7 @@ RPCS = {
     "ListPeers": ("admins", lambda s: {}),
     "SyncPeer": ("admins", lambda s: {"name": s.cast["peer"].name}),
     "ComparePeer": ("admins", lambda s: {"name": s.cast["peer"].name}),
+    "PreviewErasure": ("owner", lambda s: {"entity_ids": [s.task]}),
     "ListMessages": ("owner", lambda s: {}),
     "CreateSpace": ("owner", lambda s: {"name": fresh()}),
     "Report": ("peers", lambda s: {}),

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from neotoma.keys import Key
     from neotoma.operations.access import Agent
     from neotoma.operations.entities import Claim, Provenance, Snapshot
+    from neotoma.operations.erasing import Erased, ErasurePlan
     from neotoma.operations.events import Event
     from neotoma.operations.explanations import Diff, Difference, ExplainedClaim, Explanation
     from neotoma.operations.graph import Link, TimelineEntry, Traversal
@@ -58,6 +59,7 @@ else:
         "keys": ("Key",),
         "operations.access": ("Agent",),
         "operations.entities": ("Claim", "Provenance", "Snapshot"),
+        "operations.erasing": ("Erased", "ErasurePlan"),
         "operations.events": ("Event",),
         "operations.explanations": ("Diff", "Difference", "ExplainedClaim", "Explanation"),
         "operations.graph": ("Link", "TimelineEntry", "Traversal"),
@@ -101,7 +103,9 @@ else:
 __all__ = [
     "TALK_GRANTS", "Agent", "AsyncClient", "AsyncGuestClient", "AsyncListing", "AsyncStream",
     "AuditEntry", "Claim", "Client", "Comparison", "Connection", "Diff", "Difference", "Digest",
-    "Draft", "DuplicateGroup", "Event", "ExplainedClaim", "Explanation", "ExternalActor", "Fault",
+    "Draft", "DuplicateGroup",
+    "Erased", "ErasurePlan",
+    "Event", "ExplainedClaim", "Explanation", "ExternalActor", "Fault",
     "GuestClient", "GuestLimits", "GuestType", "Info", "Key", "Link", "Listing", "LogEntry",
     "Message", "NeotomaError", "ObservationResult", "Peer", "PeerStatus", "Policy", "Provenance",
     "Reference", "Replied", "Rotation", "Schema", "Sent", "Snapshot", "Source", "Stream",

@@ -6,6 +6,7 @@ from neotoma.operations import (
     access,
     decisions,
     entities,
+    erasing,
     events,
     explanations,
     following,
@@ -47,6 +48,8 @@ class Calls(Endpoint):
     unmerge = single(decisions.unmerge)
     delete = single(decisions.delete)
     restore = single(decisions.restore)
+    plan_erasure = drained(erasing.plan_erasure)
+    erase = single(erasing.erase)
 
     get = single(entities.get)
     get_many = single(entities.get_many)

@@ -128,7 +128,8 @@ def _line(event: "Event", writer: str) -> str:
         )
         if names
     ]
-    subject = event.entity_id or f"{event.kind} of {event.entity_type}"
+    of_no_entity = "erase of a source" if event.kind == "erase" else event.kind
+    subject = event.entity_id or f"{of_no_entity} of {event.entity_type}"
     moment = shown(event.recorded_at.replace(microsecond=0))
     if event.reference_change:
         reference = f"{event.link_kind} of {event.other_entity_id}"

@@ -159,6 +159,7 @@ def _summary(entry: "LogEntry") -> str:
     parts = (
         entry.link_kind,
         entry.other_entity_id and f"{'to' if entry.link_kind else 'into'} {entry.other_entity_id}",
+        entry.erased_source_id and f"the source {entry.erased_source_id}",
         assigned(entry.fields),
         entry.removals and f"removed {assigned(entry.removals)}",
         target and f"{'of' if entry.kind in ('retract', 'reinstate') else 'restates'} {target}",

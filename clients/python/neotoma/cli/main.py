@@ -13,6 +13,7 @@ from neotoma.cli import (
     access,
     conversations,
     entities,
+    erasing,
     events,
     explanations,
     graph,
@@ -89,6 +90,7 @@ _SECTIONS: dict[str, dict[str, _Command | tuple[str, dict[str, _Command]]]] = {
         "split": revisions.split,
         "delete": revisions.delete,
         "restore": revisions.restore,
+        "erase": erasing.erase,
     },
     "Schemas and sources": {
         "schema": (

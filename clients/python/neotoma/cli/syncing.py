@@ -127,6 +127,8 @@ def _troubles(status: "PeerStatus", with_last_error: bool = True) -> Iterator[tu
         yield "Not erased", f"here: {counted(count_here, 'erasure')} held back. See --allow erase."
     if count_there := status.unapplied_erasure_count:
         yield "Not erased", f"there: {counted(count_there, 'erasure')} not known to be applied"
+    if status.unapplied_erasure_count:
+        yield "Not applied", f"{counted(status.unapplied_erasure_count, 'erasure')} from here"
     if status.missing_source_count:
         yield "Yet to come", counted(status.missing_source_count, "cited source")
     if status.rollbacks_noticed:

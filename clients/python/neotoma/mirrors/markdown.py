@@ -77,6 +77,8 @@ def _attribution(provenance: Provenance) -> str:
     verb = "Corrected" if provenance.kind == "correction" else "Observed"
     source = f", from {_code(provenance.source)}" if provenance.source else ""
     writer = f"{_code(provenance.writer)} ({provenance.tier.lower()})"
+    if provenance.on_behalf_of:
+        writer += f" for {_code(str(provenance.on_behalf_of))}"
     moment = shown(provenance.observed_at)
     return f"{verb} {moment} by {writer}{source}, in {_code(provenance.observation_id)}"
 

@@ -40,6 +40,7 @@ class LogEntry:
     # The far end of a link, or the entity merged into.
     other_entity_id: str | None
     link_kind: str | None
+    erased_source_id: str | None
     retracted: bool
     recorded_at: datetime
     provenance: Provenance
@@ -67,6 +68,7 @@ class LogEntry:
             or None,
             message.to_entity_id or observation.merge.into_entity_id or None,
             observation.link.kind or observation.unlink.kind or None,
+            observation.erase.source_id or None,
             message.retracted,
             from_time(message.recorded_at),
             provenance,

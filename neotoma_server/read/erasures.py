@@ -1,0 +1,226 @@
+"""Says what an erasure would destroy, and where else the same things may be written down."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+from neotoma.v1 import erasure_service_pb2 as pb
+from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.access_pb2 import ACTION_ERASE, ACTION_READ
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_LINK
+from neotoma.v1.source_service_pb2 import Source
+from neotoma_server.core.conversations import CONVERSATION, MESSAGE
+from neotoma_server.core.errors import Refusal
+from neotoma_server.core.fields import whole_value
+from neotoma_server.core.identity import entity_id_by_key
+from neotoma_server.core.limits import MAX_PAGE_SIZE, MAX_PREVIEWED_IDS
+from neotoma_server.core.names import (
+    EVERYTHING,
+    entity_not_found,
+    is_entity_id,
+    is_source_id,
+    source_not_found,
+    type_of,
+)
+from neotoma_server.core.records import CLAIM_KINDS
+from neotoma_server.core.references import keys_that_may_refer_to, references_in
+from neotoma_server.read.view import View
+from neotoma_server.store import entities, erasures, index, sources, tables
+from neotoma_server.store.bounded import chunks
+from neotoma_server.store.entities import Status, StoredEntity
+
+# An entity with a thousand members takes 100 kB.
+_ITEMS_PER_RESPONSE = 25
+_THREAD_FIELD = "conversation"
+
+_Entities = dict[str, pb.ErasableEntity]
+
+
+def preview_erasure(
+    view: View, request: pb.PreviewErasureRequest
+) -> Iterator[pb.PreviewErasureResponse]:
+    _check(view, request)
+    named = _survivors(view, request.entity_ids)
+    found = _members(named)
+    if missing := [entity_id for entity_id in request.entity_ids if entity_id not in found]:
+        raise entity_not_found(missing[0])
+    referrers = _referrers(view, named)
+    threads = {
+        i: entity for i, entity in _threads(view, named, referrers).items() if i not in named
+    }
+    if request.with_threads:
+        referrers |= _referrers(view, threads)
+    else:
+        _tally(view, threads)
+    own_citations = _tally(view, named | threads if request.with_threads else named)
+    cited = list(_sources(view, set(request.source_ids), own_citations))
+
+    for field, items in (
+        ("entities", named.values()),
+        ("thread_entities", threads.values()),
+        ("sources", cited),
+    ):
+        for chunk in chunks(items, _ITEMS_PER_RESPONSE):
+            response = pb.PreviewErasureResponse()
+            getattr(response, field).extend(chunk)
+            yield response
+    for ids in chunks(sorted(referrers - named.keys() - threads.keys()), MAX_PAGE_SIZE):
+        yield pb.PreviewErasureResponse(referrer_ids=ids)
+
+
+def _check(view: View, request: pb.PreviewErasureRequest) -> None:
+    count = len(request.entity_ids) + len(request.source_ids)
+    if not count:
+        raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, "Name an entity or a source.")
+    if count > MAX_PREVIEWED_IDS:
+        message = f"Name at most {MAX_PREVIEWED_IDS:,} entities and sources at once."
+        raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
+    for entity_id in request.entity_ids:
+        if not is_entity_id(entity_id):
+            raise entity_not_found(entity_id)
+        view.caller.require(ACTION_ERASE, type_of(entity_id))
+        view.caller.require(ACTION_READ, type_of(entity_id))
+    for source_id in request.source_ids:
+        if not is_source_id(source_id):
+            raise source_not_found(source_id)
+
+
+def _stored(view: View, entity_ids: Iterable[str]) -> Iterator[StoredEntity]:
+    for chunk in chunks(filter(view.may_read, entity_ids), MAX_PAGE_SIZE):
+        yield from entities.by_ids(view.connection, view.space, chunk).values()
+
+
+def _survivors(view: View, entity_ids: Iterable[str]) -> _Entities:
+    """Also those that have no facts to show, since retracted ones and links are erased too."""
+    survivor_ids = {stored.survivor_id or stored.entity_id for stored in _stored(view, entity_ids)}
+    found = {
+        stored.entity_id: pb.ErasableEntity(
+            entity_id=stored.entity_id, merged_ids=stored.state.merged_ids, version=stored.version
+        )
+        for stored in _stored(view, survivor_ids)
+    }
+    return dict(sorted(found.items()))
+
+
+def _members(survivors: _Entities) -> _Entities:
+    """Each survivor, under its own ID and under those that are merged into it."""
+    return {i: each for each in survivors.values() for i in (each.entity_id, *each.merged_ids)}
+
+
+def _referrers(view: View, targets: _Entities) -> set[str]:
+    keys: set[str] = set()
+    for stored in _stored(view, targets):
+        schema = view.schema_of(stored.entity_id)
+        state = view.with_heads(stored, schema.identifying_fields)
+        keys |= keys_that_may_refer_to(stored.entity_id, state, schema)
+    links = erasures.links_to(
+        view.connection, view.space, _members(targets), view.caller.readable_types()
+    )
+    linking = _survivors(view, {link.entity_id for link in links})
+    return {*linking, *(entity_id for entity_id, _, _ in _references_to(view, keys))}
+
+
+def _references_to(view: View, keys: Collection[str]) -> Iterator[tuple[str, str, str]]:
+    """The referrer, its field and the key."""
+    for chunk in chunks(keys):
+        after = None
+        while rows := index.referrers(view.connection, view.space, chunk, (), after, MAX_PAGE_SIZE):
+            yield from (row[:3] for row in rows if view.may_read(row[0]))
+            after = rows[-1]
+    # A deleted entity is in no index, and still holds its text.
+    for stored in _deleted(view) if keys else ():
+        for field, key in _references_from(view, stored):
+            if key in keys:
+                yield stored.entity_id, field, key
+
+
+def _deleted(view: View) -> Iterator[StoredEntity]:
+    connection, columns = view.connection, tables.entities.c
+    for entity_type in filter(view.caller.may_read, entities.entity_types(connection, view.space)):
+        wanted = columns.entity_type == entity_type, columns.status == Status.DELETED.value
+        after = ""
+        while page := entities.in_id_order(
+            connection, view.space, *wanted, after=after, limit=MAX_PAGE_SIZE
+        ):
+            yield from page
+            after = page[-1].entity_id
+
+
+def _references_from(view: View, stored: StoredEntity) -> Iterator[tuple[str, str]]:
+    schema = view.schema_of(stored.entity_id)
+    for name, field in view.with_fields(stored, None).fields.items():
+        for reference in references_in(name, whole_value(field), schema):
+            yield name, reference.key
+
+
+def _threads(view: View, subjects: _Entities, referrers: set[str]) -> _Entities:
+    """Messages come before their conversations, through which an erasure cut short finds them."""
+    citing = {entity_id for entity_id in referrers if type_of(entity_id) == MESSAGE}
+    candidates = {*referrers, *subjects}
+    candidates.update(entity_id_by_key(CONVERSATION, member) for member in _members(subjects))
+    for stored in _stored(view, citing):
+        references = _references_from(view, stored)
+        candidates.update(key for field, key in references if field == _THREAD_FIELD)
+    conversations = _survivors(
+        view, (i for i in candidates if is_entity_id(i) and type_of(i) == CONVERSATION)
+    )
+    members = _members(conversations)
+    homes = {
+        entity_id: members[key].entity_id
+        for entity_id, field, key in _references_to(view, members)
+        if field == _THREAD_FIELD and type_of(entity_id) == MESSAGE
+    }
+    messages = _survivors(view, {*citing, *homes})
+    for message in messages.values():
+        message.conversation_id = homes.get(message.entity_id, "")
+    for conversation in conversations.values():
+        conversation.conversation_id = conversation.entity_id
+    return messages | conversations
+
+
+def _tally(view: View, survivors: _Entities) -> dict[str, Counter[str]]:
+    """Fills in their counts. Returns how often they cite each source, by type."""
+    members = _members(survivors)
+    scope = view.connection, view.space, members, view.caller.readable_types()
+    citations: dict[str, Counter[str]] = defaultdict(Counter)
+    for said in erasures.said_of(*scope):
+        if said.kind in CLAIM_KINDS:
+            members[said.entity_id].observation_count += said.total
+        elif said.kind == OBSERVATION_KIND_LINK:
+            members[said.entity_id].link_count += said.total
+        if said.source_id:
+            citations[said.source_id][type_of(said.entity_id)] += said.total
+    for link in erasures.links_to(*scope):
+        if members.get(link.entity_id) is not members[link.target]:
+            members[link.target].link_count += link.total
+        if link.source_id and link.entity_id not in members:
+            citations[link.source_id][type_of(link.entity_id)] += link.total
+    return citations
+
+
+def _sources(
+    view: View, named: set[str], own_citations: dict[str, Counter[str]]
+) -> Iterator[pb.ErasableSource]:
+    connection, space, readable = view.connection, view.space, view.caller.readable_types()
+    for chunk in chunks(sorted({*named, *own_citations}), MAX_PAGE_SIZE):
+        is_wanted = tables.sources.c.source_id.in_(chunk)
+        held = sources.in_id_order(connection, space, is_wanted, readable, len(chunk))
+        by_id = {source.source_id: source for source in held}
+        erased = erasures.erased_sources(connection, space, chunk)
+        for source_id in chunk:
+            citations = erasures.citations(connection, space, source_id, readable)
+            if source_id in named:
+                was_here = readable is None and source_id in erased
+                if not (citations or source_id in by_id or was_here):
+                    raise source_not_found(source_id)
+                for entity_type in citations or [EVERYTHING]:
+                    view.caller.require(ACTION_ERASE, entity_type)
+            elif source_id in erased:
+                continue
+            source = by_id.get(source_id, Source())
+            yield pb.ErasableSource(
+                source_id=source_id,
+                name=source.name,
+                size_bytes=source.size_bytes,
+                citing_types=sorted(citations),
+                other_citing_types=sorted(citations - own_citations.get(source_id, Counter())),
+            )
