@@ -1,4 +1,4 @@
-"""Regenerate the Python stubs from proto/. With --check, fail if the committed ones differ."""
+"""Regenerate the stubs and docs/api.md from proto/. With --check, fail if either is stale."""
 
 import os
 import shutil
@@ -7,9 +7,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+from api_reference import Undocumented, api_reference
+
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = Path("neotoma/v1")
 COMMITTED = ROOT / "clients/python" / PACKAGE
+REFERENCE = ROOT / "docs/api.md"
 
 
 def generate(into: Path) -> None:
@@ -34,6 +37,17 @@ def contents(folder: Path) -> dict[str, bytes]:
     return {file.name: file.read_bytes() for file in folder.glob("*.py*") if file.is_file()}
 
 
+def update_reference(*, check: bool) -> None:
+    try:
+        fresh = api_reference(ROOT, Path(sys.executable).with_name("buf"))
+    except Undocumented as gap:
+        sys.exit(str(gap))
+    if not check:
+        REFERENCE.write_text(fresh, encoding="utf-8")
+    elif fresh != REFERENCE.read_text(encoding="utf-8"):
+        sys.exit("docs/api.md is stale. Run: python scripts/generate.py")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         generate(Path(scratch))
@@ -43,6 +57,7 @@ def main() -> None:
             shutil.copytree(fresh, COMMITTED)
         elif contents(fresh) != contents(COMMITTED):
             sys.exit("The generated code is stale. Run: python scripts/generate.py")
+    update_reference(check="--check" in sys.argv)
 
 
 if __name__ == "__main__":

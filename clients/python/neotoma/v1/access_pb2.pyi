@@ -47,7 +47,8 @@ class _ActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Action.ValueTy
     ACTION_ADMIN: _Action.ValueType  # 9
     """Manage the space's keys, grants and policies, and so take any other. Its type must be "*"."""
 
-class Action(_Action, metaclass=_ActionEnumTypeWrapper): ...
+class Action(_Action, metaclass=_ActionEnumTypeWrapper):
+    """What a grant allows."""
 
 ACTION_UNSPECIFIED: Action.ValueType  # 0
 ACTION_READ: Action.ValueType  # 1
@@ -83,7 +84,8 @@ class _KeyStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_KeyStatus.V
     KEY_STATUS_REVOKED: _KeyStatus.ValueType  # 3
     """Refused for ever. What it wrote stands."""
 
-class KeyStatus(_KeyStatus, metaclass=_KeyStatusEnumTypeWrapper): ...
+class KeyStatus(_KeyStatus, metaclass=_KeyStatusEnumTypeWrapper):
+    """Whether an agent's key is accepted."""
 
 KEY_STATUS_UNSPECIFIED: KeyStatus.ValueType  # 0
 KEY_STATUS_ACTIVE: KeyStatus.ValueType  # 1
@@ -233,7 +235,9 @@ class Policy(_message.Message):
         """The only fields that a guest may set, and the only ones that it may see. Empty means all."""
 
     @_builtins.property
-    def guest_readable_fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def guest_readable_fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """See `guest_writable_fields`."""
+
     def __init__(
         self,
         *,

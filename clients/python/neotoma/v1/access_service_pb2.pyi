@@ -72,11 +72,15 @@ class RegisterKeyRequest(_message.Message):
     name: _builtins.str
     """The name that provenance will show: letters, digits, ".", "_" and "-", at most 64."""
     public_key: _builtins.bytes
-    """These are as in Agent."""
+    """As in Agent."""
     all_spaces: _builtins.bool
+    """As in Agent."""
     max_token_lifetime_seconds: _builtins.int
+    """As in Agent."""
     @_builtins.property
-    def grants(self) -> _containers.RepeatedCompositeFieldContainer[_access_pb2.Grant]: ...
+    def grants(self) -> _containers.RepeatedCompositeFieldContainer[_access_pb2.Grant]:
+        """As in Agent."""
+
     def __init__(
         self,
         *,
@@ -266,6 +270,7 @@ class UpdateGrantsRequest(_message.Message):
     space: _builtins.str
     name: _builtins.str
     max_token_lifetime_seconds: _builtins.int
+    """As in Agent. Absent leaves it as it is."""
     @_builtins.property
     def add(self) -> _containers.RepeatedCompositeFieldContainer[_access_pb2.Grant]:
         """Each replaces any grant of the same action and type."""

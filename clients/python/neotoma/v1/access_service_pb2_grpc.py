@@ -148,7 +148,8 @@ class AccessServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def UpdateGrants(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Adds and removes an agent's grants, and sets how long its tokens may live.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -196,7 +197,8 @@ class AccessServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListAuditEntries(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """The changes to the space's settings, oldest first unless `newest_first` is set.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')

@@ -48,6 +48,7 @@ class AccessServiceStub:
     RotateKey: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.RotateKeyRequest, _access_service_pb2.RotateKeyResponse]
     """Gives an agent a new key, under the same name, grants and history. An agent may do so for itself."""
     UpdateGrants: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.UpdateGrantsRequest, _access_service_pb2.UpdateGrantsResponse]
+    """Adds and removes an agent's grants, and sets how long its tokens may live."""
     SetPolicy: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.SetPolicyRequest, _access_service_pb2.SetPolicyResponse]
     """Replaces the type's policy."""
     ListPolicies: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.ListPoliciesRequest, _access_service_pb2.ListPoliciesResponse]
@@ -61,6 +62,7 @@ class AccessServiceStub:
     ListSpaces: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.ListSpacesRequest, _access_service_pb2.ListSpacesResponse]
     """The spaces in which the caller's key is active, in order. Needs only a key registered in `space`."""
     ListAuditEntries: _grpc.UnaryUnaryMultiCallable[_access_service_pb2.ListAuditEntriesRequest, _access_service_pb2.ListAuditEntriesResponse]
+    """The changes to the space's settings, oldest first unless `newest_first` is set."""
 
 @_typing.type_check_only
 class AccessServiceAsyncStub(AccessServiceStub):
@@ -82,6 +84,7 @@ class AccessServiceAsyncStub(AccessServiceStub):
     RotateKey: _aio.UnaryUnaryMultiCallable[_access_service_pb2.RotateKeyRequest, _access_service_pb2.RotateKeyResponse]  # type: ignore[assignment]
     """Gives an agent a new key, under the same name, grants and history. An agent may do so for itself."""
     UpdateGrants: _aio.UnaryUnaryMultiCallable[_access_service_pb2.UpdateGrantsRequest, _access_service_pb2.UpdateGrantsResponse]  # type: ignore[assignment]
+    """Adds and removes an agent's grants, and sets how long its tokens may live."""
     SetPolicy: _aio.UnaryUnaryMultiCallable[_access_service_pb2.SetPolicyRequest, _access_service_pb2.SetPolicyResponse]  # type: ignore[assignment]
     """Replaces the type's policy."""
     ListPolicies: _aio.UnaryUnaryMultiCallable[_access_service_pb2.ListPoliciesRequest, _access_service_pb2.ListPoliciesResponse]  # type: ignore[assignment]
@@ -95,6 +98,7 @@ class AccessServiceAsyncStub(AccessServiceStub):
     ListSpaces: _aio.UnaryUnaryMultiCallable[_access_service_pb2.ListSpacesRequest, _access_service_pb2.ListSpacesResponse]  # type: ignore[assignment]
     """The spaces in which the caller's key is active, in order. Needs only a key registered in `space`."""
     ListAuditEntries: _aio.UnaryUnaryMultiCallable[_access_service_pb2.ListAuditEntriesRequest, _access_service_pb2.ListAuditEntriesResponse]  # type: ignore[assignment]
+    """The changes to the space's settings, oldest first unless `newest_first` is set."""
 
 class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
     """Decides who may do what. Everything is denied until granted. These are local settings: they are
@@ -148,7 +152,8 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _access_service_pb2.UpdateGrantsRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_access_service_pb2.UpdateGrantsResponse, _abc.Awaitable[_access_service_pb2.UpdateGrantsResponse]]: ...
+    ) -> _typing.Union[_access_service_pb2.UpdateGrantsResponse, _abc.Awaitable[_access_service_pb2.UpdateGrantsResponse]]:
+        """Adds and removes an agent's grants, and sets how long its tokens may live."""
 
     @_abc_1.abstractmethod
     def SetPolicy(
@@ -203,6 +208,7 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _access_service_pb2.ListAuditEntriesRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_access_service_pb2.ListAuditEntriesResponse, _abc.Awaitable[_access_service_pb2.ListAuditEntriesResponse]]: ...
+    ) -> _typing.Union[_access_service_pb2.ListAuditEntriesResponse, _abc.Awaitable[_access_service_pb2.ListAuditEntriesResponse]]:
+        """The changes to the space's settings, oldest first unless `newest_first` is set."""
 
 def add_AccessServiceServicer_to_server(servicer: AccessServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -65,6 +65,8 @@ Global___ArchivePart: _TypeAlias = ArchivePart  # noqa: Y015
 
 @_typing.final
 class ArchiveStart(_message.Message):
+    """The first part of an archive."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     FORMAT_VERSION_FIELD_NUMBER: _builtins.int
@@ -95,6 +97,8 @@ Global___ArchiveStart: _TypeAlias = ArchiveStart  # noqa: Y015
 
 @_typing.final
 class ArchiveEnd(_message.Message):
+    """The last part of an archive. One that lacks it was cut short."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     SOURCES_HASH_FIELD_NUMBER: _builtins.int
@@ -195,6 +199,7 @@ class ImportResponse(_message.Message):
     added: _builtins.int
     """Observations that were new."""
     position: _builtins.int
+    """Where the log ends now."""
     def __init__(
         self,
         *,

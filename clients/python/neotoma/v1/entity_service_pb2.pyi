@@ -159,7 +159,9 @@ class BatchGetEntitiesResponse(_message.Message):
         """One for each ID that is neither missing nor remaining, in the order asked for."""
 
     @_builtins.property
-    def missing_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def missing_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """IDs that name no entity that the caller may read."""
+
     @_builtins.property
     def remaining_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """IDs that did not fit in this reply. Ask for them again."""
@@ -504,6 +506,7 @@ class DuplicateGroup(_message.Message):
     ENTITY_IDS_FIELD_NUMBER: _builtins.int
     ENTITY_COUNT_FIELD_NUMBER: _builtins.int
     entity_count: _builtins.int
+    """All of them, listed or not."""
     @_builtins.property
     def fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The fields of the rule."""

@@ -72,7 +72,8 @@ class EntityServiceServicer(object):
     """
 
     def GetEntity(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Reads one entity, as it is now or as it was.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -92,7 +93,8 @@ class EntityServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def CountEntities(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Counts what ListEntities would list.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')

@@ -34,11 +34,13 @@ class EntityServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> EntityServiceAsyncStub: ...
     GetEntity: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.GetEntityRequest, _entity_service_pb2.GetEntityResponse]
+    """Reads one entity, as it is now or as it was."""
     BatchGetEntities: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.BatchGetEntitiesRequest, _entity_service_pb2.BatchGetEntitiesResponse]
     """Reads up to 1,000 entities at one moment."""
     ListEntities: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.ListEntitiesRequest, _entity_service_pb2.ListEntitiesResponse]
     """Lists entities. Paging is stable: one that does not change meanwhile comes exactly once."""
     CountEntities: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.CountEntitiesRequest, _entity_service_pb2.CountEntitiesResponse]
+    """Counts what ListEntities would list."""
     LookUpEntities: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.LookUpEntitiesRequest, _entity_service_pb2.LookUpEntitiesResponse]
     """Finds live entities by an ID, a key, or the values of any identity rule."""
     ListDuplicates: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.ListDuplicatesRequest, _entity_service_pb2.ListDuplicatesResponse]
@@ -50,11 +52,13 @@ class EntityServiceAsyncStub(EntityServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetEntity: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.GetEntityRequest, _entity_service_pb2.GetEntityResponse]  # type: ignore[assignment]
+    """Reads one entity, as it is now or as it was."""
     BatchGetEntities: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.BatchGetEntitiesRequest, _entity_service_pb2.BatchGetEntitiesResponse]  # type: ignore[assignment]
     """Reads up to 1,000 entities at one moment."""
     ListEntities: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.ListEntitiesRequest, _entity_service_pb2.ListEntitiesResponse]  # type: ignore[assignment]
     """Lists entities. Paging is stable: one that does not change meanwhile comes exactly once."""
     CountEntities: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.CountEntitiesRequest, _entity_service_pb2.CountEntitiesResponse]  # type: ignore[assignment]
+    """Counts what ListEntities would list."""
     LookUpEntities: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.LookUpEntitiesRequest, _entity_service_pb2.LookUpEntitiesResponse]  # type: ignore[assignment]
     """Finds live entities by an ID, a key, or the values of any identity rule."""
     ListDuplicates: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.ListDuplicatesRequest, _entity_service_pb2.ListDuplicatesResponse]  # type: ignore[assignment]
@@ -68,7 +72,8 @@ class EntityServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _entity_service_pb2.GetEntityRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_entity_service_pb2.GetEntityResponse, _abc.Awaitable[_entity_service_pb2.GetEntityResponse]]: ...
+    ) -> _typing.Union[_entity_service_pb2.GetEntityResponse, _abc.Awaitable[_entity_service_pb2.GetEntityResponse]]:
+        """Reads one entity, as it is now or as it was."""
 
     @_abc_1.abstractmethod
     def BatchGetEntities(
@@ -91,7 +96,8 @@ class EntityServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _entity_service_pb2.CountEntitiesRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_entity_service_pb2.CountEntitiesResponse, _abc.Awaitable[_entity_service_pb2.CountEntitiesResponse]]: ...
+    ) -> _typing.Union[_entity_service_pb2.CountEntitiesResponse, _abc.Awaitable[_entity_service_pb2.CountEntitiesResponse]]:
+        """Counts what ListEntities would list."""
 
     @_abc_1.abstractmethod
     def LookUpEntities(

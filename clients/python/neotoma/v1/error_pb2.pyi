@@ -84,16 +84,25 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_CLOSED_TO_GUESTS: _ErrorReason.ValueType  # 205
     """PERMISSION_DENIED: no policy lets guests do this with this type or field."""
     ERROR_REASON_SPACE_NOT_FOUND: _ErrorReason.ValueType  # 300
-    """NOT_FOUND, for each of these. What the caller may not read looks the same."""
+    """NOT_FOUND: no space has this name."""
     ERROR_REASON_ENTITY_NOT_FOUND: _ErrorReason.ValueType  # 301
+    """NOT_FOUND: no entity has this ID."""
     ERROR_REASON_OBSERVATION_NOT_FOUND: _ErrorReason.ValueType  # 302
+    """NOT_FOUND: no observation has this ID."""
     ERROR_REASON_SCHEMA_NOT_FOUND: _ErrorReason.ValueType  # 303
+    """NOT_FOUND: the type has no schema."""
     ERROR_REASON_SOURCE_NOT_FOUND: _ErrorReason.ValueType  # 304
+    """NOT_FOUND: no source has this ID."""
     ERROR_REASON_LINK_NOT_FOUND: _ErrorReason.ValueType  # 305
+    """NOT_FOUND: the two entities have no such link."""
     ERROR_REASON_FIELD_NOT_FOUND: _ErrorReason.ValueType  # 306
+    """NOT_FOUND: nothing has been claimed about this field."""
     ERROR_REASON_SUBSCRIPTION_NOT_FOUND: _ErrorReason.ValueType  # 307
+    """NOT_FOUND: no subscription has this name."""
     ERROR_REASON_AGENT_NOT_FOUND: _ErrorReason.ValueType  # 308
+    """NOT_FOUND: no agent has this name."""
     ERROR_REASON_PEER_NOT_FOUND: _ErrorReason.ValueType  # 309
+    """NOT_FOUND: no peer has this name."""
     ERROR_REASON_IDEMPOTENCY_KEY_REUSED: _ErrorReason.ValueType  # 400
     """ALREADY_EXISTS: the writer has used this idempotency key for other content."""
     ERROR_REASON_ALREADY_EXISTS: _ErrorReason.ValueType  # 401
@@ -145,7 +154,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. Every error carries a google.rpc.ErrorInfo with the domain "neotoma" and one
-    of these names, less its "ERROR_REASON_" prefix, as the reason.
+    of these names, less its "ERROR_REASON_" prefix, as the reason. What the caller may not read is
+    NOT_FOUND, just as if it did not exist.
 
     A refused write also carries a google.rpc.BadRequest that lists its faults, each with a path
     such as "observations[1].fields.amount" and a reason of its own. Errors must fit gRPC's
@@ -214,16 +224,25 @@ ERROR_REASON_TIER_TOO_LOW: ErrorReason.ValueType  # 204
 ERROR_REASON_CLOSED_TO_GUESTS: ErrorReason.ValueType  # 205
 """PERMISSION_DENIED: no policy lets guests do this with this type or field."""
 ERROR_REASON_SPACE_NOT_FOUND: ErrorReason.ValueType  # 300
-"""NOT_FOUND, for each of these. What the caller may not read looks the same."""
+"""NOT_FOUND: no space has this name."""
 ERROR_REASON_ENTITY_NOT_FOUND: ErrorReason.ValueType  # 301
+"""NOT_FOUND: no entity has this ID."""
 ERROR_REASON_OBSERVATION_NOT_FOUND: ErrorReason.ValueType  # 302
+"""NOT_FOUND: no observation has this ID."""
 ERROR_REASON_SCHEMA_NOT_FOUND: ErrorReason.ValueType  # 303
+"""NOT_FOUND: the type has no schema."""
 ERROR_REASON_SOURCE_NOT_FOUND: ErrorReason.ValueType  # 304
+"""NOT_FOUND: no source has this ID."""
 ERROR_REASON_LINK_NOT_FOUND: ErrorReason.ValueType  # 305
+"""NOT_FOUND: the two entities have no such link."""
 ERROR_REASON_FIELD_NOT_FOUND: ErrorReason.ValueType  # 306
+"""NOT_FOUND: nothing has been claimed about this field."""
 ERROR_REASON_SUBSCRIPTION_NOT_FOUND: ErrorReason.ValueType  # 307
+"""NOT_FOUND: no subscription has this name."""
 ERROR_REASON_AGENT_NOT_FOUND: ErrorReason.ValueType  # 308
+"""NOT_FOUND: no agent has this name."""
 ERROR_REASON_PEER_NOT_FOUND: ErrorReason.ValueType  # 309
+"""NOT_FOUND: no peer has this name."""
 ERROR_REASON_IDEMPOTENCY_KEY_REUSED: ErrorReason.ValueType  # 400
 """ALREADY_EXISTS: the writer has used this idempotency key for other content."""
 ERROR_REASON_ALREADY_EXISTS: ErrorReason.ValueType  # 401

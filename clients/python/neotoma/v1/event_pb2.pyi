@@ -32,7 +32,8 @@ class _ReferenceChangeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Refer
     REFERENCE_CHANGE_GAINED: _ReferenceChange.ValueType  # 1
     REFERENCE_CHANGE_LOST: _ReferenceChange.ValueType  # 2
 
-class ReferenceChange(_ReferenceChange, metaclass=_ReferenceChangeEnumTypeWrapper): ...
+class ReferenceChange(_ReferenceChange, metaclass=_ReferenceChangeEnumTypeWrapper):
+    """What happened to a reference, as its target hears of it."""
 
 REFERENCE_CHANGE_UNSPECIFIED: ReferenceChange.ValueType  # 0
 REFERENCE_CHANGE_GAINED: ReferenceChange.ValueType  # 1
@@ -100,9 +101,13 @@ class Event(_message.Message):
         """
 
     @_builtins.property
-    def conflicts_opened(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def conflicts_opened(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Fields that are in conflict now, and were not before."""
+
     @_builtins.property
-    def conflicts_closed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def conflicts_closed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Fields that were in conflict, and are not now."""
+
     @_builtins.property
     def writer(self) -> _write_pb2.Writer: ...
     @_builtins.property
@@ -158,7 +163,9 @@ class Scope(_message.Message):
         """
 
     @_builtins.property
-    def entity_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def entity_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """See `entity_types`."""
+
     @_builtins.property
     def kinds(self) -> _containers.RepeatedScalarFieldContainer[_observation_pb2.ObservationKind.ValueType]:
         """If set, the event must also be of one of these kinds."""

@@ -34,7 +34,9 @@ class WatchRequest(_message.Message):
     subscription: _builtins.str
     """In place of `scope`: the name of a subscription."""
     from_now: _builtins.bool
+    """Only what is stored from now on."""
     from_beginning: _builtins.bool
+    """The whole log."""
     cursor: _builtins.str
     """Starts just after the event, response or list that gave this cursor."""
     @_builtins.property
@@ -91,6 +93,8 @@ Global___WatchResponse: _TypeAlias = WatchResponse  # noqa: Y015
 
 @_typing.final
 class Subscription(_message.Message):
+    """A named scope, and the streams that follow it."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
@@ -106,6 +110,7 @@ class Subscription(_message.Message):
     """Where a consumer that has no cursor yet starts."""
     created_by: _builtins.str
     connection_count: _builtins.int
+    """All open streams, listed or not."""
     positions_behind: _builtins.int
     """Positions in the log after the furthest that any of its streams has been sent, now or before.
     The server takes no acknowledgements, so this says nothing of what a consumer has handled.
@@ -157,6 +162,7 @@ class Connection(_message.Message):
     position: _builtins.int
     """The position up to which it has been sent everything in its scope."""
     positions_behind: _builtins.int
+    """Positions in the log after that."""
     @_builtins.property
     def connected_at(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(

@@ -33,7 +33,8 @@ class _DirectionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Direction.V
     DIRECTION_OUTGOING: _Direction.ValueType  # 1
     DIRECTION_INCOMING: _Direction.ValueType  # 2
 
-class Direction(_Direction, metaclass=_DirectionEnumTypeWrapper): ...
+class Direction(_Direction, metaclass=_DirectionEnumTypeWrapper):
+    """Which links of an entity to follow."""
 
 DIRECTION_UNSPECIFIED: Direction.ValueType  # 0
 """Both."""
@@ -184,7 +185,9 @@ class TraverseRequest(_message.Message):
     5,000 links, is refused rather than cut short.
     """
     @_builtins.property
-    def kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Empty means all."""
+
     def __init__(
         self,
         *,
@@ -233,12 +236,15 @@ Global___TraverseResponse: _TypeAlias = TraverseResponse  # noqa: Y015
 
 @_typing.final
 class ReachedEntity(_message.Message):
+    """An entity that a traversal came to."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ENTITY_ID_FIELD_NUMBER: _builtins.int
     DEPTH_FIELD_NUMBER: _builtins.int
     entity_id: _builtins.str
     depth: _builtins.int
+    """The fewest links between it and the start."""
     def __init__(
         self,
         *,
@@ -319,6 +325,8 @@ Global___ListTimelineResponse: _TypeAlias = ListTimelineResponse  # noqa: Y015
 
 @_typing.final
 class TimelineEntry(_message.Message):
+    """The time that one field of one entity holds."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     TIME_FIELD_NUMBER: _builtins.int

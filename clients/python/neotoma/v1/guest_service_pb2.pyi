@@ -78,6 +78,8 @@ Global___ListGuestTypesResponse: _TypeAlias = ListGuestTypesResponse  # noqa: Y0
 
 @_typing.final
 class GuestType(_message.Message):
+    """A type that is open to guests."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -160,6 +162,8 @@ Global___SubmitRequest: _TypeAlias = SubmitRequest  # noqa: Y015
 
 @_typing.final
 class PlainSubmission(_message.Message):
+    """A submission from a guest that does not sign."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final

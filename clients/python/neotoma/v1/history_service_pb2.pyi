@@ -40,7 +40,8 @@ class _ClaimStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ClaimStat
     """It no longer counts: superseded, corrected, or followed by its claimant's later claim."""
     CLAIM_STATUS_RETRACTED: _ClaimStatus.ValueType  # 4
 
-class ClaimStatus(_ClaimStatus, metaclass=_ClaimStatusEnumTypeWrapper): ...
+class ClaimStatus(_ClaimStatus, metaclass=_ClaimStatusEnumTypeWrapper):
+    """What has become of a claim."""
 
 CLAIM_STATUS_UNSPECIFIED: ClaimStatus.ValueType  # 0
 CLAIM_STATUS_WINNING: ClaimStatus.ValueType  # 1
@@ -188,8 +189,9 @@ class ListObservationsRequest(_message.Message):
     """The history of this entity and of those merged into it, with the links made to them."""
     writer_name: _builtins.str
     source_name: _builtins.str
-    """Citation.name and Citation.source_id."""
+    """Citation.name."""
     source_id: _builtins.str
+    """Citation.source_id."""
     newest_first: _builtins.bool
     page_size: _builtins.int
     page_token: _builtins.str
@@ -271,7 +273,9 @@ class DiffEntityRequest(_message.Message):
         """At a moment when the entity did not exist, it has no fields."""
 
     @_builtins.property
-    def after(self) -> _snapshot_pb2.AsOf: ...
+    def after(self) -> _snapshot_pb2.AsOf:
+        """Empty means now."""
+
     def __init__(
         self,
         *,
@@ -304,7 +308,9 @@ class DiffEntityResponse(_message.Message):
         """The entity at each moment, without its fields; absent if it did not exist."""
 
     @_builtins.property
-    def after(self) -> _snapshot_pb2.Snapshot: ...
+    def after(self) -> _snapshot_pb2.Snapshot:
+        """See `before`."""
+
     @_builtins.property
     def differences(self) -> _containers.RepeatedCompositeFieldContainer[Global___Difference]:
         """In order of field."""
@@ -343,7 +349,9 @@ class Difference(_message.Message):
         """Each is absent if there was no such value then. A claim on a key has its `map_key`."""
 
     @_builtins.property
-    def after(self) -> _snapshot_pb2.Claim: ...
+    def after(self) -> _snapshot_pb2.Claim:
+        """See `before`."""
+
     def __init__(
         self,
         *,
@@ -444,6 +452,8 @@ Global___ExplainFieldResponse: _TypeAlias = ExplainFieldResponse  # noqa: Y015
 
 @_typing.final
 class ExplainedClaim(_message.Message):
+    """One claim on a field, and what has become of it."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     VALUE_FIELD_NUMBER: _builtins.int
@@ -460,12 +470,15 @@ class ExplainedClaim(_message.Message):
     entity_id: _builtins.str
     """The entity that the claim was made on, which may be a merged one."""
     reason: _builtins.str
+    """As in Facts."""
     @_builtins.property
     def value(self) -> _value_pb2.Value:
         """As it was written; absent if the observation only removes elements."""
 
     @_builtins.property
-    def removals(self) -> _value_pb2.ValueList: ...
+    def removals(self) -> _value_pb2.ValueList:
+        """The elements that it takes out of a set."""
+
     @_builtins.property
     def provenance(self) -> _snapshot_pb2.Provenance: ...
     @_builtins.property

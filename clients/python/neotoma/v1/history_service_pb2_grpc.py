@@ -62,7 +62,8 @@ class HistoryServiceServicer(object):
     """
 
     def GetObservation(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Reads one observation, with its provenance.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')

@@ -34,6 +34,7 @@ class HistoryServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> HistoryServiceAsyncStub: ...
     GetObservation: _grpc.UnaryUnaryMultiCallable[_history_service_pb2.GetObservationRequest, _history_service_pb2.GetObservationResponse]
+    """Reads one observation, with its provenance."""
     ListObservations: _grpc.UnaryUnaryMultiCallable[_history_service_pb2.ListObservationsRequest, _history_service_pb2.ListObservationsResponse]
     """An entity's history, the change log of a space, or what was learned from a source, in order
     of position.
@@ -49,6 +50,7 @@ class HistoryServiceAsyncStub(HistoryServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetObservation: _aio.UnaryUnaryMultiCallable[_history_service_pb2.GetObservationRequest, _history_service_pb2.GetObservationResponse]  # type: ignore[assignment]
+    """Reads one observation, with its provenance."""
     ListObservations: _aio.UnaryUnaryMultiCallable[_history_service_pb2.ListObservationsRequest, _history_service_pb2.ListObservationsResponse]  # type: ignore[assignment]
     """An entity's history, the change log of a space, or what was learned from a source, in order
     of position.
@@ -66,7 +68,8 @@ class HistoryServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _history_service_pb2.GetObservationRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_history_service_pb2.GetObservationResponse, _abc.Awaitable[_history_service_pb2.GetObservationResponse]]: ...
+    ) -> _typing.Union[_history_service_pb2.GetObservationResponse, _abc.Awaitable[_history_service_pb2.GetObservationResponse]]:
+        """Reads one observation, with its provenance."""
 
     @_abc_1.abstractmethod
     def ListObservations(

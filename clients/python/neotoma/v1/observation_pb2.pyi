@@ -130,7 +130,9 @@ class Observation(_message.Message):
         """The outside person that this was written for. The writer vouches for it; the server does not."""
 
     @_builtins.property
-    def facts(self) -> Global___Facts: ...
+    def facts(self) -> Global___Facts:
+        """Claims on fields. The first facts about an entity create it."""
+
     @_builtins.property
     def correction(self) -> Global___Facts:
         """Facts that outrank ordinary ones; see Strategy. A correction has no removals."""
@@ -142,13 +144,17 @@ class Observation(_message.Message):
         """
 
     @_builtins.property
-    def reinstate(self) -> Global___Retraction: ...
+    def reinstate(self) -> Global___Retraction:
+        """Undoes a retraction."""
+
     @_builtins.property
     def link(self) -> Global___Link:
         """The latest link or unlink of one kind between two entities decides."""
 
     @_builtins.property
-    def unlink(self) -> Global___Link: ...
+    def unlink(self) -> Global___Link:
+        """Undoes a link."""
+
     @_builtins.property
     def merge(self) -> Global___Merge:
         """Makes this entity a member of another, whose snapshot then reduces over both. Nothing is
@@ -156,13 +162,17 @@ class Observation(_message.Message):
         """
 
     @_builtins.property
-    def unmerge(self) -> Global___Mark: ...
+    def unmerge(self) -> Global___Mark:
+        """Undoes this entity's merge."""
+
     @_builtins.property
     def delete(self) -> Global___Mark:
         """Hides the entity from lists, links and lookups. Its latest delete or restore decides."""
 
     @_builtins.property
-    def restore(self) -> Global___Mark: ...
+    def restore(self) -> Global___Mark:
+        """Undoes a delete."""
+
     @_builtins.property
     def schema(self) -> _schema_pb2.SchemaPatch:
         """Changes the schema of `entity_type`. It names no entity."""
@@ -489,6 +499,7 @@ class ExternalActor(_message.Message):
     provider: _builtins.str
     """Such as "github". It and `id` are required."""
     id: _builtins.str
+    """What the provider knows the person by."""
     name: _builtins.str
     verified_by: _builtins.str
     """How the writer checked, such as "oauth" or "webhook signature". Empty if it did not."""

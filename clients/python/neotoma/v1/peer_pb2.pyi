@@ -37,7 +37,8 @@ class _PeerDirectionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PeerDir
     PEER_DIRECTION_RECEIVE: _PeerDirection.ValueType  # 3
     """Only receive from the peer."""
 
-class PeerDirection(_PeerDirection, metaclass=_PeerDirectionEnumTypeWrapper): ...
+class PeerDirection(_PeerDirection, metaclass=_PeerDirectionEnumTypeWrapper):
+    """Which way writes pass, as seen from this instance."""
 
 PEER_DIRECTION_UNSPECIFIED: PeerDirection.ValueType  # 0
 """The same as PEER_DIRECTION_BOTH."""
@@ -97,7 +98,8 @@ class _PeerStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PeerState.V
     """Somebody has to act: the key is wrong, or a write has a newer format. See `last_error`."""
     PEER_STATE_PAUSED: _PeerState.ValueType  # 6
 
-class PeerState(_PeerState, metaclass=_PeerStateEnumTypeWrapper): ...
+class PeerState(_PeerState, metaclass=_PeerStateEnumTypeWrapper):
+    """How the link to a peer is doing."""
 
 PEER_STATE_UNSPECIFIED: PeerState.ValueType  # 0
 PEER_STATE_WAITING: PeerState.ValueType  # 1
@@ -208,6 +210,8 @@ Global___Peer: _TypeAlias = Peer  # noqa: Y015
 
 @_typing.final
 class PeerStatus(_message.Message):
+    """A peer, and how far the exchange with it has come."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     PEER_FIELD_NUMBER: _builtins.int
@@ -290,6 +294,8 @@ Global___PeerStatus: _TypeAlias = PeerStatus  # noqa: Y015
 
 @_typing.final
 class LinkError(_message.Message):
+    """Why the link to a peer failed."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     REASON_FIELD_NUMBER: _builtins.int

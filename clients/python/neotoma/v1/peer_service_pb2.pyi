@@ -240,8 +240,9 @@ class SyncPeerResponse(_message.Message):
     REMAINING_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     received: _builtins.int
-    """Observations that were new here, and that were new there."""
+    """Observations that were new here."""
     sent: _builtins.int
+    """Observations that were new there."""
     remaining: _builtins.int
     """Positions still to go through, in the direction that is running."""
     @_builtins.property
@@ -318,6 +319,8 @@ Global___ComparePeerResponse: _TypeAlias = ComparePeerResponse  # noqa: Y015
 
 @_typing.final
 class EntityDifference(_message.Message):
+    """An entity whose state is not the same here and on the peer."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ENTITY_ID_FIELD_NUMBER: _builtins.int
@@ -327,6 +330,7 @@ class EntityDifference(_message.Message):
     exists_here: _builtins.bool
     """With both, the two states differ."""
     exists_there: _builtins.bool
+    """See `exists_here`."""
     def __init__(
         self,
         *,

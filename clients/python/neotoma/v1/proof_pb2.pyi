@@ -42,6 +42,7 @@ class Checkpoint(_message.Message):
     size: _builtins.int
     """The number of leaves, which is the last position."""
     root_hash: _builtins.bytes
+    """The root of the Merkle tree."""
     @_builtins.property
     def signed_at(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
@@ -63,6 +64,8 @@ Global___Checkpoint: _TypeAlias = Checkpoint  # noqa: Y015
 
 @_typing.final
 class SignedCheckpoint(_message.Message):
+    """A checkpoint as it is passed on."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     CHECKPOINT_FIELD_NUMBER: _builtins.int
@@ -155,6 +158,8 @@ Global___ProvenWrite: _TypeAlias = ProvenWrite  # noqa: Y015
 
 @_typing.final
 class Inclusion(_message.Message):
+    """Proves that one observation is in a checkpoint's log."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     INDEX_FIELD_NUMBER: _builtins.int
@@ -163,6 +168,7 @@ class Inclusion(_message.Message):
     index: _builtins.int
     """In the write."""
     position: _builtins.int
+    """In the log."""
     @_builtins.property
     def path(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The inclusion proof of RFC 9162, for the leaf `position` - 1."""
@@ -258,6 +264,8 @@ Global___Attestation: _TypeAlias = Attestation  # noqa: Y015
 
 @_typing.final
 class SignedAttestation(_message.Message):
+    """An attestation as it is passed on."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ATTESTATION_FIELD_NUMBER: _builtins.int

@@ -137,6 +137,8 @@ Global___Batch: _TypeAlias = Batch  # noqa: Y015
 
 @_typing.final
 class Standing(_message.Message):
+    """Where one side of a link stands."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     RESUME_FIELD_NUMBER: _builtins.int
@@ -590,6 +592,8 @@ Global___ListEntityDigestsResponse: _TypeAlias = ListEntityDigestsResponse  # no
 
 @_typing.final
 class EntityDigest(_message.Message):
+    """A hash of one entity's state."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ENTITY_ID_FIELD_NUMBER: _builtins.int

@@ -119,7 +119,8 @@ class ReplicationServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def FetchSource(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Sends the caller a source's content, in pieces.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')

@@ -46,6 +46,7 @@ class ReplicationServiceStub:
     MatchSources: _grpc.UnaryUnaryMultiCallable[_replication_service_pb2.MatchSourcesRequest, _replication_service_pb2.MatchSourcesResponse]
     """Each side says which cited sources it lacks."""
     FetchSource: _grpc.UnaryStreamMultiCallable[_replication_service_pb2.FetchSourceRequest, _replication_service_pb2.FetchSourceResponse]
+    """Sends the caller a source's content, in pieces."""
     SendSource: _grpc.StreamUnaryMultiCallable[_replication_service_pb2.SendSourceRequest, _replication_service_pb2.SendSourceResponse]
     """Only a source that MatchSources asked for."""
     ListEntityDigests: _grpc.UnaryUnaryMultiCallable[_replication_service_pb2.ListEntityDigestsRequest, _replication_service_pb2.ListEntityDigestsResponse]
@@ -69,6 +70,7 @@ class ReplicationServiceAsyncStub(ReplicationServiceStub):
     MatchSources: _aio.UnaryUnaryMultiCallable[_replication_service_pb2.MatchSourcesRequest, _replication_service_pb2.MatchSourcesResponse]  # type: ignore[assignment]
     """Each side says which cited sources it lacks."""
     FetchSource: _aio.UnaryStreamMultiCallable[_replication_service_pb2.FetchSourceRequest, _replication_service_pb2.FetchSourceResponse]  # type: ignore[assignment]
+    """Sends the caller a source's content, in pieces."""
     SendSource: _aio.StreamUnaryMultiCallable[_replication_service_pb2.SendSourceRequest, _replication_service_pb2.SendSourceResponse]  # type: ignore[assignment]
     """Only a source that MatchSources asked for."""
     ListEntityDigests: _aio.UnaryUnaryMultiCallable[_replication_service_pb2.ListEntityDigestsRequest, _replication_service_pb2.ListEntityDigestsResponse]  # type: ignore[assignment]
@@ -124,7 +126,8 @@ class ReplicationServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _replication_service_pb2.FetchSourceRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_replication_service_pb2.FetchSourceResponse], _abc.AsyncIterator[_replication_service_pb2.FetchSourceResponse]]: ...
+    ) -> _typing.Union[_abc.Iterator[_replication_service_pb2.FetchSourceResponse], _abc.AsyncIterator[_replication_service_pb2.FetchSourceResponse]]:
+        """Sends the caller a source's content, in pieces."""
 
     @_abc_1.abstractmethod
     def SendSource(

@@ -167,6 +167,7 @@ class FieldDefinition(_message.Message):
     min_length: _builtins.int
     """Inclusive bounds on text, in code points."""
     max_length: _builtins.int
+    """See `min_length`."""
     pattern: _builtins.str
     """An RE2 expression that the whole text must match. RE2 runs in linear time."""
     reference_type: _builtins.str
@@ -186,7 +187,9 @@ class FieldDefinition(_message.Message):
         """Inclusive bounds, for numbers, dates and timestamps."""
 
     @_builtins.property
-    def maximum(self) -> _value_pb2.Value: ...
+    def maximum(self) -> _value_pb2.Value:
+        """See `minimum`."""
+
     def __init__(
         self,
         *,
@@ -323,7 +326,9 @@ class SchemaPatch(_message.Message):
     built_in: _builtins.bool
     """Set by the instance when it records a built-in schema. Refused from anyone else."""
     @_builtins.property
-    def fields(self) -> _containers.MessageMap[_builtins.str, Global___FieldDefinition]: ...
+    def fields(self) -> _containers.MessageMap[_builtins.str, Global___FieldDefinition]:
+        """By name. A field that is left out stays as it was."""
+
     @_builtins.property
     def identity_rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___IdentityRule]:
         """Rules accumulate in order of first appearance, users' before built-in ones."""

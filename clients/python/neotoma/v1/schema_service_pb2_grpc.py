@@ -52,7 +52,8 @@ class SchemaServiceServicer(object):
     """
 
     def GetSchema(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """The schema in force for a type, which may be a built-in one.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')

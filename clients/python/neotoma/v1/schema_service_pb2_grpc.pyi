@@ -34,6 +34,7 @@ class SchemaServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SchemaServiceAsyncStub: ...
     GetSchema: _grpc.UnaryUnaryMultiCallable[_schema_service_pb2.GetSchemaRequest, _schema_service_pb2.GetSchemaResponse]
+    """The schema in force for a type, which may be a built-in one."""
     ListSchemas: _grpc.UnaryUnaryMultiCallable[_schema_service_pb2.ListSchemasRequest, _schema_service_pb2.ListSchemasResponse]
     """Lists schemas in order of type, built-in ones included."""
 
@@ -43,6 +44,7 @@ class SchemaServiceAsyncStub(SchemaServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetSchema: _aio.UnaryUnaryMultiCallable[_schema_service_pb2.GetSchemaRequest, _schema_service_pb2.GetSchemaResponse]  # type: ignore[assignment]
+    """The schema in force for a type, which may be a built-in one."""
     ListSchemas: _aio.UnaryUnaryMultiCallable[_schema_service_pb2.ListSchemasRequest, _schema_service_pb2.ListSchemasResponse]  # type: ignore[assignment]
     """Lists schemas in order of type, built-in ones included."""
 
@@ -54,7 +56,8 @@ class SchemaServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _schema_service_pb2.GetSchemaRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_schema_service_pb2.GetSchemaResponse, _abc.Awaitable[_schema_service_pb2.GetSchemaResponse]]: ...
+    ) -> _typing.Union[_schema_service_pb2.GetSchemaResponse, _abc.Awaitable[_schema_service_pb2.GetSchemaResponse]]:
+        """The schema in force for a type, which may be a built-in one."""
 
     @_abc_1.abstractmethod
     def ListSchemas(

@@ -109,7 +109,9 @@ class AsOf(_message.Message):
     known_at_position: _builtins.int
     """A position in the log, such as an entity's version."""
     @_builtins.property
-    def known_at_time(self) -> _timestamp_pb2.Timestamp: ...
+    def known_at_time(self) -> _timestamp_pb2.Timestamp:
+        """A time on this instance's clock."""
+
     @_builtins.property
     def valid_at(self) -> _timestamp_pb2.Timestamp:
         """Counts only observations, of every kind, with `observed_at` up to this."""
@@ -201,6 +203,7 @@ class Provenance(_message.Message):
     ON_BEHALF_OF_FIELD_NUMBER: _builtins.int
     observation_id: _builtins.str
     position: _builtins.int
+    """The observation's place in this instance's log."""
     kind: _observation_pb2.ObservationKind.ValueType
     priority: _builtins.int
     @_builtins.property

@@ -73,13 +73,15 @@ class SourceServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def DownloadSource(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Sends the content in pieces.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetSource(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Describes a source, without its content.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')

@@ -39,7 +39,9 @@ class SourceServiceStub:
     UploadSource: _grpc.StreamUnaryMultiCallable[_source_service_pb2.UploadSourceRequest, _source_service_pb2.UploadSourceResponse]
     """Stores up to 256 MiB, all or nothing. The same content is stored once, under its first name."""
     DownloadSource: _grpc.UnaryStreamMultiCallable[_source_service_pb2.DownloadSourceRequest, _source_service_pb2.DownloadSourceResponse]
+    """Sends the content in pieces."""
     GetSource: _grpc.UnaryUnaryMultiCallable[_source_service_pb2.GetSourceRequest, _source_service_pb2.GetSourceResponse]
+    """Describes a source, without its content."""
     ListSources: _grpc.UnaryUnaryMultiCallable[_source_service_pb2.ListSourcesRequest, _source_service_pb2.ListSourcesResponse]
     """In order of ID."""
 
@@ -54,7 +56,9 @@ class SourceServiceAsyncStub(SourceServiceStub):
     UploadSource: _aio.StreamUnaryMultiCallable[_source_service_pb2.UploadSourceRequest, _source_service_pb2.UploadSourceResponse]  # type: ignore[assignment]
     """Stores up to 256 MiB, all or nothing. The same content is stored once, under its first name."""
     DownloadSource: _aio.UnaryStreamMultiCallable[_source_service_pb2.DownloadSourceRequest, _source_service_pb2.DownloadSourceResponse]  # type: ignore[assignment]
+    """Sends the content in pieces."""
     GetSource: _aio.UnaryUnaryMultiCallable[_source_service_pb2.GetSourceRequest, _source_service_pb2.GetSourceResponse]  # type: ignore[assignment]
+    """Describes a source, without its content."""
     ListSources: _aio.UnaryUnaryMultiCallable[_source_service_pb2.ListSourcesRequest, _source_service_pb2.ListSourcesResponse]  # type: ignore[assignment]
     """In order of ID."""
 
@@ -77,14 +81,16 @@ class SourceServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _source_service_pb2.DownloadSourceRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_source_service_pb2.DownloadSourceResponse], _abc.AsyncIterator[_source_service_pb2.DownloadSourceResponse]]: ...
+    ) -> _typing.Union[_abc.Iterator[_source_service_pb2.DownloadSourceResponse], _abc.AsyncIterator[_source_service_pb2.DownloadSourceResponse]]:
+        """Sends the content in pieces."""
 
     @_abc_1.abstractmethod
     def GetSource(
         self,
         request: _source_service_pb2.GetSourceRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_source_service_pb2.GetSourceResponse, _abc.Awaitable[_source_service_pb2.GetSourceResponse]]: ...
+    ) -> _typing.Union[_source_service_pb2.GetSourceResponse, _abc.Awaitable[_source_service_pb2.GetSourceResponse]]:
+        """Describes a source, without its content."""
 
     @_abc_1.abstractmethod
     def ListSources(

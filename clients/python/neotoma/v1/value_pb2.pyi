@@ -54,9 +54,13 @@ class Value(_message.Message):
     reference: _builtins.str
     """The ID of an entity."""
     @_builtins.property
-    def timestamp(self) -> _timestamp_pb2.Timestamp: ...
+    def timestamp(self) -> _timestamp_pb2.Timestamp:
+        """A moment in the years 1 to 9999."""
+
     @_builtins.property
-    def list(self) -> Global___ValueList: ...
+    def list(self) -> Global___ValueList:
+        """Lists and maps nest at most 24 deep."""
+
     @_builtins.property
     def map(self) -> Global___ValueMap: ...
     def __init__(

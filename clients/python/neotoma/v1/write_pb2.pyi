@@ -180,7 +180,9 @@ class Receipt(_message.Message):
     RESOLUTIONS_FIELD_NUMBER: _builtins.int
     WRITER_FIRST_KEY_FIELD_NUMBER: _builtins.int
     origin_key: _builtins.bytes
+    """The public key of the origin, which signs the receipt."""
     write_id: _builtins.bytes
+    """The SHA-256 of the write's signing input."""
     tier: Global___Tier.ValueType
     writer_name: _builtins.str
     """The name under which the origin knew the writer."""

@@ -60,7 +60,8 @@ class _WarningKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WarningKi
     WARNING_KIND_ENTITY_MERGED: _WarningKind.ValueType  # 3
     """The entity is merged into another, which shows the claims until it is unmerged."""
 
-class WarningKind(_WarningKind, metaclass=_WarningKindEnumTypeWrapper): ...
+class WarningKind(_WarningKind, metaclass=_WarningKindEnumTypeWrapper):
+    """What a Warning is about."""
 
 WARNING_KIND_UNSPECIFIED: WarningKind.ValueType  # 0
 WARNING_KIND_UNDECLARED_FIELDS: WarningKind.ValueType  # 1
@@ -84,9 +85,13 @@ class WriteRequest(_message.Message):
     dry_run: _builtins.bool
     """Check the write and say what it would do, leaving no trace."""
     @_builtins.property
-    def signed(self) -> _write_pb2.SignedWrite: ...
+    def signed(self) -> _write_pb2.SignedWrite:
+        """Recorded at TIER_SIGNED."""
+
     @_builtins.property
-    def plain(self) -> _write_pb2.PlainWrite: ...
+    def plain(self) -> _write_pb2.PlainWrite:
+        """Recorded at TIER_AUTHENTICATED."""
+
     def __init__(
         self,
         *,
