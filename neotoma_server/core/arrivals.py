@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from neotoma import authenticity
+from neotoma.identity import observation_id_of
 from neotoma.signing import FORMAT_VERSION, SALT_BYTES, instance_id_of
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import AcceptedWrite, Receipt, Resolution, Tier, WriteHeader, Writer
 from neotoma_server.core.errors import Refusal, quoted
-from neotoma_server.core.identity import observation_id_of
 from neotoma_server.core.limits import MAX_ACCEPTED_WRITE_BYTES, MAX_WRITE_OBSERVATIONS
 from neotoma_server.core.names import DEFAULT_SPACE, is_entity_id, name_problem, type_of
 from neotoma_server.core.records import Record, WriteContext

@@ -16,7 +16,6 @@ from neotoma_server.core.names import type_of
 from neotoma_server.core.values import number_of, timestamp_text
 
 _ENTITY_TAG = b"neotoma.entity.v1\n"
-_OBSERVATION_TAG = b"neotoma.observation.v1\n"
 
 ValueLookup = Callable[[str], Value | None]
 
@@ -80,11 +79,6 @@ def submitted_entity_id(entity_type: str, replay_key: bytes) -> str:
 
 def write_id_of(header: bytes) -> bytes:
     return sha256(WRITE_TAG + header).digest()
-
-
-def observation_id_of(write_id: bytes, index: int, entity_id: str) -> str:
-    preimage = _OBSERVATION_TAG + write_id + index.to_bytes(4) + entity_id.encode()
-    return sha256(preimage).hexdigest()[:40]
 
 
 def exact(text: str) -> str:

@@ -9,7 +9,7 @@ from hashlib import sha256
 
 from google.protobuf.message import DecodeError
 
-from neotoma.signing import ARCHIVE_TAG, FORMAT_VERSION
+from neotoma.signing import ARCHIVE_TAG, FORMAT_VERSION, description_of
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.archive_service_pb2 import (
     ArchiveEnd,
@@ -64,7 +64,7 @@ async def export(
     # The read that finds no more sources is also the last check for an erasure.
     while page := await fetch(_sources_after, after):
         for source in page:
-            described.update(f"{source.source_id}\0{source.name}\0{source.media_type}\0".encode())
+            described.update(description_of(source))
             yield ExportResponse(parts=[ArchivePart(source=source)])
             for number in range(sources.piece_count(source)):
                 content = await fetch(_piece, (source.source_id, number))

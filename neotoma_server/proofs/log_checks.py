@@ -7,13 +7,13 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from neotoma.identity import observation_id_of
 from neotoma.merkle import Frontier, leaf_hash
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_LINK, Observation
 from neotoma.v1.source_service_pb2 import Source
 from neotoma_server.core.arrivals import Arrival, arrival_of, receipt_of
 from neotoma_server.core.cursors import first_chain, next_chain
 from neotoma_server.core.errors import Refusal
-from neotoma_server.core.identity import observation_id_of
 from neotoma_server.core.names import type_of
 from neotoma_server.core.records import ERASABLE_KINDS, Record, placeholder_for
 from neotoma_server.proofs.damage import Damaged

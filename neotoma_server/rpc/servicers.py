@@ -171,7 +171,7 @@ class Servicer:
             await receiver.send(response)
 
     async def Import(self, caller: Caller, request: ImportRequest) -> ImportResponse:
-        arrivals = await asyncio.to_thread(importing.arrivals_of, caller.space, request)
+        arrivals = await asyncio.to_thread(importing.arrivals_of, caller, request)
         commit = partial(importing.commit_import, self.instance, caller.space, arrivals)
         return await self._committer.commit_alone(caller.space, commit)
 

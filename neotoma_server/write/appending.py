@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 
+from neotoma.identity import observation_id_of
 from neotoma.merkle import Frontier, leaf_hash
 from neotoma.signing import RECEIPT_TAG, sign_write
 from neotoma.v1.event_pb2 import Event
@@ -17,7 +18,7 @@ from neotoma.v1.write_pb2 import (
 )
 from neotoma_server.core.built_in_schemas import BUILT_IN_SCHEMAS
 from neotoma_server.core.cursors import AFTER_ALL_EVENTS, next_chain
-from neotoma_server.core.identity import entity_id_by_key, observation_id_of, write_id_of
+from neotoma_server.core.identity import entity_id_by_key, write_id_of
 from neotoma_server.core.limits import MAX_EVENT_FIELDS
 from neotoma_server.core.names import INSTANCE_NAME, type_of
 from neotoma_server.core.records import Record, WriteContext

@@ -1,8 +1,9 @@
 """Signs a story's writes, and says what records they come to."""
 
+from neotoma.identity import observation_id_of
 from neotoma.signing import sign_write
 from neotoma.v1.write_pb2 import TIER_SIGNED, Writer
-from neotoma_server.core.identity import entity_id_by_key, observation_id_of, write_id_of
+from neotoma_server.core.identity import entity_id_by_key, write_id_of
 from neotoma_server.core.records import Record, WriteContext
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from neotoma.guest_client import AsyncGuestClient, GuestClient
     from neotoma.keys import Key
     from neotoma.operations.access import Agent
+    from neotoma.operations.archives import Imported
     from neotoma.operations.entities import Claim, Provenance, Snapshot
     from neotoma.operations.erasing import Erased, ErasurePlan
     from neotoma.operations.events import Event
@@ -26,16 +27,22 @@ if TYPE_CHECKING:
     from neotoma.operations.messages import TALK_GRANTS, Message
     from neotoma.operations.peers import Peer, PeerStatus
     from neotoma.operations.policies import GuestLimits, Policy
+    from neotoma.operations.proofs import Continuity, Proof
     from neotoma.operations.queries import DuplicateGroup
     from neotoma.operations.read_back import Submission, SubmissionThread
     from neotoma.operations.rotation import Rotation
     from neotoma.operations.sending import Sent
+    from neotoma.operations.snapshot_exports import ExportedSnapshots
     from neotoma.operations.sources import Source, UploadResult
     from neotoma.operations.spaces import AuditEntry
     from neotoma.operations.submitting import GuestType, Replied, Submitted
     from neotoma.operations.subscriptions import Connection, Subscription
     from neotoma.operations.syncing import Comparison, Digest, Synced, SyncProgress
+    from neotoma.operations.verifying import Damage, Verification
     from neotoma.operations.writes import ObservationResult, WriteResult
+    from neotoma.proofs.archives import Archive, check_archive
+    from neotoma.proofs.checkpoints import Checkpoint
+    from neotoma.proofs.evidence import Evidence, check_evidence
     from neotoma.schemas import Schema
     from neotoma.statements import (
         deletion,
@@ -58,6 +65,7 @@ else:
         "guest_client": ("AsyncGuestClient", "GuestClient"),
         "keys": ("Key",),
         "operations.access": ("Agent",),
+        "operations.archives": ("Imported",),
         "operations.entities": ("Claim", "Provenance", "Snapshot"),
         "operations.erasing": ("Erased", "ErasurePlan"),
         "operations.events": ("Event",),
@@ -68,16 +76,22 @@ else:
         "operations.messages": ("TALK_GRANTS", "Message"),
         "operations.peers": ("Peer", "PeerStatus"),
         "operations.policies": ("GuestLimits", "Policy"),
+        "operations.proofs": ("Continuity", "Proof"),
         "operations.queries": ("DuplicateGroup",),
         "operations.read_back": ("Submission", "SubmissionThread"),
         "operations.rotation": ("Rotation",),
         "operations.sending": ("Sent",),
+        "operations.snapshot_exports": ("ExportedSnapshots",),
         "operations.sources": ("Source", "UploadResult"),
         "operations.spaces": ("AuditEntry",),
         "operations.submitting": ("GuestType", "Replied", "Submitted"),
         "operations.subscriptions": ("Connection", "Subscription"),
         "operations.syncing": ("Comparison", "Digest", "SyncProgress", "Synced"),
+        "operations.verifying": ("Damage", "Verification"),
         "operations.writes": ("ObservationResult", "WriteResult"),
+        "proofs.archives": ("Archive", "check_archive"),
+        "proofs.checkpoints": ("Checkpoint",),
+        "proofs.evidence": ("Evidence", "check_evidence"),
         "schemas": ("Schema",),
         "statements": (
             "deletion",
@@ -101,16 +115,16 @@ else:
 
 
 __all__ = [
-    "TALK_GRANTS", "Agent", "AsyncClient", "AsyncGuestClient", "AsyncListing", "AsyncStream",
-    "AuditEntry", "Claim", "Client", "Comparison", "Connection", "Diff", "Difference", "Digest",
-    "Draft", "DuplicateGroup",
-    "Erased", "ErasurePlan",
-    "Event", "ExplainedClaim", "Explanation", "ExternalActor", "Fault",
-    "GuestClient", "GuestLimits", "GuestType", "Info", "Key", "Link", "Listing", "LogEntry",
-    "Message", "NeotomaError", "ObservationResult", "Peer", "PeerStatus", "Policy", "Provenance",
-    "Reference", "Replied", "Rotation", "Schema", "Sent", "Snapshot", "Source", "Stream",
-    "Submission", "SubmissionThread", "Submitted", "Subscription", "SyncProgress", "Synced",
-    "TimelineEntry", "Traversal", "UploadResult", "WriteResult", "correction", "deletion", "facts",
-    "link", "merge", "reinstatement", "restoration", "retraction", "schema_patch", "unlink",
-    "unmerge",
+    "TALK_GRANTS", "Agent", "Archive", "AsyncClient", "AsyncGuestClient", "AsyncListing",
+    "AsyncStream", "AuditEntry", "Checkpoint", "Claim", "Client", "Comparison", "Connection",
+    "Continuity", "Damage", "Diff", "Difference", "Digest", "Draft", "DuplicateGroup", "Erased",
+    "ErasurePlan", "Event", "Evidence", "ExplainedClaim", "Explanation", "ExportedSnapshots",
+    "ExternalActor", "Fault", "GuestClient", "GuestLimits", "GuestType", "Imported", "Info", "Key",
+    "Link", "Listing", "LogEntry", "Message", "NeotomaError", "ObservationResult", "Peer",
+    "PeerStatus", "Policy", "Proof", "Provenance", "Reference", "Replied", "Rotation", "Schema",
+    "Sent", "Snapshot", "Source", "Stream", "Submission", "SubmissionThread", "Submitted",
+    "Subscription", "SyncProgress", "Synced", "TimelineEntry", "Traversal", "UploadResult",
+    "Verification", "WriteResult", "check_archive", "check_evidence", "correction", "deletion",
+    "facts", "link", "merge", "reinstatement", "restoration", "retraction", "schema_patch",
+    "unlink", "unmerge",
 ]  # fmt: skip

@@ -4,6 +4,7 @@ from neotoma.binding import drained, paged, single, streamed
 from neotoma.endpoint import Endpoint
 from neotoma.operations import (
     access,
+    archives,
     decisions,
     entities,
     erasing,
@@ -12,11 +13,14 @@ from neotoma.operations import (
     following,
     graph,
     instance,
+    proofs,
     queries,
     revisions,
     rotation,
     sending,
+    snapshot_exports,
     syncing,
+    verifying,
     writes,
 )
 from neotoma.operations import history as log
@@ -116,6 +120,14 @@ class Calls(Endpoint):
     sync_peer = drained(syncing.sync_peer)
     compare_peer = drained(syncing.compare_peer)
     digest = single(syncing.digest)
+
+    checkpoint = single(proofs.checkpoint)
+    prove = single(proofs.prove)
+    evidence = drained(proofs.evidence)
+    verify = drained(verifying.verify)
+    export_archive = drained(archives.export_archive)
+    import_archive = single(archives.import_archive)
+    export_snapshots = single(snapshot_exports.export_snapshots)
 
     create_space = single(space_operations.create_space)
     spaces = paged(space_operations.list_spaces)

@@ -1,4 +1,4 @@
-"""The ID that a key gives an entity. docs/protocol.md defines it."""
+"""The IDs that a client can work out for itself. docs/protocol.md defines them."""
 
 import unicodedata
 from hashlib import sha256
@@ -8,3 +8,8 @@ def entity_id_by_key(entity_type: str, key: str) -> str:
     named = "\0".join([entity_type, "key", unicodedata.normalize("NFC", key)])
     digest = sha256(b"neotoma.entity.v1\n" + named.encode())
     return f"{entity_type}_{digest.hexdigest()[:32]}"
+
+
+def observation_id_of(write_id: bytes, index: int, entity_id: str) -> str:
+    preimage = b"neotoma.observation.v1\n" + write_id + index.to_bytes(4) + entity_id.encode()
+    return sha256(preimage).hexdigest()[:40]

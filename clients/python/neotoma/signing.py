@@ -12,6 +12,7 @@ import jwt
 
 from neotoma.keys import Key
 from neotoma.v1.observation_pb2 import Observation
+from neotoma.v1.source_service_pb2 import Source
 from neotoma.v1.write_pb2 import SignedWrite, WriteHeader
 
 FORMAT_VERSION = 1
@@ -26,6 +27,11 @@ SALT_BYTES = 16
 
 def instance_id_of(public_key: bytes) -> str:
     return sha256(INSTANCE_TAG + public_key).hexdigest()[:32]
+
+
+def description_of(source: Source) -> bytes:
+    """What the end of an archive signs of each source."""
+    return f"{source.source_id}\0{source.name}\0{source.media_type}\0".encode()
 
 
 def salted(observations: Iterable[Observation]) -> list[bytes]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from neotoma.cli.documents import snapshot_document
 from neotoma.cli.invocation import EntityId, Invocation, Limit
 from neotoma.cli.tables import clipped, line_width, print_rows, print_table
 from neotoma.cli.text import as_document, counted, say, shown
@@ -105,16 +106,6 @@ def conflicts(
         field_count += len(snapshot.conflicts)
     entities = counted(entity_count, "entity", "entities")
     say(f"{counted(field_count, 'field')} in conflict, in {entities}")
-
-
-def snapshot_document(snapshot: "Snapshot") -> dict[str, object]:
-    claims = {name: list(map(claim_document, found)) for name, found in snapshot.conflicts.items()}
-    return as_document(snapshot) | {"conflicts": claims}
-
-
-def claim_document(claim: "Claim") -> dict[str, object]:
-    map_key = {} if claim.map_key is None else {"map_key": claim.map_key}
-    return {"value": claim.value, **map_key, **as_document(claim.provenance)}
 
 
 def flattened(result: Any) -> dict[str, object]:

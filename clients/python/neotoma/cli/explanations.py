@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from neotoma.cli.entities import claim_document, claim_label, evidence, flattened
+from neotoma.cli.documents import claim_document
+from neotoma.cli.entities import claim_label, evidence, flattened
 from neotoma.cli.invocation import EntityId, Invocation, Limit
 from neotoma.cli.tables import print_rows
 from neotoma.cli.text import as_document, counted, say, shown

@@ -8,7 +8,8 @@ import typer
 
 from neotoma.cli.actors import ActorName, ActorVerifiedBy, OnBehalfOf, external_actor
 from neotoma.cli.conversations import Body, body_from, print_message
-from neotoma.cli.entities import Where, print_snapshots, snapshot_document
+from neotoma.cli.documents import snapshot_document
+from neotoma.cli.entities import Where, print_snapshots
 from neotoma.cli.events import CursorFile, Start, Timeout
 from neotoma.cli.invocation import EntityId, Invocation, Limit
 from neotoma.cli.policies import EntityType, print_policies

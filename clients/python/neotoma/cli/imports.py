@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from neotoma.cli import archive_imports
 from neotoma.cli.invocation import Invocation
 from neotoma.cli.text import counted, say
 from neotoma.cli.writes import DryRun, SourceId
@@ -20,8 +21,12 @@ if TYPE_CHECKING:
 
 def import_file(
     invocation: Invocation,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV file, or - for stdin.")],
-    entity_type: Annotated[str, typer.Option("--type", metavar="TYPE", help="Of every row.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A CSV file or an archive, or - for stdin.")
+    ],
+    entity_type: Annotated[
+        str | None, typer.Option("--type", metavar="TYPE", help="Of every row.")
+    ] = None,
     key_column: Annotated[
         str | None, typer.Option(metavar="C", help="The column that names each row's entity.")
     ] = None,
@@ -58,16 +63,28 @@ def import_file(
     list_separator: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Splits the cells of list fields.")
     ] = None,
+    merge: archive_imports.Merge = False,
+    public_key: archive_imports.PublicKey = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Store each row of a CSV file as an observation.
+    """Store each row of a CSV file as an observation, or bring in an archive.
 
     A file with bad rows stores nothing, and importing a file again adds nothing.
     """
     from neotoma.importers.csv_table import open_csv
     from neotoma.importers.load import import_table
     from neotoma.importers.options import ImportOptions
+    from neotoma.proofs.part_files import ARCHIVE
 
+    content = archive_imports.opened(invocation, file)
+    if ARCHIVE.starts(content):
+        if entity_type:
+            raise invalid("--type", "The file is an archive, which is imported whole.")
+        archive_imports.import_archive(invocation, content, merge, public_key, dry_run)
+        return
+    if not entity_type or merge or public_key:
+        problem = "The file does not begin as an archive does. A table needs --type TYPE"
+        raise invalid("", f"{problem}, and takes neither --merge nor --public-key.")
     options = ImportOptions(
         type=entity_type,
         key_column=key_column,
@@ -83,11 +100,10 @@ def import_file(
         list_separator=list_separator,
         dry_run=dry_run,
     )
-    is_piped = str(file) == "-"
     with (
         open_csv(
-            sys.stdin.buffer if is_piped else invocation.enter_context(file.open("rb")),
-            "stdin" if is_piped else file.name,
+            content,
+            "stdin" if str(file) == "-" else file.name,
             named_columns=[name for name in (key_column, source_column) if name],
             encoding=encoding,
             delimiter="\t" if delimiter in ("tab", r"\t") else delimiter,

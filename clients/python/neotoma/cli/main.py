@@ -16,6 +16,7 @@ from neotoma.cli import (
     erasing,
     events,
     explanations,
+    exports,
     graph,
     guests,
     history,
@@ -25,6 +26,7 @@ from neotoma.cli import (
     mirrors,
     peers,
     policies,
+    proofs,
     queries,
     revisions,
     schemas,
@@ -112,6 +114,14 @@ _SECTIONS: dict[str, dict[str, _Command | tuple[str, dict[str, _Command]]]] = {
                 "learned": sources.learned,
             },
         ),
+    },
+    "Prove and take away": {
+        "checkpoint": proofs.checkpoint,
+        "prove": proofs.prove,
+        "evidence": proofs.evidence,
+        "check": proofs.check,
+        "verify": proofs.verify,
+        "export": exports.export,
     },
     "Peers": {
         "peer": (

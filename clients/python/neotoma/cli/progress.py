@@ -30,3 +30,29 @@ def progress_bar(invocation: Invocation, title: str) -> Iterator[Callable[..., N
             bar.update(task, note=note, completed=done, total=total)
 
         yield show
+
+
+_STAGES = {
+    "log": "checking the log",
+    "sources": "checking sources",
+    "server": "the server is checking",
+    "import": "storing the log",
+    "upload": "storing sources",
+    "entities": "writing entities",
+}
+
+
+@contextmanager
+def staged_bar(
+    invocation: Invocation, title: str
+) -> Iterator[Callable[[str, int, int | None], None]]:
+    """Yields an `on_progress`. Of stages that run side by side, it shows the one behind."""
+    shares: dict[str, float] = {}
+
+    def on_progress(stage: str, done: int, total: int | None) -> None:
+        shares[stage] = done / total if total else 1
+        if shares[stage] <= min(list(shares.values())):
+            show(_STAGES[stage] + ("" if total else f": {done:,}"), done, total)
+
+    with progress_bar(invocation, title) as show:
+        yield on_progress

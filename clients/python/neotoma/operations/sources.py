@@ -12,8 +12,9 @@ from neotoma.errors import NeotomaError
 from neotoma.operations.exchange import exchange
 from neotoma.operations.paging import checked_page_size, pages
 from neotoma.operations.steps import Method, Operation, Page, Receive, Work
+from neotoma.output_files import Destination
 from neotoma.session import Session
-from neotoma.source_files import Content, Destination, Download, Upload
+from neotoma.source_files import Content, Download, Upload
 from neotoma.v1 import source_service_pb2 as service
 from neotoma.values import checked_text, from_time
 

@@ -46,9 +46,9 @@ class Receive:
 
 @dataclass(slots=True)
 class Work:
-    """Do something that blocks, such as reading a file. An AsyncClient does it in a thread."""
+    """Do something that blocks, and get its result. An AsyncClient does it in a thread."""
 
-    function: Callable[[], None]
+    function: Callable[[], object]
 
 
 @dataclass(slots=True)

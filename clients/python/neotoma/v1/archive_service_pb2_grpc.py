@@ -61,7 +61,8 @@ class ArchiveServiceServicer(object):
 
     def Import(self, request, context):
         """Adds writes as a peer's are added: with their IDs, signatures and receipts, skipping what is
-        known or erased. It takes all of them or none, and is safe to repeat. It needs ACTION_ADMIN.
+        known or erased. It takes all of them or none, and is safe to repeat. It needs ACTION_ADMIN,
+        and ACTION_ERASE for any erasure among them.
         Bring the sources with SourceService.UploadSource.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

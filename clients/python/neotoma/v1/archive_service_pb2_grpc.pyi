@@ -39,7 +39,8 @@ class ArchiveServiceStub:
     """
     Import: _grpc.UnaryUnaryMultiCallable[_archive_service_pb2.ImportRequest, _archive_service_pb2.ImportResponse]
     """Adds writes as a peer's are added: with their IDs, signatures and receipts, skipping what is
-    known or erased. It takes all of them or none, and is safe to repeat. It needs ACTION_ADMIN.
+    known or erased. It takes all of them or none, and is safe to repeat. It needs ACTION_ADMIN,
+    and ACTION_ERASE for any erasure among them.
     Bring the sources with SourceService.UploadSource.
     """
 
@@ -54,7 +55,8 @@ class ArchiveServiceAsyncStub(ArchiveServiceStub):
     """
     Import: _aio.UnaryUnaryMultiCallable[_archive_service_pb2.ImportRequest, _archive_service_pb2.ImportResponse]  # type: ignore[assignment]
     """Adds writes as a peer's are added: with their IDs, signatures and receipts, skipping what is
-    known or erased. It takes all of them or none, and is safe to repeat. It needs ACTION_ADMIN.
+    known or erased. It takes all of them or none, and is safe to repeat. It needs ACTION_ADMIN,
+    and ACTION_ERASE for any erasure among them.
     Bring the sources with SourceService.UploadSource.
     """
 
@@ -78,7 +80,8 @@ class ArchiveServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_archive_service_pb2.ImportResponse, _abc.Awaitable[_archive_service_pb2.ImportResponse]]:
         """Adds writes as a peer's are added: with their IDs, signatures and receipts, skipping what is
-        known or erased. It takes all of them or none, and is safe to repeat. It needs ACTION_ADMIN.
+        known or erased. It takes all of them or none, and is safe to repeat. It needs ACTION_ADMIN,
+        and ACTION_ERASE for any erasure among them.
         Bring the sources with SourceService.UploadSource.
         """
 

@@ -1,0 +1,73 @@
+"""Snapshots as JSON Lines, and as CSV in which no text is a formula."""
+
+import csv
+import io
+import json
+import tempfile
+import unicodedata
+from collections.abc import Iterable
+
+from neotoma.cli.documents import snapshot_document
+from neotoma.cli.text import shown, to_json
+from neotoma.operations.entities import Snapshot
+from neotoma.output_files import PRIVATE, Destination, Output, file_errors
+
+_OWN_COLUMNS = ("entity_id", "entity_type")
+
+
+class JsonLinesWriter(Output):
+    def __init__(self, to: Destination, overwrite: bool) -> None:
+        super().__init__(to, overwrite, PRIVATE)
+
+    def add(self, snapshots: Iterable[Snapshot]) -> None:
+        self.write("".join(f"{to_json(snapshot_document(each))}\n" for each in snapshots).encode())
+
+
+class CsvWriter(Output):
+    """The last entity may bring another column, so the rows wait in a temporary file."""
+
+    def __init__(self, to: Destination, overwrite: bool) -> None:
+        super().__init__(to, overwrite, PRIVATE)
+        self._names: set[str] = set()
+
+    def begin(self) -> None:
+        super().begin()
+        with file_errors(tempfile.gettempdir()):
+            self._rows = self.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+
+    def add(self, snapshots: Iterable[Snapshot]) -> None:
+        with file_errors(tempfile.gettempdir()):
+            for snapshot in snapshots:
+                cells = {name: _cell(value) for name, value in snapshot.fields.items()}
+                self._names.update(cells)
+                self._rows.write(json.dumps([snapshot.entity_id, snapshot.type, cells]) + "\n")
+
+    def commit(self) -> None:
+        names = sorted(self._names)
+        headings = (f"'{name}" if name in _OWN_COLUMNS else as_text(name) for name in names)
+        self._write_row([*_OWN_COLUMNS, *headings])
+        self._rows.seek(0)
+        for entity_id, entity_type, cells in map(json.loads, self._rows):
+            self._write_row([entity_id, entity_type, *(cells.get(name, "") for name in names)])
+        super().commit()
+
+    def _write_row(self, cells: list[str]) -> None:
+        # All are quoted, since a spreadsheet may also split at semicolons and tabs.
+        line = io.StringIO()
+        csv.writer(line, quoting=csv.QUOTE_ALL).writerow(cells)
+        self.write(line.getvalue().encode())
+
+
+def as_text(text: str) -> str:
+    """An apostrophe disarms a formula. One is also put before another, so it can be taken off."""
+    # Spreadsheets may trim blanks and invisible marks, and take full-width signs for plain ones.
+    visible = (each for each in text if unicodedata.category(each)[0] not in "CZ")
+    first = unicodedata.normalize("NFKC", next(visible, ""))
+    is_risky = first.startswith(("=", "+", "-", "@")) or text.startswith(("'", "\t", "\r", "\n"))
+    return f"'{text}" if is_risky else text
+
+
+def _cell(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return as_text(value or "")
+    return shown(value)
