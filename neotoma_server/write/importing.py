@@ -4,10 +4,10 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.access_pb2 import ACTION_ERASE
 from neotoma.v1.archive_service_pb2 import ImportRequest, ImportResponse
 from neotoma_server.access.grants import Caller
-from neotoma_server.core.names import EVERYTHING
 from neotoma_server.core.arrivals import Arrival, arrival_of, receipt_of
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MAX_BATCH_OBSERVATIONS
+from neotoma_server.core.names import EVERYTHING
 from neotoma_server.instance import Instance
 from neotoma_server.signals.announcements import announcement_of
 from neotoma_server.write.group import Committed
