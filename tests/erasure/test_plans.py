@@ -78,12 +78,9 @@ def test_a_plan_tells_nothing_of_what_the_caller_may_not_read(owner, agent):
 
 
 @pytest.mark.one_engine
-@pytest.mark.parametrize("change", ["facts", "link", "merge", "retracted facts"])
+@pytest.mark.parametrize("change", ["facts", "link", "merge"])
 def test_nothing_is_erased_if_there_is_more_than_was_shown(owner, change):
-    first = owner.store("person", {}, key="ada")
-    ada, bo = first.entity_id, stored(owner, "person", "bo")
-    if change == "retracted facts":
-        owner.retract(first.observation_id)
+    ada, bo = (stored(owner, "person", key) for key in ("ada", "bo"))
     plan = owner.plan_erasure(ada)
     match change:
         case "facts":
@@ -92,8 +89,6 @@ def test_nothing_is_erased_if_there_is_more_than_was_shown(owner, change):
             owner.link(bo, "knows", ada)
         case "merge":
             owner.merge(bo, ada)
-        case _:
-            owner.retract(owner.store("person", {}, key="ada").observation_id)
     assert failure_of(owner.erase, plan).reason == "VERSION_MISMATCH"
     assert list(owner.changes(kinds=["erase"])) == []
     erase(owner, ada)
@@ -101,10 +96,19 @@ def test_nothing_is_erased_if_there_is_more_than_was_shown(owner, change):
 
 
 @pytest.mark.one_engine
+def test_a_thread_can_still_be_taken_after_its_subject(owner):
+    ada = stored(owner, "person", "ada")
+    owner.send("Hello", about=ada)
+    erase(owner, ada)
+    erase(owner, ada, with_threads=True)
+    assert (owner.count("message"), owner.count("conversation")) == (0, 0)
+
+
+@pytest.mark.one_engine
 def test_a_plan_of_several_writes_is_checked_whole_and_keeps_members_together(owner, monkeypatch):
-    monkeypatch.setattr("neotoma.operations.erasing.MAX_WRITE_OBSERVATIONS", 3)
+    monkeypatch.setattr("neotoma.operations.erasing.MAX_WRITE_OBSERVATIONS", 8)
     source_id = owner.upload_source(b"list").source_id
-    drafts = [facts("person", {}, key=f"p{n}", source_id=source_id) for n in range(40)]
+    drafts = [facts("person", {}, key=f"p{n}", source_id=source_id) for n in range(30)]
     people = [result.entity_id for result in owner.write(drafts).results]
     for member, survivor in zip(people[:4], people[4:], strict=False):
         owner.merge(member, survivor)

@@ -47,6 +47,23 @@ def type_of(entity_id):
     return entity_id.rpartition("_")[0]
 
 
+def without_erased(records):
+    """An erasure takes what was accepted up to its own time, of its entity or linking to it."""
+    erasures = [record for record in records if kind_of(record) == "erase"]
+    return [record for record in records if not any(erases(e, record) for e in erasures)]
+
+
+def erases(erasure, record):
+    return is_exposed_to(erasure, record) and (
+        record.write.accepted_at_us <= erasure.write.accepted_at_us
+    )
+
+
+def is_exposed_to(erasure, record):
+    ends = {record.entity_id, record.to_entity_id} - {""}
+    return kind_of(record) in ("facts", "correction", "link") and erasure.entity_id in ends
+
+
 def time_us(value):
     """Of a plain date or timestamp; None for anything else."""
     kind, content = value

@@ -11,12 +11,14 @@ from neotoma.keys import OWNER, Key, key_path
 from neotoma.v1 import peer_service_pb2 as pb
 from neotoma.v1.access_pb2 import Action
 from neotoma.v1.peer_pb2 import Peer
+from neotoma.v1.proof_service_pb2 import VerifyRequest
 from neotoma.v1.write_service_pb2 import WriteRequest
 from neotoma_server.access import peers
 from neotoma_server.access.grants import Caller
 from neotoma_server.access.settings import load_settings
 from neotoma_server.core.errors import Refusal
 from neotoma_server.instance import Instance, open_instance
+from neotoma_server.proofs import verifying
 from neotoma_server.read import digests, entities, graph, identifiers, listing, timeline
 from neotoma_server.read.view import read
 from neotoma_server.store import log
@@ -173,9 +175,13 @@ class Node:
         raise AssertionError(f"{self} never catches up with {sender}.")
 
     def records(self):
-        """The log."""
+        """The log, without what is erased."""
+        after = self._records[-1].position if self._records else 0
         with self.database.reading() as connection:
-            self._records += list(log.records(connection, SPACE, after=len(self._records)))
+            news = list(log.records(connection, SPACE, after=after))
+            if any(record.observation.HasField("erase") for record in news):
+                self._records, news = [], list(log.records(connection, SPACE))
+        self._records += news
         return list(self._records)
 
     def observation_ids(self):
@@ -183,6 +189,10 @@ class Node:
 
     def read(self, answer, request):
         return read(self.instance, self._owner, answer, request)
+
+    def verify(self):
+        report = self.read(lambda *args: list(verifying.verify(*args)), VerifyRequest())[-1]
+        assert not report.HasField("damage"), f"{self}: {report.damage}"
 
     def digest(self, *entity_types):
         request = pb.GetDigestRequest(entity_types=entity_types)

@@ -7,24 +7,24 @@ to `stories.KIND_WEIGHTS` and to the model is simulated too. A new fault is a me
 """
 
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import combinations, pairwise
+from dataclasses import dataclass, replace
+from itertools import combinations, pairwise, product
 from random import Random
 from types import SimpleNamespace
 from unittest.mock import patch
 
 from neotoma import signing
 from neotoma.keys import Key
-from neotoma.v1.observation_pb2 import ObservationKind
+from neotoma.v1.observation_pb2 import Observation, ObservationKind
 from neotoma.v1.peer_pb2 import PEER_DIRECTION_RECEIVE, PEER_DIRECTION_SEND, Peer
 from neotoma.v1.replication_service_pb2 import Batch
-from neotoma.v1.write_pb2 import SignedWrite
+from neotoma.v1.write_pb2 import Receipt, SignedWrite
 from neotoma_server.core.errors import Refusal
 from neotoma_server.sync import sending
 from neotoma_server.sync.cursors import advanced
 from tests.harness.wire import text_facts
 from tests.model import stories
-from tests.model.space import Space, kind_of, type_of
+from tests.model.space import Space, erases, is_exposed_to, kind_of, type_of, without_erased
 from tests.model.writers import signed_with_records
 from tests.peers.nodes import Crash, Node, NodeChecks
 
@@ -41,6 +41,7 @@ FAULTS = {
     "change_grant": 0.3,
     "add_peer_again": 0.08,
     "resend_write": 0.2,
+    "erase": 0.2,
 }
 FULL_GRANT = {"allow_erase": True}
 # It has a built-in schema, which each instance records for itself.
@@ -147,7 +148,12 @@ class Simulation:
             moment, observations, writer, _WRITERS[writer], instance.instance_id
         )
         written = Written(node, writer, signed, records)
-        if self._submit(written):
+        held = node.records()
+        if reply := self._submit(written):
+            accepted_at_us = Receipt.FromString(reply.receipt.receipt).accepted_at.ToMicroseconds()
+            write = replace(records[0].write, accepted_at_us=accepted_at_us)
+            written.records = [replace(record, write=write) for record in records]
+            _check_erasures_keep_their_order(held, written.records)
             self.written.append(written)
         return written
 
@@ -187,11 +193,12 @@ class Simulation:
         if not grant.incoming.is_open:
             return
         with self._dying(receiver):
+            held = receiver.observation_ids()
             response = receiver.take(sent.sender, sent.batch)
             if response.taken and "change_grant" in self.faults:
                 # Among them may be built-in schemas that the receiver has recorded itself.
-                for record in receiver.records()[-response.taken :]:
-                    if not record.observation.schema.built_in:
+                for record in receiver.records():
+                    if not (record.observation_id in held or record.observation.schema.built_in):
                         assert _is_within(record, sent.allowed)
                         assert _is_within(record, grant.peer)
 
@@ -249,12 +256,20 @@ class Simulation:
         written = self.random.choice(self.written[-6:])
         before = written.origin.records()
         held = [record for record in before if record.observation_id in written.ids]
+        if "erase" in self.faults and len(held) < len(written.ids):
+            return  # If a restore has lost it, it gets a later receipt. See docs/erasure.md.
         reply = self._submit(written)
         if held:
             assert len(written.origin.records()) == len(before)
             arrivals = {record.write.recorded_at_us for record in held}
             if len(held) == len(written.ids) and len(arrivals) == 1:
                 assert reply.replayed
+
+    def erase(self, node):
+        entity_ids = self.random.sample(sorted(stories.KEYS), self.random.choice([1, 1, 2]))
+        self.story.now_us += stories.TICK_US
+        erasures = [Observation(entity_type=type_of(i), entity_id=i, erase={}) for i in entity_ids]
+        self.write(node, erasures)
 
     def _a_peer_of(self, node):
         return self.random.choice([other for one, other in self.routes if one is node])
@@ -284,17 +299,20 @@ class Simulation:
 
     def check_convergence(self):
         surviving = set().union(*(node.observation_ids() for node in self.nodes))
-        assert surviving >= set().union(*self.owed.values())
+        acknowledged = [record for written in self.written for record in written.records]
+        owed = set().union(*self.owed.values())
+        kept = without_erased([r for r in acknowledged if r.observation_id in surviving | owed])
+        assert surviving >= {record.observation_id for record in kept}
         self.settle()
 
         records = self.nodes[0].records()
         built_in = [record for record in records if record.observation.schema.built_in]
-        acknowledged = [record for written in self.written for record in written.records]
-        expected = built_in + [r for r in acknowledged if r.observation_id in surviving]
+        expected = built_in + kept
         expected_ids = sorted(record.observation_id for record in expected)
         for node in self.nodes:
             held = sorted(record.observation_id for record in node.records())
             assert held == expected_ids, f"{node} does not hold exactly what survived."
+            node.verify()
         assert len({node.digest() for node in self.nodes}) == 1
 
         model = Space(expected)
@@ -323,7 +341,17 @@ class Simulation:
         assert not any(receiver.pull(sender) for sender, receiver in self.routes)
 
 
+def _check_erasures_keep_their_order(held, new):
+    """Whatever the clocks, one takes all that its origin held, and nothing that came after it."""
+    for earlier, later in product(held, new):
+        if kind_of(later) == "erase" and is_exposed_to(later, earlier):
+            assert erases(later, earlier)
+        if kind_of(earlier) == "erase":
+            assert not erases(earlier, later)
+
+
 def _is_within(record, peer):
     observation = record.observation
     types = {observation.entity_type, type_of(record.to_entity_id)} - {""}
-    return types <= set(peer.entity_types or types) and record.kind in (peer.kinds or [record.kind])
+    is_of_a_kind = kind_of(record) == "erase" or record.kind in (peer.kinds or [record.kind])
+    return types <= set(peer.entity_types or types) and is_of_a_kind
