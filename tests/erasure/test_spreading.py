@@ -86,7 +86,7 @@ def write_on(node, observation):
 
 
 def take_in(node, *writes):
-    arrivals = importing.arrivals_of(SPACE, ImportRequest(writes=writes))
+    arrivals = importing.arrivals_of(node.owner, ImportRequest(writes=writes))
     return importing.commit_import(node.instance, SPACE, arrivals).result.added
 
 

@@ -85,7 +85,7 @@ class Node:
         self._path = folder / "neotoma.db"
         self.database = MortalSqlite(self._path)
         owner_key = Key.load(key_path(folder, OWNER)).public_key
-        self._owner = Caller(OWNER, owner_key, SPACE, _EVERY_GRANT, in_all_spaces=True)
+        self.owner = Caller(OWNER, owner_key, SPACE, _EVERY_GRANT, in_all_spaces=True)
         self._blank = self.backup()
 
     def __repr__(self):
@@ -138,7 +138,7 @@ class Node:
         self._change(peers.remove_peer, pb.RemovePeerRequest(name=other.name))
 
     def _change(self, change, request):
-        change(self.instance, self._owner, request)
+        change(self.instance, self.owner, request)
         vars(self).pop("_grants", None)
 
     @cached_property
@@ -188,7 +188,7 @@ class Node:
         return {record.observation_id for record in self.records()}
 
     def read(self, answer, request):
-        return read(self.instance, self._owner, answer, request)
+        return read(self.instance, self.owner, answer, request)
 
     def verify(self):
         report = self.read(lambda *args: list(verifying.verify(*args)), VerifyRequest())[-1]
