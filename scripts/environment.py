@@ -1,6 +1,5 @@
 """Makes .venv and installs the checkout into it, with nothing but the standard library.
 
-As a program, it installs the development tools too.
 This file must parse on older Pythons, so that it can say that they are too old.
 """
 
@@ -31,7 +30,7 @@ def succeeds(*command: object) -> bool:
 
 def install(*, for_development: bool) -> None:
     """Does nothing if the same requirements were installed before."""
-    _check_platform()
+    check_platform()
     stamps = [VENV / "installed-for-development"]
     if not for_development:
         stamps.append(VENV / "installed")
@@ -53,7 +52,7 @@ def install(*, for_development: bool) -> None:
     stamps[-1].write_text(fingerprint)
 
 
-def _check_platform() -> None:
+def check_platform() -> None:
     if sys.version_info < OLDEST_PYTHON:
         found = sys.version.split()[0]
         sys.exit(f"Neotoma needs Python 3.11 or later, and {sys.executable} is {found}.")
@@ -71,7 +70,3 @@ def _create_venv() -> None:
 def _fingerprint() -> str:
     files = [(ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt")]
     return hashlib.sha256(b"\0".join([bytes(ROOT), *files])).hexdigest()
-
-
-if __name__ == "__main__":
-    install(for_development=True)

@@ -33,6 +33,24 @@ def _is_on_a_wanted_engine(item):
     return not (mark and engine) or engine in (mark.args or ["sqlite"])
 
 
+def _skip_if_a_program_is_missing():
+    try:
+        return (yield)
+    except MissingProgramError as error:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"{error} `python3 scripts/test.py` installs it.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    return (yield from _skip_if_a_program_is_missing())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    return (yield from _skip_if_a_program_is_missing())
+
+
 def pytest_collection_finish():
     gc.freeze()  # Spares every later collection a walk through all that has been imported.
 
@@ -54,25 +72,17 @@ def _forked_servers():
         yield
 
 
-def _new_postgres():
-    try:
-        return Postgres()
-    except MissingProgramError as error:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up(f"{error} `python3 scripts/test.py` installs it.")
-
-
 @pytest.fixture(scope="session")
 def postgres():
     """The cluster that this process's tests share. Leave it running."""
-    with _new_postgres() as cluster:
+    with Postgres() as cluster:
         yield cluster
 
 
 @pytest.fixture
 def own_postgres():
     """A cluster that the test may stop, crash and start again."""
-    with _new_postgres() as cluster:
+    with Postgres() as cluster:
         yield cluster
 
 

@@ -1,4 +1,4 @@
-"""Finds the programs that the tests run. As a program itself, says whether Postgres is here."""
+"""Finds the programs that the tests run. scripts/tools.py installs those that are missing."""
 
 import os
 import re
@@ -10,6 +10,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 # Where pip put `neotoma` and `neotoma-server`, whether or not the environment is activated.
 INSTALLED = Path(sys.executable).parent
+# Holds a conda environment for each program that was installed that way.
+TOOLS_FOLDER = ROOT / ".tools"
 OLDEST_POSTGRES = 15
 POSTGRES_FOLDERS = (
     "usr/lib/postgresql/*/bin",
@@ -28,12 +30,24 @@ def clean_environment() -> dict[str, str]:
     """This process's environment, less any setting that points at someone's real instance."""
     kept = {name: text for name, text in os.environ.items() if not name.startswith("NEOTOMA_")}
     kept.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every program would compile the project anew.
-    return kept | {"PATH": os.pathsep.join([str(INSTALLED), os.environ.get("PATH", "")])}
+    return kept | {"PATH": _search_path()}
+
+
+def find_program(name: str) -> Path:
+    """It is on the PATH of `clean_environment` too."""
+    if found := shutil.which(name, path=_search_path()):
+        return Path(found)
+    raise MissingProgramError(f"{name} is not installed.")
+
+
+def _search_path() -> str:
+    folders = [INSTALLED, os.environ.get("PATH", ""), *sorted(TOOLS_FOLDER.glob("*/bin"))]
+    return os.pathsep.join(map(str, folders))
 
 
 def postgres_folder() -> Path:
     """The folder of a Postgres server's programs. Client-only installations do not count."""
-    folders = [ROOT / ".tools/postgres/bin"]
+    folders = [TOOLS_FOLDER / "postgres/bin"]
     if on_path := shutil.which("initdb"):
         folders.append(Path(on_path).resolve().parent)
     for pattern in POSTGRES_FOLDERS:
@@ -51,10 +65,3 @@ def _major_version(folder: Path) -> int:
         return 0
     number = re.search(r"\d+", said)
     return int(number[0]) if number else 0
-
-
-if __name__ == "__main__":
-    try:
-        print(postgres_folder())
-    except MissingProgramError as error:
-        sys.exit(str(error))
