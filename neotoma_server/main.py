@@ -36,6 +36,7 @@ DatabaseUrl = Annotated[
         help="postgresql://USER@HOST/DATABASE. Default: a SQLite file in the data folder.",
     ),
 ]
+PostgresInUse = Annotated[str | None, typer.Option(envvar="NEOTOMA_DATABASE_URL", hidden=True)]
 DataDir = Annotated[
     Path | None, typer.Option(envvar="NEOTOMA_DATA_DIR", help="Holds the keys and the SQLite file.")
 ]
@@ -92,6 +93,7 @@ def serve(
     import uvloop
 
     from neotoma_server import certificates, server
+    from neotoma_server.data_folder import sharing
     from neotoma_server.instance import open_instance
     from neotoma_server.logs import configure_logging
 
@@ -104,7 +106,6 @@ def serve(
         listen, allow_cleartext, heartbeat_seconds, max_streams, credentials
     )
     server.check_address(options)
-    instance = open_instance(folder, database_url)
 
     def greet(address: str) -> None:
         needed = {"NEOTOMA_ADDRESS": address} if address != DEFAULT_ADDRESS else {}
@@ -114,10 +115,12 @@ def serve(
             needed["NEOTOMA_TLS_CA"] = str(tls_cert.resolve())
         print(_greeting(address, instance.database.description, needed), flush=True)
 
-    try:
-        uvloop.run(server.serve(instance, options, greet))
-    finally:
-        instance.database.close()
+    with sharing(folder):
+        instance = open_instance(folder, database_url)
+        try:
+            uvloop.run(server.serve(instance, options, greet))
+        finally:
+            instance.database.close()
 
 
 @app.command()
@@ -160,6 +163,61 @@ def rebuild(
     from neotoma_server.maintenance.rebuild import rebuild_spaces
 
     rebuild_spaces(_folder(data_dir), database_url, spaces or [])
+
+
+@app.command()
+def backup(
+    to: Annotated[Path, typer.Argument(metavar="FOLDER", help="It must not exist yet.")],
+    data_dir: DataDir = None,
+    database_url: PostgresInUse = None,
+) -> None:
+    """Save one moment of the SQLite database, with the keys. The server may be running."""
+    from neotoma_server.maintenance.backup import back_up
+
+    _refuse_postgres(database_url)
+    back_up(_folder(data_dir), to.expanduser())
+
+
+@app.command()
+def restore(
+    backup: Annotated[Path, typer.Argument(metavar="FOLDER", help="One that backup made.")],
+    data_dir: DataDir = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Set aside the instance that is there.")
+    ] = False,
+    database_url: PostgresInUse = None,
+) -> None:
+    """Verify a backup, then put it in the data folder. Stop the server first."""
+    from neotoma_server.maintenance.restore import restore
+
+    _refuse_postgres(database_url)
+    restore(backup.expanduser(), _folder(data_dir), replace)
+
+
+@app.command()
+def copy(
+    to: Annotated[
+        str,
+        typer.Option("--to", "--database-url", metavar="URL", help="An empty Postgres database."),
+    ],
+    data_dir: DataDir = None,
+    rehearse: Annotated[
+        bool, typer.Option("--rehearse", help="Copy one moment, although a server is running.")
+    ] = False,
+) -> None:
+    """Move the whole instance from SQLite to Postgres: its logs, settings and identity."""
+    from neotoma_server.maintenance.copy import copy_to_postgres
+
+    copy_to_postgres(_folder(data_dir), to, rehearse)
+
+
+def _refuse_postgres(database_url: str | None) -> None:
+    # After `copy`, the SQLite file is still there, and out of date.
+    if database_url:
+        raise StartupError(
+            "This command is for SQLite, and a Postgres URL is set (NEOTOMA_DATABASE_URL). "
+            "Use pg_dump and pg_restore, as docs/backups.md says."
+        )
 
 
 def _folder(data_dir: Path | None) -> Path:

@@ -1,5 +1,10 @@
 """How a check says what it has found."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from sqlalchemy.exc import OperationalError
+
 from neotoma.v1.proof_service_pb2 import Damage
 
 
@@ -11,3 +16,24 @@ class Damaged(Exception):
         self.damage = Damage(
             position=position, source_id=source_id, entity_id=entity_id, message=message
         )
+
+
+@contextmanager
+def unreadable_as(damaged: Callable[[str], Damaged]) -> Iterator[None]:
+    """Damaged rows can make any reader raise anything, and SQLite lets any column hold any type.
+
+    `damaged` is given a message. A database that does not answer is no damage.
+    """
+    try:
+        yield
+    except Damaged:
+        raise
+    except Exception as error:
+        if isinstance(error, OperationalError) and not _is_bad_text(error):
+            raise
+        # Only the kind of error, since its text could quote a value.
+        raise damaged(f"What is stored cannot be read ({type(error).__name__}).") from error
+
+
+def _is_bad_text(error: OperationalError) -> bool:
+    return str(error.orig).startswith("Could not decode to UTF-8")

@@ -5,28 +5,32 @@ Writes reduce one observation at a time, so this is also a second route to the s
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 from msgspec.structs import replace
 
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, OBSERVATION_KIND_SCHEMA
 from neotoma_server.core.index_entries import absences_of, entries_of
 from neotoma_server.core.merges import Merges
 from neotoma_server.core.names import type_of
 from neotoma_server.core.queries import cell_comparable, comparables_of
-from neotoma_server.core.records import LINK_KINDS, RETRACTION_KINDS, Record
+from neotoma_server.core.records import LINK_KINDS, MERGE_KINDS, RETRACTION_KINDS, Record
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.replay import Replay, Retracted, retracted_by
-from neotoma_server.proofs.damage import Damaged
+from neotoma_server.proofs.damage import Damaged, unreadable_as
 from neotoma_server.read.past import Moment, Past
 from neotoma_server.read.view import View
 from neotoma_server.store import erasures, log, surveys, tables
 from neotoma_server.store.entities import StoredEntity, cells_of, status_of, stored_entity
-from neotoma_server.store.packing import UNPACKING_ERRORS, unpack_state
+from neotoma_server.store.packing import unpack_state
 from neotoma_server.store.queries import comparables_members
 
-_ENTITIES_PER_PAGE = 500
+# These can change an entity that they neither name nor link to.
+_FAR_REACHING_KINDS = (*MERGE_KINDS, OBSERVATION_KIND_SCHEMA, OBSERVATION_KIND_ERASE)
 _BUCKETS = 1 << 14
+_BUCKETS_LOOKED_INTO = 64
 # The columns by which rows that cannot be fetched by entity are compared. Its ID comes first.
 _SURVEYED = (
     tables.index_entries.c["entity_id", "index_name", "key", "field", "detail"],
@@ -51,14 +55,15 @@ def check_state(view: View) -> Iterator[tuple[int, int]]:
     Hashes of the rows that should exist are summed into buckets, and those of the rows that do are
     taken off. If a bucket is left over, its few entities are gone through again, one sum for each.
     """
-    buckets = _Sums(lambda entity_id: hash(entity_id) % _BUCKETS)
-    yield from _Pass(view, buckets).run()
-    if left_over := buckets.left_over():
-        by_entity = _Sums(lambda e: e if hash(e) % _BUCKETS == left_over[0] else None)
-        for _ in _Pass(view, by_entity).run():
-            yield 0, 0
-        message = "Its index entries or its links are not those that the log gives."
-        raise Damaged(message, entity_id=str(by_entity.left_over()[0]))
+    with unreadable_as(Damaged):
+        buckets = _Sums(lambda entity_id: hash(entity_id) % _BUCKETS)
+        yield from _Pass(view, buckets).run()
+        if left_over := set(buckets.left_over()[:_BUCKETS_LOOKED_INTO]):
+            by_entity = _Sums(lambda e: str(e) if hash(e) % _BUCKETS in left_over else None)
+            for _ in _Pass(view, by_entity).run():
+                yield 0, 0
+            message = "Its index entries, cells or links are not those that the log gives."
+            raise Damaged(message, entity_id=by_entity.left_over()[0])
 
 
 class _Sums:
@@ -83,11 +88,11 @@ class _Pass:
         self._record_count = 0
 
     def run(self) -> Iterator[tuple[int, int]]:
-        for page in surveys.entity_ids(self._connection, self._space, _ENTITIES_PER_PAGE):
+        for page in surveys.entity_ids(self._connection, self._space):
             entity_ids = [e for e in page if self._sums.group_of(e) is not None]
             self._record_count = 0
             if entity_ids:
-                self._check_page(entity_ids)
+                self._check_or_narrow(entity_ids)
             yield len(entity_ids), self._record_count
         for columns in _SURVEYED:
             for rows in surveys.rows(self._connection, self._space, list(columns)):
@@ -95,31 +100,51 @@ class _Pass:
                     self._sums.add(row, -1)
                 yield 0, 0
 
+    def _check_or_narrow(self, entity_ids: list[str]) -> None:
+        """If the page cannot be read, its entities are tried one by one, to name the right one."""
+        try:
+            with unreadable_as(Damaged):
+                self._check_page(entity_ids)
+        except Damaged as found:
+            for entity_id in [] if found.damage.entity_id else entity_ids:
+                with unreadable_as(partial(Damaged, entity_id=str(entity_id))):
+                    self._check_page([entity_id])
+            raise
+
     def _check_page(self, entity_ids: list[str]) -> None:
         connection, space, size = self._connection, self._space, self._view.head.position
         rows = surveys.entity_rows(connection, space, entity_ids)
         merges = Merges(log.merge_records(connection, space, entity_ids, size))
         erased_until_us = erasures.erased_until_us(connection, space, entity_ids)
-        for entity_id, replay in self._replays(entity_ids, merges):
+        last_positions = surveys.last_positions(connection, space, entity_ids)
+        for entity_id, state in self._replays(entity_ids, merges):
             if (row := rows.get(entity_id)) is None:
-                raise Damaged("It is in the log, and has no state.", entity_id=entity_id)
+                raise Damaged("Its state is missing.", entity_id=entity_id)
             survivor_id = merges.survivor(entity_id)
             expected = StoredEntity(
                 entity_id,
                 survivor_id=None if survivor_id == entity_id else survivor_id,
                 erased_until_us=erased_until_us.get(entity_id, 0),
-                state=replay.state if replay else EntityState(),
+                state=state,
             )
-            if not (replay.last_position if replay else 0) <= row.version <= size:
-                raise Damaged("Its version is not that of its history.", entity_id=entity_id)
             self._check_row(row, expected)
+            if survivor_id == entity_id:
+                last = max(last_positions.get(entity_id, 0), merges.touched_at(entity_id))
+                self._check_version(entity_id, row.version, last, state.merged_ids)
         self._add_links(entity_ids)
         for entity_id, position, packed in surveys.keyframes(connection, space, entity_ids):
             self._check_keyframe(entity_id, position, packed)
 
-    def _replays(
-        self, entity_ids: list[str], merges: Merges
-    ) -> Iterator[tuple[str, Replay | None]]:
+    def _check_version(self, entity_id: str, version: int, last: int, members: list[str]) -> None:
+        connection, space = self._connection, self._space
+        if members:
+            last = max([last, *surveys.last_positions(connection, space, members).values()])
+        if version != last and (
+            version < last or surveys.kind_at(connection, space, version) not in _FAR_REACHING_KINDS
+        ):
+            raise Damaged("Its version is not that of its history.", entity_id=entity_id)
+
+    def _replays(self, entity_ids: list[str], merges: Merges) -> Iterator[tuple[str, EntityState]]:
         """Entities that stand alone share their queries."""
         alone = [entity_id for entity_id in entity_ids if not merges.involves(entity_id)]
         retracted = self._retracted(alone)
@@ -127,10 +152,10 @@ class _Pass:
         for entity_id, history in groupby(self._history(alone), key=lambda r: r.entity_id):
             without_history.discard(entity_id)
             yield entity_id, self._replay([entity_id], history, retracted[entity_id])
-        yield from ((entity_id, None) for entity_id in sorted(without_history))
+        yield from ((entity_id, EntityState()) for entity_id in sorted(without_history))
         for entity_id in filter(merges.involves, entity_ids):
             if merges.survivor(entity_id) != entity_id:
-                yield entity_id, None
+                yield entity_id, EntityState()
                 continue
             members = [entity_id, *merges.merged_into(entity_id)]
             of_members = set().union(*self._retracted(members).values())
@@ -148,20 +173,17 @@ class _Pass:
 
     def _replay(
         self, members: list[str], history: Iterable[Record], retracted: set[Retracted]
-    ) -> Replay:
+    ) -> EntityState:
         empty = EntityState(merged_ids=members[1:])
         replay = Replay(members[0], empty, self._view.schema_of(members[0]), retracted)
         replay.take(history)
         self._record_count += replay.record_count
-        return replay
+        return replay.state
 
     def _check_row(self, row: Any, expected: StoredEntity) -> None:
         entity_id, state = expected.entity_id, expected.state
-        try:
-            stored = stored_entity(row)
-            is_same = _agree(self._view.with_fields(stored, None), state)
-        except UNPACKING_ERRORS:
-            raise Damaged("Its stored state cannot be read.", entity_id=entity_id) from None
+        stored = stored_entity(row)
+        is_same = _agree(self._view.with_fields(stored, None), state)
         columns = (
             type_of(entity_id),
             status_of(state, expected.survivor_id).value,
@@ -209,17 +231,13 @@ class _Pass:
     def _check_keyframe(self, entity_id: str, position: int, packed: bytes) -> None:
         """Each is checked from the one before, which has been checked."""
         then = Past(self._view, Moment(position)).rebuilt(entity_id, keyframes_up_to=position - 1)
-        try:
-            is_same = _agree(unpack_state(packed), then.state)
-        except UNPACKING_ERRORS:
-            is_same = False
-        if not is_same:
+        if position > self._view.head.position or not _agree(unpack_state(packed), then.state):
             message = f"Its state at position {position} is not the one that the log gives."
             raise Damaged(message, entity_id=entity_id)
 
 
 def _agree(stored: EntityState, replayed: EntityState) -> bool:
     """What is awaited depends on the order of arrival, and nothing that is served does."""
-    return replace(stored, awaited={}, awaited_retracted=[]) == replace(
+    return stored == replayed or replace(stored, awaited={}, awaited_retracted=[]) == replace(
         replayed, awaited={}, awaited_retracted=[]
     )

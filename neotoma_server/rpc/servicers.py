@@ -18,6 +18,7 @@ from neotoma.v1 import guest_service_pb2 as guest_pb
 from neotoma.v1.archive_service_pb2 import ExportRequest, ImportRequest, ImportResponse
 from neotoma.v1.entity_service_pb2 import GetEntityRequest, GetEntityResponse
 from neotoma.v1.peer_service_pb2 import GetDigestRequest, GetDigestResponse
+from neotoma.v1.proof_service_pb2 import VerifyRequest
 from neotoma.v1.write_service_pb2 import WriteRequest, WriteResponse
 from neotoma_server.access import agents, peers, policies
 from neotoma_server.access.directory import Directory
@@ -163,8 +164,14 @@ class Servicer:
     GetCheckpoint = _reading(checkpoints.get_checkpoint)
     ProveObservation = _reading(checkpoints.prove_observation)
     GetEvidence = _scanning(evidence.get_evidence)
-    Verify = _scanning(verifying.verify)
     PreviewErasure = _scanning(erasures.preview_erasure)
+
+    async def Verify(self, caller: Caller, _request: VerifyRequest, receiver: Receiver) -> None:
+        # Not through a View, which could not be made of a damaged head or schema.
+        steps = verifying.verify(self.instance, caller.space)
+        async with self.instance.database.scanning(steps) as responses:
+            async for response in responses:
+                await receiver.send(response)
 
     async def Export(self, caller: Caller, request: ExportRequest, receiver: Receiver) -> None:
         async for response in exporting.export(self.instance, caller, request):

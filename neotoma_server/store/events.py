@@ -37,6 +37,11 @@ def event_row(space: str, batch: EventBatch) -> tuple[object, ...]:
     return space, batch.position, batch.chain, compress(body)
 
 
+def body_at(connection: Connection, space: str, position: int) -> bytes:
+    body: bytes = connection.execute(_BODY, {"space": space, "position": position}).scalar_one()
+    return body
+
+
 def batches_after(connection: Connection, space: str, position: int) -> list[EventBatch]:
     """The next few writes that end after the position. None means that the log ends there."""
     batches: list[EventBatch] = []
@@ -44,7 +49,7 @@ def batches_after(connection: Connection, space: str, position: int) -> list[Eve
     for end, chain, body in connection.execute(
         _AFTER, {"space": space, "position": position}
     ).all():
-        encoded = decompress(body or connection.scalar(_BODY, {"space": space, "position": end}))
+        encoded = decompress(body or body_at(connection, space, end))
         batches.append(EventBatch(end, chain, WatchResponse.FromString(encoded).events))
         size += len(encoded)
         if size > _BYTES_PER_READ:

@@ -11,8 +11,6 @@ from neotoma_server.core.fields import Element, FieldState
 from neotoma_server.core.reducer import EntityState
 
 Cell = FieldState | Element
-# What bytes that were not made here may raise.
-UNPACKING_ERRORS = (lz4.block.LZ4BlockError, ValueError, LookupError, AssertionError, MemoryError)
 
 encode = msgspec.msgpack.Encoder().encode
 _decode_state = msgspec.msgpack.Decoder(EntityState).decode

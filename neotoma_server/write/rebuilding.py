@@ -1,7 +1,8 @@
 """Makes all of a space's derived state again, from its log alone.
 
 It is one transaction. Readers see the old state until it commits, and an interruption changes
-nothing. The log is not touched, so positions, cursors and checkpoints stay valid.
+nothing. The log is not touched, so positions, cursors and checkpoints stay valid. It must have been
+checked: the state that is thrown away may be the last good copy of what a damaged log has lost.
 """
 
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from sqlalchemy import delete
 
 from neotoma.v1.event_pb2 import Event
-from neotoma_server.core.errors import log_damaged
+from neotoma_server.core.limits import MIB
 from neotoma_server.core.records import Record
 from neotoma_server.core.schemas import Catalog
 from neotoma_server.instance import Instance
@@ -20,44 +21,39 @@ from neotoma_server.write.outcomes import Affected, Outcome
 from neotoma_server.write.reducing import reduce_records
 from neotoma_server.write.workspace import Workspace
 
+# Entities are kept until this much has been read, or the page ends.
+_BYTES_BETWEEN_SAVES = 8 * MIB
 
-def rebuild(instance: Instance, space: str, on_progress: Callable[[int, int], None]) -> None:
-    """`on_progress` is given the position that has been reached, and the last."""
+
+def rebuild(instance: Instance, space: str, on_progress: Callable[[int], None]) -> int:
+    """Returns the log's size. `on_progress` is given the position that has been reached."""
     with instance.database.writing() as connection:
         workspace = Workspace(instance, connection, space, Catalog())
-        size, position = workspace.head.position, 0
         workspace.note_direct_change()
         for table in tables.DERIVED:
             connection.execute(delete(table).where(table.c.space == space))
-        on_progress(position, size)
-        for page in stored_writes.pages(connection, space, size):
-            _prefetch(workspace, page)
-            for write in page:
-                position = _checked_end(write, position)
-                _reduce(workspace, write)
+        for page in stored_writes.pages(connection, space, workspace.head.position):
+            _reduce_page(workspace, page)
+            on_progress(page[-1].observations[-1].position)
+        workspace.commit("")
+    return workspace.head.position
+
+
+def _reduce_page(workspace: Workspace, page: list[StoredWrite]) -> None:
+    workspace.load_entities({row.entity_id for write in page for row in write.observations} - {""})
+    size_bytes = 0
+    for write in page:
+        size_bytes += _reduce(workspace, write)
+        if size_bytes > _BYTES_BETWEEN_SAVES or write is page[-1]:
             workspace.forget_entities()
             workspace.forget_observations()
             workspace.event_batches.clear()
-            on_progress(position, size)
-        if position != size:
-            raise log_damaged(position + 1)
-        workspace.head = workspace.head._replace(schema_position=workspace.catalog.position)
-        workspace.commit("")
+            size_bytes = 0
 
 
-def _prefetch(workspace: Workspace, page: list[StoredWrite]) -> None:
-    workspace.load_entities({row.entity_id for write in page for row in write.observations} - {""})
-
-
-def _checked_end(write: StoredWrite, after: int) -> int:
-    """State that was built around a gap would hide the loss."""
-    positions = [row.position for row in write.observations]
-    if not positions or positions != list(range(after + 1, after + 1 + len(positions))):
-        raise log_damaged(after + 1)
-    return after + len(positions)
-
-
-def _reduce(workspace: Workspace, write: StoredWrite) -> None:
+def _reduce(workspace: Workspace, write: StoredWrite) -> int:
+    """Returns the size of its observations."""
+    size_bytes = 0
     events: list[Event] = []
     run: list[Record] = []
     chains = {row.position: row.chain for row in write.observations}
@@ -69,6 +65,7 @@ def _reduce(workspace: Workspace, write: StoredWrite) -> None:
 
     for row in write.observations:
         record = write.record(row)
+        size_bytes += len(row.body) if row.body is not None else record.observation.ByteSize()
         if not write.is_erased(row):
             run.append(record)
             continue
@@ -76,6 +73,7 @@ def _reduce(workspace: Workspace, write: StoredWrite) -> None:
         events.extend(events_of(workspace, [_outcome_of_erased(workspace, record)], chains))
     end_run()
     add_events(workspace, write.observations[-1].position, chains, events)
+    return size_bytes
 
 
 def _outcome_of_erased(workspace: Workspace, record: Record) -> Outcome:

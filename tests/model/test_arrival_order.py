@@ -23,6 +23,7 @@ from tests.model import stories
 from tests.model.checks import Checks
 from tests.model.space import Space, kind_of
 from tests.model.writers import signed_with_records
+from tests.proofs.vandal import assert_rebuilds_alike, assert_sound
 from tests.server.raw import Raw
 
 WRITES = 70
@@ -60,18 +61,25 @@ def receipt_of(origin, records):
     return SignedReceipt(receipt=receipt, signature=origin.sign(RECEIPT_TAG + receipt))
 
 
-def receive(instance, space, writes, random):
+def create_space(instance, space):
     with instance.database.writing() as connection:
         settings.create_space(connection, instance.instance_id, space)
         settings.record_change(connection, space, "owner", "space created", space)
         connection.commit()
+
+
+def receive(instance, space, writes, random):
     while writes:
         count = random.choice([1, 3, 20])
         with instance.database.writing() as connection:
             workspace = Workspace(instance, connection, space)
             for signed, receipt, records in writes[:count]:
                 first = workspace.head.position + 1
-                write = replace(records[0].write, recorded_at_us=instance.clock.now_us())
+                write = replace(
+                    records[0].write,
+                    accepted_at_us=records[0].write.recorded_at_us,
+                    recorded_at_us=workspace.next_recorded_at_us(),
+                )
                 placed = [replace(r, position=first + r.index, write=write) for r in records]
                 append(workspace, signed, receipt, placed)
             workspace.commit("")
@@ -96,6 +104,7 @@ def test_any_order_of_arrival_gives_the_models_state(server, seed):
     instance, raw = open_instance(server.data_dir, server.database_url), Raw(server)
     with closing(instance.database), raw.channel:
         for number, order in enumerate(orders):
+            create_space(instance, f"order{number}")
             receive(instance, f"order{number}", order, random)
             checks = Checks(raw, random, f"order{number}")
             present = checks.snapshots(model)
@@ -107,3 +116,9 @@ def test_any_order_of_arrival_gives_the_models_state(server, seed):
             checks.identifiers(model)
             for _ in range(10):
                 checks.query(model)
+
+        # Verify also checks which space a write was signed for.
+        receive(instance, "default", orders[-1], random)
+        assert_sound(server)
+        assert_rebuilds_alike(instance, "default")
+        assert_sound(server)

@@ -15,6 +15,7 @@ from tests.model import stories
 from tests.model.checks import Checks
 from tests.model.space import Space, kind_of
 from tests.model.writers import signed_with_records
+from tests.proofs.vandal import assert_sound
 from tests.server.raw import Raw, Refused
 
 WRITES = 80
@@ -116,6 +117,7 @@ def test_every_kind_of_observation_matches_the_model_at_every_moment(server, see
         telling.check_each_position()
         for _ in range(15):
             telling.check_a_valid_time()
+    assert_sound(server)
 
     # The story must have reached what it is here to test.
     assert set(map(kind_of, telling.story.records)) == set(stories.KIND_WEIGHTS)

@@ -227,7 +227,9 @@ Global___VerifyResponse: _TypeAlias = VerifyResponse  # noqa: Y015
 
 @_typing.final
 class Damage(_message.Message):
-    """Something in the database that cannot be right. One of the first three says where."""
+    """Something in the database that cannot be right. One of the first three says where, unless it is
+    in derived state that belongs to no entity.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
