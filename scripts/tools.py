@@ -43,6 +43,8 @@ TOOLS = (
     Tool("postgres", "postgresql>=15", "postgresql@17", "postgresql", lambda _: postgres_folder()),
     Tool("grpcurl", conda="grpcurl", brew="grpcurl"),
     Tool("jq", conda="jq", brew="jq", apt="jq"),
+    Tool("openssl", conda="openssl", brew="openssl", apt="openssl"),
+    Tool("mvn", conda="maven", brew="maven", apt="maven default-jdk-headless"),
     Tool("node", conda="nodejs>=20", brew="node"),
     Tool("go", conda="go-nocgo", brew="go"),
 )

@@ -1,23 +1,16 @@
 """The examples, and those in the docs, run as they are written."""
 
-import os
 import re
-import signal
 import subprocess
 import sys
-import threading
-from contextlib import contextmanager
 
 import pytest
 
 from neotoma import Client, GuestClient, NeotomaError
+from tests.harness.docs import blocks, running
 from tests.harness.programs import ROOT
 
 pytestmark = pytest.mark.one_engine
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
 def output_of(server, *command):
@@ -63,22 +56,6 @@ def test_one_daemon_claims_the_issue_and_gets_an_answer(server):
             (winner, [winner], question.message_id)
         )
         assert f"{answer.sender} told {winner}: {answer.body}" in printed
-
-
-@contextmanager
-def running(command, environment):
-    """In a group of its own, so that a shell's children end with it."""
-    with subprocess.Popen(
-        command, env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True
-    ) as process:
-        watchdog = threading.Timer(60, os.killpg, (process.pid, signal.SIGKILL))
-        watchdog.start()
-        try:
-            yield process
-        finally:
-            watchdog.cancel()
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
 
 
 def test_a_stranger_sees_the_daemon_s_answer_live_and_nothing_else(shared_server, client, tmp_path):

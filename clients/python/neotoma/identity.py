@@ -1,4 +1,4 @@
-"""The IDs that a client can work out for itself. docs/protocol.md defines them."""
+"""The IDs that a client can work out for itself. docs/wire.md defines them."""
 
 import unicodedata
 from hashlib import sha256
