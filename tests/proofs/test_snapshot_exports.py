@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -12,7 +13,19 @@ from neotoma import Client, facts
 from neotoma.operations import snapshot_exports
 from tests.proofs.owners import *  # noqa: F403
 
-FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", " =1", "\ufeff=1", "\uff1d1", "'=1"]
+FORMULAS = [
+    "=1+1",
+    "+1",
+    "-1",
+    "@SUM(A1)",
+    "\tx",
+    "\rx",
+    '"=1',
+    " =1",
+    "\ufeff=1",
+    "\uff1d1",
+    "'=1",
+]
 
 
 def rows_of(text):
@@ -29,7 +42,7 @@ def test_values_are_exact(owner, cli, tmp_path):
         "paid": (False, "false"),
         "due": (date(2026, 3, 4), "2026-03-04"),
         "at": (datetime(2026, 3, 4, 5, 6, 7, 8, UTC), "2026-03-04T05:06:07.000008Z"),
-        "memo": ('a, "b"\r\n- 渡辺', 'a, "b"\r\n- 渡辺'),
+        "memo": ('a, "b"; c\r\n渡辺 - d', 'a, "b"; c\r\n渡辺 - d'),
         "tags": (["=x", {"n": 1}], '["=x", {"n": 1}]'),
         "gone": (None, ""),
     }
@@ -54,6 +67,20 @@ def test_no_text_or_heading_is_a_formula(owner, cli):
         {"entity_id": item.entity_id, "entity_type": "item", "'=name": "-1", "'entity_id": "mine"}
         | {name: f"'{text}" for name, text in fields.items()}
     ]
+
+
+@pytest.mark.one_engine
+def test_no_cell_is_a_formula_in_a_spreadsheet_that_expects_another_separator(owner):
+    texts = [f"{lead}{mark}{f}{mark}" for lead in ("", "a") for mark in ";\t\r\n" for f in FORMULAS]
+    fields = {f"f{n}": text for n, text in enumerate(texts)}
+    owner.store("item", fields | {"list": texts, "a;=1;": "b"}, key="a")
+    owner.export_snapshots(file := io.BytesIO(), "csv")
+    content = file.getvalue().decode()
+    for delimiter in ",;\t":
+        rows = csv.reader(io.StringIO(content, newline=""), delimiter=delimiter)
+        assert not [cell for row in rows for cell in row if re.match(r"\s*[-+=@]", cell)]
+    [row] = rows_of(content)
+    assert [re.sub(r"(^|[;\t\r\n])'", r"\1", row[name]) for name in fields] == texts
 
 
 def test_all_pages_are_of_one_moment(join, shared_server, space, monkeypatch):

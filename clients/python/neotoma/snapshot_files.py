@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import tempfile
 import unicodedata
 from collections.abc import Iterable
@@ -13,6 +14,9 @@ from neotoma.operations.entities import Snapshot
 from neotoma.output_files import PRIVATE, Destination, Output, file_errors
 
 _OWN_COLUMNS = ("entity_id", "entity_type")
+# A spreadsheet that expects semicolons or tabs ignores the quotes around all but a row's first
+# cell, and so begins a new cell after each of these.
+_AFTER_A_SEPARATOR = re.compile(r"(?<=[;\t\r\n])")
 
 
 class JsonLinesWriter(Output):
@@ -52,7 +56,6 @@ class CsvWriter(Output):
         super().commit()
 
     def _write_row(self, cells: list[str]) -> None:
-        # All are quoted, since a spreadsheet may also split at semicolons and tabs.
         line = io.StringIO()
         csv.writer(line, quoting=csv.QUOTE_ALL).writerow(cells)
         self.write(line.getvalue().encode())
@@ -60,14 +63,19 @@ class CsvWriter(Output):
 
 def as_text(text: str) -> str:
     """An apostrophe disarms a formula. One is also put before another, so it can be taken off."""
-    # Spreadsheets may trim blanks and invisible marks, and take full-width signs for plain ones.
-    visible = (each for each in text if unicodedata.category(each)[0] not in "CZ")
+    pieces = _AFTER_A_SEPARATOR.split(text)
+    disarmed = "".join(f"'{piece}" if _is_risky(piece) else piece for piece in pieces)
+    return f"'{disarmed}" if text.startswith(("\t", "\r", "\n")) else disarmed
+
+
+def _is_risky(piece: str) -> bool:
+    # Spreadsheets may drop blanks, quotes and invisible marks, and take full-width signs as plain.
+    visible = (each for each in piece if each != '"' and unicodedata.category(each)[0] not in "CZ")
     first = unicodedata.normalize("NFKC", next(visible, ""))
-    is_risky = first.startswith(("=", "+", "-", "@")) or text.startswith(("'", "\t", "\r", "\n"))
-    return f"'{text}" if is_risky else text
+    return first.startswith(("=", "+", "-", "@")) or piece.startswith("'")
 
 
 def _cell(value: object) -> str:
     if value is None or isinstance(value, str):
         return as_text(value or "")
-    return shown(value)
+    return as_text(shown(value)) if isinstance(value, list | dict) else shown(value)
