@@ -43,6 +43,14 @@ def test_the_top_of_the_conversations_page(server):
     assert printed == "builder Yes.\n"
 
 
+def test_the_top_of_the_proofs_and_archives_pages(server):
+    printed = output_of(server, "sh", "-ec", blocks("docs/proofs.md", "sh")[0])
+    assert all(text in printed for text in ("extends", "total=19.90", "position 2 wins", "Sound"))
+    for page, expected in [("proofs", "True 21.00\n"), ("archives", "0\n")]:
+        program = blocks(f"docs/{page}.md", "python")[0]
+        assert output_of(server, sys.executable, "-c", program).endswith(expected)
+
+
 def test_one_daemon_claims_the_issue_and_gets_an_answer(server):
     for _ in range(2):
         printed = output_of(server, sys.executable, ROOT / "examples/triage.py")
