@@ -1,0 +1,44 @@
+"""With erasures among them, the same writes still give the model's state in any order."""
+
+from dataclasses import replace
+from random import Random
+
+from neotoma.v1.write_pb2 import AcceptedWrite
+from tests.harness.wire import text_facts
+from tests.model import stories
+from tests.model.checks import Checks
+from tests.model.space import Space, kind_of, type_of, without_erased
+from tests.model.test_arrival_order import told_elsewhere
+from tests.server.raw import Raw
+
+
+def test_erasures_that_arrive_amid_what_they_take_leave_the_models_state(server):
+    random = Random(4)
+    erased = random.sample(sorted(stories.KEYS), 3)
+    afresh = text_facts(type_of(erased[0]), stories.KEYS[erased[0]], {"title": "Afresh"})
+    writes = told_elsewhere(random, [*([stories.about(i, erase={})] for i in erased), [afresh]])
+    told = [
+        replace(record, write=replace(record.write, accepted_at_us=record.write.recorded_at_us))
+        for _, _, records in writes
+        for record in records
+    ]
+    kept = without_erased(told)
+    assert {kind_of(r) for r in told if r not in kept} == {"facts", "correction", "link"}
+    model = Space(kept)
+
+    random.shuffle(writes)
+    raw = Raw(server)
+    with raw.channel:
+        checks = Checks(raw, random)
+        for start in range(0, len(writes), 5):
+            batch = writes[start : start + 5]
+            checks.call("Import", writes=[AcceptedWrite(write=w, receipt=r) for w, r, _ in batch])
+        present = checks.snapshots(model)
+        position = checks.call("GetInfo").position
+        assert checks.snapshots(model, {"known_at_position": position}) == present
+        for entity_id in stories.KEYS:
+            checks.links(model, entity_id)
+        checks.timeline(model)
+        checks.identifiers(model)
+        for _ in range(10):
+            checks.query(model)
