@@ -50,6 +50,7 @@ _RPCS_BY_RULE = {
         "GetCheckpoint",
     ],
     Rule.READER: [
+        "ListEntityTypes",
         "LookUpEntities",
         "ListDuplicates",
         "GetObservation",

@@ -7,11 +7,16 @@ from neotoma.v1 import entity_service_pb2 as pb
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.access.grants import Caller, closed_to_guests
 from neotoma_server.core.errors import Refusal
-from neotoma_server.core.limits import MAX_FILTERS, MAX_PAGE_SIZE, MAX_PAST_ENTITIES
+from neotoma_server.core.limits import (
+    MAX_COUNTED_PER_TYPE,
+    MAX_FILTERS,
+    MAX_PAGE_SIZE,
+    MAX_PAST_ENTITIES,
+)
 from neotoma_server.core.names import check_name
 from neotoma_server.core.queries import Range, comparables_of, condition_of, sort_key
 from neotoma_server.read.entities import Renderer
-from neotoma_server.read.paging import PageTokens, page_size_of
+from neotoma_server.read.paging import PageTokens, fill, page_size_of
 from neotoma_server.read.past import Moment, Past, moment_of
 from neotoma_server.read.view import View
 from neotoma_server.store import entities, queries, tables
@@ -63,6 +68,28 @@ def count_entities(view: View, request: pb.CountEntitiesRequest) -> pb.CountEnti
     if request.query.as_of.ByteSize():
         return pb.CountEntitiesResponse(count=sum(1 for _ in _all_past(past, selection)))
     return pb.CountEntitiesResponse(count=queries.count(view.connection, selection))
+
+
+def list_entity_types(view: View, request: pb.ListEntityTypesRequest) -> pb.ListEntityTypesResponse:
+    tokens = PageTokens(str, view, request)
+    after, size = tokens.place() or "", page_size_of(request.page_size)
+    names = view.readable_among([request.entity_type] if request.entity_type else [])
+    if names is None:
+        names = entities.entity_types(view.connection, view.space)
+    types = _in_use(view, sorted(name for name in names if name > after))
+    response = pb.ListEntityTypesResponse()
+    response.next_page_token = fill(response.types, types, tokens, size)
+    return response
+
+
+def _in_use(view: View, names: list[str]) -> Iterator[tuple[str, pb.EntityType]]:
+    most = MAX_COUNTED_PER_TYPE
+    for name in names:
+        if count := entities.count_live(view.connection, view.space, name, most + 1):
+            yield (
+                name,
+                pb.EntityType(name=name, entity_count=min(count, most), has_more=count > most),
+            )
 
 
 def _selection(past: Past, query: pb.Query, sort_field: str = "") -> Selection:

@@ -126,6 +126,7 @@ class Servicer:
     BatchGetEntities = _reading(entities.batch_get_entities)
     ListEntities = _reading(listing.list_entities)
     CountEntities = _reading(listing.count_entities)
+    ListEntityTypes = _reading(listing.list_entity_types)
     LookUpEntities = _reading(identifiers.look_up_entities)
     ListDuplicates = _reading(identifiers.list_duplicates)
     GetObservation = _reading(history.get_observation)

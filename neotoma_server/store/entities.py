@@ -158,6 +158,17 @@ def ids_in_order(
     )
 
 
+def count_live(connection: Connection, space: str, entity_type: str, limit: int) -> int:
+    live = select(entities.c.status).where(
+        entities.c.space == space,
+        entities.c.entity_type == entity_type,
+        entities.c.status == Status.LIVE.value,
+    )
+    # The order keeps Postgres on the index, where the type's rows lie together.
+    counted = live.order_by(entities.c.entity_id).limit(limit).subquery()
+    return connection.scalar(select(func.count()).select_from(counted)) or 0
+
+
 def entity_types(connection: Connection, space: str) -> list[str]:
     """Every type in use. It steps through the index, at one probe for each type."""
     lowest = select(func.min(entities.c.entity_type).label("name")).where(entities.c.space == space)

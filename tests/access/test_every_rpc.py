@@ -80,6 +80,7 @@ RPCS = {
     "GetSource": ("granted", lambda s: {"source_id": s.source}),
     "DownloadSource": ("granted", lambda s: {"source_id": s.source}),
     "ListSources": ("granted", lambda s: {}),
+    "ListEntityTypes": ("granted", lambda s: {}),
     "LookUpEntities": ("granted", lambda s: {"identifier": "a"}),
     "ListDuplicates": ("granted", lambda s: {}),
     "GetObservation": ("granted", lambda s: {"observation_id": s.observation}),

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from neotoma.operations.peers import Peer, PeerStatus
     from neotoma.operations.policies import GuestLimits, Policy
     from neotoma.operations.proofs import Continuity, Proof
-    from neotoma.operations.queries import DuplicateGroup
+    from neotoma.operations.queries import DuplicateGroup, EntityType
     from neotoma.operations.read_back import Submission, SubmissionThread
     from neotoma.operations.rotation import Rotation
     from neotoma.operations.sending import Sent
@@ -77,7 +77,7 @@ else:
         "operations.peers": ("Peer", "PeerStatus"),
         "operations.policies": ("GuestLimits", "Policy"),
         "operations.proofs": ("Continuity", "Proof"),
-        "operations.queries": ("DuplicateGroup",),
+        "operations.queries": ("DuplicateGroup", "EntityType"),
         "operations.read_back": ("Submission", "SubmissionThread"),
         "operations.rotation": ("Rotation",),
         "operations.sending": ("Sent",),
@@ -117,14 +117,14 @@ else:
 __all__ = [
     "TALK_GRANTS", "Agent", "Archive", "AsyncClient", "AsyncGuestClient", "AsyncListing",
     "AsyncStream", "AuditEntry", "Checkpoint", "Claim", "Client", "Comparison", "Connection",
-    "Continuity", "Damage", "Diff", "Difference", "Digest", "Draft", "DuplicateGroup", "Erased",
-    "ErasurePlan", "Event", "Evidence", "ExplainedClaim", "Explanation", "ExportedSnapshots",
-    "ExternalActor", "Fault", "GuestClient", "GuestLimits", "GuestType", "Imported", "Info", "Key",
-    "Link", "Listing", "LogEntry", "Message", "NeotomaError", "ObservationResult", "Peer",
-    "PeerStatus", "Policy", "Proof", "Provenance", "Reference", "Replied", "Rotation", "Schema",
-    "Sent", "Snapshot", "Source", "Stream", "Submission", "SubmissionThread", "Submitted",
-    "Subscription", "SyncProgress", "Synced", "TimelineEntry", "Traversal", "UploadResult",
-    "Verification", "WriteResult", "check_archive", "check_evidence", "correction", "deletion",
-    "facts", "link", "merge", "reinstatement", "restoration", "retraction", "schema_patch",
-    "unlink", "unmerge",
+    "Continuity", "Damage", "Diff", "Difference", "Digest", "Draft", "DuplicateGroup", "EntityType",
+    "Erased", "ErasurePlan", "Event", "Evidence", "ExplainedClaim", "Explanation",
+    "ExportedSnapshots", "ExternalActor", "Fault", "GuestClient", "GuestLimits", "GuestType",
+    "Imported", "Info", "Key", "Link", "Listing", "LogEntry", "Message", "NeotomaError",
+    "ObservationResult", "Peer", "PeerStatus", "Policy", "Proof", "Provenance", "Reference",
+    "Replied", "Rotation", "Schema", "Sent", "Snapshot", "Source", "Stream", "Submission",
+    "SubmissionThread", "Submitted", "Subscription", "SyncProgress", "Synced", "TimelineEntry",
+    "Traversal", "UploadResult", "Verification", "WriteResult", "check_archive", "check_evidence",
+    "correction", "deletion", "facts", "link", "merge", "reinstatement", "restoration",
+    "retraction", "schema_patch", "unlink", "unmerge",
 ]  # fmt: skip

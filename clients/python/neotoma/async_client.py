@@ -109,11 +109,13 @@ class AsyncListing(Generic[T]):
 
     def __init__(self, client: AsyncRunner, first_page: Page[T]) -> None:
         self._client = client
-        self._first_page = first_page
+        self._start = first_page
         self.cursor = first_page.cursor
+        self.first_page = first_page.items
+        self.next_page_token = first_page.next_page_token
 
     async def __aiter__(self) -> AsyncIterator[T]:
-        page = self._first_page
+        page = self._start
         while True:
             for item in page.items:
                 yield item

@@ -59,6 +59,7 @@ class Calls(Endpoint):
     get_many = single(entities.get_many)
     list = paged(queries.list_entities)
     count = single(queries.count)
+    entity_types = paged(queries.entity_types)
     lookup = single(queries.lookup)
     duplicates = paged(queries.duplicates)
 

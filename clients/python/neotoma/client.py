@@ -102,11 +102,13 @@ class Listing(Generic[T]):
 
     def __init__(self, client: BlockingRunner, first_page: Page[T]) -> None:
         self._client = client
-        self._first_page = first_page
+        self._start = first_page
         self.cursor = first_page.cursor
+        self.first_page = first_page.items
+        self.next_page_token = first_page.next_page_token
 
     def __iter__(self) -> Iterator[T]:
-        page = self._first_page
+        page = self._start
         yield from page.items
         while page.fetch_next:
             page = self._client._run(page.fetch_next())

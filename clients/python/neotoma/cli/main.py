@@ -53,6 +53,7 @@ _SECTIONS: dict[str, dict[str, _Command | tuple[str, dict[str, _Command]]]] = {
         "get": entities.get,
         "list": entities.list_entities,
         "count": queries.count,
+        "types": queries.types,
         "lookup": queries.lookup,
         "links": graph.links,
         "traverse": graph.traverse,

@@ -1,4 +1,4 @@
-"""`count`, `lookup` and `duplicates`."""
+"""`count`, `types`, `lookup` and `duplicates`."""
 
 from itertools import islice
 from typing import Annotated
@@ -34,6 +34,16 @@ def count(
         invocation.print_json({"count": total})
     else:
         say(str(total))
+
+
+def types(invocation: Invocation) -> None:
+    """List the types that have entities."""
+    found = invocation.client.entity_types()
+    if invocation.as_json:
+        invocation.print_lines(found)
+        return
+    rows = ((each.name, f"{'over ' * each.has_more}{each.entity_count:,}") for each in found)
+    say(counted(print_rows(("Type", "Entities"), rows), "type"))
 
 
 def lookup(

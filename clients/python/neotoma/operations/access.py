@@ -108,10 +108,12 @@ def register_key(
     return Agent.from_message((yield from exchange(session, _REGISTER_KEY, request)).agent)
 
 
-def list_keys(session: Session) -> Operation[Page[Agent]]:
+def list_keys(session: Session, *, page_token: str = "") -> Operation[Page[Agent]]:
     """The space's agents, in order of name."""
     request = service.ListKeysRequest(space=session.space)
-    return pages(session, _LIST_KEYS, request, lambda page: map(Agent.from_message, page.agents))
+    return pages(
+        session, _LIST_KEYS, request, lambda page: map(Agent.from_message, page.agents), page_token
+    )
 
 
 def suspend_key(session: Session, name: str) -> Operation[Agent]:

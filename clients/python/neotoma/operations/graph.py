@@ -76,6 +76,7 @@ def links(
     direction: str = "both",
     kinds: Iterable[str] = (),
     page_size: int = 0,
+    page_token: str = "",
 ) -> Operation[Page[Link]]:
     """An entity's "outgoing" links, then its "incoming" ones."""
     request = service.ListLinksRequest(
@@ -85,7 +86,9 @@ def links(
         kinds=checked_texts(kinds or (), "kinds"),
         page_size=checked_page_size(page_size),
     )
-    return pages(session, _LINKS, request, lambda page: map(Link.from_message, page.edges))
+    return pages(
+        session, _LINKS, request, lambda page: map(Link.from_message, page.edges), page_token
+    )
 
 
 def traverse(
@@ -120,6 +123,7 @@ def timeline(
     entity_id: str | None = None,
     newest_first: bool = False,
     page_size: int = 0,
+    page_token: str = "",
 ) -> Operation[Page[TimelineEntry]]:
     """The values of the fields that schemas declare as dates or timestamps, in order of time."""
     request = service.ListTimelineRequest(
@@ -131,7 +135,11 @@ def timeline(
         page_size=checked_page_size(page_size),
     )
     return pages(
-        session, _TIMELINE, request, lambda page: map(TimelineEntry.from_message, page.entries)
+        session,
+        _TIMELINE,
+        request,
+        lambda page: map(TimelineEntry.from_message, page.entries),
+        page_token,
     )
 
 

@@ -94,6 +94,7 @@ def history(
     observed_until: date | None = None,
     newest_first: bool = False,
     page_size: int = 0,
+    page_token: str = "",
 ) -> Operation[Page[LogEntry]]:
     """The `changes` of one entity and of those merged into it, with the links made to them."""
     return changes(
@@ -109,6 +110,7 @@ def history(
         observed_until=observed_until,
         newest_first=newest_first,
         page_size=page_size,
+        page_token=page_token,
     )
 
 
@@ -127,6 +129,7 @@ def changes(
     observed_until: date | None = None,
     newest_first: bool = False,
     page_size: int = 0,
+    page_token: str = "",
 ) -> Operation[Page[LogEntry]]:
     """The observations that meet every condition, in order of position.
 
@@ -149,7 +152,9 @@ def changes(
         newest_first=checked_flag(newest_first, "newest_first"),
         page_size=checked_page_size(page_size),
     )
-    return pages(session, _LIST, request, lambda page: map(LogEntry.from_message, page.entries))
+    return pages(
+        session, _LIST, request, lambda page: map(LogEntry.from_message, page.entries), page_token
+    )
 
 
 def read_entry(session: Session, observation_id: str) -> Operation[service.LogEntry]:

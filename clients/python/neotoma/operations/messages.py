@@ -9,7 +9,7 @@ from neotoma.errors import NeotomaError, excerpt, invalid
 from neotoma.identity import entity_id_by_key
 from neotoma.operations.entities import TIERS
 from neotoma.operations.exchange import exchange
-from neotoma.operations.paging import pages
+from neotoma.operations.paging import checked_page_size, pages
 from neotoma.operations.schemas import field_settings
 from neotoma.operations.steps import Method, Operation, Page
 from neotoma.schemas import checked_flag
@@ -67,10 +67,15 @@ def messages(
     conversation: str | None = None,
     about: str | None = None,
     newest_first: bool = False,
+    page_size: int = 0,
+    page_token: str = "",
 ) -> Operation[Page[Message]]:
     """The messages of a conversation, or of the thread about an entity."""
     request = thread_request(session, conversation, about)
     request.newest_first = checked_flag(newest_first, "newest_first")
+    request.page_size = checked_page_size(page_size)
+    if page_token:
+        return pages(session, LIST_MESSAGES, request, _messages_of, page_token)
     return first_page(session, request, may_not_exist=about is not None)
 
 

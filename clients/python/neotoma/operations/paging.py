@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from neotoma.operations.exchange import exchange
 from neotoma.operations.steps import Method, Operation, Page, Response
 from neotoma.session import Session
-from neotoma.values import checked_integer
+from neotoma.values import checked_integer, checked_text
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ def checked_page_size(page_size: object) -> int:
 
 def with_token(request: Any, page_token: str) -> Any:
     """A copy, since a listing may be iterated more than once."""
-    paged = type(request)(page_token=page_token)
+    paged = type(request)(page_token=checked_text(page_token, "page_token"))
     paged.MergeFrom(request)
     return paged
 
@@ -33,7 +33,7 @@ def pages(
     response: Any = yield from exchange(session, method, with_token(request, page_token))
     token = response.next_page_token
     fetch_next = partial(pages, session, method, request, items_of, token) if token else None
-    return Page(list(items_of(response)), getattr(response, "cursor", ""), fetch_next)
+    return Page(list(items_of(response)), getattr(response, "cursor", ""), fetch_next, token)
 
 
 def find(listing: Operation[Page[T]], matches: Callable[[T], bool]) -> Operation[T | None]:

@@ -208,10 +208,12 @@ def remove_peer(session: Session, name: str) -> Operation[None]:
     yield from exchange(session, _REMOVE, request)
 
 
-def list_peers(session: Session) -> Operation[Page[PeerStatus]]:
+def list_peers(session: Session, *, page_token: str = "") -> Operation[Page[PeerStatus]]:
     """The space's peers and how their links are doing, in order of name."""
     request = service.ListPeersRequest(space=session.space)
-    return pages(session, _LIST, request, lambda page: map(PeerStatus.from_message, page.peers))
+    return pages(
+        session, _LIST, request, lambda page: map(PeerStatus.from_message, page.peers), page_token
+    )
 
 
 def peer_status(session: Session, name: str) -> Operation[PeerStatus]:

@@ -23,6 +23,7 @@ Condition: TypeAlias = Sequence[Any]
 
 _LIST = Method("EntityService/ListEntities", service.ListEntitiesResponse)
 _COUNT = Method("EntityService/CountEntities", service.CountEntitiesResponse)
+_TYPES = Method("EntityService/ListEntityTypes", service.ListEntityTypesResponse)
 _LOOK_UP = Method("EntityService/LookUpEntities", service.LookUpEntitiesResponse)
 _DUPLICATES = Method("EntityService/ListDuplicates", service.ListDuplicatesResponse)
 _OPERATORS = {
@@ -48,6 +49,15 @@ class DuplicateGroup:
     entity_count: int
 
 
+@dataclass(frozen=True, slots=True)
+class EntityType:
+    """A type with live entities. They are counted up to 1,000; past that, `has_more` is set."""
+
+    name: str
+    entity_count: int
+    has_more: bool
+
+
 def list_entities(
     session: Session,
     type: str | None = None,
@@ -60,6 +70,7 @@ def list_entities(
     known_at: Moment | None = None,
     valid_at: date | None = None,
     page_size: int = 0,
+    page_token: str = "",
 ) -> Operation[Page[Snapshot]]:
     """The entities of a type, or of all types, that meet every condition.
 
@@ -74,7 +85,7 @@ def list_entities(
         fields=checked_texts(fields or (), "fields"),
         page_size=checked_page_size(page_size),
     )
-    return _list_page(session, request, "")
+    return _list_page(session, request, page_token)
 
 
 def count(
@@ -91,6 +102,16 @@ def count(
     query = _query(type, where, only_conflicted, include_deleted, known_at, valid_at)
     request = service.CountEntitiesRequest(space=session.space, query=query)
     return (yield from exchange(session, _COUNT, request)).count
+
+
+def entity_types(
+    session: Session, type: str | None = None, *, page_token: str = ""
+) -> Operation[Page[EntityType]]:
+    """The types that have live entities, with or without a schema, in order of name."""
+    request = service.ListEntityTypesRequest(
+        space=session.space, entity_type=checked_text(type or "", "type")
+    )
+    return pages(session, _TYPES, request, _types, page_token)
 
 
 def lookup(
@@ -127,6 +148,10 @@ def duplicates(
     return pages(session, _DUPLICATES, request, _groups)
 
 
+def _types(response: service.ListEntityTypesResponse) -> list[EntityType]:
+    return [EntityType(each.name, each.entity_count, each.has_more) for each in response.types]
+
+
 def _groups(response: service.ListDuplicatesResponse) -> list[DuplicateGroup]:
     return [DuplicateGroup(g.fields[:], g.entity_ids[:], g.entity_count) for g in response.groups]
 
@@ -140,6 +165,7 @@ def _list_page(
         (yield from whole_snapshots(session, response.snapshots)),
         response.cursor,
         partial(_list_page, session, request, token) if token else None,
+        token,
     )
 
 

@@ -65,6 +65,7 @@ class Page(Generic[T]):
     items: list[T]
     cursor: str
     fetch_next: "Callable[[], Operation[Page[T]]] | None"
+    next_page_token: str = ""
 
 
 class Feed(Protocol[T_co]):

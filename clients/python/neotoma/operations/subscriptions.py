@@ -87,11 +87,15 @@ def create_subscription(
     return Subscription.from_message(response.subscription)
 
 
-def list_subscriptions(session: Session) -> Operation[Page[Subscription]]:
+def list_subscriptions(session: Session, *, page_token: str = "") -> Operation[Page[Subscription]]:
     """In order of name. An admin sees all; anyone else, those that it created."""
     request = service.ListSubscriptionsRequest(space=session.space)
     return pages(
-        session, _LIST, request, lambda page: map(Subscription.from_message, page.subscriptions)
+        session,
+        _LIST,
+        request,
+        lambda page: map(Subscription.from_message, page.subscriptions),
+        page_token,
     )
 
 

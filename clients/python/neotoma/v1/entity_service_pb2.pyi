@@ -375,6 +375,90 @@ class CountEntitiesResponse(_message.Message):
 Global___CountEntitiesResponse: _TypeAlias = CountEntitiesResponse  # noqa: Y015
 
 @_typing.final
+class ListEntityTypesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPACE_FIELD_NUMBER: _builtins.int
+    ENTITY_TYPE_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    entity_type: _builtins.str
+    """Only this type. Empty means every type that the caller may read."""
+    page_size: _builtins.int
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        space: _builtins.str = ...,
+        entity_type: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_type", b"entity_type", "page_size", b"page_size", "page_token", b"page_token", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListEntityTypesRequest: _TypeAlias = ListEntityTypesRequest  # noqa: Y015
+
+@_typing.final
+class ListEntityTypesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TYPES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def types(self) -> _containers.RepeatedCompositeFieldContainer[Global___EntityType]:
+        """In order of name."""
+
+    def __init__(
+        self,
+        *,
+        types: _abc.Iterable[Global___EntityType] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "types", b"types"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListEntityTypesResponse: _TypeAlias = ListEntityTypesResponse  # noqa: Y015
+
+@_typing.final
+class EntityType(_message.Message):
+    """A type that is in use."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    ENTITY_COUNT_FIELD_NUMBER: _builtins.int
+    HAS_MORE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """As in Observation.entity_type."""
+    entity_count: _builtins.int
+    """Its live entities, counted up to 1,000, so that the cost does not grow with the space."""
+    has_more: _builtins.bool
+    """It has more than were counted. CountEntities says how many."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        entity_count: _builtins.int = ...,
+        has_more: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_count", b"entity_count", "has_more", b"has_more", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EntityType: _TypeAlias = EntityType  # noqa: Y015
+
+@_typing.final
 class LookUpEntitiesRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -55,6 +55,11 @@ class EntityServiceStub(object):
                 request_serializer=neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesRequest.SerializeToString,
                 response_deserializer=neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesResponse.FromString,
                 _registered_method=True)
+        self.ListEntityTypes = channel.unary_unary(
+                '/neotoma.v1.EntityService/ListEntityTypes',
+                request_serializer=neotoma_dot_v1_dot_entity__service__pb2.ListEntityTypesRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_entity__service__pb2.ListEntityTypesResponse.FromString,
+                _registered_method=True)
         self.LookUpEntities = channel.unary_unary(
                 '/neotoma.v1.EntityService/LookUpEntities',
                 request_serializer=neotoma_dot_v1_dot_entity__service__pb2.LookUpEntitiesRequest.SerializeToString,
@@ -99,6 +104,13 @@ class EntityServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListEntityTypes(self, request, context):
+        """Lists the types that have live entities, with or without a schema, in order of name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def LookUpEntities(self, request, context):
         """Finds live entities by an ID, a key, or the values of any identity rule.
         """
@@ -135,6 +147,11 @@ def add_EntityServiceServicer_to_server(servicer, server):
                     servicer.CountEntities,
                     request_deserializer=neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesRequest.FromString,
                     response_serializer=neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesResponse.SerializeToString,
+            ),
+            'ListEntityTypes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEntityTypes,
+                    request_deserializer=neotoma_dot_v1_dot_entity__service__pb2.ListEntityTypesRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_entity__service__pb2.ListEntityTypesResponse.SerializeToString,
             ),
             'LookUpEntities': grpc.unary_unary_rpc_method_handler(
                     servicer.LookUpEntities,
@@ -256,6 +273,33 @@ class EntityService(object):
             '/neotoma.v1.EntityService/CountEntities',
             neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesRequest.SerializeToString,
             neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEntityTypes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.EntityService/ListEntityTypes',
+            neotoma_dot_v1_dot_entity__service__pb2.ListEntityTypesRequest.SerializeToString,
+            neotoma_dot_v1_dot_entity__service__pb2.ListEntityTypesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -41,6 +41,8 @@ class EntityServiceStub:
     """Lists entities. Paging is stable: one that does not change meanwhile comes exactly once."""
     CountEntities: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.CountEntitiesRequest, _entity_service_pb2.CountEntitiesResponse]
     """Counts what ListEntities would list."""
+    ListEntityTypes: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.ListEntityTypesRequest, _entity_service_pb2.ListEntityTypesResponse]
+    """Lists the types that have live entities, with or without a schema, in order of name."""
     LookUpEntities: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.LookUpEntitiesRequest, _entity_service_pb2.LookUpEntitiesResponse]
     """Finds live entities by an ID, a key, or the values of any identity rule."""
     ListDuplicates: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.ListDuplicatesRequest, _entity_service_pb2.ListDuplicatesResponse]
@@ -59,6 +61,8 @@ class EntityServiceAsyncStub(EntityServiceStub):
     """Lists entities. Paging is stable: one that does not change meanwhile comes exactly once."""
     CountEntities: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.CountEntitiesRequest, _entity_service_pb2.CountEntitiesResponse]  # type: ignore[assignment]
     """Counts what ListEntities would list."""
+    ListEntityTypes: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.ListEntityTypesRequest, _entity_service_pb2.ListEntityTypesResponse]  # type: ignore[assignment]
+    """Lists the types that have live entities, with or without a schema, in order of name."""
     LookUpEntities: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.LookUpEntitiesRequest, _entity_service_pb2.LookUpEntitiesResponse]  # type: ignore[assignment]
     """Finds live entities by an ID, a key, or the values of any identity rule."""
     ListDuplicates: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.ListDuplicatesRequest, _entity_service_pb2.ListDuplicatesResponse]  # type: ignore[assignment]
@@ -98,6 +102,14 @@ class EntityServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_entity_service_pb2.CountEntitiesResponse, _abc.Awaitable[_entity_service_pb2.CountEntitiesResponse]]:
         """Counts what ListEntities would list."""
+
+    @_abc_1.abstractmethod
+    def ListEntityTypes(
+        self,
+        request: _entity_service_pb2.ListEntityTypesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_entity_service_pb2.ListEntityTypesResponse, _abc.Awaitable[_entity_service_pb2.ListEntityTypesResponse]]:
+        """Lists the types that have live entities, with or without a schema, in order of name."""
 
     @_abc_1.abstractmethod
     def LookUpEntities(
