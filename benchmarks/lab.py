@@ -27,10 +27,10 @@ class Lab:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))
 
-    def server(self, engine: str) -> Server:
+    def server(self, engine: str, programs: Path | None = None) -> Server:
         """A server on an empty database, not yet started."""
         url = self.postgres.create_database() if engine == "Postgres" else None
-        return Server(self.new_folder(), url)
+        return Server(self.new_folder(), url, programs=programs)
 
     def alternate(
         self, subject: Callable[[], float], baseline: Callable[[], float]

@@ -42,7 +42,7 @@ def copy_to_postgres(data_dir: Path, database_url: str, is_rehearsal: bool) -> N
         counts = {table: _count(source, table) for table in tables.metadata.sorted_tables}
         for table, count in counts.items():
             with progress(f"Copying {table.name}", count) as on_progress:
-                _copy_table(source, target, table, on_progress)
+                copy_table(source, target, table, on_progress)
             if _count(target, table) != count:
                 raise StartupError(
                     f"Postgres did not take all of {table.name}. Nothing was copied."
@@ -74,7 +74,7 @@ def _count(connection: Connection, table: Table) -> int:
     return connection.execute(select(func.count()).select_from(table)).scalar_one()
 
 
-def _copy_table(
+def copy_table(
     source: Connection, target: Connection, table: Table, on_progress: Callable[[int], None]
 ) -> None:
     """Values go as SQLite holds them. COPY reads 0 and 1 as booleans, and text as JSON."""

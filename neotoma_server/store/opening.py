@@ -25,7 +25,7 @@ def open_database(database_url: str | None, data_dir: Path) -> Database:
     return Sqlite(data_dir / "neotoma.db")
 
 
-def migrate(connection: Connection) -> None:
+def migrate(connection: Connection, revision: str = "head") -> None:
     # A wheel carries the migrations inside the package; a checkout keeps them beside it.
     folder = _PACKAGE / "migrations"
     if not folder.exists():
@@ -40,4 +40,4 @@ def migrate(connection: Connection) -> None:
             f"The database is newer than this server (revision {current}), so upgrade Neotoma."
         )
     if current != known[0]:
-        command.upgrade(config, "head")
+        command.upgrade(config, revision)
