@@ -1,0 +1,14 @@
+export { Client, type ClientOptions } from "./client.js";
+export type { CallOptions } from "./connection.js";
+export { type ClaimOptions, type Draft, type FactsOptions, facts } from "./drafts.js";
+export { type Fault, hasReason, NeotomaError, type Reason, type Status } from "./errors.js";
+export { Key } from "./keys.js";
+export type { Authorship, Kind, Provenance } from "./provenance.js";
+export type { Condition, Listing, ListOptions } from "./queries.js";
+export { Day, Decimal, Double, PreciseDate, Reference } from "./scalars.js";
+export { bearerToken, type Heading, signWrite } from "./signing.js";
+export type { Claim, ReadOptions, Snapshot } from "./snapshots.js";
+export { pages, type Stub } from "./stubs.js";
+export { type Fields, type FieldValue, fromValue, type Input, toValue } from "./values.js";
+export type { Event, Watch, WatchOptions } from "./watch.js";
+export type { Statement, UpdateOptions, WriteOptions, WriteResult } from "./writes.js";

@@ -1,0 +1,50 @@
+/** What gets signed: writes and bearer tokens. */
+
+import { createHash } from "node:crypto";
+import { create, toBinary } from "@bufbuild/protobuf";
+import type { Timestamp } from "@bufbuild/protobuf/wkt";
+import { nowUs, timestampAt } from "./clock.js";
+import {
+  type SignedWrite,
+  SignedWriteSchema,
+  WriteHeaderSchema,
+} from "./gen/neotoma/v1/write_pb.js";
+import type { Key } from "./keys.js";
+
+const FORMAT_VERSION = 1;
+const WRITE_TAG = Buffer.from("neotoma.write.v1\n");
+
+export interface Heading {
+  instanceId: string;
+  space: string;
+  idempotencyKey?: string;
+  /** Default: now. */
+  writtenAt?: Timestamp;
+}
+
+/** Signs observations that are salted and encoded already. */
+export function signWrite(key: Key, observations: Uint8Array[], heading: Heading): SignedWrite {
+  const described = create(WriteHeaderSchema, {
+    ...heading,
+    formatVersion: FORMAT_VERSION,
+    writerKey: key.publicKey,
+    writtenAt: heading.writtenAt ?? timestampAt(nowUs()),
+    observationHashes: observations.map((body) => createHash("sha256").update(body).digest()),
+  });
+  const header = toBinary(WriteHeaderSchema, described);
+  const signature = key.sign(Buffer.concat([WRITE_TAG, header]));
+  return create(SignedWriteSchema, { header, observations, signature });
+}
+
+/** An EdDSA JWT whose subject is the caller's public key, in hex. */
+export function bearerToken(key: Key, instanceId: string, lifetimeSeconds: number): string {
+  const claims = {
+    sub: Buffer.from(key.publicKey).toString("hex"),
+    aud: instanceId,
+    exp: Math.floor(Date.now() / 1000) + lifetimeSeconds,
+  };
+  const signed = [{ alg: "EdDSA", typ: "JWT" }, claims]
+    .map((part) => Buffer.from(JSON.stringify(part)).toString("base64url"))
+    .join(".");
+  return `${signed}.${Buffer.from(key.sign(Buffer.from(signed))).toString("base64url")}`;
+}
