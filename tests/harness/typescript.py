@@ -1,27 +1,42 @@
-"""Builds the TypeScript client, once for all the processes that ask."""
+"""Builds the TypeScript client, once for all the processes that ask, and runs its programs.
+
+Each program's header comment describes it: test/agent.ts and bench/writes.ts.
+"""
 
 import fcntl
 import functools
-import shutil
 import subprocess
 from collections.abc import Callable, Iterable
 from hashlib import sha256
 from pathlib import Path
 
-from tests.harness.programs import ROOT, MissingProgramError
+from tests.harness.programs import ROOT, clean_environment, find_program
 
 PACKAGE = ROOT / "clients/typescript"
-_SOURCE_FOLDERS = [ROOT / "proto", *(PACKAGE / name for name in ("src", "test", "bench", "examples"))]
+_SOURCE_FOLDERS = [
+    ROOT / "proto",
+    *(PACKAGE / name for name in ("src", "test", "bench", "examples")),
+]
+
+
+def agent_command(key: str, entity_type: str) -> list[str]:
+    """Run it in a server's `env`, and give it commands on its standard input."""
+    return node_command("test/agent", key, entity_type)
+
+
+def benchmark_command(rounds: int, writes_per_round: int) -> list[str]:
+    """Run it in a server's `env`. It prints `bare_ms`, `layer_ms` and their `ratio` as JSON."""
+    return node_command("bench/writes", str(rounds), str(writes_per_round))
+
+
+def node_command(program: str, *arguments: str) -> list[str]:
+    """`program` is the path of a source file within the package, without its ".ts"."""
+    return [str(find_program("node")), str(built_package() / f"build/{program}.js"), *arguments]
 
 
 @functools.cache
 def built_package() -> Path:
-    """The package's folder, with the library in `dist/` and its programs in `build/`.
-
-    A script below this folder can import "neotoma-client"; any other, `dist/index.js`.
-    """
-    if not (shutil.which("node") and shutil.which("npm")):
-        raise MissingProgramError("Node.js 20 or later, with npm, is not installed.")
+    """The package's folder, with the library in `dist/` and its programs in `build/`."""
     settings = [*PACKAGE.glob("*.json"), PACKAGE / "buf.gen.yaml"]
     sources = [
         path
@@ -38,8 +53,10 @@ def built_package() -> Path:
 
 def npm(*arguments: str, folder: Path = PACKAGE) -> str:
     """Returns what it printed."""
-    command = ["npm", "--no-audit", "--no-fund", "--no-update-notifier", *arguments]
-    ran = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    quiet = ["--no-audit", "--no-fund", "--no-update-notifier"]
+    command = [str(find_program("npm")), *quiet, *arguments]
+    environment = clean_environment()
+    ran = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if ran.returncode:
         raise RuntimeError(f"npm {' '.join(arguments)} failed:\n{ran.stdout}\n{ran.stderr}")
     return ran.stdout
