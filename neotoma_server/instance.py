@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, event
 from sqlalchemy.exc import DBAPIError
 
 from neotoma.clock import IncreasingClock
@@ -33,6 +33,7 @@ class Instance:
         self.instance_id = instance_id_of(self.key.public_key)
         # Ed25519 is deterministic, so every process derives the same, and it is never sent.
         self._secret = self.key.sign(b"neotoma.secret.v1\n")
+        event.listen(self.database.engine, "connect", self.catalogs.forget)
 
     def seal(self, message: bytes) -> bytes:
         """A MAC that only this instance's processes can make."""

@@ -53,7 +53,19 @@ def serve(
         ),
     ] = DEFAULT_ADDRESS,
     database_url: DatabaseUrl = None,
+    replica_url: Annotated[
+        str | None,
+        typer.Option(
+            envvar="NEOTOMA_REPLICA_URL", help="A Postgres standby, for reads that allow one."
+        ),
+    ] = None,
     data_dir: DataDir = None,
+    workers: Annotated[
+        int,
+        typer.Option(
+            envvar="NEOTOMA_WORKERS", min=1, max=64, help="Processes on this port. Needs Postgres."
+        ),
+    ] = 1,
     tls: Annotated[
         bool, typer.Option("--tls", help="Serve TLS with the files from make-certificate.")
     ] = False,
@@ -85,42 +97,55 @@ def serve(
             envvar="NEOTOMA_MAX_STREAMS", min=1, help="Open streams at once; half for any one key."
         ),
     ] = DEFAULT_MAX_STREAMS,
+    metrics_listen: Annotated[
+        str | None,
+        typer.Option(
+            envvar="NEOTOMA_METRICS_LISTEN",
+            metavar="HOST:PORT",
+            help="Serve Prometheus metrics here, without TLS or a token.",
+        ),
+    ] = None,
     log_level: Annotated[LogLevel, typer.Option(envvar="NEOTOMA_LOG_LEVEL")] = LogLevel.INFO,
 ) -> None:
     """Migrate the database if need be, and serve until SIGINT or SIGTERM."""
     # gRPC reads this on import. Its own lines are not JSON, and repeat what is logged anyway.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    import uvloop
-
     from neotoma_server import certificates, server
-    from neotoma_server.data_folder import sharing
-    from neotoma_server.instance import open_instance
     from neotoma_server.logs import configure_logging
+    from neotoma_server.options import ServerOptions
 
     configure_logging(log_level)
     folder = _folder(data_dir)
     if tls and not (tls_cert or tls_key):
         tls_cert, tls_key = certificates.paths_in(folder)
-    credentials = certificates.load(tls_cert, tls_key)
-    options = server.ServerOptions(
-        listen, allow_cleartext, heartbeat_seconds, max_streams, credentials
+    options = ServerOptions(
+        listen=listen,
+        data_dir=folder,
+        database_url=database_url,
+        replica_url=replica_url,
+        tls=certificates.load(tls_cert, tls_key),
+        allow_cleartext=allow_cleartext,
+        heartbeat_seconds=heartbeat_seconds,
+        max_streams=max_streams,
+        metrics_listen=metrics_listen,
+        log_level=log_level.value,
     )
-    server.check_address(options)
+    options.check()
 
-    def greet(address: str) -> None:
+    def greet(address: str, database: str) -> None:
         needed = {"NEOTOMA_ADDRESS": address} if address != DEFAULT_ADDRESS else {}
         if data_dir:
             needed["NEOTOMA_DATA_DIR"] = str(folder.resolve())
         if tls_cert:
             needed["NEOTOMA_TLS_CA"] = str(tls_cert.resolve())
-        print(_greeting(address, instance.database.description, needed), flush=True)
+        print(_greeting(address, database, needed), flush=True)
 
-    with sharing(folder):
-        instance = open_instance(folder, database_url)
-        try:
-            uvloop.run(server.serve(instance, options, greet))
-        finally:
-            instance.database.close()
+    if workers == 1:
+        server.run(options, greet)
+    else:
+        from neotoma_server.workers import run
+
+        run(options, workers, greet)
 
 
 @app.command()

@@ -2,16 +2,16 @@
 
 import asyncio
 import gc
-import ipaddress
+import os
 import signal
-import socket
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from contextlib import ExitStack, closing
 
 import grpc
 import structlog
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+import uvloop
+from grpc_health.v1.health import SERVICE_NAME as HEALTH_SERVICE
+from grpc_health.v1.health_pb2_grpc import add_HealthServicer_to_server
 from grpc_reflection.v1alpha import reflection
 
 from neotoma.v1 import (
@@ -32,17 +32,23 @@ from neotoma.v1 import (
     source_service_pb2,
     write_service_pb2,
 )
-from neotoma_server import certificates
+from neotoma_server import certificates, metrics
 from neotoma_server.access.directory import Directory
 from neotoma_server.access.gate import Gate
 from neotoma_server.access.tokens import Tokens
 from neotoma_server.core.errors import StartupError
 from neotoma_server.core.limits import MAX_REQUEST_BYTES
-from neotoma_server.instance import Instance
+from neotoma_server.data_folder import sharing
+from neotoma_server.instance import Instance, open_instance
+from neotoma_server.options import ServerOptions
+from neotoma_server.read.replica import Replica
 from neotoma_server.rpc.dispatcher import handlers_for
+from neotoma_server.rpc.health import Health
 from neotoma_server.rpc.servicers import Servicer
 from neotoma_server.signals.feed import Feeds
 from neotoma_server.signals.watches import Watches
+from neotoma_server.store.database import Database
+from neotoma_server.store.opening import open_replica
 from neotoma_server.sync.administration import Administration
 from neotoma_server.sync.answering import Answering
 from neotoma_server.sync.link import Home
@@ -75,8 +81,6 @@ SERVICES = [
 _GRACE_SECONDS = 5
 _ALLOCATIONS_PER_COLLECTION = 20_000
 _GRPC_OPTIONS = [
-    # Otherwise a second server on the same port would silently take half of the calls.
-    ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     # Find peers that have vanished, and let clients do the same.
     ("grpc.keepalive_time_ms", 30_000),
@@ -87,43 +91,30 @@ _GRPC_OPTIONS = [
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True)
-class ServerOptions:
-    listen: str
-    allow_cleartext: bool
-    heartbeat_seconds: float
-    max_streams: int
-    # The certificate chain and its private key, as PEM.
-    tls: tuple[bytes, bytes] | None = None
+def run(options: ServerOptions, on_ready: Callable[[str, str], None]) -> None:
+    """Until SIGINT or SIGTERM. `on_ready` is told the address, and where the data is."""
+    with ExitStack() as stack:
+        stack.enter_context(sharing(options.data_dir))
+        instance = open_instance(options.data_dir, options.database_url)
+        database = stack.enter_context(closing(instance.database))
+        replica = None
+        if options.replica_url:
+            replica = stack.enter_context(closing(open_replica(options.replica_url)))
+        if options.metrics_listen:
+            metrics.serve(options.metrics_listen)
+        uvloop.run(
+            _serve(
+                instance, replica, options, lambda address: on_ready(address, database.description)
+            )
+        )
 
 
-def check_address(options: ServerOptions) -> None:
-    """Find out in plain words what gRPC would report as a bare failure to bind."""
-    host, _, port = options.listen.rpartition(":")
-    if not host or not (port.isascii() and port.isdigit()) or int(port) > 65535:
-        raise StartupError(f"The address must be HOST:PORT, not {options.listen!r}.")
-    try:
-        for family, *_, address in socket.getaddrinfo(
-            host.strip("[]"), port, 0, socket.SOCK_STREAM
-        ):
-            is_private = options.tls or ipaddress.ip_address(address[0]).is_loopback
-            if not (is_private or options.allow_cleartext):
-                raise StartupError(
-                    f"Tokens would cross the network to {host} in the clear, so pass "
-                    "--tls (after `neotoma-server make-certificate`) or, behind a proxy that "
-                    "provides TLS, --allow-cleartext."
-                )
-            if family == socket.AF_INET or host.startswith("["):
-                socket.create_server(address, family=family).close()
-    except OSError as error:
-        cause = (error.strerror or "").split(" (")[0].lower()
-        raise StartupError(f"Cannot listen on {options.listen}: {cause}.") from None
-
-
-async def serve(
-    instance: Instance, options: ServerOptions, on_ready: Callable[[str], None]
+async def _serve(
+    instance: Instance,
+    replica_database: Database | None,
+    options: ServerOptions,
+    on_ready: Callable[[str], None],
 ) -> None:
-    """Runs until SIGINT or SIGTERM."""
     stop = asyncio.Event()
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
@@ -135,16 +126,18 @@ async def serve(
     watches = Watches(instance, directory, feeds, options.heartbeat_seconds)
     committer = Committer(instance, feeds)
     home = Home(instance, feeds, committer)
+    replica = Replica(instance, replica_database, directory) if replica_database else None
     servicers = [
-        Servicer(instance, directory, gate, committer, watches),
+        Servicer(instance, directory, gate, committer, watches, replica),
         Administration(home, directory),
         Answering(home, certificates.hash_of(options.tls[0]) if options.tls else b""),
     ]
     server = grpc.aio.server(
         handlers=[handlers_for(service, servicers, gate) for service in SERVICES],
-        options=_GRPC_OPTIONS,
+        # By default, a second server on the same port would silently take half of the calls.
+        options=[*_GRPC_OPTIONS, ("grpc.so_reuseport", int(options.shares_port))],
     )
-    health_service = await _add_standard_services(server)
+    health = await _add_standard_services(server, directory)
     try:
         port = _bind(server, options)
     except RuntimeError:
@@ -154,10 +147,13 @@ async def serve(
         asyncio.create_task(instance.database.listen(feeds.on_announcement)),
         asyncio.create_task(directory.follow()),
         asyncio.create_task(watches.presence.report()),
+        asyncio.create_task(health.follow()),
     ]
+    if replica:
+        background.append(asyncio.create_task(replica.follow()))
     links = asyncio.create_task(supervise(home, directory))
     address = f"{options.listen.rpartition(':')[0]}:{port}"
-    log.info("ready", address=address, instance_id=instance.instance_id)
+    log.info("ready", address=address, instance_id=instance.instance_id, pid=os.getpid())
     # What is loaded stays, and a call's garbage has few cycles, so collect seldom and not that.
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
@@ -165,7 +161,7 @@ async def serve(
 
     await stop.wait()
     log.info("stopping")
-    await health_service.enter_graceful_shutdown()
+    await health.servicer.enter_graceful_shutdown()
     links.cancel()
     await asyncio.wait([links], timeout=_GRACE_SECONDS)
     feeds.close()
@@ -184,13 +180,10 @@ def _bind(server: grpc.aio.Server, options: ServerOptions) -> int:
     return server.add_secure_port(options.listen, credentials)
 
 
-async def _add_standard_services(server: grpc.aio.Server) -> Any:
+async def _add_standard_services(server: grpc.aio.Server, directory: Directory) -> Health:
     names = [service.full_name for service in SERVICES]
-    health_service = health.aio.HealthServicer()
-    for name in names:
-        await health_service.set(name, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
-    reflection.enable_server_reflection(
-        [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-    )
-    return health_service
+    health = Health(names, directory)
+    await health.start()
+    add_HealthServicer_to_server(health.servicer, server)
+    reflection.enable_server_reflection([*names, HEALTH_SERVICE, reflection.SERVICE_NAME], server)
+    return health

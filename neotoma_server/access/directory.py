@@ -15,6 +15,7 @@ from neotoma_server.store import settings
 from neotoma_server.store.database import Database
 
 _POLL_SECONDS = 0.4
+_PATIENCE_SECONDS = 5
 
 log = structlog.get_logger()
 
@@ -26,6 +27,12 @@ class Directory:
         self._refreshing = asyncio.Lock()
         self._refreshes_begun = 0
         self._observers: set[Callable[[], None]] = set()
+        self._current_until = 0.0
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the database has answered lately, and has not failed since."""
+        return time.monotonic() < self._current_until
 
     def subscription(self, space: str, name: str) -> Subscription | None:
         return self.settings.subscriptions.get((space, name))
@@ -78,7 +85,7 @@ class Directory:
             try:
                 await self.refresh()
             except Refusal:
-                pass  # The database is away. It has been logged.
+                self._current_until = 0.0  # The database is away. It has been logged.
             except Exception:  # To stop here would be to honour revoked keys from now on.
                 log.exception("settings not loaded")
             await asyncio.sleep(_POLL_SECONDS)
@@ -95,6 +102,7 @@ class Directory:
                 except BaseException:
                     self._refreshes_begun -= 1
                     raise
+                self._current_until = time.monotonic() + _PATIENCE_SECONDS
                 if loaded is not self.settings:
                     self.settings = loaded
                     for observer in list(self._observers):

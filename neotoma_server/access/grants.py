@@ -52,6 +52,8 @@ class Caller:
     peer: PeerGrant | None = None
     # Where a guest calls from, which is all that tells one that floods from the others.
     network: str = field(default="", compare=False)
+    # Set if a replica that has reached this position may answer the call.
+    min_position: int | None = field(default=None, compare=False)
 
     @property
     def is_guest(self) -> bool:

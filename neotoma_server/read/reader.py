@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from neotoma.v1 import error_pb2 as reasons
@@ -16,6 +17,7 @@ from neotoma_server.read.entities import get_entity, present_response
 from neotoma_server.read.view import Request, Response, View, read
 from neotoma_server.store import entities
 from neotoma_server.store.database import READER_THREADS
+from neotoma_server.store.interruptions import Interruptible
 
 _GETS_PER_QUERY = 64
 
@@ -28,8 +30,9 @@ class _Get(NamedTuple):
 
 
 class Reader:
-    def __init__(self, instance: Instance) -> None:
+    def __init__(self, instance: Instance, *, is_replica: bool = False) -> None:
         self._instance = instance
+        self._is_replica = is_replica
         self._waiting: Counter[str] = Counter()
         # One thread is always left for the other spaces.
         self._threads: dict[str, asyncio.Semaphore] = defaultdict(
@@ -41,12 +44,17 @@ class Reader:
     async def answer(
         self, caller: Caller, answer: Callable[[View, Request], Response], request: Request
     ) -> Response:
+        def if_not_behind(view: View, request: Request) -> Response:
+            if self._is_behind(view):
+                raise Refusal(reasons.ERROR_REASON_DATABASE_UNAVAILABLE, "The replica is behind.")
+            return answer(view, request)
+
         _check_room(self._waiting[caller.space])
         self._waiting[caller.space] += 1
         try:
             async with self._threads[caller.space]:
                 instance = self._instance
-                return await instance.database.read(read, instance, caller, answer, request)
+                return await instance.database.read(read, instance, caller, if_not_behind, request)
         finally:
             self._waiting[caller.space] -= 1
 
@@ -76,8 +84,10 @@ class Reader:
             while queue:
                 gets = [get for get in queue[:_GETS_PER_QUERY] if not get.reply.cancelled()]
                 del queue[:_GETS_PER_QUERY]
+                work = Interruptible.on_behalf_of([get.reply for get in gets])
                 try:
-                    responses = await self._instance.database.read(self._answer_all, space, gets)
+                    answer_all = partial(self._answer_all, space, gets)
+                    responses = await self._instance.database.read(work.run, answer_all)
                 except Exception:  # Each meets its own error, if it has one, the usual way.
                     responses = [None] * len(gets)
                 for get, response in zip(gets, responses, strict=True):
@@ -87,9 +97,8 @@ class Reader:
             del self._gets[space]
 
     def _answer_all(self, space: str, gets: list[_Get]) -> list[GetEntityResponse | None]:
-        """One statement sees one moment, so it needs no transaction."""
         instance, responses = self._instance, []
-        with instance.database.engine.connect() as connection:
+        with instance.database.reading_once() as connection:
             wanted = {get.request.entity_id for get in gets}
             head, found = entities.whole_with_head(connection, space, wanted)
             if head is None:
@@ -97,9 +106,12 @@ class Reader:
             catalog = instance.catalogs.at(connection, space, head.schema_position)
             for caller, request, _ in gets:
                 view = View(instance, connection, caller, head, catalog)
-                stored = found.get(request.entity_id)
+                stored = None if self._is_behind(view) else found.get(request.entity_id)
                 responses.append(present_response(view, stored, request.fields) if stored else None)
         return responses
+
+    def _is_behind(self, view: View) -> bool:
+        return self._is_replica and view.head.position < (view.caller.min_position or 0)
 
 
 def _is_plain(caller: Caller, request: GetEntityRequest) -> bool:

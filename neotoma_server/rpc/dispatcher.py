@@ -6,27 +6,19 @@ interceptor cannot wrap both unary and streaming calls.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 import grpc
-import structlog
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.access.gate import Gate
-from neotoma_server.access.grants import Caller
 from neotoma_server.access.rules import RULES
-from neotoma_server.core.errors import Refusal
 from neotoma_server.core.well_formed import parse
-from neotoma_server.rpc.statuses import reason_name, status_of
+from neotoma_server.rpc.calls import Call, Context
 from neotoma_server.signals.stream import Receiver
-
-Context = grpc.aio.ServicerContext[bytes, bytes]
-
-log = structlog.get_logger()
 
 
 def handlers_for(
@@ -47,61 +39,48 @@ class _Endpoint:
         self._rule = RULES[method.name]
         self._request_type = GetMessageClass(method.input_type)
 
-    def handler(self) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    def handler(self) -> "grpc.RpcMethodHandler[bytes, Any]":
         if self._method.server_streaming:
             return grpc.unary_stream_rpc_method_handler(self._stream)
         if self._method.client_streaming:
             return grpc.stream_unary_rpc_method_handler(self._upload)
         return grpc.unary_unary_rpc_method_handler(self._unary)
 
-    async def _unary(self, encoded: bytes, context: Context) -> bytes:
-        async with self._reporting_errors(context):
-            response: Message = await self._answer(*await self._admit(encoded, context))
+    async def _unary(self, encoded: bytes, context: Context) -> bytes | None:
+        async with Call(self._method.name, context) as call:
+            request = await self._admit(call, encoded, context)
+            response: Message = await self._answer(call.caller, request)
             return response.SerializeToString()
+        return None
 
     async def _stream(self, encoded: bytes, context: Context) -> None:
-        async with self._reporting_errors(context):
-            caller, request = await self._admit(encoded, context)
-            assert caller
+        async with Call(self._method.name, context, is_stream=True) as call:
+            request = await self._admit(call, encoded, context)
+            assert call.caller
 
             def send(response: Message) -> Awaitable[None]:
                 return context.write(response.SerializeToString())
 
-            async with self._gate.streaming(self._rule, _authorization(context), caller):
-                await self._answer(caller, request, Receiver(context.peer(), send))
+            async with self._gate.streaming(self._rule, call.authorization, call.caller):
+                await self._answer(call.caller, request, Receiver(context.peer(), send))
 
-    async def _upload(self, stream: AsyncIterator[bytes], context: Context) -> bytes:
+    async def _upload(self, stream: AsyncIterator[bytes], context: Context) -> bytes | None:
         """The first message is admitted like any request, and the rest follow it."""
-        async with self._reporting_errors(context):
+        async with Call(self._method.name, context, is_stream=True) as call:
             messages = aiter(stream)
-            caller, first = await self._admit(await anext(messages, b""), context)
+            first = await self._admit(call, await anext(messages, b""), context)
             rest = (parse(self._request_type, part, "The request") async for part in messages)
-            assert caller
-            async with self._gate.streaming(self._rule, _authorization(context), caller):
-                response: Message = await self._answer(caller, first, rest)
+            assert call.caller
+            async with self._gate.streaming(self._rule, call.authorization, call.caller):
+                response: Message = await self._answer(call.caller, first, rest)
             return response.SerializeToString()
+        return None
 
-    async def _admit(self, encoded: bytes, context: Context) -> tuple[Caller | None, Message]:
+    async def _admit(self, call: Call, encoded: bytes, context: Context) -> Any:
+        """Gives the request, and the call its caller."""
         request: Any = parse(self._request_type, encoded, "The request")
-        return await self._gate.admit(
-            self._rule, _authorization(context), request.space, context.peer
-        ), request
-
-    @asynccontextmanager
-    async def _reporting_errors(self, context: Context) -> AsyncIterator[None]:
-        try:
-            yield
-        except Refusal as refusal:
-            log.info("refused", rpc=self._method.name, reason=reason_name(refusal.reason))
-            await context.abort(*status_of(refusal))
-        except (grpc.aio.InternalError, grpc.aio.UsageError):
-            pass  # The caller went away in the middle of a message.
-        except Exception:
-            log.exception("failed", rpc=self._method.name)
-            fault = Refusal(reasons.ERROR_REASON_INTERNAL, "The server failed. See its log.")
-            await context.abort(*status_of(fault))
-
-
-def _authorization(context: Context) -> str | None:
-    metadata: Any = context.invocation_metadata() or ()
-    return next((value for key, value in metadata if key == "authorization"), None)
+        caller = await self._gate.admit(self._rule, call.authorization, request.space, context.peer)
+        if caller and (position := call.min_position) is not None:
+            caller = replace(caller, min_position=position)
+        call.caller = caller
+        return request

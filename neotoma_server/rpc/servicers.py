@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
 from importlib.metadata import version
 
-import structlog
 from google.protobuf.message import Message
 
 from neotoma.signing import FORMAT_VERSION
@@ -47,6 +46,7 @@ from neotoma_server.read import (
     timeline,
 )
 from neotoma_server.read.reader import Reader
+from neotoma_server.read.replica import Replica
 from neotoma_server.read.view import Request, Response, View, scan
 from neotoma_server.signals import registry
 from neotoma_server.signals.log_reader import LogReader
@@ -60,14 +60,25 @@ from neotoma_server.write.uploading import upload_source
 # Checking a larger write takes long enough to hold up other calls, so it leaves the event loop.
 _LARGE_WRITE_BYTES = 64 * 1024
 
-log = structlog.get_logger()
-
 
 def _reading(
     answer: Callable[[View, Request], Response],
 ) -> Callable[["Servicer", Caller, Request], Awaitable[Response]]:
     def method(self: "Servicer", caller: Caller, request: Request) -> Awaitable[Response]:
         return self.reader.answer(caller, answer, request)
+
+    return method
+
+
+def _reading_state(
+    answer: Callable[[View, Request], Response],
+) -> Callable[["Servicer", Caller, Request], Awaitable[Response]]:
+    """For what follows from the log alone, so that a position says how current a replica is."""
+
+    def method(self: "Servicer", caller: Caller, request: Request) -> Awaitable[Response]:
+        return self.read_state(
+            caller, request, lambda reader: reader.answer(caller, answer, request)
+        )
 
     return method
 
@@ -111,37 +122,39 @@ class Servicer:
         gate: Gate,
         committer: Committer,
         watches: Watches,
+        replica: Replica | None,
     ) -> None:
         self.instance = instance
         self.directory = directory
         self.reader = Reader(instance)
+        self._replica = replica
         self._watches = watches
         self._committer = committer
         self._guests = Guests(instance, directory, gate, self._committer, watches)
         self._server_version = version("neotoma")
 
     def GetEntity(self, caller: Caller, request: GetEntityRequest) -> Awaitable[GetEntityResponse]:
-        return self.reader.get(caller, request)
+        return self.read_state(caller, request, lambda reader: reader.get(caller, request))
 
-    BatchGetEntities = _reading(entities.batch_get_entities)
-    ListEntities = _reading(listing.list_entities)
-    CountEntities = _reading(listing.count_entities)
-    ListEntityTypes = _reading(listing.list_entity_types)
-    LookUpEntities = _reading(identifiers.look_up_entities)
-    ListDuplicates = _reading(identifiers.list_duplicates)
-    GetObservation = _reading(history.get_observation)
-    ListObservations = _reading(history.list_observations)
-    DiffEntity = _reading(differences.diff_entity)
-    ExplainField = _reading(explanations.explain_field)
-    ListLinks = _reading(graph.list_links)
-    Traverse = _reading(graph.traverse)
-    ListTimeline = _reading(timeline.list_timeline)
-    ListMessages = _reading(messages.list_messages)
+    BatchGetEntities = _reading_state(entities.batch_get_entities)
+    ListEntities = _reading_state(listing.list_entities)
+    CountEntities = _reading_state(listing.count_entities)
+    ListEntityTypes = _reading_state(listing.list_entity_types)
+    LookUpEntities = _reading_state(identifiers.look_up_entities)
+    ListDuplicates = _reading_state(identifiers.list_duplicates)
+    GetObservation = _reading_state(history.get_observation)
+    ListObservations = _reading_state(history.list_observations)
+    DiffEntity = _reading_state(differences.diff_entity)
+    ExplainField = _reading_state(explanations.explain_field)
+    ListLinks = _reading_state(graph.list_links)
+    Traverse = _reading_state(graph.traverse)
+    ListTimeline = _reading_state(timeline.list_timeline)
+    ListMessages = _reading_state(messages.list_messages)
     GetSource = _reading(sources.get_source)
     ListSources = _reading(sources.list_sources)
     GetSubmission = _reading(submissions.get_submission)
-    GetSchema = _reading(schemas.get_schema)
-    ListSchemas = _reading(schemas.list_schemas)
+    GetSchema = _reading_state(schemas.get_schema)
+    ListSchemas = _reading_state(schemas.list_schemas)
 
     ListAuditEntries = _reading(access.list_audit_entries)
     WhoAmI = _showing_settings(access.who_am_i)
@@ -221,15 +234,7 @@ class Servicer:
             submission = await asyncio.to_thread(admit, self.instance, caller, request)
         else:
             submission = admit(self.instance, caller, request)
-        reply = await self._committer.submit(submission)
-        log.debug(
-            "write",
-            space=caller.space,
-            writer=caller.name,
-            write_id=submission.write_id.hex(),
-            position=reply.position,
-        )
-        return reply
+        return await self._committer.submit(submission)
 
     async def Watch(
         self, caller: Caller, request: event_service_pb2.WatchRequest, receiver: Receiver
@@ -269,6 +274,12 @@ class Servicer:
     ) -> None:
         async for response in sources.download_source(self.instance, caller, request):
             await receiver.send(response)
+
+    async def read_state(
+        self, caller: Caller, request: object, read: Callable[[Reader], Awaitable[Response]]
+    ) -> Response:
+        response = await self._replica.read(caller, request, read) if self._replica else None
+        return await read(self.reader) if response is None else response
 
     async def change(
         self,

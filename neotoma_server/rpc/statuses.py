@@ -35,11 +35,14 @@ def code_of(reason: Reason) -> StatusCode:
     return _CODES_BY_FIRST_REASON[max(first for first in _CODES_BY_FIRST_REASON if first <= reason)]
 
 
-def status_of(refusal: Refusal) -> tuple[StatusCode, str, tuple[tuple[str, bytes], ...]]:
+def status_of(
+    refusal: Refusal, request_id: str
+) -> tuple[StatusCode, str, tuple[tuple[str, bytes], ...]]:
     """The arguments of `context.abort`."""
     code, message = code_of(refusal.reason), _bounded(refusal.message)
     status = status_pb2.Status(code=code.value[0], message=message)
     info = error_details_pb2.ErrorInfo(domain="neotoma", reason=reason_name(refusal.reason))
+    info.metadata["request_id"] = request_id
     if refusal.faults:
         info.metadata["fault_count"] = str(len(refusal.faults))
     status.details.add().Pack(info)

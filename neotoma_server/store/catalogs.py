@@ -10,13 +10,18 @@ class Catalogs:
     def __init__(self) -> None:
         self._latest: dict[str, Catalog] = {}
 
+    def forget(self, *_: object) -> None:
+        """For each new connection, since a restore or a failover may have put another log there."""
+        self._latest = {}
+
     def at(self, connection: Connection, space: str, position: int) -> Catalog:
         """The schemas as of a committed position. With a head's `schema_position`, no query."""
-        latest = self._latest.get(space) or Catalog()
+        remembered = self._latest
+        latest = remembered.get(space) or Catalog()
         if latest.position == position:
             return latest
         base = latest if latest.position < position else Catalog()
         catalog = base.patched(log.schema_records(connection, space, base.position, position))
         if catalog.position > latest.position:
-            self._latest[space] = catalog
+            remembered[space] = catalog
         return catalog

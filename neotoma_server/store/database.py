@@ -30,8 +30,6 @@ Result = TypeVar("Result")
 READER_THREADS = 4
 _WRITER_THREADS = 8
 _SCANS = 2
-# Most reads end sooner by themselves, and stopping one costs its connection.
-_ABANDON_AFTER_SECONDS = 0.05
 ENGINE_OPTIONS: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",
     "pool_size": READER_THREADS + _WRITER_THREADS + _SCANS + 1,
@@ -67,6 +65,12 @@ class Database(ABC):
                 yield connection
             # psycopg forgets its prepared statements on a rollback.
             connection.commit()
+
+    @contextmanager
+    def reading_once(self) -> Iterator[Connection]:
+        """For one statement, which sees one moment without the round trips of a transaction."""
+        with self.engine.connect() as connection, interrupted_by(self.interrupt, connection):
+            yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
@@ -163,8 +167,7 @@ async def _run_interruptibly(threads: ThreadPoolExecutor, work: Callable[[], Res
     try:
         return await _run(threads, partial(interruptible.run, work))
     except asyncio.CancelledError:
-        loop = asyncio.get_running_loop()
-        loop.call_later(_ABANDON_AFTER_SECONDS, loop.run_in_executor, None, interruptible.abandon)
+        interruptible.abandon_soon()
         raise
 
 

@@ -1,14 +1,18 @@
-"""Stops a read in the database once nobody is waiting for it."""
+"""Stops work in the database once nobody is waiting for it."""
 
+import asyncio
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from sqlalchemy import Connection
 
 Result = TypeVar("Result")
+
+# Most work ends sooner by itself, and stopping it costs its connection.
+_ABANDON_AFTER_SECONDS = 0.05
 
 _this_thread = threading.local()
 
@@ -26,6 +30,19 @@ class Interruptible:
         # Held while interrupting, so that the connection cannot pass to other work meanwhile.
         self._lock = threading.Lock()
 
+    @classmethod
+    def on_behalf_of(cls, replies: Sequence[asyncio.Future[Any]]) -> Self:
+        """Work that is abandoned once all of these have been cancelled."""
+        work = cls()
+
+        def on_done(reply: asyncio.Future[Any]) -> None:
+            if reply.cancelled() and all(other.cancelled() for other in replies):
+                work.abandon_soon()
+
+        for reply in replies:
+            reply.add_done_callback(on_done)
+        return work
+
     def run(self, work: Callable[[], Result]) -> Result:
         _this_thread.work = self
         try:
@@ -33,8 +50,11 @@ class Interruptible:
         finally:
             _this_thread.work = None
 
-    def abandon(self) -> None:
-        """It may block, so call it off the event loop."""
+    def abandon_soon(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.call_later(_ABANDON_AFTER_SECONDS, loop.run_in_executor, None, self._abandon)
+
+    def _abandon(self) -> None:
         with self._lock:
             self._is_abandoned = True
             if self._interrupt:

@@ -25,6 +25,12 @@ def open_database(database_url: str | None, data_dir: Path) -> Database:
     return Sqlite(data_dir / "neotoma.db")
 
 
+def open_replica(replica_url: str) -> Database:
+    from neotoma_server.store.postgres import Postgres
+
+    return Postgres(replica_url, is_replica=True)
+
+
 def migrate(connection: Connection, revision: str = "head") -> None:
     # A wheel carries the migrations inside the package; a checkout keeps them beside it.
     folder = _PACKAGE / "migrations"

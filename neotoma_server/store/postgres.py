@@ -1,15 +1,17 @@
 """Postgres, the reference engine."""
 
 import asyncio
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
 from typing import Any
+from urllib.parse import unquote
 
 import psycopg
 import structlog
-from sqlalchemy import Connection, Table, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Table, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.pool import ConnectionPoolEntry
 
@@ -26,6 +28,7 @@ from neotoma_server.store.row_changes import (
 )
 
 _CHANNEL = "neotoma"
+_SEVERAL_HOSTS = re.compile(r"(?P<start>\w+://(.*@)?)(?P<hosts>[^/?@]+,[^/?@]+)(?P<rest>[^@]*)")
 _MIGRATION_LOCK = int.from_bytes(b"neotoma")
 _RELISTEN_SECONDS = 0.5
 _CANCEL_SECONDS = 2
@@ -37,6 +40,7 @@ _CONNECTION_DEFAULTS = {
     "keepalives_idle": "10",
     "keepalives_interval": "5",
     "keepalives_count": "3",
+    "tcp_user_timeout": "25000",
 }
 
 log = structlog.get_logger()
@@ -47,15 +51,14 @@ class Postgres(Database):
     # Each statement after the lock on a head must see what the last holder committed.
     begin_writing = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
-    def __init__(self, database_url: str) -> None:
-        try:
-            url = make_url(database_url)
-        except (ArgumentError, ValueError):
-            url = None
-        if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
-            raise StartupError("The database URL must look like postgresql://USER@HOST/DATABASE.")
-        description = url.set(drivername="postgresql", query={}).render_as_string()
-        url = url.set(drivername="postgresql+psycopg", query={**_CONNECTION_DEFAULTS, **url.query})
+    def __init__(self, database_url: str, *, is_replica: bool = False) -> None:
+        url = _parsed(database_url)
+        shown = {name: url.query[name] for name in ["host"] if name in url.query}
+        description = unquote(url.set(drivername="postgresql", query=shown).render_as_string())
+        # Of several hosts, this finds the primary, also after a failover.
+        role = {"target_session_attrs": "any" if is_replica else "read-write"}
+        options = {**_CONNECTION_DEFAULTS, **role, **url.query}
+        url = url.set(drivername="postgresql+psycopg", query=options)
         super().__init__(create_engine(url, **ENGINE_OPTIONS), description)
         event.listen(self.engine, "connect", _configure)
 
@@ -120,6 +123,21 @@ class Postgres(Database):
             await asyncio.sleep(_RELISTEN_SECONDS)
 
 
+def _parsed(database_url: str) -> URL:
+    """Several hosts may be listed as libpq has it, with commas, or as SQLAlchemy has it."""
+    try:
+        if not (listed := _SEVERAL_HOSTS.fullmatch(database_url)):
+            url = make_url(database_url)
+        else:
+            hosts = [("host", host) for host in listed["hosts"].split(",")]
+            url = make_url(listed["start"] + listed["rest"]).update_query_pairs(hosts)
+        if url.get_backend_name() in ("postgresql", "postgres"):
+            return url
+    except (ArgumentError, ValueError):
+        pass
+    raise StartupError("The database URL must look like postgresql://USER@HOST/DATABASE.")
+
+
 def _configure(connection: psycopg.Connection[Any], record: ConnectionPoolEntry) -> None:
     connection.execute(
         # Acknowledged means durable, whatever the cluster's default. `remote_apply` is stronger.
@@ -127,7 +145,10 @@ def _configure(connection: psycopg.Connection[Any], record: ConnectionPoolEntry)
         " WHERE current_setting('synchronous_commit') <> 'remote_apply';"
         # Every query has an index, but a plan cached while a table was tiny would not use it.
         "SET enable_seqscan = off;"
-        "SET jit = off"
+        "SET jit = off;"
+        # A machine that vanishes would otherwise keep its space's head locked for hours.
+        "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5;"
+        "SET tcp_keepalives_count = 3; SET tcp_user_timeout = 25000"
     )
     connection.commit()
     connection.prepared_max = _PREPARED_STATEMENTS

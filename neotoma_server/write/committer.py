@@ -4,16 +4,20 @@ A lone write never waits for company, and under load the cost of a commit is sha
 """
 
 import asyncio
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.write_service_pb2 import WriteResponse
+from neotoma_server import metrics
 from neotoma_server.core import limits
 from neotoma_server.core.errors import Refusal
 from neotoma_server.instance import Instance
 from neotoma_server.signals.feed import Feeds
+from neotoma_server.store.interruptions import Abandoned, Interruptible
 from neotoma_server.write.admission import Submission
 from neotoma_server.write.group import Committed, Result, commit_group
 
@@ -66,7 +70,11 @@ class Committer:
         waiting = _Waiting(submission, asyncio.get_running_loop().create_future())
         self._queues[space].append(waiting)
         self._waiting_bytes[space] += submission.size_bytes
-        return await waiting.reply
+        metrics.waiting_writes.inc()
+        try:
+            return await waiting.reply
+        finally:
+            metrics.waiting_writes.dec()
 
     async def commit_alone(self, space: str, work: Callable[[], Committed[Result]]) -> Result:
         """Run a transaction that locks the space's head, and signal what it has committed.
@@ -74,7 +82,12 @@ class Committer:
         They take turns here, so that one space's cannot fill the threads by waiting for the lock.
         """
         async with self._turns[space]:
+            started = time.perf_counter()
             committed = await self._instance.database.write(work)
+            metrics.commit_seconds.observe(time.perf_counter() - started)
+        if committed.event_batches:
+            last_position = committed.event_batches[-1].position
+            metrics.observations.inc(last_position - committed.head_before.position)
         self._feeds.publish(committed.head_before, committed.event_batches)
         await self._instance.database.finish_erasures()
         return committed.result
@@ -109,10 +122,13 @@ class Committer:
 
     async def _commit(self, space: str, group: list[_Waiting]) -> None:
         submissions = [waiting.submission for waiting in group]
+        # It can be stopped while it waits for the head, and never once it is committing.
+        work = Interruptible.on_behalf_of([waiting.reply for waiting in group])
+        commit = partial(commit_group, self._instance, space, submissions)
         try:
-            answers = await self.commit_alone(
-                space, lambda: commit_group(self._instance, space, submissions)
-            )
+            answers = await self.commit_alone(space, partial(work.run, commit))
+        except Abandoned:
+            return
         except Exception as error:
             if len(group) == 1 or _is_outage(error):
                 for waiting in group:

@@ -13,6 +13,7 @@ from neotoma_server.instance import Instance
 from neotoma_server.store import entities, log, tables
 from neotoma_server.store.entities import CellReader, StoredEntity
 from neotoma_server.store.events import EventBatch
+from neotoma_server.store.interruptions import interrupted_by
 from neotoma_server.store.row_changes import RowChanges, Spool
 from neotoma_server.write.working_entity import WorkingEntity
 
@@ -26,7 +27,8 @@ class Workspace:
         self.instance = instance
         self.connection = connection
         self.space = space
-        self.first_head = self.head = log.lock_head(connection, space)
+        with interrupted_by(instance.database.interrupt, connection):
+            self.first_head = self.head = log.lock_head(connection, space)
         self.catalog = catalog or instance.catalogs.at(connection, space, self.head.schema_position)
         self.cursors = instance.cursors(space)
         self.changes = RowChanges()

@@ -8,9 +8,11 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+import psutil
 import psycopg
 from psycopg import sql
 
@@ -25,12 +27,13 @@ class Postgres:
     """A context manager: entering starts an empty cluster, and leaving removes it.
 
     Unless `durable`, it skips fsync. That still survives any process being killed, which is all
-    that a test can do to it.
+    that a test can do to it. Given a `primary`, it is a copy of that, and its streaming standby.
     """
 
-    def __init__(self, *, durable: bool = False) -> None:
+    def __init__(self, *, durable: bool = False, primary: "Postgres | None" = None) -> None:
         self.programs = postgres_folder()
-        self.password = secrets.token_hex(16)
+        self.password: str = primary.password if primary else secrets.token_hex(16)
+        self._primary = primary
         self.port = free_port()
         self._durable = durable
         self._account = _unprivileged_account()
@@ -73,11 +76,31 @@ class Postgres:
         """Quit at once, so that the next start has to recover."""
         self._end(signal.SIGQUIT)
 
+    def kill(self) -> None:
+        """kill -9, all of its processes."""
+        assert self._process
+        self._process.send_signal(signal.SIGSTOP)  # So that it starts no more.
+        for child in psutil.Process(self._process.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+        self._end(signal.SIGKILL)
+
+    def query(self, statement: str) -> list[tuple[object, ...]]:
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else []
+
+    def commit_only_with_a_standby(self) -> None:
+        self.query("ALTER SYSTEM SET synchronous_standby_names = '*'")
+        self.query("SELECT pg_reload_conf()")
+        states = "SELECT sync_state FROM pg_stat_replication"
+        wait_until(lambda: ("sync",) in self.query(states), "a synchronous standby")
+
     def create_database(self) -> str:
         """Make an empty database and return its URL."""
         name = f"neotoma_{next(self._database_numbers)}"
         self._execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
-        return self._url(name)
+        return self.url(name)
 
     def drop_database(self, url: str) -> None:
         name = sql.Identifier(url.rpartition("/")[2])
@@ -105,6 +128,12 @@ class Postgres:
         if self._account:
             for path in (self._folder, password_file):
                 os.chown(path, self._account.pw_uid, self._account.pw_gid)
+        if self._primary:
+            source = f"--dbname={self._primary.url('postgres')}"
+            options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+            if self._launch("pg_basebackup", "--pgdata=data", source, *options).wait():
+                raise RuntimeError(f"pg_basebackup failed:\n{self.log_text()}")
+            return
         initdb = self._launch(
             "initdb",
             "--pgdata=data",
@@ -138,9 +167,10 @@ class Postgres:
             raise RuntimeError(f"Postgres did not start:\n{self.log_text()}")
         # The last line of this file is the status, and reading it disturbs nobody else's port.
         try:
-            return (self._folder / "data/postmaster.pid").read_text().split()[-1:] == ["ready"]
+            lines = (self._folder / "data/postmaster.pid").read_text().split()
         except FileNotFoundError:
             return False
+        return lines[:1] == [str(self._process.pid)] and lines[-1] == "ready"
 
     def _end(self, how: signal.Signals) -> None:
         if self._process is not None:
@@ -149,10 +179,10 @@ class Postgres:
             self._process = None
 
     def _execute(self, statement: sql.Composed) -> None:
-        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(statement)
 
-    def _url(self, database: str) -> str:
+    def url(self, database: str) -> str:
         return f"postgresql://{USER}:{self.password}@{LOOPBACK}:{self.port}/{database}"
 
 

@@ -1,12 +1,14 @@
 """A real `neotoma-server` process, and clients of it."""
 
+import json
 import signal
 import subprocess
 import uuid
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import neotoma
 from neotoma.keys import OWNER, Key, key_path
@@ -16,6 +18,7 @@ from tests.harness.programs import INSTALLED, clean_environment
 from tests.harness.waiting import wait_until
 
 READY = "Neotoma is listening on "
+WITH_METRICS = ("--metrics-listen", f"{LOOPBACK}:0")
 
 
 class ServerExitedError(Exception):
@@ -158,6 +161,20 @@ class Server:
     def log_text(self) -> str:
         """Standard error, from every start."""
         return self._log.read_text(errors="replace") if self._log.exists() else ""
+
+    def logged(self, event: str) -> list[dict[str, Any]]:
+        """The whole lines of the log that have this event."""
+        entries = map(json.loads, self.log_text().split("\n")[:-1])
+        return [entry for entry in entries if entry["event"] == event]
+
+    def metrics(self) -> dict[str, float]:
+        """By name and labels, as Prometheus is sent them. Needs `--metrics-listen`."""
+        address = self.logged("serving metrics")[-1]["address"]
+        with closing(HTTPConnection(address, timeout=60)) as connection:
+            connection.request("GET", "/metrics")
+            lines = connection.getresponse().read().decode().splitlines()
+        samples = (line.rpartition(" ") for line in lines if not line.startswith("#"))
+        return {name: float(value) for name, _, value in samples}
 
     def output_text(self) -> str:
         """Standard output, from the latest start."""

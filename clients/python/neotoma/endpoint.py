@@ -23,6 +23,7 @@ class Endpoint:
         timeout: float = 30.0,
         tls: bool | None = None,
         tls_ca: str | Path | None = None,
+        replica_reads: bool = False,
     ) -> None:
         """Nothing is sent until the first call.
 
@@ -31,8 +32,10 @@ class Endpoint:
         `timeout` is the deadline of each request, retries included, in seconds.
         `tls_ca` is a PEM file of the certificates to trust, in place of the public authorities.
         `tls` is on by default if there is such a file, or if the address is not loopback.
+        `replica_reads` lets a replica answer, if it has this client's writes and events.
         """
         self.session = Session(address, key, space, data_dir, instance_id, timeout, self._is_guest)
+        self.session.reads_replicas = replica_reads
         self.tls = choose_tls(self.session.address, tls, tls_ca)
         self._senders: dict[str, Any] = {}
         self._streams: WeakSet[Any] = WeakSet()

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import threading
 import time
 from functools import cached_property
 from pathlib import Path
@@ -50,6 +51,9 @@ class Session:
         self.data_dir = Path(data_dir).expanduser() if data_dir else default_data_dir()
         self.timeout_seconds = timeout_seconds
         self.instance_id = ""  # Until the server has said who it is.
+        self.reads_replicas = False
+        self._seen_position = 0
+        self._seeing = threading.Lock()
         self._required_instance_id = instance_id
         self.chosen_key = key
         self._is_guest = is_guest
@@ -91,6 +95,16 @@ class Session:
     def use_key(self, key: Key) -> None:
         self.key = key
         self.drop_token()
+
+    def saw(self, position: int) -> None:
+        """From now on, no replica that is behind this position may answer."""
+        with self._seeing:
+            self._seen_position = max(self._seen_position, position)
+
+    def metadata(self) -> Metadata:
+        if not self.reads_replicas:
+            return self.credentials()
+        return (*self.credentials(), ("neotoma-min-position", str(self._seen_position)))
 
     def credentials(self) -> Metadata:
         if self._is_guest and self.chosen_key is None:

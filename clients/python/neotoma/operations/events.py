@@ -188,6 +188,7 @@ class EventFeed:
         self._arrived.extend(response.events[:])
         self._cursor_after_arrived = response.cursor
         self.arrived_position = response.position
+        self._session.saw(response.position)
         if not self._arrived:
             self.cursor = response.cursor
 

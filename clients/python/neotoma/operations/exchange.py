@@ -29,7 +29,7 @@ def exchange(
         yield from handshake(session)
     encoded = request.SerializeToString() if isinstance(request, Message) else request
     try:
-        return (yield from _send(session, method, encoded, session.credentials(), extra_seconds))
+        return (yield from _send(session, method, encoded, session.metadata(), extra_seconds))
     except NeotomaError as error:
         if error.reason == "TOKEN_WRONG_AUDIENCE":
             yield from handshake(session)  # Explains it better, if the instance has changed.
@@ -40,7 +40,7 @@ def exchange(
         elif error.reason != "TOKEN_EXPIRED":
             raise
     session.drop_token()
-    return (yield from _send(session, method, encoded, session.credentials(), extra_seconds))
+    return (yield from _send(session, method, encoded, session.metadata(), extra_seconds))
 
 
 def handshake(session: Session) -> Operation[GetInfoResponse]:

@@ -154,6 +154,8 @@ def _send(
         if error.reason in ("UNREACHABLE", "TIMED_OUT") and not dry_run:
             error.message += " The write may or may not have been stored."
         raise
+    if not dry_run:
+        session.saw(response.position)
     results = [ObservationResult.from_message(result) for result in response.results[:]]
     return WriteResult(response.position, response.replayed, results)
 

@@ -1,0 +1,109 @@
+"""A stuck database costs callers their deadlines, and nothing piles up behind it."""
+
+from contextlib import contextmanager
+
+import grpc
+import psycopg
+import pytest
+
+from neotoma import Client
+from neotoma.v1.entity_service_pb2 import GetEntityRequest, ListEntitiesRequest
+from neotoma.v1.entity_service_pb2_grpc import EntityServiceStub
+from neotoma.v1.write_service_pb2_grpc import WriteServiceStub
+from neotoma_server.core.limits import MAX_WAITING_READS, MAX_WAITING_WRITE_BYTES, MIB
+from tests.harness.server import WITH_METRICS, Server
+from tests.harness.waiting import wait_until
+from tests.harness.wire import Signer, open_channel, text_facts
+
+LOCK_DEFAULT_SPACE = "SELECT FROM heads WHERE space = 'default' FOR UPDATE"
+LOCK_ENTITIES = "LOCK TABLE entities"
+
+
+@pytest.fixture(scope="module")
+def server(postgres, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("overload")
+    with Server(folder, postgres.create_database(), options=WITH_METRICS) as started:
+        yield started
+
+
+@pytest.fixture
+def channel(server):
+    with open_channel(server) as opened:
+        yield opened
+
+
+@contextmanager
+def holding(server, lock):
+    with psycopg.connect(server.database_url) as connection:
+        connection.execute(lock)
+        yield
+
+
+def blocked_count(server):
+    with psycopg.connect(server.database_url) as connection:
+        return connection.execute(
+            "SELECT count(*) FROM pg_stat_activity"
+            " WHERE datname = current_database() AND wait_event_type = 'Lock'"
+        ).fetchone()[0]
+
+
+def test_a_cancelled_write_stops_waiting_in_the_database(server, channel, entity_type):
+    signer, write = Signer(server), WriteServiceStub(channel).Write
+    first, second = (signer.request([text_facts(entity_type, key, {"a": "b"})]) for key in "12")
+    with holding(server, LOCK_DEFAULT_SPACE):
+        running = write.future(first, metadata=signer.metadata)
+        wait_until(lambda: blocked_count(server) == 1, "the write to reach the lock")
+        with pytest.raises(grpc.RpcError) as queued:
+            write(second, metadata=signer.metadata, timeout=0.2)
+        assert queued.value.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+        running.cancel()
+        wait_until(lambda: blocked_count(server) == 0, "the write to give up")
+    assert server.client().count(entity_type) == 0
+    assert not write(first, metadata=signer.metadata).replayed
+
+
+@pytest.mark.parametrize("rpc", ["ListEntities", "GetEntity"])
+def test_a_read_past_its_deadline_stops_in_the_database(server, channel, entity_type, rpc):
+    entity_id = server.client().store(entity_type, {"a": 1}, key="k").entity_id
+    request = GetEntityRequest(entity_id=entity_id) if rpc == "GetEntity" else ListEntitiesRequest()
+    call, bearer = getattr(EntityServiceStub(channel), rpc), Signer(server).metadata
+    with holding(server, LOCK_ENTITIES):
+        reading = call.future(request, metadata=bearer, timeout=1.5)
+        wait_until(lambda: blocked_count(server) or reading.done(), "the read to reach the lock")
+        assert reading.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+        wait_until(lambda: blocked_count(server) == 0, "the read to give up")
+    assert call(request, metadata=bearer)
+
+
+def test_writes_past_the_limit_are_refused_and_other_spaces_go_on(server, channel, entity_type):
+    server.client().create_space(entity_type)
+    signer, write = Signer(server), WriteServiceStub(channel).Write
+    large = signer.request(text_facts(entity_type, key, {"a": "x" * MIB}) for key in "123")
+    with holding(server, LOCK_DEFAULT_SPACE):
+        count = MAX_WAITING_WRITE_BYTES // (3 * MIB) + 5
+        calls = [write.future(large, metadata=signer.metadata) for _ in range(count)]
+        wait_until(lambda: any(call.done() for call in calls), "a refusal")
+        assert {call.code() for call in calls if call.done()} == {
+            grpc.StatusCode.RESOURCE_EXHAUSTED
+        }
+
+        with Client(server.address, space=entity_type, data_dir=server.data_dir) as elsewhere:
+            assert elsewhere.store("memo", {"a": 1}, key="k").position == 1
+        for call in calls:
+            call.cancel()
+        wait_until(lambda: server.metrics()["neotoma_waiting_writes"] == 0, "an empty queue")
+
+
+def test_reads_past_the_limit_are_refused(server, channel):
+    list_entities, bearer = EntityServiceStub(channel).ListEntities, Signer(server).metadata
+    with holding(server, LOCK_ENTITIES):
+        calls = [
+            list_entities.future(ListEntitiesRequest(), metadata=bearer)
+            for _ in range(MAX_WAITING_READS + 10)
+        ]
+        wait_until(lambda: sum(call.done() for call in calls) >= 10, "the refusals")
+        codes = [call.code() for call in calls if call.done()]
+        assert codes == [grpc.StatusCode.RESOURCE_EXHAUSTED] * 10
+        for call in calls:
+            call.cancel()
+    wait_until(lambda: blocked_count(server) == 0, "the reads to end")
