@@ -8,17 +8,13 @@ from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
 from neotoma import Draft, GuestClient, facts
-from neotoma.v1.access_pb2 import ACTION_READ
 from neotoma.v1.observation_pb2 import Observation
-from neotoma.v1.proof_service_pb2 import VerifyRequest
-from neotoma_server.access.grants import Caller
 from neotoma_server.instance import open_instance
-from neotoma_server.proofs.verifying import verify
-from neotoma_server.read.view import read
 from neotoma_server.store.opening import open_database
 from neotoma_server.write.rebuilding import rebuild
 from tests.erasure.traces import erase
 from tests.peers.sites import failure_of
+from tests.proofs.vandal import assert_sound
 
 MAY = datetime(2024, 5, 1, tzinfo=UTC)
 
@@ -172,16 +168,11 @@ def test_the_log_verifies_and_rebuilds_to_the_same_digest_and_versions(here, own
         versions = {each.entity_id: each.version for each in owner.list()}
         return owner.digest(), versions, list(owner.links(cy))
 
-    def damage():
-        auditor = Caller("auditor", b"", space, {ACTION_READ: frozenset("*")})
-        reports = read(instance, auditor, lambda *args: list(verify(*args)), VerifyRequest())
-        assert reports[-1].is_done
-        return str(reports[-1].damage)
-
     before, space = state(), owner.session.space
     instance = open_instance(here.server.data_dir, here.server.database_url)
     with closing(instance.database):
-        assert damage() == ""
+        assert_sound(here.server, space)
         rebuild(instance, space, lambda *_: None)
-        assert (damage(), state()) == ("", before)
+        assert_sound(here.server, space)
+        assert state() == before
     assert before[1].keys() == {ada, cy, di}

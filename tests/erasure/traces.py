@@ -2,10 +2,11 @@
 
 from contextlib import closing, suppress
 
+from lz4.block import LZ4BlockError
 from sqlalchemy import select
 
 from neotoma_server.store.opening import open_database
-from neotoma_server.store.packing import UNPACKING_ERRORS, decompress
+from neotoma_server.store.packing import decompress
 from neotoma_server.store.tables import metadata
 
 # The first four bytes of a packed value give its size, and those of any other value are arbitrary.
@@ -33,7 +34,7 @@ def _readable(value):
     if not isinstance(value, bytes):
         return str(value).encode()
     if int.from_bytes(value[:4], "little") < _MAX_UNPACKED_BYTES:
-        with suppress(*UNPACKING_ERRORS):
+        with suppress(LZ4BlockError, ValueError):
             return value + decompress(value)
     return value
 

@@ -11,7 +11,6 @@ from neotoma.keys import OWNER, Key, key_path
 from neotoma.v1 import peer_service_pb2 as pb
 from neotoma.v1.access_pb2 import Action
 from neotoma.v1.peer_pb2 import Peer
-from neotoma.v1.proof_service_pb2 import VerifyRequest
 from neotoma.v1.write_service_pb2 import WriteRequest
 from neotoma_server.access import peers
 from neotoma_server.access.grants import Caller
@@ -191,7 +190,7 @@ class Node:
         return read(self.instance, self.owner, answer, request)
 
     def verify(self):
-        report = self.read(lambda *args: list(verifying.verify(*args)), VerifyRequest())[-1]
+        *_, report = verifying.verify(self.instance, SPACE)
         assert not report.HasField("damage"), f"{self}: {report.damage}"
 
     def digest(self, *entity_types):
