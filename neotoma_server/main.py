@@ -14,6 +14,7 @@ from neotoma_server.core.errors import StartupError
 from neotoma_server.core.limits import DEFAULT_MAX_STREAMS
 
 DEFAULT_ADDRESS = "127.0.0.1:7411"
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -105,11 +106,29 @@ def serve(
             help="Serve Prometheus metrics here, without TLS or a token.",
         ),
     ] = None,
+    semantic: Annotated[
+        bool,
+        typer.Option(
+            "--semantic",
+            envvar="NEOTOMA_SEMANTIC",
+            help=f"Search by meaning, with {DEFAULT_MODEL}.",
+        ),
+    ] = False,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            envvar="NEOTOMA_MODEL",
+            metavar="NAME|FOLDER",
+            help="Search by meaning, with this ONNX embedding model.",
+        ),
+    ] = None,
     log_level: Annotated[LogLevel, typer.Option(envvar="NEOTOMA_LOG_LEVEL")] = LogLevel.INFO,
 ) -> None:
     """Migrate the database if need be, and serve until SIGINT or SIGTERM."""
     # gRPC reads this on import. Its own lines are not JSON, and repeat what is logged anyway.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # NumPy would start a thread for each processor, which nothing here uses.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from neotoma_server import certificates, server
     from neotoma_server.logs import configure_logging
     from neotoma_server.options import ServerOptions
@@ -129,6 +148,7 @@ def serve(
         max_streams=max_streams,
         metrics_listen=metrics_listen,
         log_level=log_level.value,
+        model=model or (DEFAULT_MODEL if semantic else None),
     )
     options.check()
 

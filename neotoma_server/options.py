@@ -21,6 +21,8 @@ class ServerOptions:
     max_streams: int
     metrics_listen: str | None
     log_level: str
+    # The embedding model's name or folder, if semantic search is on.
+    model: str | None
     # Whether other workers listen on the same port.
     shares_port: bool = False
 

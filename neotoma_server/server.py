@@ -29,6 +29,7 @@ from neotoma.v1 import (
     proof_service_pb2,
     replication_service_pb2,
     schema_service_pb2,
+    search_service_pb2,
     source_service_pb2,
     write_service_pb2,
 )
@@ -45,6 +46,8 @@ from neotoma_server.read.replica import Replica
 from neotoma_server.rpc.dispatcher import handlers_for
 from neotoma_server.rpc.health import Health
 from neotoma_server.rpc.servicers import Servicer
+from neotoma_server.search.indexer import Indexer
+from neotoma_server.search.service import Searching
 from neotoma_server.signals.feed import Feeds
 from neotoma_server.signals.watches import Watches
 from neotoma_server.store.database import Database
@@ -72,6 +75,7 @@ SERVICES = [
         peer_service_pb2,
         replication_service_pb2,
         schema_service_pb2,
+        search_service_pb2,
         source_service_pb2,
         write_service_pb2,
     )
@@ -124,11 +128,15 @@ async def _serve(
     await instance.database.finish_erasures()
     gate = Gate(Tokens(instance.instance_id), directory, options.max_streams)
     watches = Watches(instance, directory, feeds, options.heartbeat_seconds)
-    committer = Committer(instance, feeds)
+    indexer = Indexer()
+    committer = Committer(instance, feeds, indexer.note_growth)
     home = Home(instance, feeds, committer)
     replica = Replica(instance, replica_database, directory) if replica_database else None
+    servicer = Servicer(instance, directory, gate, committer, watches, replica)
+    searching = Searching(instance.database, directory, servicer.reader, indexer, options.model)
     servicers = [
-        Servicer(instance, directory, gate, committer, watches, replica),
+        servicer,
+        searching,
         Administration(home, directory),
         Answering(home, certificates.hash_of(options.tls[0]) if options.tls else b""),
     ]
@@ -146,6 +154,7 @@ async def _serve(
     background = [
         asyncio.create_task(instance.database.listen(feeds.on_announcement)),
         asyncio.create_task(directory.follow()),
+        asyncio.create_task(searching.follow()),
         asyncio.create_task(watches.presence.report()),
         asyncio.create_task(health.follow()),
     ]

@@ -2,13 +2,14 @@
 
 import sqlalchemy as sa
 from alembic import op
-from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB, REAL
 
 revision = "0001"
 down_revision = None
 
 Name = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 Document = sa.JSON().with_variant(JSONB(), "postgresql")
+Embedding = sa.LargeBinary().with_variant(ARRAY(REAL), "postgresql")
 
 _APPEND_ONLY = ("writes", "observations", "audit")
 _KEPT = (
@@ -266,6 +267,43 @@ def _create_tables() -> None:
         sa.Column("detail", Name, nullable=False),
         sa.PrimaryKeyConstraint("space", "index_name", "key", "entity_id", "field", "detail"),
         sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "search_progress",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("index_name", Name, nullable=False),
+        sa.Column("revision", sa.BigInteger, nullable=False),
+        sa.Column("position", sa.BigInteger, nullable=False),
+        sa.Column("goal", sa.BigInteger, nullable=False),
+        sa.Column("done_to", Name, nullable=False),
+        sa.PrimaryKeyConstraint("space", "index_name"),
+    )
+    op.create_table(
+        "search_segments",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("entity_type", Name, nullable=False),
+        sa.Column("segment_id", sa.BigInteger, nullable=False),
+        sa.Column("page_count", sa.Integer, nullable=False),
+        sa.Column("size_bytes", sa.BigInteger, nullable=False),
+        sa.Column("live", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "entity_type", "segment_id"),
+    )
+    op.create_table(
+        "search_pages",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("page_id", sa.BigInteger, nullable=False),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("space", "page_id"),
+    )
+    op.create_table(
+        "search_vectors",
+        sa.Column("space", Name, nullable=False),
+        sa.Column("entity_type", Name, nullable=False),
+        sa.Column("entity_id", Name, nullable=False),
+        sa.Column("model", Name, nullable=False),
+        sa.Column("passage", sa.Integer, nullable=False),
+        sa.Column("embedding", Embedding, nullable=False),
+        sa.PrimaryKeyConstraint("space", "entity_type", "entity_id", "model", "passage"),
     )
 
 

@@ -53,6 +53,7 @@ _RPCS_BY_RULE = {
         "ListEntityTypes",
         "LookUpEntities",
         "ListDuplicates",
+        "Search",
         "GetObservation",
         "ListObservations",
         "DiffEntity",

@@ -42,6 +42,15 @@ MAX_TRAVERSAL_LINKS = 5000
 MAX_DUPLICATE_GROUP_IDS = 20
 MAX_PREVIEWED_IDS = 10_000
 
+# Search
+MAX_SEARCH_CHARACTERS = 1000
+DEFAULT_SEARCH_HITS = 10
+MAX_SEARCH_HITS = 1000
+DEFAULT_SEARCH_WAIT_MS = 2000
+MAX_SEARCH_WAIT_MS = 60_000
+# Of one entity. The rest is stored, but not found.
+MAX_SEARCHED_CHARACTERS = 2_000_000
+
 # Reducing. Changing this changes what the log means, and so needs a new format version.
 MAX_SOURCES_PER_WRITER = 64
 

@@ -4,6 +4,7 @@ The database evaluates conditions on the present (store/queries.py). `Condition.
 same for states rebuilt from the past.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -16,7 +17,7 @@ from neotoma_server.core import values
 from neotoma_server.core.claims import Register
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.fields import HEAD, FieldState, whole_value
-from neotoma_server.core.limits import MAX_FILTER_VALUES
+from neotoma_server.core.limits import MAX_FILTER_VALUES, MAX_FILTERS
 from neotoma_server.core.names import check_name
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.schemas import TypeSchema
@@ -71,6 +72,13 @@ class Contains:
 
 
 Condition = Exists | OneOf | Range | Contains
+
+
+def conditions_of(filters: Sequence[pb.Filter], schema: TypeSchema) -> list[Condition]:
+    if len(filters) > MAX_FILTERS:
+        message = f"A query may have at most {MAX_FILTERS} filters."
+        raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
+    return [condition_of(filter, schema) for filter in filters]
 
 
 def condition_of(filter: pb.Filter, schema: TypeSchema) -> Condition:

@@ -1,4 +1,4 @@
-"""`neotoma-server copy`: every row of every table, from one moment, in one transaction."""
+"""`neotoma-server copy`: every row but the search indexes, from one moment, in one transaction."""
 
 import shlex
 from collections.abc import Callable, Iterator
@@ -39,7 +39,9 @@ def copy_to_postgres(data_dir: Path, database_url: str, is_rehearsal: bool) -> N
     ):
         _check_unused(target, postgres.description)
         migrate(target)
-        counts = {table: _count(source, table) for table in tables.metadata.sorted_tables}
+        # The engines store embeddings differently, and a server makes these again by itself.
+        copied = [table for table in tables.metadata.sorted_tables if table not in tables.SEARCH]
+        counts = {table: _count(source, table) for table in copied}
         for table, count in counts.items():
             with progress(f"Copying {table.name}", count) as on_progress:
                 copy_table(source, target, table, on_progress)

@@ -9,12 +9,11 @@ from neotoma_server.access.grants import Caller, closed_to_guests
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import (
     MAX_COUNTED_PER_TYPE,
-    MAX_FILTERS,
     MAX_PAGE_SIZE,
     MAX_PAST_ENTITIES,
 )
 from neotoma_server.core.names import check_name
-from neotoma_server.core.queries import Range, comparables_of, condition_of, sort_key
+from neotoma_server.core.queries import Range, comparables_of, conditions_of, sort_key
 from neotoma_server.read.entities import Renderer
 from neotoma_server.read.paging import PageTokens, fill, page_size_of
 from neotoma_server.read.past import Moment, Past, moment_of
@@ -93,14 +92,11 @@ def _in_use(view: View, names: list[str]) -> Iterator[tuple[str, pb.EntityType]]
 
 
 def _selection(past: Past, query: pb.Query, sort_field: str = "") -> Selection:
-    if len(query.filters) > MAX_FILTERS:
-        message = f"A query may have at most {MAX_FILTERS} filters."
-        raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
     types = past.view.readable_among([query.entity_type] if query.entity_type else [])
     if past.view.caller.is_guest:
         _check_guest_query(past.view.caller, query, sort_field, types or [])
     schema = past.catalog.schema(query.entity_type if types else "")
-    conditions = [condition_of(filter, schema) for filter in query.filters]
+    conditions = conditions_of(query.filters, schema)
     return Selection(
         past.view.space, types, schema, conditions, query.only_conflicted, query.include_deleted
     )

@@ -5,7 +5,7 @@ candidates and gives their order, so adding one never changes an answer.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -27,7 +27,7 @@ from neotoma_server.core.queries import (
 )
 from neotoma_server.core.schemas import TypeSchema
 from neotoma_server.core.values import TEXT_FAMILY, member_token, shortened
-from neotoma_server.store.bounded import in_keyset_order
+from neotoma_server.store.bounded import chunks, in_keyset_order
 from neotoma_server.store.entities import ENTITY_COLUMNS, Status, StoredEntity, stored_entity
 from neotoma_server.store.tables import IN_CONFLICT, cells, entities, index_entries
 
@@ -67,6 +67,24 @@ def _member_name(field: str) -> str:
 def count(connection: Connection, selection: Selection) -> int:
     query = _matching(selection, _narrowing_index(selection))
     return int(connection.execute(query.with_only_columns(func.count())).scalar_one())
+
+
+def matching_ids(connection: Connection, selection: Selection) -> list[str]:
+    query = _matching(selection, _narrowing_index(selection))
+    return list(connection.scalars(query.with_only_columns(entities.c.entity_id)))
+
+
+def matching_among(connection: Connection, selection: Selection, ids: Iterable[str]) -> set[str]:
+    """Those of the entities that are live and meet the conditions, whatever their type."""
+    query = select(entities.c.entity_id, entities.c.status).where(
+        entities.c.space == selection.space, *map(_sql, selection.conditions)
+    )
+    return {
+        entity_id
+        for chunk in chunks(ids)
+        for entity_id, status in connection.execute(query.where(entities.c.entity_id.in_(chunk)))
+        if status == Status.LIVE
+    }
 
 
 def page(

@@ -19,7 +19,7 @@ from sqlalchemy import (
     Text,
     literal_column,
 )
-from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB, REAL
 from sqlalchemy.types import TypeEngine
 
 metadata = MetaData()
@@ -27,6 +27,8 @@ metadata = MetaData()
 # Sorts by code point on both engines, whatever the Postgres locale.
 Name = Text().with_variant(Text(collation="C"), "postgresql")
 Document = JSON().with_variant(JSONB(), "postgresql")
+# pgvector can index an array.
+Embedding = LargeBinary().with_variant(ARRAY(REAL), "postgresql")
 
 
 def _key(name: str, kind: TypeEngine[Any] | type[TypeEngine[Any]] = Name) -> Column[Any]:
@@ -351,4 +353,50 @@ index_entries = Table(
     sqlite_with_rowid=False,
 )
 
-DERIVED = (events, entities, cells, keyframes, links, index_entries)
+# Derived too, but afterwards, in the background. See store/search/.
+
+search_progress = Table(
+    "search_progress",
+    metadata,
+    _key("space"),
+    _key("index_name"),
+    _column("revision", BigInteger),
+    _column("position", BigInteger),
+    _column("goal", BigInteger),
+    _column("done_to"),
+)
+
+search_segments = Table(
+    "search_segments",
+    metadata,
+    _key("space"),
+    _key("entity_type"),
+    _key("segment_id", BigInteger),
+    _column("page_count", Integer),
+    _column("size_bytes", BigInteger),
+    # A bit for each entity.
+    _column("live", LargeBinary),
+)
+
+search_pages = Table(
+    "search_pages",
+    metadata,
+    _key("space"),
+    _key("page_id", BigInteger),
+    _column("body", LargeBinary),
+)
+
+search_vectors = Table(
+    "search_vectors",
+    metadata,
+    _key("space"),
+    _key("entity_type"),
+    _key("entity_id"),
+    _key("model"),
+    _key("passage", Integer),
+    _column("embedding", Embedding),
+)
+
+# The progress comes first: deleting it waits for an indexer that is storing its work.
+SEARCH = (search_progress, search_segments, search_pages, search_vectors)
+DERIVED = (events, entities, cells, keyframes, links, index_entries, *SEARCH)

@@ -42,9 +42,11 @@ class _Waiting:
 class Committer:
     """Each space has its own queue, so a busy one does not hold up another."""
 
-    def __init__(self, instance: Instance, feeds: Feeds) -> None:
+    def __init__(self, instance: Instance, feeds: Feeds, on_growth: Callable[[str], None]) -> None:
+        """`on_growth` is given the space, after each commit that has added to its log."""
         self._instance = instance
         self._feeds = feeds
+        self._on_growth = on_growth
         self._queues: dict[str, deque[_Waiting]] = {}
         self._waiting_bytes: dict[str, int] = {}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -89,6 +91,8 @@ class Committer:
             last_position = committed.event_batches[-1].position
             metrics.observations.inc(last_position - committed.head_before.position)
         self._feeds.publish(committed.head_before, committed.event_batches)
+        if committed.event_batches:
+            self._on_growth(space)
         await self._instance.database.finish_erasures()
         return committed.result
 

@@ -11,6 +11,7 @@ from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import Resolution
 from neotoma_server.core.records import ERASABLE_KINDS, LINK_KINDS, Record
 from neotoma_server.store import erasures, log, tables
+from neotoma_server.store.search.erasing import forget
 from neotoma_server.write.linking import row_of
 from neotoma_server.write.outcomes import Affected, Outcome
 from neotoma_server.write.restructuring import replay_entity
@@ -57,6 +58,7 @@ def apply_erasures(workspace: Workspace, records: list[Record]) -> list[Outcome]
     merges = log.merge_records(connection, space, entity_ids, records[-1].position)
     entity_ids.update(end for merge in merges for end in (merge.entity_id, merge.target) if end)
     erasures.drop_keyframes(connection, space, entity_ids)
+    forget(workspace.instance.database, connection, space, entity_ids)
 
     last_positions = {workspace.entity(r.entity_id): r.position for r in of_entities}
     outcomes = []

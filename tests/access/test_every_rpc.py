@@ -82,6 +82,7 @@ RPCS = {
     "ListSources": ("granted", lambda s: {}),
     "ListEntityTypes": ("granted", lambda s: {}),
     "LookUpEntities": ("granted", lambda s: {"identifier": "a"}),
+    "Search": ("granted", lambda s: {"text": "a"}),
     "ListDuplicates": ("granted", lambda s: {}),
     "GetObservation": ("granted", lambda s: {"observation_id": s.observation}),
     "ListObservations": ("granted", lambda s: {}),

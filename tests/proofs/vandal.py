@@ -53,7 +53,9 @@ class Vandal:
         return [row._asdict() for row in self.run(query)]
 
     def everything(self, which=None):
-        return {table: self.rows(table) for table in which or tables.metadata.sorted_tables}
+        """But for the search indexes, which a server writes in the background."""
+        wanted = which or tables.metadata.sorted_tables
+        return {table: self.rows(table) for table in wanted if table not in tables.SEARCH}
 
     def put_back(self, table, rows):
         self.sql("BEGIN")

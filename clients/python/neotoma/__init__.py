@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from neotoma.operations.queries import DuplicateGroup, EntityType
     from neotoma.operations.read_back import Submission, SubmissionThread
     from neotoma.operations.rotation import Rotation
+    from neotoma.operations.searching import SearchHit, SearchResults
     from neotoma.operations.sending import Sent
     from neotoma.operations.snapshot_exports import ExportedSnapshots
     from neotoma.operations.sources import Source, UploadResult
@@ -80,6 +81,7 @@ else:
         "operations.queries": ("DuplicateGroup", "EntityType"),
         "operations.read_back": ("Submission", "SubmissionThread"),
         "operations.rotation": ("Rotation",),
+        "operations.searching": ("SearchHit", "SearchResults"),
         "operations.sending": ("Sent",),
         "operations.snapshot_exports": ("ExportedSnapshots",),
         "operations.sources": ("Source", "UploadResult"),
@@ -122,9 +124,9 @@ __all__ = [
     "ExportedSnapshots", "ExternalActor", "Fault", "GuestClient", "GuestLimits", "GuestType",
     "Imported", "Info", "Key", "Link", "Listing", "LogEntry", "Message", "NeotomaError",
     "ObservationResult", "Peer", "PeerStatus", "Policy", "Proof", "Provenance", "Reference",
-    "Replied", "Rotation", "Schema", "Sent", "Snapshot", "Source", "Stream", "Submission",
-    "SubmissionThread", "Submitted", "Subscription", "SyncProgress", "Synced", "TimelineEntry",
-    "Traversal", "UploadResult", "Verification", "WriteResult", "check_archive", "check_evidence",
-    "correction", "deletion", "facts", "link", "merge", "reinstatement", "restoration",
-    "retraction", "schema_patch", "unlink", "unmerge",
+    "Replied", "Rotation", "Schema", "SearchHit", "SearchResults", "Sent", "Snapshot", "Source",
+    "Stream", "Submission", "SubmissionThread", "Submitted", "Subscription", "SyncProgress",
+    "Synced", "TimelineEntry", "Traversal", "UploadResult", "Verification", "WriteResult",
+    "check_archive", "check_evidence", "correction", "deletion", "facts", "link", "merge",
+    "reinstatement", "restoration", "retraction", "schema_patch", "unlink", "unmerge",
 ]  # fmt: skip

@@ -17,6 +17,7 @@ from neotoma.operations import (
     queries,
     revisions,
     rotation,
+    searching,
     sending,
     snapshot_exports,
     syncing,
@@ -60,6 +61,7 @@ class Calls(Endpoint):
     list = paged(queries.list_entities)
     count = single(queries.count)
     entity_types = paged(queries.entity_types)
+    search = single(searching.search)
     lookup = single(queries.lookup)
     duplicates = paged(queries.duplicates)
 

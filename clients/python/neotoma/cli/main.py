@@ -30,6 +30,7 @@ from neotoma.cli import (
     queries,
     revisions,
     schemas,
+    searching,
     sources,
     subscriptions,
     syncing,
@@ -52,6 +53,7 @@ _SECTIONS: dict[str, dict[str, _Command | tuple[str, dict[str, _Command]]]] = {
     "Read": {
         "get": entities.get,
         "list": entities.list_entities,
+        "search": searching.search,
         "count": queries.count,
         "types": queries.types,
         "lookup": queries.lookup,

@@ -179,11 +179,15 @@ def _query(
 ) -> service.Query:
     return service.Query(
         entity_type=checked_text(type or "", "type"),
-        filters=[_filter(each, f"where[{index}]") for index, each in enumerate(where or ())],
+        filters=filters_of(where),
         only_conflicted=checked_flag(only_conflicted, "only_conflicted"),
         include_deleted=checked_flag(include_deleted, "include_deleted"),
         as_of=as_of(known_at, valid_at),
     )
+
+
+def filters_of(where: Iterable[Condition]) -> list[service.Filter]:
+    return [_filter(each, f"where[{index}]") for index, each in enumerate(where or ())]
 
 
 def _filter(condition: Condition, path: str) -> service.Filter:

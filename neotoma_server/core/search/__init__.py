@@ -1,0 +1,1 @@
+"""Words, segments, ranking and snippets: all of search that needs no database."""

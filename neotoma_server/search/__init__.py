@@ -1,0 +1,1 @@
+"""Search: indexes that follow the committed log in the background, and queries on them."""

@@ -1,0 +1,1 @@
+"""The search indexes' tables. They are written after the log, in transactions of their own."""
