@@ -130,7 +130,7 @@ def test_a_key_that_reads_one_type_learns_nothing_of_the_others(owner, agent):
     assert searched(owner, "merger budget layoffs").hits[0].score != before[0].score
 
 
-def test_spaces_are_apart(owner, client, find, entity_type):
+def test_spaces_are_apart(client, find, entity_type):
     store_texts(client, entity_type, outside=entity_type)
     assert len(searched(client, entity_type)) == 1
     assert find(entity_type) == []
