@@ -27,6 +27,8 @@ def test_health_follows_the_database(own_postgres, tmp_path):
         own_postgres.crash()
         assert next(statuses) == HealthCheckResponse.NOT_SERVING
         assert server.metrics()["neotoma_database_up"] == 0
+        with pytest.raises(NeotomaError, match="lost its database"):
+            server.client().check_health()
         alive = health.Check(HealthCheckRequest(service="liveness"))
         assert alive.status == HealthCheckResponse.SERVING
 

@@ -36,6 +36,7 @@ from neotoma.operations import subscriptions as registry
 
 class Calls(Endpoint):
     info = single(instance.info)
+    check_health = single(instance.check_health)
     trust = single(instance.trust)
 
     write = single(writes.write)

@@ -1,4 +1,4 @@
-"""`info` and `trust`."""
+"""`info`, `health` and `trust`."""
 
 from neotoma.cli.invocation import Invocation
 from neotoma.cli.text import say
@@ -17,6 +17,15 @@ def info(invocation: Invocation) -> None:
     say(f"Version     {found.server_version}")
     say(f"Space       {session.space}")
     say(f"Position    {'(needs a grant)' if found.position is None else found.position}")
+
+
+def health(invocation: Invocation) -> None:
+    """Succeed if the server and its database answer. It needs no key."""
+    invocation.client.check_health()
+    if invocation.as_json:
+        invocation.print_json({"serving": True})
+    else:
+        say(f"The server at {invocation.client.session.address} is serving.")
 
 
 def trust(invocation: Invocation) -> None:

@@ -145,6 +145,7 @@ _SECTIONS: dict[str, dict[str, _Command | tuple[str, dict[str, _Command]]]] = {
     },
     "Instance and access": {
         "info": instance.info,
+        "health": instance.health,
         "trust": instance.trust,
         "whoami": access.whoami,
         "token": access.token,

@@ -21,10 +21,11 @@ class Method(Generic[Response]):
     response_type: type[Response]
     streams: bool = False
     uploads: bool = False
+    package: str = "neotoma.v1"
 
     @property
     def path(self) -> str:
-        return f"/neotoma.v1.{self.name}"
+        return f"/{self.package}.{self.name}"
 
 
 @dataclass(slots=True)
