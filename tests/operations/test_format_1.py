@@ -51,6 +51,7 @@ def assert_holds_the_story(client, size=ANSWERS["size"]):
     ada = client.get(CAST.merged)
     assert (ada.entity_id, ada.fields["name"]) == (CAST.ada, "Ada King")
     assert "city" in ada.conflicts and "phone" not in ada.fields
+    assert [hit.entity_id for hit in client.search("wool", wait_seconds=10).hits] == [CAST.firm]
     found = client.verify()
     assert (found.damage, found.observations, found.sources) == ([], size, 2)
 

@@ -169,8 +169,12 @@ def test_the_command(owner, cli):
     (line,) = cli.lines("search", "heron", "landed", "--type", "memo")
     assert line.pop("score") > 0
     assert line == {
-        "entity_id": ids["a"], "type": "memo", "field": "text",
-        "snippet": "A heron\x1b[31m landed", "mode": "keyword", "is_current": True,
+        "entity_id": ids["a"],
+        "type": "memo",
+        "field": "text",
+        "snippet": "A heron\x1b[31m landed",
+        "mode": "keyword",
+        "is_current": True,
     }
     shown = cli.text("search", "heron")
     assert "\x1b" not in shown and shown.endswith("2 hits, by keyword search\n")
