@@ -99,7 +99,7 @@ class Postgres(Database):
             arrays = (f"${next(numbers)}::{name}[]" for name in self._type_names(action, table))
             rows = f"SELECT * FROM unnest({', '.join(arrays)})"
             if action is Action.DELETE:
-                parts.append(f"DELETE FROM {table.name} WHERE ({key_list(table)}) IN ({rows})")
+                parts.append(_deletion(table, rows))
             else:
                 suffix = on_conflict_update(table) if action is Action.UPSERT else ""
                 parts.append(f"INSERT INTO {table.name} ({column_list(table)}) {rows} {suffix}")
@@ -121,6 +121,14 @@ class Postgres(Database):
             except psycopg.Error as error:
                 log.warning("not listening to the database", cause=type(error).__name__)
             await asyncio.sleep(_RELISTEN_SECONDS)
+
+
+def _deletion(table: Table, keys: str) -> str:
+    """Looks up each key by itself. A join, if planned while the table was tiny, would read it all."""
+    names = ", ".join(f"key{number}" for number in range(len(table.primary_key)))
+    place = f"SELECT ctid FROM {table.name} WHERE ({key_list(table)}) = ({names})"
+    places = f"SELECT ({place}) FROM ({keys}) AS deleted ({names})"
+    return f"DELETE FROM {table.name} WHERE ctid = ANY (ARRAY({places}))"
 
 
 def _parsed(database_url: str) -> URL:

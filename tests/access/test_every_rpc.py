@@ -172,6 +172,10 @@ class Scene(SimpleNamespace):
 
 @pytest.fixture(scope="module", params=["open", "closed"])
 def scene(operator, request):
+    return set_scene(operator, is_open=request.param == "open")
+
+
+def set_scene(operator, is_open):
     owner, elsewhere = operator.new_space(), operator.new_space()
     foreign = elsewhere.agent(*EVERY_GRANT)
     elsewhere.peer(foreign.key)
@@ -196,7 +200,7 @@ def scene(operator, request):
     owner.open("feedback", "READ_OWN")
     followed, spare = (cast["nobody"].submit("feedback", text="Hello") for _ in range(2))
     audiences = rows_of(AUDIENCES)
-    if request.param == "open":
+    if is_open:
         owner.open("task", "READ_ONLY")
     else:
         owner.open("feedback", "UNSPECIFIED")

@@ -1,0 +1,93 @@
+"""Spaces can be sharded: every key starts with the space, and no query crosses spaces."""
+
+import json
+import re
+from contextlib import suppress
+
+from neotoma_server.store import tables
+from tests.access.parties import Admin
+from tests.access.test_every_rpc import RPCS, set_scene
+from tests.harness.server import Server
+from tests.harness.wire import open_channel
+from tests.model.telling import Telling
+from tests.peers.sites import Sites, converge
+from tests.server.raw import Raw, Refused
+
+# Small, and read whole by each server. docs/citus.md names the same.
+OF_THE_INSTANCE = {"instance", "settings", "subscriptions"}
+OF_A_SPACE = [table for table in tables.metadata.sorted_tables if table.name not in OF_THE_INSTANCE]
+CONDITIONS = ("Index Cond", "Recheck Cond", "Filter")
+
+
+def test_every_key_starts_with_the_space():
+    for table in OF_A_SPACE:
+        for key in (table.primary_key, *table.indexes):
+            assert key.columns[0].name == "space", (table.name, key.name)
+
+
+def test_every_query_names_its_space(own_postgres, tmp_path):
+    for setting in (
+        "session_preload_libraries = auto_explain",
+        "auto_explain.log_min_duration = 0",
+        "auto_explain.log_format = json",
+        "auto_explain.log_nested_statements = on",
+    ):
+        own_postgres.query(f"ALTER ROLE CURRENT_USER SET {setting}")
+    with Server(tmp_path / "one", own_postgres.create_database()) as server:
+        call_every_rpc(server)
+        write_every_kind_of_observation(server)
+        sync_erase_and_verify(server, tmp_path)
+
+    read, crossing = set(), set()
+    for entry in re.findall(r"plan:\n(\t\{.*?\n\t\})", own_postgres.log_text(), re.DOTALL):
+        explained = json.loads(entry)
+        for scan in scans_of(explained["Plan"]):
+            read.add(scan["Relation Name"])
+            if not any(re.search(r"\bspace = ", scan.get(kind, "")) for kind in CONDITIONS):
+                crossing.add((scan["Relation Name"], explained["Query Text"]))
+    names = {table.name for table in OF_A_SPACE}
+    assert names - read == set()
+    # A server lists its spaces when it loads its settings.
+    assert {" ".join(query.split()) for name, query in crossing if name in names} == {
+        "SELECT heads.space FROM heads ORDER BY heads.space"
+    }
+
+
+def scans_of(plan):
+    # These two take their rows from the scans below them.
+    if "Relation Name" in plan and plan["Node Type"] not in ("ModifyTable", "Tid Scan"):
+        yield plan
+    for child in plan.get("Plans", ()):
+        yield from scans_of(child)
+
+
+def call_every_rpc(server):
+    with open_channel(server) as channel:
+        scene = set_scene(Admin.owner_of(server, channel), is_open=True)
+        for rpc, (audience, request_for) in RPCS.items():
+            scene.me = scene.cast[{"peers": "peer", "guests": "named"}.get(audience, "owner")]
+            if rpc != "RotateKey":
+                with suppress(Refused):
+                    scene.me.call(rpc, **request_for(scene))
+
+
+def write_every_kind_of_observation(server):
+    raw = Raw(server)
+    with raw.channel:
+        telling = Telling(server, raw, seed=1)
+        for observations in telling.story.writes(80):
+            telling.write(observations)
+        telling.check_the_present()
+        telling.check_a_valid_time()
+
+
+def sync_erase_and_verify(server, tmp_path):
+    with Server(tmp_path / "other") as other, Sites("default") as sites:
+        here, there = sites.open("here", server), sites.open("there", other)
+        source_id = there.client.upload_source(b"minutes", name="minutes.txt").source_id
+        note = there.note("minutes", source_id=source_id)
+        here.link(there)
+        converge(here, there)
+        list(here.client.search("minutes"))
+        here.client.erase(here.client.plan_erasure(note, with_sources=True))
+        assert here.client.verify().sound
