@@ -124,7 +124,7 @@ class Postgres(Database):
 
 
 def _deletion(table: Table, keys: str) -> str:
-    """Looks up each key by itself. A join, if planned while the table was tiny, would read it all."""
+    """Looks up each key by itself. A join, planned while the table was tiny, would read it all."""
     names = ", ".join(f"key{number}" for number in range(len(table.primary_key)))
     place = f"SELECT ctid FROM {table.name} WHERE ({key_list(table)}) = ({names})"
     places = f"SELECT ({place}) FROM ({keys}) AS deleted ({names})"
