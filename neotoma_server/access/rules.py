@@ -43,6 +43,7 @@ _RPCS_BY_RULE = {
     Rule.REGISTERED: ["WhoAmI", "RotateKey", "ListSpaces"],
     Rule.MEMBER: [
         "Write",
+        "CheckObservations",
         "GetSchema",
         "ListSchemas",
         "ListSubscriptions",

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import history_service_pb2 as pb
-from neotoma.v1.observation_pb2 import ObservationKind
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, ObservationKind
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.names import check_name, is_observation_id, observation_not_found
 from neotoma_server.core.records import CLAIM_KINDS, RETRACTION_KINDS, Record
@@ -23,6 +23,7 @@ from neotoma_server.store.tables import (
     HAS_SOURCE_ID,
     HAS_SOURCE_NAME,
     HAS_TARGET,
+    IS_ERASURE,
     observations,
     writes,
 )
@@ -99,6 +100,8 @@ def _conditions(request: pb.ListObservationsRequest) -> Iterator[ColumnElement[b
             message = "`kinds` names one that this server does not know."
             raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
         yield observations.c.kind.in_(set(request.kinds))
+        if set(request.kinds) == {OBSERVATION_KIND_ERASE}:
+            yield IS_ERASURE
     for name, column, has_index in (
         ("writer_name", writes.c.writer_name, []),
         ("source_name", observations.c.source_name, [HAS_SOURCE_NAME]),

@@ -18,7 +18,12 @@ from neotoma.v1.archive_service_pb2 import ExportRequest, ImportRequest, ImportR
 from neotoma.v1.entity_service_pb2 import GetEntityRequest, GetEntityResponse
 from neotoma.v1.peer_service_pb2 import GetDigestRequest, GetDigestResponse
 from neotoma.v1.proof_service_pb2 import VerifyRequest
-from neotoma.v1.write_service_pb2 import WriteRequest, WriteResponse
+from neotoma.v1.write_service_pb2 import (
+    CheckObservationsRequest,
+    CheckObservationsResponse,
+    WriteRequest,
+    WriteResponse,
+)
 from neotoma_server.access import agents, peers, policies
 from neotoma_server.access.directory import Directory
 from neotoma_server.access.gate import Gate
@@ -54,6 +59,7 @@ from neotoma_server.signals.stream import Receiver
 from neotoma_server.signals.watches import Watches
 from neotoma_server.write import importing
 from neotoma_server.write.admission import admit
+from neotoma_server.write.checking import check_observations
 from neotoma_server.write.committer import Committer
 from neotoma_server.write.uploading import upload_source
 
@@ -81,6 +87,10 @@ def _reading_state(
         )
 
     return method
+
+
+def _check(view: View, request: CheckObservationsRequest) -> CheckObservationsResponse:
+    return check_observations(view.caller, view.catalog, view.instance.clock.now_us(), request)
 
 
 def _scanning(
@@ -227,6 +237,8 @@ class Servicer:
         if caller and caller.types_by_action:
             info.position = (await LogReader(self.instance, caller.space).head()).position
         return info
+
+    CheckObservations = _reading(_check)
 
     async def Write(self, caller: Caller, request: WriteRequest) -> WriteResponse:
         self._committer.check_room(caller.space)  # Before the cost of checking it.

@@ -58,9 +58,9 @@ class Submission:
 def admit(instance: Instance, caller: Caller, request: WriteRequest) -> Submission:
     if request.HasField("signed"):
         signed, tier = request.signed, TIER_SIGNED
-        _check_size(signed.observations, signed)
+        check_size(signed.observations, signed)
     elif request.HasField("plain"):
-        _check_size(request.plain.observations, request.plain)
+        check_size(request.plain.observations, request.plain)
         signed, tier = _with_header(instance, caller, request), caller.unsigned_tier
     else:
         raise Refusal(_INVALID, "The request holds no write. Set `signed` or `plain`.")
@@ -130,7 +130,7 @@ def _with_header(instance: Instance, caller: Caller, request: WriteRequest) -> S
     )
 
 
-def _check_size(observations: Sized, write: Message) -> None:
+def check_size(observations: Sized, write: Message) -> None:
     if not observations:
         raise Refusal(_INVALID, "A write needs at least one observation.")
     if len(observations) > limits.MAX_WRITE_OBSERVATIONS:

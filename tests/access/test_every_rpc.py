@@ -76,6 +76,7 @@ RPCS = {
     "ListSubscriptions": ("members", lambda s: {}),
     "DeleteSubscription": ("members", lambda s: {"name": s.subscription}),
     "Write": ("granted", lambda s: {"plain": {"observations": [text_facts("task", "b", {})]}}),
+    "CheckObservations": ("granted", lambda s: {"observations": [text_facts("task", "b", {})]}),
     "UploadSource": ("granted", lambda s: upload(b"notes")),
     "GetSource": ("granted", lambda s: {"source_id": s.source}),
     "DownloadSource": ("granted", lambda s: {"source_id": s.source}),

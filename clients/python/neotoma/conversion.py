@@ -101,6 +101,8 @@ def parse_time(text: str) -> date | datetime:
 
 
 def _check_depth(text: str) -> None:
+    if text.count("[") + text.count("{") <= _MAX_JSON_DEPTH:
+        return
     depth = 0
     for token in _JSON_STRING_OR_BRACKET.finditer(text):
         depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))

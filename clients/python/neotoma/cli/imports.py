@@ -1,31 +1,32 @@
 """`import`."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, tzinfo
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from neotoma.cli import archive_imports
+from neotoma.cli.import_reports import describe
 from neotoma.cli.invocation import Invocation
-from neotoma.cli.text import counted, say
+from neotoma.cli.progress import progress_bar
 from neotoma.cli.writes import DryRun, SourceId
 from neotoma.errors import excerpt, invalid
 
 if TYPE_CHECKING:
-    from neotoma.importers.load import ImportReport
+    from io import BufferedReader
+
+    from neotoma.importers.options import ImportOptions
+    from neotoma.importers.plan import ImportReport, Load
 
 
 def import_file(
     invocation: Invocation,
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A CSV file or an archive, or - for stdin.")
-    ],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file or folder, or - for stdin.")],
     entity_type: Annotated[
-        str | None, typer.Option("--type", metavar="TYPE", help="Of every row.")
+        str | None, typer.Option("--type", metavar="TYPE", help="Of every row of a table.")
     ] = None,
     key_column: Annotated[
         str | None, typer.Option(metavar="C", help="The column that names each row's entity.")
@@ -33,10 +34,34 @@ def import_file(
     source_column: Annotated[
         str | None, typer.Option(metavar="C", help="The column that names each row's source.")
     ] = None,
+    mappings: Annotated[
+        list[str] | None,
+        typer.Option("--map", metavar="C=FIELD", help="Store a column under this name."),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="C", help="Store no field for this column.")
+    ] = None,
+    accept_schema: Annotated[
+        bool, typer.Option("--accept-schema", help="Give a new type the schema that is proposed.")
+    ] = False,
     source: Annotated[
         str | None, typer.Option(metavar="NAME", help="Default: the file's name.")
     ] = None,
     source_id: SourceId = None,
+    keep_file: Annotated[bool, typer.Option(help="Store the file, for its rows to cite.")] = True,
+    include_erased: Annotated[
+        bool, typer.Option("--include-erased", help="Store rows about erased entities too.")
+    ] = False,
+    file_format: Annotated[
+        Literal["csv", "tsv", "json", "jsonl", "xlsx"] | None,
+        typer.Option("--format", help="Default: by the file's name and content."),
+    ] = None,
+    sheet: Annotated[
+        str | None,
+        typer.Option(
+            "--sheet", "--records", metavar="NAME", help="A workbook's sheet, or a JSON array."
+        ),
+    ] = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Such as cp1250.")] = None,
     delimiter: Annotated[
         str | None, typer.Option(metavar="CHARACTER", help='One character, or "tab".')
@@ -63,34 +88,47 @@ def import_file(
     list_separator: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Splits the cells of list fields.")
     ] = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="ID", help='Of a TypeScript Neotoma\'s users, or "all".')
+    ] = None,
     merge: archive_imports.Merge = False,
     public_key: archive_imports.PublicKey = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Store each row of a CSV file as an observation, or bring in an archive.
+    """Bring in a table, an archive, or another system's memory.
 
-    A file with bad rows stores nothing, and importing a file again adds nothing.
+    A table is CSV, TSV, JSON, JSON Lines or xlsx, and needs --type. The other systems are a
+    TypeScript Neotoma's data folder and the MCP memory server's file. A file with bad rows stores
+    nothing, and importing it again adds only what is new.
     """
-    from neotoma.importers.csv_table import open_csv
-    from neotoma.importers.load import import_table
+    from neotoma.importers.load import load
     from neotoma.importers.options import ImportOptions
     from neotoma.proofs.part_files import ARCHIVE
 
-    content = archive_imports.opened(invocation, file)
-    if ARCHIVE.starts(content):
+    content = None if file.is_dir() else archive_imports.opened(invocation, file)
+    if content and ARCHIVE.starts(content):
         if entity_type:
             raise invalid("--type", "The file is an archive, which is imported whole.")
         archive_imports.import_archive(invocation, content, merge, public_key, dry_run)
         return
-    if not entity_type or merge or public_key:
-        problem = "The file does not begin as an archive does. A table needs --type TYPE"
-        raise invalid("", f"{problem}, and takes neither --merge nor --public-key.")
+    if merge or public_key:
+        problem = "The file does not begin as an archive does"
+        raise invalid("", f"{problem}, so it takes neither --merge nor --public-key.")
     options = ImportOptions(
-        type=entity_type,
+        type=entity_type or "",
         key_column=key_column,
         source_column=source_column,
+        mapping=dict(map(_mapping, mappings or ())),
+        ignored=ignore or (),
+        accept_schema=accept_schema,
         source=source,
         source_id=source_id,
+        keep_file=keep_file,
+        format=file_format,
+        encoding=encoding,
+        delimiter="\t" if delimiter in ("tab", r"\t") else delimiter,
+        header_row=header_row,
+        sheet=sheet,
         exact_headers=exact_headers,
         allow_short_rows=allow_short_rows,
         total_rows=total_rows,
@@ -98,24 +136,65 @@ def import_file(
         date_order=date_order,
         timezone=_zone(timezone) if timezone else None,
         list_separator=list_separator,
-        dry_run=dry_run,
     )
-    with (
-        open_csv(
-            content,
-            "stdin" if str(file) == "-" else file.name,
-            named_columns=[name for name in (key_column, source_column) if name],
-            encoding=encoding,
-            delimiter="\t" if delimiter in ("tab", r"\t") else delimiter,
-            header_row=header_row,
-        ) as table,
-        _progress_bar(shown=sys.stderr.isatty() and not invocation.as_json) as progress,
-    ):
-        report = import_table(invocation.client, table, options, progress)
+    with progress_bar(invocation, "Importing") as show:
+        loading = partial(
+            load,
+            invocation.client,
+            dry_run=dry_run,
+            include_erased=include_erased,
+            progress=lambda stage, done, total: show(f"{stage}: {done:,}", done, total),
+        )
+        report = _import(invocation, file, content, options, user, loading)
     if invocation.as_json:
         invocation.print_json(report)
     else:
-        _describe(report, dry_run)
+        noun = "row" if entity_type else "record"
+        describe(report, noun, dry_run=dry_run, accept_schema=accept_schema)
+
+
+def _import(
+    invocation: Invocation,
+    file: Path,
+    content: "BufferedReader | None",
+    options: "ImportOptions",
+    user: str | None,
+    load: "Load",
+) -> "ImportReport":
+    from neotoma.importers import mcp_memory, tabular
+    from neotoma.importers.files import copied
+    from neotoma.importers.options import ImportOptions
+    from neotoma.importers.typescript import folder, migration
+
+    is_piped = str(file) == "-"
+    bare = ImportOptions(type="", source=options.source)
+    if content is None or (not is_piped and content.peek().startswith(folder.SQLITE_MAGIC)):
+        if options != bare:
+            problem = "A TypeScript Neotoma's folder is imported whole"
+            raise invalid("", f"{problem}, and takes none of the options for tables.")
+        return migration.import_folder(
+            invocation.client, file, load, source=options.source, user=user
+        )
+    if user:
+        raise invalid("--user", "Only a TypeScript Neotoma's folder has users.")
+    with copied(content, "stdin" if is_piped else file.name) as copy:
+        if options.type:
+            return tabular.import_table(invocation.client, copy, options, load)
+        if replace(options, keep_file=True) != bare:
+            raise invalid("", "The options are those of a table, and a table needs --type TYPE.")
+        if not mcp_memory.is_memory_file(copy):
+            problem = "The file does not begin as an archive or an MCP memory file does"
+            raise invalid("", f"{problem}. A table needs --type TYPE.")
+        return mcp_memory.import_memory(
+            copy, load, source=options.source, keep_file=options.keep_file
+        )
+
+
+def _mapping(option: str) -> tuple[str, str]:
+    column, _, field = option.rpartition("=")
+    if not (column.strip() and field.strip()):
+        raise invalid("--map", f"{excerpt(option)} is not COLUMN=FIELD.")
+    return column.strip(), field.strip()
 
 
 def _zone(name: str) -> tzinfo:
@@ -126,42 +205,3 @@ def _zone(name: str) -> tzinfo:
     except (KeyError, ValueError, OSError):
         problem = f"{excerpt(name)} is not a zone such as UTC or Europe/Lisbon."
         raise invalid("--timezone", problem) from None
-
-
-@contextmanager
-def _progress_bar(*, shown: bool) -> Iterator[Callable[[str, int], None]]:
-    if not shown:
-        yield lambda stage, rows_done: None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress
-
-    columns = ("{task.description}", BarColumn(), "{task.completed:,} rows")
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Checking", total=None)
-
-        def advance(stage: str, rows_done: int) -> None:
-            # The rows are counted while they are checked.
-            is_counted = stage != bar.tasks[0].description
-            total = bar.tasks[0].completed if is_counted else None
-            bar.update(task, description=stage, completed=rows_done, total=total)
-
-        yield advance
-
-
-def _describe(report: "ImportReport", dry_run: bool) -> None:
-    for note in report.notes:
-        say(note)
-    rows = counted(report.rows, "row")
-    added = counted(report.observations_added, "observation")
-    if not report.observations_added:
-        say(f"Nothing new: {rows} imported before." if report.rows else "The file has no rows.")
-        return
-    if dry_run:
-        say(f"Checked {rows}: would add {added}.")
-    else:
-        created = counted(report.entities_created or 0, "entity", "entities")
-        say(f"Read {rows}: added {added}, and created {created}.")
-    if report.already_imported:
-        say(f"{counted(report.already_imported, 'row')} had been imported before.")
-    say(f"Fields: {', '.join(report.fields)}")

@@ -27,27 +27,27 @@ _MISREAD = re.compile(
 )
 
 
-def choose_encoding(file: IO[bytes], chosen: str | None) -> str:
-    """Return an encoding in which the whole file can be read."""
+def choose_encoding(file: IO[bytes], chosen: str | None) -> tuple[str, list[str]]:
+    """An encoding in which the whole file can be read, and a note if that is a guess."""
     file.seek(0)
     start = file.read(4096)
     if start.startswith(_NOT_TEXT):
-        raise bad_file("This is a spreadsheet, a PDF or an archive, not text. Save it as CSV.")
-    if declared := chosen or _evident_encoding(start):
-        return _checked(file, declared)
+        raise bad_file("This is an old or locked workbook, a PDF or an archive. Save it as CSV.")
+    if declared := chosen or evident_encoding(start):
+        return _checked(file, declared), []
     if _first_bad_line(file, "utf-8") is None:
-        return "utf-8"
+        return "utf-8", []
     if _first_bad_line(file, "cp1252") is None and not any(
         _MISREAD.search(chunk.decode("cp1252")) for chunk in _chunks(file)
     ):
-        return "windows-1252"
+        return "windows-1252", ["Read as Windows-1252. --encoding chooses another."]
     raise bad_file(
         f"Line {_first_bad_line(file, 'utf-8')} is not UTF-8, and the file does not look like"
         f" Windows-1252. Name its encoding with --encoding; it may be {_guess(file)}."
     )
 
 
-def _evident_encoding(start: bytes) -> str | None:
+def evident_encoding(start: bytes) -> str | None:
     for mark, encoding in _BYTE_ORDER_MARKS:
         if start.startswith(mark):
             return encoding

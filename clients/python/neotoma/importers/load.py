@@ -1,190 +1,166 @@
-"""Writes a table in batches, once every row is known to be good.
+"""Carries out a plan: checks all of it, leaves out what the log has, and writes the rest.
 
-Each batch is one write, under an idempotency key that depends only on the file, the batch and the
-writer. So importing a file again adds nothing, and completes an import that was cut short.
+Each batch is one write. An import that is cut short leaves whole batches, and the next one finds
+them in the log.
 """
 
-import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from hashlib import sha256
+from operator import attrgetter
+from typing import Any
 
 from neotoma.client import Client
-from neotoma.drafts import Draft
-from neotoma.errors import Fault, NeotomaError
-from neotoma.importers.options import ImportOptions
-from neotoma.importers.rows import RowReader
-from neotoma.importers.table import Table
-from neotoma.operations.writes import WriteResult
-from neotoma.v1.observation_pb2 import Observation
-from neotoma.v1.value_pb2 import Value
-
-# Changing these moves the batches' bounds, so that a file imported before would count as new.
-BATCH_ROWS = 500
-BATCH_BYTES = 1024 * 1024
+from neotoma.errors import NeotomaError
+from neotoma.importers.batches import batches, overlapped
+from neotoma.importers.checking import Checker
+from neotoma.importers.plan import Attachment, ImportReport, Plan
+from neotoma.importers.staging import Staged, Staging
+from neotoma.limits import MAX_PAGE_SIZE
+from neotoma.operations import bulk
+from neotoma.operations.writes import signed
+from neotoma.v1.history_service_pb2 import ListObservationsRequest, LogEntry
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE
+from neotoma.v1.write_pb2 import SignedWrite
+from neotoma.v1.write_service_pb2 import WriteResponse
 
 _IMPORT_TAG = b"neotoma.import.v1\n"
-_MAX_FAULTS_SHOWN = 20
-_FAULT_PATH = re.compile(r"observations\[(\d+)\]\.?(.*)", re.DOTALL)
+# Beyond this, one pass over the types' observations beats a query for each source.
+_MAX_SOURCES_QUERIED = 100
+_TYPES_PER_QUERY = 1000
 
-# Is told the stage ("Checking" or "Storing") and the number of rows done in it.
-Progress = Callable[[str, int], None]
-
-
-@dataclass(slots=True)
-class ImportReport:
-    fields: list[str]
-    notes: list[str]
-    rows: int = 0
-    observations_added: int = 0
-    already_imported: int = 0
-    # A dry run cannot tell: its batches do not see each other.
-    entities_created: int | None = 0
-    position: int | None = None
-
-    def count(self, result: WriteResult) -> None:
-        self.rows += len(result.results)
-        if result.replayed:
-            self.already_imported += len(result.results)
-            return
-        self.observations_added += len(result.results)
-        if self.entities_created is not None:
-            self.entities_created += sum(outcome.created for outcome in result.results)
-            self.position = result.position
+# Is told the stage, how many observations it has dealt with, and of how many if that is known.
+Progress = Callable[[str, int, int | None], None]
 
 
-@dataclass(slots=True)
-class _Batch:
-    row_numbers: list[int] = field(default_factory=list)
-    drafts: list[Draft] = field(default_factory=list)
-    size_bytes: int = 0
-
-
-def import_table(
-    client: Client, table: Table, options: ImportOptions, progress: Progress = lambda *_: None
+def load(
+    client: Client,
+    plan: Plan,
+    *,
+    dry_run: bool = False,
+    include_erased: bool = False,
+    progress: Progress = lambda *_: None,
 ) -> ImportReport:
     """Raises NeotomaError, with a fault for each bad row, before anything is stored."""
-    run = _Import(client, table, options, progress)
-    rehearsal = run.rehearse()
-    return rehearsal if options.dry_run or not rehearsal.observations_added else run.store()
+    try:
+        with closing(Staging()) as staging:
+            run = _Load(client, plan, staging, progress)
+            run.prepare(include_erased)
+            return run.rehearse() if dry_run else run.store()
+    except sqlite3.OperationalError as error:
+        message = f"The import's temporary file failed: {error}. TMPDIR chooses its folder."
+        raise NeotomaError("RESOURCE_EXHAUSTED", "INVALID_FILE", message) from None
 
 
-class _Import:
-    def __init__(self, client: Client, table: Table, options: ImportOptions, progress: Progress):
+class _Load:
+    def __init__(self, client: Client, plan: Plan, staging: Staging, progress: Progress) -> None:
         self._client = client
-        self._table = table
+        self._plan = plan
+        self._staging = staging
         self._progress = progress
-        self._is_dry_run = options.dry_run
-        self._fields = client.field_settings(options.type)
-        self._reader = RowReader(table, self._fields, options)
-        self._faults: list[Fault] = []
-        self._fault_count = 0
-        self._required_by_key: dict[str, dict[str, bytes]] = {}
+        self._report = ImportReport()
+        # The position of the last earlier import or erasure, which sets this import apart.
+        self._since = 0
+
+    def prepare(self, include_erased: bool) -> None:
+        report, staging = self._report, self._staging
+        writer_name = self._client.whoami().name
+        checker = Checker(self._client, self._plan)
+        for report.rows in checker.stage(staging):
+            self._progress("Checking", report.rows, None)
+        erasures = self._log(kinds=[OBSERVATION_KIND_ERASE])
+        erased_at = {entry.entity_id: entry.provenance.position for entry in erasures}
+        if not include_erased:
+            report.left_out_as_erased = staging.drop_erased(erased_at)
+        last_imported = staging.drop_logged(self._imported_before(writer_name))
+        self._since = max([last_imported, *erased_at.values()])
+        report.already_imported = report.rows - report.left_out_as_erased - len(staging)
+        checker.check_required_fields(staging)
 
     def rehearse(self) -> ImportReport:
-        """The server has the last word on a row, so it is asked, by dry runs."""
-        report = self._new_report()
-        if self._is_dry_run:
-            report.entities_created = None
-        for batch in self._batches():
-            try:
-                report.count(self._dry_run(batch))
-            except NeotomaError as error:
-                if not (faults := self._row_faults(batch, error)):
-                    raise
-                self._record(faults, error.fault_count)
-            self._progress("Checking", report.rows)
-        if self._faults:
-            problems = f"{self._fault_count:,} problem{'s' * (self._fault_count > 1)}"
-            message = f"{self._table.name} has {problems}, so nothing was stored."
-            faults = sorted(self._faults, key=lambda fault: int(re.findall(r"\d+", fault.field)[0]))
-            raise NeotomaError(
-                "INVALID_ARGUMENT", faults[0].reason, message, faults, self._fault_count
-            )
-        return report
+        self._report.observations_added = len(self._staging)
+        self._report.entities_created = None
+        return self._report
 
     def store(self) -> ImportReport:
-        report = self._new_report()
-        for batch in self._batches():
+        report, plan, total = self._report, self._plan, len(self._staging)
+        cited = self._staging.distinct("source_id")
+        self._keep({each: plan.cited[each] for each in cited if each in plan.cited})
+        self._keep(plan.uncited, unless_erased=True)
+        for patch in plan.patches:
+            self._client.write([patch])
+        done = created = 0
+        writes = map(self._signed, batches(self._staging, attrgetter("observation")))
+        for (place, _), call in overlapped(self._send, writes):
             try:
-                key = self._idempotency_key(batch)
-                report.count(self._client.write(batch.drafts, idempotency_key=key))
+                reply = call.result()
             except NeotomaError as error:
-                error.faults = self._row_faults(batch, error) or error.faults
-                error.message += (
-                    f" The rows before row {batch.row_numbers[0]} are stored;"
-                    " import the same file again to store the rest."
-                )
+                if done or error.code != "INVALID_ARGUMENT":
+                    error.message += (
+                        f" The import stopped at {place}. Run it again to store the rest."
+                    )
                 raise
-            self._progress("Storing", report.rows)
+            done += len(reply.results)
+            if reply.replayed:
+                report.already_imported += len(reply.results)
+            else:
+                report.observations_added += len(reply.results)
+                created += sum(result.created for result in reply.results[:])
+                report.position = reply.position
+            self._progress("Storing", done, total)
+        report.entities_created = created
         return report
 
-    def _dry_run(self, batch: _Batch) -> WriteResult:
-        key = self._idempotency_key(batch)
-        completed = [self._with_required_fields(draft) for draft in batch.drafts]
-        try:
-            return self._client.write(batch.drafts, idempotency_key=key, dry_run=True)
-        except NeotomaError as error:
-            if error.reason != "SCHEMA_VIOLATION" or completed == batch.drafts:
-                raise
-        return self._client.write(completed, dry_run=True)
+    def _imported_before(self, writer_name: str) -> Iterator[LogEntry]:
+        names = self._staging.distinct("source_name", _MAX_SOURCES_QUERIED + 1)
+        if "" in names or len(names) > _MAX_SOURCES_QUERIED:
+            names = [""]
+        entries = (e for n in names for e in self._log(writer_name=writer_name, source_name=n))
+        for count, entry in enumerate(entries):
+            if count % MAX_PAGE_SIZE == 0:
+                self._progress("Comparing", count, None)
+            yield entry
 
-    def _with_required_fields(self, draft: Draft) -> Draft:
-        """Add what earlier rows will have stored by then, which a dry run would find missing."""
-        required = [name for name, settings in self._fields.items() if settings.get("required")]
-        if not required or not draft.observation.key:
-            return draft
-        earlier = self._required_by_key.setdefault(draft.observation.key, {})
-        completed = Observation()
-        completed.CopyFrom(draft.observation)
-        values = completed.facts.fields
-        for name in required:
-            if name in values:
-                earlier[name] = values[name].SerializeToString()
-            elif name in earlier:
-                values[name].CopyFrom(Value.FromString(earlier[name]))
-        return Draft(completed)
+    def _log(self, **conditions: Any) -> Iterator[LogEntry]:
+        """Of the staged types, as far as this key may read them."""
+        session, types = self._client.session, self._staging.distinct("entity_type")
+        for start in range(0, len(types), _TYPES_PER_QUERY):
+            request = ListObservationsRequest(
+                space=session.space,
+                entity_types=types[start : start + _TYPES_PER_QUERY],
+                page_size=MAX_PAGE_SIZE,
+                **conditions,
+            )
+            try:
+                yield from self._client._run_paged(bulk.log_entries(session, request))
+            except NeotomaError as error:
+                if error.reason != "NOT_GRANTED":
+                    raise
 
-    def _batches(self) -> Iterator[_Batch]:
-        batch = _Batch()
-        for number, draft in self._reader.drafts():
-            if isinstance(draft, list):
-                self._record(draft, len(draft))
-                continue
-            size_bytes = draft.observation.ByteSize()
-            is_full = len(batch.drafts) == BATCH_ROWS or batch.size_bytes + size_bytes > BATCH_BYTES
-            if is_full and batch.drafts:
-                yield batch
-                batch = _Batch()
-            batch.row_numbers.append(number)
-            batch.drafts.append(draft)
-            batch.size_bytes += size_bytes
-        if batch.drafts:
-            yield batch
+    def _keep(self, attachments: Mapping[str, Attachment], unless_erased: bool = False) -> None:
+        for done, attachment in enumerate(attachments.values()):
+            self._progress("Keeping sources", done, len(attachments))
+            try:
+                with attachment.open() as content:
+                    name, media_type = attachment.name, attachment.media_type
+                    self._client.upload_source(content, name=name, media_type=media_type)
+            except NeotomaError as error:
+                if error.reason != "SOURCE_ERASED" or not unless_erased:
+                    error.message = f"{attachment.name}: {error.message}"
+                    raise
 
-    def _idempotency_key(self, batch: _Batch) -> str:
-        """The key is public for ever. Made by signing, it cannot confirm a guess at the file."""
-        content = sha256(self._table.content_hash)
-        for draft in batch.drafts:
-            content.update(sha256(draft.observation.SerializeToString(deterministic=True)).digest())
-        signature = self._client.session.key.sign(_IMPORT_TAG + content.digest())
-        return f"import-{sha256(signature).hexdigest()[:40]}"
+    def _signed(self, batch: list[Staged]) -> tuple[str, SignedWrite]:
+        """The idempotency key makes a repeat harmless where the log could not show it: two imports
+        at once, or a key that may not read. Made by signing, it cannot confirm a guess at the file.
+        """
+        session, observations = self._client.session, [each.observation for each in batch]
+        content = sha256(b"%d\n" % self._since)
+        for observation in observations:
+            content.update(sha256(observation.SerializeToString(deterministic=True)).digest())
+        signature = session.key.sign(_IMPORT_TAG + content.digest())
+        key = f"import-{sha256(signature).hexdigest()[:40]}"
+        return batch[0].place, signed(session, observations, key)
 
-    def _row_faults(self, batch: _Batch, error: NeotomaError) -> list[Fault]:
-        if error.code != "INVALID_ARGUMENT":
-            return []
-        if error.reason == "LIMIT_EXCEEDED" and len(batch.drafts) == 1 and error.faults:
-            path = error.faults[0].field.partition(".")[2]
-            return [self._reader.locate(batch.row_numbers[0], path, error.faults[0])]
-        return [
-            self._reader.locate(batch.row_numbers[int(found[1])], found[2], fault)
-            for fault in error.faults
-            if (found := _FAULT_PATH.fullmatch(fault.field))
-        ]
-
-    def _record(self, faults: list[Fault], count: int) -> None:
-        self._faults += faults[: _MAX_FAULTS_SHOWN - len(self._faults)]
-        self._fault_count += count
-
-    def _new_report(self) -> ImportReport:
-        return ImportReport(self._reader.field_names, self._table.notes)
+    def _send(self, placed: tuple[str, SignedWrite]) -> WriteResponse:
+        return self._client._run(bulk.send(self._client.session, placed[1]))

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from neotoma.v1 import observation_pb2 as _observation_pb2
 from neotoma.v1 import write_pb2 as _write_pb2
 import builtins as _builtins
 import sys
@@ -145,6 +146,58 @@ class WriteResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WriteResponse: _TypeAlias = WriteResponse  # noqa: Y015
+
+@_typing.final
+class CheckObservationsRequest(_message.Message):
+    """Observations that are to be written later."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPACE_FIELD_NUMBER: _builtins.int
+    OBSERVATIONS_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    """The space whose schemas and grants apply."""
+    @_builtins.property
+    def observations(self) -> _containers.RepeatedCompositeFieldContainer[_observation_pb2.Observation]:
+        """As many as a write may hold. They need no salt. A schema patch applies to those after it."""
+
+    def __init__(
+        self,
+        *,
+        space: _builtins.str = ...,
+        observations: _abc.Iterable[_observation_pb2.Observation] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["observations", b"observations", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckObservationsRequest: _TypeAlias = CheckObservationsRequest  # noqa: Y015
+
+@_typing.final
+class CheckObservationsResponse(_message.Message):
+    """The observations passed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENTITY_IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def entity_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The entity that each one names, before any merge. Empty for one that names none."""
+
+    def __init__(
+        self,
+        *,
+        entity_ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_ids", b"entity_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckObservationsResponse: _TypeAlias = CheckObservationsResponse  # noqa: Y015
 
 @_typing.final
 class ObservationResult(_message.Message):

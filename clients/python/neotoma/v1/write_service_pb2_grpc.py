@@ -40,6 +40,11 @@ class WriteServiceStub(object):
                 request_serializer=neotoma_dot_v1_dot_write__service__pb2.WriteRequest.SerializeToString,
                 response_deserializer=neotoma_dot_v1_dot_write__service__pb2.WriteResponse.FromString,
                 _registered_method=True)
+        self.CheckObservations = channel.unary_unary(
+                '/neotoma.v1.WriteService/CheckObservations',
+                request_serializer=neotoma_dot_v1_dot_write__service__pb2.CheckObservationsRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_write__service__pb2.CheckObservationsResponse.FromString,
+                _registered_method=True)
 
 
 class WriteServiceServicer(object):
@@ -53,6 +58,16 @@ class WriteServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CheckObservations(self, request, context):
+        """Refuses what a signed write of these observations would be refused for, as far as their form,
+        the caller's grants and the schemas decide it. It stores nothing and reads no entity, so it is
+        much faster than a dry run, and misses what depends on the log: a required field, a version,
+        a time in the future, or something named that does not exist.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_WriteServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -60,6 +75,11 @@ def add_WriteServiceServicer_to_server(servicer, server):
                     servicer.Write,
                     request_deserializer=neotoma_dot_v1_dot_write__service__pb2.WriteRequest.FromString,
                     response_serializer=neotoma_dot_v1_dot_write__service__pb2.WriteResponse.SerializeToString,
+            ),
+            'CheckObservations': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckObservations,
+                    request_deserializer=neotoma_dot_v1_dot_write__service__pb2.CheckObservationsRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_write__service__pb2.CheckObservationsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -90,6 +110,33 @@ class WriteService(object):
             '/neotoma.v1.WriteService/Write',
             neotoma_dot_v1_dot_write__service__pb2.WriteRequest.SerializeToString,
             neotoma_dot_v1_dot_write__service__pb2.WriteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckObservations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.WriteService/CheckObservations',
+            neotoma_dot_v1_dot_write__service__pb2.CheckObservationsRequest.SerializeToString,
+            neotoma_dot_v1_dot_write__service__pb2.CheckObservationsResponse.FromString,
             options,
             channel_credentials,
             insecure,

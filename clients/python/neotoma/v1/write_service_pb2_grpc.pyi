@@ -35,6 +35,12 @@ class WriteServiceStub:
     def __new__(cls, channel: _aio.Channel) -> WriteServiceAsyncStub: ...
     Write: _grpc.UnaryUnaryMultiCallable[_write_service_pb2.WriteRequest, _write_service_pb2.WriteResponse]
     """Stores a write, all of it or none. A reply means that it is durable."""
+    CheckObservations: _grpc.UnaryUnaryMultiCallable[_write_service_pb2.CheckObservationsRequest, _write_service_pb2.CheckObservationsResponse]
+    """Refuses what a signed write of these observations would be refused for, as far as their form,
+    the caller's grants and the schemas decide it. It stores nothing and reads no entity, so it is
+    much faster than a dry run, and misses what depends on the log: a required field, a version,
+    a time in the future, or something named that does not exist.
+    """
 
 @_typing.type_check_only
 class WriteServiceAsyncStub(WriteServiceStub):
@@ -43,6 +49,12 @@ class WriteServiceAsyncStub(WriteServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Write: _aio.UnaryUnaryMultiCallable[_write_service_pb2.WriteRequest, _write_service_pb2.WriteResponse]  # type: ignore[assignment]
     """Stores a write, all of it or none. A reply means that it is durable."""
+    CheckObservations: _aio.UnaryUnaryMultiCallable[_write_service_pb2.CheckObservationsRequest, _write_service_pb2.CheckObservationsResponse]  # type: ignore[assignment]
+    """Refuses what a signed write of these observations would be refused for, as far as their form,
+    the caller's grants and the schemas decide it. It stores nothing and reads no entity, so it is
+    much faster than a dry run, and misses what depends on the log: a required field, a version,
+    a time in the future, or something named that does not exist.
+    """
 
 class WriteServiceServicer(metaclass=_abc_1.ABCMeta):
     """The one way into the log."""
@@ -54,5 +66,17 @@ class WriteServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_write_service_pb2.WriteResponse, _abc.Awaitable[_write_service_pb2.WriteResponse]]:
         """Stores a write, all of it or none. A reply means that it is durable."""
+
+    @_abc_1.abstractmethod
+    def CheckObservations(
+        self,
+        request: _write_service_pb2.CheckObservationsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_write_service_pb2.CheckObservationsResponse, _abc.Awaitable[_write_service_pb2.CheckObservationsResponse]]:
+        """Refuses what a signed write of these observations would be refused for, as far as their form,
+        the caller's grants and the schemas decide it. It stores nothing and reads no entity, so it is
+        much faster than a dry run, and misses what depends on the log: a required field, a version,
+        a time in the future, or something named that does not exist.
+        """
 
 def add_WriteServiceServicer_to_server(servicer: WriteServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

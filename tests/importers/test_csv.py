@@ -1,6 +1,5 @@
 """A file as people save it reads the same as a clean one, or gets a message. No server needed."""
 
-import io
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -8,30 +7,13 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from neotoma import NeotomaError
-from neotoma.importers.csv_table import open_csv
-from neotoma.importers.options import ImportOptions
-from neotoma.importers.rows import RowReader
-from neotoma.values import from_value
+from tests.importers.reading import FIELDS, proposed, read
 
-FIELDS = {"price": {"type": "decimal"}, "due_date": {"type": "date"}}
 CLEAN = "id,name,price,due_date\n007,Zoë,1234.50,2026-04-03\n008,André,19.90,2026-04-25\n"
 EXPECTED = [
     {"id": "007", "name": "Zoë", "price": Decimal("1234.50"), "due_date": date(2026, 4, 3)},
     {"id": "008", "name": "André", "price": Decimal("19.90"), "due_date": date(2026, 4, 25)},
 ]
-
-
-def read(content, fields=FIELDS, encoding=None, **options):
-    """Each row's values, or its faults as one text."""
-    data = content.encode() if isinstance(content, str) else content
-    with open_csv(io.BytesIO(data), "file.csv", encoding=encoding) as table:
-        reader = RowReader(table, fields, ImportOptions(type="thing", **options))
-        return [
-            "; ".join(map(str, row))
-            if isinstance(row, list)
-            else {name: from_value(value) for name, value in row.observation.facts.fields.items()}
-            for _, row in reader.drafts()
-        ]
 
 
 def respelled(*pairs):
@@ -144,7 +126,8 @@ def test_another_encoding_is_asked_for_not_misread(name, encoding):
     ("content", "words"),
     [
         (b"", "empty"),
-        (b"PK\x03\x04", "Save it as CSV"),
+        (b"\xd0\xcf\x11\xe0", "Save it as CSV"),
+        (b"PK\x03\x04", "not an xlsx workbook"),
         (b'id,note\na,"never closed\nb,x\n', "Row 2 is not valid CSV"),
         (b"Name,name\na,b\n", "columns 1 and 2 are both 'name'"),
     ],
@@ -152,3 +135,42 @@ def test_another_encoding_is_asked_for_not_misread(name, encoding):
 def test_an_unreadable_file_is_explained(content, words):
     with pytest.raises(NeotomaError, match=words):
         read(content)
+
+
+def test_a_tsv_file_is_split_at_its_tabs_whatever_else_it_holds():
+    rows = read("a,b,c\td\n1,2,3\t4\n", name="export.tsv")
+    assert rows == [{"a,b,c": "1,2,3", "d": "4"}]
+
+
+def test_columns_are_mapped_and_ignored_whatever_their_case():
+    text = 'Ref,Betrag,Intern\n007,"19,90",x\n'
+    rows = read(text, mapping={"betrag": "price"}, ignored=["INTERN"])
+    assert rows == [{"ref": "007", "price": Decimal("19.90")}]
+    with pytest.raises(NeotomaError, match="--map: there is no column 'Preis'"):
+        read(text, mapping={"Preis": "price"})
+    with pytest.raises(NeotomaError, match="columns 1 and 2 are both 'ref'"):
+        read(text, mapping={"Betrag": "ref"})
+
+
+@pytest.mark.parametrize(
+    ("cells", "field_type"),
+    [
+        (["1", "", "-20"], "integer"),
+        (["1", "1.234,50"], "decimal"),
+        (["Yes", "false"], "boolean"),
+        (["25.04.2026", "2026-04-03 00:00"], "date"),
+        (["2026-04-03T10:00:00Z"], "timestamp"),
+        (["2026-04-03T10:00:00Z", "2026-04-03"], "date_or_timestamp"),
+        ([""], None),
+        *(
+            (["1", code], "text")
+            for code in ("007", "1E5", "+4930123", "555 123 456", "4111111111111111", "n/a")
+        ),
+        (["192.168.100.200"], "text"),
+        (["1.2.10"], "text"),
+        (["1"] * 500 + ["many"], "text"),
+    ],
+)
+def test_the_proposed_type_fits_every_cell_and_spoils_no_code(cells, field_type):
+    text = "id;x\n" + "".join(f"1;{cell}\n" for cell in cells)
+    assert proposed(text, key_column="id") == {"id": "text", "x": field_type}

@@ -1,0 +1,75 @@
+"""What an importer hands to `load`, and what it gets back."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from neotoma.drafts import Draft
+from neotoma.errors import Fault
+from neotoma.v1.observation_pb2 import Observation
+
+# A place in the file, such as "row 12", and what it says or what is wrong with it.
+Item = tuple[str, Observation | list[Fault]]
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """Content to keep as a source."""
+
+    name: str
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
+    media_type: str | None = None
+
+
+def fault_at(place: str, fault: Fault) -> Fault:
+    """Restate a fault in an observation, such as at "fields.due", as one in the file."""
+    part = fault.field.removeprefix("fields.")
+    return Fault(f"{place}, {part}" if part else place, fault.description, fault.reason)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    name: str
+    # Read once. An entity's first facts come before whatever names it by ID.
+    items: Iterable[Item]
+    # Schema patches that the observations are to meet.
+    patches: Sequence[Draft] = ()
+    # By source ID. Each is stored if an observation that cites it is.
+    cited: Mapping[str, Attachment] = field(default_factory=dict)
+    # By source ID. These are stored in any case.
+    uncited: Mapping[str, Attachment] = field(default_factory=dict)
+    locate: Callable[[str, Fault], Fault] = fault_at
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """A value that the old system showed otherwise."""
+
+    entity_id: str
+    key: str
+    field: str
+    before: Any
+    after: Any
+
+
+@dataclass(slots=True)
+class ImportReport:
+    rows: int = 0
+    observations_added: int = 0
+    already_imported: int = 0
+    left_out_as_erased: int = 0
+    # A dry run cannot tell.
+    entities_created: int | None = 0
+    position: int | None = None
+    source_id: str | None = None
+    fields: list[str] = field(default_factory=list)
+    # In the form that `schema define --file` reads.
+    proposed_schema: dict[str, Any] | None = None
+    differences: list[Difference] = field(default_factory=list)
+    # What was assumed or left out.
+    notes: list[str] = field(default_factory=list)
+
+
+# `load.load`, with its client and options given.
+Load = Callable[[Plan], ImportReport]

@@ -1,0 +1,63 @@
+"""Plans the import of a table, in any format."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from neotoma.client import Client
+from neotoma.drafts import schema_patch
+from neotoma.errors import NeotomaError
+from neotoma.importers.csv_table import read_csv
+from neotoma.importers.files import Copy
+from neotoma.importers.json_table import read_json
+from neotoma.importers.options import ImportOptions
+from neotoma.importers.plan import ImportReport, Load, Plan
+from neotoma.importers.rows import RowReader
+from neotoma.importers.table import Table
+
+
+@contextmanager
+def open_table(file: Copy, options: ImportOptions) -> Iterator[Table]:
+    match options.format or file.likely_format():
+        case "xlsx":
+            from neotoma.importers.xlsx_table import open_xlsx  # openpyxl is slow to load.
+
+            with open_xlsx(file, options) as table:
+                yield table
+        case "json" | "jsonl" as name:
+            yield read_json(file, options, is_lines=name == "jsonl")
+        case name:
+            yield read_csv(file, options, "\t" if name == "tsv" else None)
+
+
+def import_table(client: Client, file: Copy, options: ImportOptions, load: Load) -> ImportReport:
+    cited = {}
+    if options.source_id is not None:
+        client.source(options.source_id)
+    elif options.keep_file:
+        cited, options = file.as_attachment(), replace(options, source_id=file.source_id)
+    with open_table(file, options) as table:
+        proposal, patches = None, []
+        try:
+            reader = RowReader(table, client.schema(options.type).fields, options)
+        except NeotomaError as error:
+            if error.reason != "SCHEMA_NOT_FOUND":
+                raise
+            reader = RowReader(table, {}, options)
+            proposal = reader.proposed_fields()
+        if proposal and options.accept_schema:
+            reader = RowReader(table, proposal, options)
+            patches = [schema_patch(options.type, proposal)]
+        report = load(
+            Plan(
+                name=table.name,
+                items=reader.items(),
+                patches=patches,
+                cited=cited,
+                locate=reader.locate,
+            )
+        )
+    report.fields, report.notes = reader.field_names, table.notes
+    report.source_id = options.source_id if report.observations_added else None
+    report.proposed_schema = {"fields": proposal} if proposal else None
+    return report
