@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from api_reference import Undocumented, api_reference
+from go_stubs import update_go_stubs
 
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = Path("neotoma/v1")
@@ -58,6 +59,7 @@ def main() -> None:
         elif contents(fresh) != contents(COMMITTED):
             sys.exit("The generated code is stale. Run: python scripts/generate.py")
     update_reference(check="--check" in sys.argv)
+    update_go_stubs(check="--check" in sys.argv)
 
 
 if __name__ == "__main__":

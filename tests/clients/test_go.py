@@ -1,0 +1,182 @@
+"""The Go client: its own tests against a real server, its linters, and its module."""
+
+import json
+import re
+import subprocess
+import zipfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from neotoma.pins import pin_path
+from neotoma_server import certificates
+from neotoma_server.core import limits as server_limits
+from tests.harness.go import MODULE, MODULE_PATH, agent_command, benchmark_command, go
+from tests.harness.server import Server
+
+# The first test to run also downloads and compiles.
+pytestmark = [pytest.mark.one_engine, pytest.mark.timeout(600)]
+
+# Runs the README's fragments, each in a block of its own.
+FRAGMENTS = """package main
+import ("context"; "errors"; "fmt"; "%(module)s"; pb "%(module)s/neotomav1")
+func init() {
+    ctx := context.Background()
+    client, err := neotoma.Connect(ctx, neotoma.Config{})
+    check(err)
+    {%(blocks)s}
+}
+"""
+
+
+def run(command, environment, cwd=None):
+    return subprocess.run(
+        command, env=environment, cwd=cwd, input="", capture_output=True, text=True, timeout=200
+    )
+
+
+def output_of(command, environment, cwd=None):
+    ended = run(command, environment, cwd)
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    return ended.stdout
+
+
+@contextmanager
+def agent(server, key, entity_type):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = agent_command(key, entity_type)
+    with subprocess.Popen(command, env=server.env, text=True, **pipes) as process:
+
+        def ask(**command):
+            print(json.dumps(command), file=process.stdin, flush=True)
+            reply = process.stdout.readline()
+            return json.loads(reply) if reply else process.stderr.read()
+
+        try:
+            assert process.stdout.readline() == '{"ready":true}\n', process.stderr.read()
+            yield ask
+        finally:
+            process.kill()
+
+
+def publish(proxy, version):
+    """Package the module into a folder that Go can use as a proxy."""
+    folder = proxy / MODULE_PATH / "@v"
+    folder.mkdir(parents=True)
+    (folder / "list").write_text(version)
+    (folder / f"{version}.info").write_text(json.dumps({"Version": version}))
+    (folder / f"{version}.mod").write_bytes((MODULE / "go.mod").read_bytes())
+    with zipfile.ZipFile(folder / f"{version}.zip", "w") as package:
+        for file in filter(Path.is_file, MODULE.rglob("*")):
+            package.write(file, f"{MODULE_PATH}@{version}/{file.relative_to(MODULE)}")
+
+
+def test_its_own_suite(shared_server, tmp_path):
+    go("test", "-c", "-vet=off", "-o", tmp_path / "suite")
+    place = {"ADDRESS": shared_server.address, "DATA_DIR": str(shared_server.data_dir)}
+    environment = {f"TEST_SERVER_{name}": text for name, text in place.items()}
+    report = output_of([tmp_path / "suite", "-test.v", "-test.timeout=180s"], environment, MODULE)
+    assert "--- PASS" in report
+    assert "--- SKIP" not in report
+
+
+def test_it_passes_gofmt_and_vet():
+    gofmt = Path(go("env", "GOROOT").strip()) / "bin/gofmt"
+    assert output_of([gofmt, "-s", "-l", MODULE], None) == ""
+    go("vet", "./...")
+
+
+def test_its_limits_are_the_servers():
+    stated = {
+        re.sub("(?=[A-Z])", "_", name).upper(): int(number)
+        for name, number in re.findall(r"(\w+) += (\S+)", (MODULE / "limits.go").read_text())
+    }
+    assert stated == {name: getattr(server_limits, name) for name in stated}
+    assert "MAX_WRITE_BYTES" in stated
+
+
+def test_the_readme_runs_in_a_project_that_installed_the_module(server, tmp_path):
+    readme = (MODULE / "README.md").read_text()
+    example, *fragments = re.findall(r"^```go\n(.*?)^```", readme, re.M | re.S)
+    assert example in (MODULE / "examples/tasks/main.go").read_text()
+    project = tmp_path / "project"
+    project.mkdir()
+    (project / "main.go").write_text(example)
+    blocks = "}\n{".join(fragments)
+    (project / "more.go").write_text(FRAGMENTS % {"module": MODULE_PATH, "blocks": blocks})
+
+    publish(tmp_path / "proxy", "v0.1.0")
+    go("mod", "download")
+    downloads = Path(go("env", "GOMODCACHE").strip()) / "cache/download"
+    # A module cache of its own, since Go takes a version that it has seen to be final.
+    settings = {
+        "GOPROXY": f"{(tmp_path / 'proxy').as_uri()},{downloads.as_uri()}",
+        "GOMODCACHE": str(tmp_path / "modules"),
+        "GOSUMDB": "off",
+    }
+    for command in ("mod init example.com/tasks", f"get -modcacherw {MODULE_PATH}", "build"):
+        go(*command.split(), cwd=project, settings=settings)
+
+    assert output_of([project / "tasks"], server.env).splitlines() == [
+        "1 link",
+        "Acme",
+        "InvalidArgument observations[0]",
+        "open 19.90 TIER_SIGNED",
+        "done 19.90 TIER_SIGNED",
+    ]
+
+
+def test_a_watch_and_writes_go_on_after_a_shutdown_and_after_a_crash(server):
+    server.agent("gopher", "read:*", "write:*")
+    owner = server.client()
+    with agent(server, "gopher", "meter") as ask:
+        written = []
+        for number, interrupt in enumerate([server.stop, server.kill]):
+            fields = {"big": {"integer": str(2**53 + 1 + number)}}
+            written.append(ask(store="a", fields=fields)["observation_id"])
+            interrupt()
+            server.start()
+            written.append(owner.store("meter", {"n": number}, key="a").observation_id)
+        last = ask(store="a", fields={"total": {"decimal": "19.90"}})
+        events = ask(hear=5)["events"]
+        read = ask(get=last["entity_id"])
+
+    assert [event["observation_id"] for event in events] == [*written, last["observation_id"]]
+    assert [event["writer"] for event in events] == ["gopher", "owner"] * 2 + ["gopher"]
+    assert read["fields"] == {
+        "big": {"integer": "9007199254740994"},
+        "n": {"integer": "1"},
+        "total": {"decimal": "19.90"},
+    }
+    assert str(owner.get(last["entity_id"]).fields["total"]) == "19.90"
+
+
+def test_a_watch_ends_when_another_instance_takes_the_address(server, tmp_path):
+    with agent(server, "owner", "note") as ask:
+        server.stop()
+        with Server(tmp_path, port=int(server.address.rpartition(":")[2])):
+            assert re.match(r"The server at \S+ is instance \w+, not \w+\.$", ask(hear=1))
+
+
+def test_tls_and_the_pin_that_it_shares_with_python(tmp_path, shared_server):
+    server = Server(tmp_path, options=["--tls"])
+    trusted = certificates.make(server.data_dir, [], replace=False)
+    another = certificates.make(tmp_path / "another", [], replace=False)
+    command = agent_command("owner", "note")
+    with server:
+        assert "ready" in output_of(command, server.env | {"NEOTOMA_TLS_CA": str(trusted)})
+        pin = pin_path(server.data_dir, server.address)
+        assert re.fullmatch(r"[0-9a-f]{32}\n", pin.read_text())
+        for environment, says in (
+            (server.env | {"NEOTOMA_TLS_CA": str(another)}, "is expired or not trusted"),
+            (server.env, "If it uses TLS, set NEOTOMA_TLS_CA"),
+            (shared_server.env | {"NEOTOMA_TLS": "true"}, "does not use TLS;"),
+        ):
+            assert says in run(command, environment).stderr
+
+
+def test_the_benchmark_runs(shared_server):
+    command = benchmark_command(2, 3, optimized=False)
+    figures = json.loads(output_of(command, shared_server.env))
+    assert min(figures["bare_ms"], figures["layer_ms"], figures["ratio"]) > 0
