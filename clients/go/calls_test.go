@@ -55,7 +55,7 @@ func TestARefusalListsItsFaults(t *testing.T) {
 	client, thing := owner(t)
 	nameless := slices.Repeat([]Statement{Facts{Type: thing, Fields: Fields{"memo": "rent"}}}, 500)
 	failed := refused(t, errorOf(client.Write(t.Context(), nameless)), ErrNoIdentity, " more")
-	equal(t, []any{status.Code(failed), failed.FaultCount, failed.Faults[1].Field}, []any{codes.InvalidArgument, 500, "observations[1]"})
+	equal(t, []any{status.Code(failed), failed.FaultCount, failed.Faults[1].Field}, []any{codes.InvalidArgument, 500, "observations[1].key"})
 }
 
 func TestOneOfTwentyWritersHasTheExpectedVersion(t *testing.T) {

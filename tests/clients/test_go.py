@@ -121,7 +121,7 @@ def test_the_readme_runs_in_a_project_that_installed_the_module(server, tmp_path
     assert output_of([project / "tasks"], server.env).splitlines() == [
         "1 link",
         "Acme",
-        "InvalidArgument observations[0]",
+        "InvalidArgument observations[0].key",
         "open 19.90 TIER_SIGNED",
         "done 19.90 TIER_SIGNED",
     ]

@@ -752,6 +752,192 @@ func (x *CountEntitiesResponse) GetCount() int64 {
 	return 0
 }
 
+type ListEntityTypesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Space string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
+	// Only this type. Empty means every type that the caller may read.
+	EntityType    string `protobuf:"bytes,2,opt,name=entity_type,json=entityType,proto3" json:"entity_type,omitempty"`
+	PageSize      int32  `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListEntityTypesRequest) Reset() {
+	*x = ListEntityTypesRequest{}
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListEntityTypesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListEntityTypesRequest) ProtoMessage() {}
+
+func (x *ListEntityTypesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListEntityTypesRequest.ProtoReflect.Descriptor instead.
+func (*ListEntityTypesRequest) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ListEntityTypesRequest) GetSpace() string {
+	if x != nil {
+		return x.Space
+	}
+	return ""
+}
+
+func (x *ListEntityTypesRequest) GetEntityType() string {
+	if x != nil {
+		return x.EntityType
+	}
+	return ""
+}
+
+func (x *ListEntityTypesRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListEntityTypesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListEntityTypesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order of name.
+	Types         []*EntityType `protobuf:"bytes,1,rep,name=types,proto3" json:"types,omitempty"`
+	NextPageToken string        `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListEntityTypesResponse) Reset() {
+	*x = ListEntityTypesResponse{}
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListEntityTypesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListEntityTypesResponse) ProtoMessage() {}
+
+func (x *ListEntityTypesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListEntityTypesResponse.ProtoReflect.Descriptor instead.
+func (*ListEntityTypesResponse) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ListEntityTypesResponse) GetTypes() []*EntityType {
+	if x != nil {
+		return x.Types
+	}
+	return nil
+}
+
+func (x *ListEntityTypesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// A type that is in use.
+type EntityType struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in Observation.entity_type.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its live entities, counted up to 1,000, so that the cost does not grow with the space.
+	EntityCount int64 `protobuf:"varint,2,opt,name=entity_count,json=entityCount,proto3" json:"entity_count,omitempty"`
+	// It has more than were counted. CountEntities says how many.
+	HasMore       bool `protobuf:"varint,3,opt,name=has_more,json=hasMore,proto3" json:"has_more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EntityType) Reset() {
+	*x = EntityType{}
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EntityType) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EntityType) ProtoMessage() {}
+
+func (x *EntityType) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EntityType.ProtoReflect.Descriptor instead.
+func (*EntityType) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *EntityType) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *EntityType) GetEntityCount() int64 {
+	if x != nil {
+		return x.EntityCount
+	}
+	return 0
+}
+
+func (x *EntityType) GetHasMore() bool {
+	if x != nil {
+		return x.HasMore
+	}
+	return false
+}
+
 type LookUpEntitiesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Space string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
@@ -770,7 +956,7 @@ type LookUpEntitiesRequest struct {
 
 func (x *LookUpEntitiesRequest) Reset() {
 	*x = LookUpEntitiesRequest{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[10]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -782,7 +968,7 @@ func (x *LookUpEntitiesRequest) String() string {
 func (*LookUpEntitiesRequest) ProtoMessage() {}
 
 func (x *LookUpEntitiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[10]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -795,7 +981,7 @@ func (x *LookUpEntitiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookUpEntitiesRequest.ProtoReflect.Descriptor instead.
 func (*LookUpEntitiesRequest) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{10}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LookUpEntitiesRequest) GetSpace() string {
@@ -880,7 +1066,7 @@ type LookUpEntitiesResponse struct {
 
 func (x *LookUpEntitiesResponse) Reset() {
 	*x = LookUpEntitiesResponse{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[11]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -892,7 +1078,7 @@ func (x *LookUpEntitiesResponse) String() string {
 func (*LookUpEntitiesResponse) ProtoMessage() {}
 
 func (x *LookUpEntitiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[11]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -905,7 +1091,7 @@ func (x *LookUpEntitiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookUpEntitiesResponse.ProtoReflect.Descriptor instead.
 func (*LookUpEntitiesResponse) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{11}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LookUpEntitiesResponse) GetSnapshots() []*Snapshot {
@@ -937,7 +1123,7 @@ type ListDuplicatesRequest struct {
 
 func (x *ListDuplicatesRequest) Reset() {
 	*x = ListDuplicatesRequest{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[12]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -949,7 +1135,7 @@ func (x *ListDuplicatesRequest) String() string {
 func (*ListDuplicatesRequest) ProtoMessage() {}
 
 func (x *ListDuplicatesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[12]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -962,7 +1148,7 @@ func (x *ListDuplicatesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDuplicatesRequest.ProtoReflect.Descriptor instead.
 func (*ListDuplicatesRequest) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{12}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListDuplicatesRequest) GetSpace() string {
@@ -1010,7 +1196,7 @@ type ListDuplicatesResponse struct {
 
 func (x *ListDuplicatesResponse) Reset() {
 	*x = ListDuplicatesResponse{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[13]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +1208,7 @@ func (x *ListDuplicatesResponse) String() string {
 func (*ListDuplicatesResponse) ProtoMessage() {}
 
 func (x *ListDuplicatesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[13]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +1221,7 @@ func (x *ListDuplicatesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDuplicatesResponse.ProtoReflect.Descriptor instead.
 func (*ListDuplicatesResponse) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{13}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListDuplicatesResponse) GetGroups() []*DuplicateGroup {
@@ -1067,7 +1253,7 @@ type DuplicateGroup struct {
 
 func (x *DuplicateGroup) Reset() {
 	*x = DuplicateGroup{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[14]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1079,7 +1265,7 @@ func (x *DuplicateGroup) String() string {
 func (*DuplicateGroup) ProtoMessage() {}
 
 func (x *DuplicateGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[14]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1092,7 +1278,7 @@ func (x *DuplicateGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DuplicateGroup.ProtoReflect.Descriptor instead.
 func (*DuplicateGroup) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{14}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DuplicateGroup) GetFields() []string {
@@ -1173,7 +1359,22 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12'\n" +
 	"\x05query\x18\x02 \x01(\v2\x11.neotoma.v1.QueryR\x05query\"-\n" +
 	"\x15CountEntitiesResponse\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x03R\x05count\"\xf9\x01\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count\"\x8b\x01\n" +
+	"\x16ListEntityTypesRequest\x12\x14\n" +
+	"\x05space\x18\x01 \x01(\tR\x05space\x12\x1f\n" +
+	"\ventity_type\x18\x02 \x01(\tR\n" +
+	"entityType\x12\x1b\n" +
+	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\"o\n" +
+	"\x17ListEntityTypesResponse\x12,\n" +
+	"\x05types\x18\x01 \x03(\v2\x16.neotoma.v1.EntityTypeR\x05types\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"^\n" +
+	"\n" +
+	"EntityType\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
+	"\fentity_count\x18\x02 \x01(\x03R\ventityCount\x12\x19\n" +
+	"\bhas_more\x18\x03 \x01(\bR\ahasMore\"\xf9\x01\n" +
 	"\x15LookUpEntitiesRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x1f\n" +
 	"\ventity_type\x18\x02 \x01(\tR\n" +
@@ -1217,12 +1418,13 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\x0fOPERATOR_EXISTS\x10\b\x12\x14\n" +
 	"\x10OPERATOR_MISSING\x10\t\x12\x15\n" +
 	"\x11OPERATOR_CONTAINS\x10\n" +
-	"2\x93\x04\n" +
+	"2\xef\x04\n" +
 	"\rEntityService\x12H\n" +
 	"\tGetEntity\x12\x1c.neotoma.v1.GetEntityRequest\x1a\x1d.neotoma.v1.GetEntityResponse\x12]\n" +
 	"\x10BatchGetEntities\x12#.neotoma.v1.BatchGetEntitiesRequest\x1a$.neotoma.v1.BatchGetEntitiesResponse\x12Q\n" +
 	"\fListEntities\x12\x1f.neotoma.v1.ListEntitiesRequest\x1a .neotoma.v1.ListEntitiesResponse\x12T\n" +
-	"\rCountEntities\x12 .neotoma.v1.CountEntitiesRequest\x1a!.neotoma.v1.CountEntitiesResponse\x12W\n" +
+	"\rCountEntities\x12 .neotoma.v1.CountEntitiesRequest\x1a!.neotoma.v1.CountEntitiesResponse\x12Z\n" +
+	"\x0fListEntityTypes\x12\".neotoma.v1.ListEntityTypesRequest\x1a#.neotoma.v1.ListEntityTypesResponse\x12W\n" +
 	"\x0eLookUpEntities\x12!.neotoma.v1.LookUpEntitiesRequest\x1a\".neotoma.v1.LookUpEntitiesResponse\x12W\n" +
 	"\x0eListDuplicates\x12!.neotoma.v1.ListDuplicatesRequest\x1a\".neotoma.v1.ListDuplicatesResponseB\x90\x01\n" +
 	"\x0ecom.neotoma.v1B\x12EntityServiceProtoP\x01Z!neotoma.invalid/neotoma/neotomav1\xa2\x02\x03NXX\xaa\x02\n" +
@@ -1242,7 +1444,7 @@ func file_neotoma_v1_entity_service_proto_rawDescGZIP() []byte {
 }
 
 var file_neotoma_v1_entity_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_neotoma_v1_entity_service_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_neotoma_v1_entity_service_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_neotoma_v1_entity_service_proto_goTypes = []any{
 	(Operator)(0),                    // 0: neotoma.v1.Operator
 	(*GetEntityRequest)(nil),         // 1: neotoma.v1.GetEntityRequest
@@ -1255,48 +1457,54 @@ var file_neotoma_v1_entity_service_proto_goTypes = []any{
 	(*ListEntitiesResponse)(nil),     // 8: neotoma.v1.ListEntitiesResponse
 	(*CountEntitiesRequest)(nil),     // 9: neotoma.v1.CountEntitiesRequest
 	(*CountEntitiesResponse)(nil),    // 10: neotoma.v1.CountEntitiesResponse
-	(*LookUpEntitiesRequest)(nil),    // 11: neotoma.v1.LookUpEntitiesRequest
-	(*LookUpEntitiesResponse)(nil),   // 12: neotoma.v1.LookUpEntitiesResponse
-	(*ListDuplicatesRequest)(nil),    // 13: neotoma.v1.ListDuplicatesRequest
-	(*ListDuplicatesResponse)(nil),   // 14: neotoma.v1.ListDuplicatesResponse
-	(*DuplicateGroup)(nil),           // 15: neotoma.v1.DuplicateGroup
-	(*AsOf)(nil),                     // 16: neotoma.v1.AsOf
-	(*Snapshot)(nil),                 // 17: neotoma.v1.Snapshot
-	(*Value)(nil),                    // 18: neotoma.v1.Value
-	(*ValueMap)(nil),                 // 19: neotoma.v1.ValueMap
+	(*ListEntityTypesRequest)(nil),   // 11: neotoma.v1.ListEntityTypesRequest
+	(*ListEntityTypesResponse)(nil),  // 12: neotoma.v1.ListEntityTypesResponse
+	(*EntityType)(nil),               // 13: neotoma.v1.EntityType
+	(*LookUpEntitiesRequest)(nil),    // 14: neotoma.v1.LookUpEntitiesRequest
+	(*LookUpEntitiesResponse)(nil),   // 15: neotoma.v1.LookUpEntitiesResponse
+	(*ListDuplicatesRequest)(nil),    // 16: neotoma.v1.ListDuplicatesRequest
+	(*ListDuplicatesResponse)(nil),   // 17: neotoma.v1.ListDuplicatesResponse
+	(*DuplicateGroup)(nil),           // 18: neotoma.v1.DuplicateGroup
+	(*AsOf)(nil),                     // 19: neotoma.v1.AsOf
+	(*Snapshot)(nil),                 // 20: neotoma.v1.Snapshot
+	(*Value)(nil),                    // 21: neotoma.v1.Value
+	(*ValueMap)(nil),                 // 22: neotoma.v1.ValueMap
 }
 var file_neotoma_v1_entity_service_proto_depIdxs = []int32{
-	16, // 0: neotoma.v1.GetEntityRequest.as_of:type_name -> neotoma.v1.AsOf
-	17, // 1: neotoma.v1.GetEntityResponse.snapshot:type_name -> neotoma.v1.Snapshot
-	16, // 2: neotoma.v1.BatchGetEntitiesRequest.as_of:type_name -> neotoma.v1.AsOf
-	17, // 3: neotoma.v1.BatchGetEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
+	19, // 0: neotoma.v1.GetEntityRequest.as_of:type_name -> neotoma.v1.AsOf
+	20, // 1: neotoma.v1.GetEntityResponse.snapshot:type_name -> neotoma.v1.Snapshot
+	19, // 2: neotoma.v1.BatchGetEntitiesRequest.as_of:type_name -> neotoma.v1.AsOf
+	20, // 3: neotoma.v1.BatchGetEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
 	6,  // 4: neotoma.v1.Query.filters:type_name -> neotoma.v1.Filter
-	16, // 5: neotoma.v1.Query.as_of:type_name -> neotoma.v1.AsOf
+	19, // 5: neotoma.v1.Query.as_of:type_name -> neotoma.v1.AsOf
 	0,  // 6: neotoma.v1.Filter.operator:type_name -> neotoma.v1.Operator
-	18, // 7: neotoma.v1.Filter.values:type_name -> neotoma.v1.Value
+	21, // 7: neotoma.v1.Filter.values:type_name -> neotoma.v1.Value
 	5,  // 8: neotoma.v1.ListEntitiesRequest.query:type_name -> neotoma.v1.Query
-	17, // 9: neotoma.v1.ListEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
+	20, // 9: neotoma.v1.ListEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
 	5,  // 10: neotoma.v1.CountEntitiesRequest.query:type_name -> neotoma.v1.Query
-	19, // 11: neotoma.v1.LookUpEntitiesRequest.identifying_fields:type_name -> neotoma.v1.ValueMap
-	17, // 12: neotoma.v1.LookUpEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
-	15, // 13: neotoma.v1.ListDuplicatesResponse.groups:type_name -> neotoma.v1.DuplicateGroup
-	1,  // 14: neotoma.v1.EntityService.GetEntity:input_type -> neotoma.v1.GetEntityRequest
-	3,  // 15: neotoma.v1.EntityService.BatchGetEntities:input_type -> neotoma.v1.BatchGetEntitiesRequest
-	7,  // 16: neotoma.v1.EntityService.ListEntities:input_type -> neotoma.v1.ListEntitiesRequest
-	9,  // 17: neotoma.v1.EntityService.CountEntities:input_type -> neotoma.v1.CountEntitiesRequest
-	11, // 18: neotoma.v1.EntityService.LookUpEntities:input_type -> neotoma.v1.LookUpEntitiesRequest
-	13, // 19: neotoma.v1.EntityService.ListDuplicates:input_type -> neotoma.v1.ListDuplicatesRequest
-	2,  // 20: neotoma.v1.EntityService.GetEntity:output_type -> neotoma.v1.GetEntityResponse
-	4,  // 21: neotoma.v1.EntityService.BatchGetEntities:output_type -> neotoma.v1.BatchGetEntitiesResponse
-	8,  // 22: neotoma.v1.EntityService.ListEntities:output_type -> neotoma.v1.ListEntitiesResponse
-	10, // 23: neotoma.v1.EntityService.CountEntities:output_type -> neotoma.v1.CountEntitiesResponse
-	12, // 24: neotoma.v1.EntityService.LookUpEntities:output_type -> neotoma.v1.LookUpEntitiesResponse
-	14, // 25: neotoma.v1.EntityService.ListDuplicates:output_type -> neotoma.v1.ListDuplicatesResponse
-	20, // [20:26] is the sub-list for method output_type
-	14, // [14:20] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	13, // 11: neotoma.v1.ListEntityTypesResponse.types:type_name -> neotoma.v1.EntityType
+	22, // 12: neotoma.v1.LookUpEntitiesRequest.identifying_fields:type_name -> neotoma.v1.ValueMap
+	20, // 13: neotoma.v1.LookUpEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
+	18, // 14: neotoma.v1.ListDuplicatesResponse.groups:type_name -> neotoma.v1.DuplicateGroup
+	1,  // 15: neotoma.v1.EntityService.GetEntity:input_type -> neotoma.v1.GetEntityRequest
+	3,  // 16: neotoma.v1.EntityService.BatchGetEntities:input_type -> neotoma.v1.BatchGetEntitiesRequest
+	7,  // 17: neotoma.v1.EntityService.ListEntities:input_type -> neotoma.v1.ListEntitiesRequest
+	9,  // 18: neotoma.v1.EntityService.CountEntities:input_type -> neotoma.v1.CountEntitiesRequest
+	11, // 19: neotoma.v1.EntityService.ListEntityTypes:input_type -> neotoma.v1.ListEntityTypesRequest
+	14, // 20: neotoma.v1.EntityService.LookUpEntities:input_type -> neotoma.v1.LookUpEntitiesRequest
+	16, // 21: neotoma.v1.EntityService.ListDuplicates:input_type -> neotoma.v1.ListDuplicatesRequest
+	2,  // 22: neotoma.v1.EntityService.GetEntity:output_type -> neotoma.v1.GetEntityResponse
+	4,  // 23: neotoma.v1.EntityService.BatchGetEntities:output_type -> neotoma.v1.BatchGetEntitiesResponse
+	8,  // 24: neotoma.v1.EntityService.ListEntities:output_type -> neotoma.v1.ListEntitiesResponse
+	10, // 25: neotoma.v1.EntityService.CountEntities:output_type -> neotoma.v1.CountEntitiesResponse
+	12, // 26: neotoma.v1.EntityService.ListEntityTypes:output_type -> neotoma.v1.ListEntityTypesResponse
+	15, // 27: neotoma.v1.EntityService.LookUpEntities:output_type -> neotoma.v1.LookUpEntitiesResponse
+	17, // 28: neotoma.v1.EntityService.ListDuplicates:output_type -> neotoma.v1.ListDuplicatesResponse
+	22, // [22:29] is the sub-list for method output_type
+	15, // [15:22] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_entity_service_proto_init() }
@@ -1306,7 +1514,7 @@ func file_neotoma_v1_entity_service_proto_init() {
 	}
 	file_neotoma_v1_snapshot_proto_init()
 	file_neotoma_v1_value_proto_init()
-	file_neotoma_v1_entity_service_proto_msgTypes[10].OneofWrappers = []any{
+	file_neotoma_v1_entity_service_proto_msgTypes[13].OneofWrappers = []any{
 		(*LookUpEntitiesRequest_Identifier)(nil),
 		(*LookUpEntitiesRequest_IdentifyingFields)(nil),
 	}
@@ -1316,7 +1524,7 @@ func file_neotoma_v1_entity_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_neotoma_v1_entity_service_proto_rawDesc), len(file_neotoma_v1_entity_service_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

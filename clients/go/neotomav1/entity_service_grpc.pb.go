@@ -23,6 +23,7 @@ const (
 	EntityService_BatchGetEntities_FullMethodName = "/neotoma.v1.EntityService/BatchGetEntities"
 	EntityService_ListEntities_FullMethodName     = "/neotoma.v1.EntityService/ListEntities"
 	EntityService_CountEntities_FullMethodName    = "/neotoma.v1.EntityService/CountEntities"
+	EntityService_ListEntityTypes_FullMethodName  = "/neotoma.v1.EntityService/ListEntityTypes"
 	EntityService_LookUpEntities_FullMethodName   = "/neotoma.v1.EntityService/LookUpEntities"
 	EntityService_ListDuplicates_FullMethodName   = "/neotoma.v1.EntityService/ListDuplicates"
 )
@@ -41,6 +42,8 @@ type EntityServiceClient interface {
 	ListEntities(ctx context.Context, in *ListEntitiesRequest, opts ...grpc.CallOption) (*ListEntitiesResponse, error)
 	// Counts what ListEntities would list.
 	CountEntities(ctx context.Context, in *CountEntitiesRequest, opts ...grpc.CallOption) (*CountEntitiesResponse, error)
+	// Lists the types that have live entities, with or without a schema, in order of name.
+	ListEntityTypes(ctx context.Context, in *ListEntityTypesRequest, opts ...grpc.CallOption) (*ListEntityTypesResponse, error)
 	// Finds live entities by an ID, a key, or the values of any identity rule.
 	LookUpEntities(ctx context.Context, in *LookUpEntitiesRequest, opts ...grpc.CallOption) (*LookUpEntitiesResponse, error)
 	// Lists groups of live entities that share an identifier.
@@ -95,6 +98,16 @@ func (c *entityServiceClient) CountEntities(ctx context.Context, in *CountEntiti
 	return out, nil
 }
 
+func (c *entityServiceClient) ListEntityTypes(ctx context.Context, in *ListEntityTypesRequest, opts ...grpc.CallOption) (*ListEntityTypesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListEntityTypesResponse)
+	err := c.cc.Invoke(ctx, EntityService_ListEntityTypes_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *entityServiceClient) LookUpEntities(ctx context.Context, in *LookUpEntitiesRequest, opts ...grpc.CallOption) (*LookUpEntitiesResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(LookUpEntitiesResponse)
@@ -129,6 +142,8 @@ type EntityServiceServer interface {
 	ListEntities(context.Context, *ListEntitiesRequest) (*ListEntitiesResponse, error)
 	// Counts what ListEntities would list.
 	CountEntities(context.Context, *CountEntitiesRequest) (*CountEntitiesResponse, error)
+	// Lists the types that have live entities, with or without a schema, in order of name.
+	ListEntityTypes(context.Context, *ListEntityTypesRequest) (*ListEntityTypesResponse, error)
 	// Finds live entities by an ID, a key, or the values of any identity rule.
 	LookUpEntities(context.Context, *LookUpEntitiesRequest) (*LookUpEntitiesResponse, error)
 	// Lists groups of live entities that share an identifier.
@@ -154,6 +169,9 @@ func (UnimplementedEntityServiceServer) ListEntities(context.Context, *ListEntit
 }
 func (UnimplementedEntityServiceServer) CountEntities(context.Context, *CountEntitiesRequest) (*CountEntitiesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CountEntities not implemented")
+}
+func (UnimplementedEntityServiceServer) ListEntityTypes(context.Context, *ListEntityTypesRequest) (*ListEntityTypesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListEntityTypes not implemented")
 }
 func (UnimplementedEntityServiceServer) LookUpEntities(context.Context, *LookUpEntitiesRequest) (*LookUpEntitiesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method LookUpEntities not implemented")
@@ -254,6 +272,24 @@ func _EntityService_CountEntities_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _EntityService_ListEntityTypes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListEntityTypesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EntityServiceServer).ListEntityTypes(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: EntityService_ListEntityTypes_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EntityServiceServer).ListEntityTypes(ctx, req.(*ListEntityTypesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _EntityService_LookUpEntities_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(LookUpEntitiesRequest)
 	if err := dec(in); err != nil {
@@ -312,6 +348,10 @@ var EntityService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CountEntities",
 			Handler:    _EntityService_CountEntities_Handler,
+		},
+		{
+			MethodName: "ListEntityTypes",
+			Handler:    _EntityService_ListEntityTypes_Handler,
 		},
 		{
 			MethodName: "LookUpEntities",
