@@ -48,3 +48,9 @@ class Lab:
                 figures.append(measure())
             turns.reverse()
         return subjects[1:], baselines[1:]
+
+
+def wait_for_index(server: Server) -> None:
+    """After a bulk load, so that what is measured next does not share the server with it."""
+    while not server.client().search("anything", wait_seconds=60).is_current:
+        pass

@@ -23,8 +23,11 @@ class Endpoint:
 
     def p50_ms(self, requests: Sequence[bytes]) -> float:
         """The median latency that one client sees."""
+        return median(self.latencies_ms(requests))
+
+    def latencies_ms(self, requests: Sequence[bytes]) -> list[float]:
         with self._connect() as channel:
-            return 1000 * median(self._send(channel, requests))
+            return [1000 * seconds for seconds in self._send(channel, requests)]
 
     def calls_per_second(self, requests: Sequence[bytes], *, clients: int) -> float:
         """Each client has its own connection, and waits for a reply before it sends again."""

@@ -7,7 +7,7 @@ from functools import partial
 import grpc
 from google.protobuf.message import Message
 
-from benchmarks.lab import ENGINES, Lab
+from benchmarks.lab import ENGINES, Lab, wait_for_index
 from benchmarks.load import Endpoint
 from benchmarks.results import Row, Table, Target
 from benchmarks.suites.history import Histories
@@ -59,6 +59,7 @@ class Population:
             self._ids += self._write(accounts + links)[:BATCH_SIZE]
         self._last_pages = {field: self._last_page(field) for field in ("", "region")}
         self._check_answers()
+        wait_for_index(server)
 
     def p50_ms(self, method: str, make: Callable[["Population"], Message], count: int) -> float:
         endpoint = Endpoint(self._address, f"/neotoma.v1.{method}", self._signer.metadata)
