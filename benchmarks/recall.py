@@ -33,7 +33,9 @@ def main() -> None:
     conversations = sorted(arguments.folder.glob("*-messages.jsonl"))
     if not conversations:
         parser.error(f"{arguments.folder} has no file named NAME-messages.jsonl")
-    options = ["--model", arguments.model] if arguments.model else ["--semantic"] * arguments.semantic
+    options = (
+        ["--model", arguments.model] if arguments.model else ["--semantic"] * arguments.semantic
+    )
     modes = ["keyword", "semantic", "hybrid"] if options else ["keyword"]
 
     print(f"| Engine | Mode | Questions | Recall at {HITS} |\n|---|---|---|---|")
@@ -70,7 +72,10 @@ def _shares_found(
                 if found.mode != mode:
                     sys.exit(f"The server has no model:\n{server.log_text()}")
                 evidence = set(line["evidence"])
-                yield mode, len(evidence & {message_ids[h.entity_id] for h in found}) / len(evidence)
+                yield (
+                    mode,
+                    len(evidence & {message_ids[h.entity_id] for h in found}) / len(evidence),
+                )
 
 
 def _lines(path: Path) -> list[dict[str, Any]]:

@@ -93,7 +93,10 @@ def _program(command: Sequence[str], server: Server) -> Pair:
 
 async def _python(server: Server, count: int) -> Pair:
     signer = BareSigner(server)
-    with Client(server.address, data_dir=server.data_dir) as client, open_channel(server) as channel:
+    with (
+        Client(server.address, data_dir=server.data_dir) as client,
+        open_channel(server) as channel,
+    ):
         stub = WriteServiceStub(channel)
 
         async def layer(rank: int) -> object:

@@ -51,7 +51,9 @@ class Library:
         wait_for_index(server)
         # The timed calls decode no reply, and a wrong answer could be a fast one.
         for _, make in SEARCHES:
-            assert len(SearchServiceStub(channel).Search(make(self), metadata=metadata).hits) == HITS
+            assert (
+                len(SearchServiceStub(channel).Search(make(self), metadata=metadata).hits) == HITS
+            )
 
     def p95_ms(self, method: str, make: Callable[["Library"], Message], count: int) -> float:
         endpoint = Endpoint(self._address, f"/neotoma.v1.{method}", self._signer.metadata)

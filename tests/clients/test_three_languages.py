@@ -80,7 +80,9 @@ def started(command, server):
 
 
 def described(record):
-    return {name: getattr(record, name) for name in ("position", "observation_id", "writer", "tier")}
+    return {
+        name: getattr(record, name) for name in ("position", "observation_id", "writer", "tier")
+    }
 
 
 def as_json(native):
