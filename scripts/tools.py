@@ -18,7 +18,13 @@ from environment import ROOT, check_platform, install, say
 
 sys.path.append(str(ROOT))
 
-from tests.harness.programs import TOOLS_FOLDER, MissingProgramError, find_program, postgres_folder
+from tests.harness.programs import (
+    TOOLS_FOLDER,
+    MissingProgramError,
+    find_program,
+    pgvector_folder,
+    postgres_folder,
+)
 
 
 class Tool(NamedTuple):
@@ -41,6 +47,7 @@ class Tool(NamedTuple):
 
 TOOLS = (
     Tool("postgres", "postgresql>=15", "postgresql@17", "postgresql", lambda _: postgres_folder()),
+    Tool("pgvector", conda="pgvector postgresql", find=lambda _: pgvector_folder()),
     Tool("grpcurl", conda="grpcurl", brew="grpcurl"),
     Tool("jq", conda="jq", brew="jq", apt="jq"),
     Tool("openssl", conda="openssl", brew="openssl", apt="openssl"),
@@ -91,7 +98,10 @@ def _ways_to_install(tool: Tool) -> Iterator[tuple[str, list[str]]]:
         channel = ["--override-channels", "--channel", "conda-forge"]
         prefix = ["--prefix", str(TOOLS_FOLDER / tool.program)]
         for conda in filter(shutil.which, ("micromamba", "mamba", "conda")):
-            yield "conda", [conda, "create", "--yes", "--quiet", *prefix, *channel, tool.conda]
+            yield (
+                "conda",
+                [conda, "create", "--yes", "--quiet", *prefix, *channel, *tool.conda.split()],
+            )
     if tool.brew and shutil.which("brew") and not _IS_ROOT:
         yield "brew", ["brew", "install", tool.brew]
     if has_apt and shutil.which("sudo") and not _IS_ROOT:

@@ -12,6 +12,7 @@ from neotoma_server.store.sqlite import Sqlite
 from tests.erasure.traces import erase, files_holding, tables_holding
 from tests.harness.server import Server
 from tests.peers.sites import failure_of
+from tests.search.finding import searched
 
 MARKER = "zyxquokka"
 
@@ -60,8 +61,9 @@ def test_the_marker_is_in_no_table_file_or_log_line(database_url, tmp_path):
     with Server(tmp_path, database_url, options=["--log-level", "debug"]) as server:
         owner = server.client()
         doomed, partner = put_the_marker_everywhere(server, owner)
+        assert searched(owner, MARKER).hits
         assert tables_holding(server, MARKER) >= {
-            *("observations", "sources", "source_pieces"),
+            *("observations", "sources", "source_pieces", "search_pages"),
             *("entities", "cells", "keyframes", "index_entries"),
         }
         assert database_url or files_holding(tmp_path, MARKER)
@@ -70,6 +72,7 @@ def test_the_marker_is_in_no_table_file_or_log_line(database_url, tmp_path):
 
         assert files_holding(tmp_path, MARKER) == set()
         assert tables_holding(server, MARKER) == set()
+        assert not searched(owner, MARKER).hits
         assert "refused" in server.log_text()
         assert owner.get(partner).fields == {"name": "Bo", "visits": 69}
 

@@ -30,8 +30,14 @@ class Postgres:
     that a test can do to it. Given a `primary`, it is a copy of that, and its streaming standby.
     """
 
-    def __init__(self, *, durable: bool = False, primary: "Postgres | None" = None) -> None:
-        self.programs = postgres_folder()
+    def __init__(
+        self,
+        *,
+        durable: bool = False,
+        primary: "Postgres | None" = None,
+        programs: Path | None = None,
+    ) -> None:
+        self.programs = programs or postgres_folder()
         self.password: str = primary.password if primary else secrets.token_hex(16)
         self._primary = primary
         self.port = free_port()

@@ -58,6 +58,14 @@ def postgres_folder() -> Path:
     raise MissingProgramError(f"Postgres {OLDEST_POSTGRES} or later is not installed.")
 
 
+def pgvector_folder() -> Path:
+    """The root of a second Postgres, which has pgvector."""
+    folder = TOOLS_FOLDER / "pgvector"
+    if (folder / "share/extension/vector.control").exists() and _major_version(folder / "bin"):
+        return folder
+    raise MissingProgramError("Postgres with pgvector is not installed.")
+
+
 def _major_version(folder: Path) -> int:
     try:
         said = subprocess.check_output([folder / "postgres", "--version"], text=True)
