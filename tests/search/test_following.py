@@ -19,6 +19,10 @@ from tests.search.finding import searched, store_texts
 WORDS = [f"w{number}" for number in range(40)]
 
 
+def database_of(server):
+    return closing(open_database(server.database_url, server.data_dir))
+
+
 def ids_found(client, text):
     return [hit.entity_id for hit in searched(client, text)]
 
@@ -87,25 +91,21 @@ def test_scores_do_not_depend_on_how_the_index_grew(owner, here, sites):
         found = {keys[hit.entity_id]: hit.score for hit in searched(owner, query, limit=1000)}
         assert found == pytest.approx(dict(bm25(texts, query)))
 
-    server = here.server
-    with closing(open_database(server.database_url, server.data_dir)) as database:
-        with database.reading() as connection:
-            segments = connection.execute(select(search_segments).filter_by(space=sites.space))
-            assert len(segments.all()) < rounds / 2
+    with database_of(here.server) as database, database.reading() as connection:
+        segments = connection.execute(select(search_segments).filter_by(space=sites.space)).all()
+    assert len(segments) < rounds / 2
 
 
 @pytest.mark.one_engine("postgres")
 def test_an_index_that_is_held_up_blocks_no_write_and_says_how_far_it_is(owner, here, sites):
     ids = store_texts(owner, gone="heron", kept="heron")
     before = searched(owner, "heron").position
-    server = here.server
-    with closing(open_database(server.database_url, server.data_dir)) as database:
-        with database.writing() as connection:
-            connection.execute(delete(search_progress).filter_by(space=sites.space))
-            owner.delete(ids["gone"])
-            late = owner.write([facts("memo", {"text": "heron"}, key="late")]).results[0]
-            behind = owner.search("heron", wait_seconds=0.1)
-            connection.rollback()
+    with database_of(here.server) as database, database.writing() as connection:
+        connection.execute(delete(search_progress).filter_by(space=sites.space))  # Locks the row.
+        owner.delete(ids["gone"])
+        late = owner.write([facts("memo", {"text": "heron"}, key="late")]).results[0]
+        behind = owner.search("heron", wait_seconds=0.1)
+        connection.rollback()
 
     assert not behind.is_current
     assert (behind.indexed_position, behind.position) == (before, before + 2)

@@ -307,6 +307,107 @@ func (x *WriteResponse) GetReceipt() *SignedReceipt {
 	return nil
 }
 
+// Observations that are to be written later.
+type CheckObservationsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The space whose schemas and grants apply.
+	Space string `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
+	// As many as a write may hold. They need no salt. A schema patch applies to those after it.
+	Observations  []*Observation `protobuf:"bytes,2,rep,name=observations,proto3" json:"observations,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckObservationsRequest) Reset() {
+	*x = CheckObservationsRequest{}
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckObservationsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckObservationsRequest) ProtoMessage() {}
+
+func (x *CheckObservationsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckObservationsRequest.ProtoReflect.Descriptor instead.
+func (*CheckObservationsRequest) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *CheckObservationsRequest) GetSpace() string {
+	if x != nil {
+		return x.Space
+	}
+	return ""
+}
+
+func (x *CheckObservationsRequest) GetObservations() []*Observation {
+	if x != nil {
+		return x.Observations
+	}
+	return nil
+}
+
+// The observations passed.
+type CheckObservationsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The entity that each one names, before any merge. Empty for one that names none.
+	EntityIds     []string `protobuf:"bytes,1,rep,name=entity_ids,json=entityIds,proto3" json:"entity_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckObservationsResponse) Reset() {
+	*x = CheckObservationsResponse{}
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckObservationsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckObservationsResponse) ProtoMessage() {}
+
+func (x *CheckObservationsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckObservationsResponse.ProtoReflect.Descriptor instead.
+func (*CheckObservationsResponse) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *CheckObservationsResponse) GetEntityIds() []string {
+	if x != nil {
+		return x.EntityIds
+	}
+	return nil
+}
+
 // What one observation did. A writer that may not read the type is told only the IDs and the
 // position, and every field is listed as applied.
 type ObservationResult struct {
@@ -338,7 +439,7 @@ type ObservationResult struct {
 
 func (x *ObservationResult) Reset() {
 	*x = ObservationResult{}
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[2]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -350,7 +451,7 @@ func (x *ObservationResult) String() string {
 func (*ObservationResult) ProtoMessage() {}
 
 func (x *ObservationResult) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[2]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -363,7 +464,7 @@ func (x *ObservationResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObservationResult.ProtoReflect.Descriptor instead.
 func (*ObservationResult) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{2}
+	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ObservationResult) GetEntityId() string {
@@ -456,7 +557,7 @@ type Outranked struct {
 
 func (x *Outranked) Reset() {
 	*x = Outranked{}
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[3]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -468,7 +569,7 @@ func (x *Outranked) String() string {
 func (*Outranked) ProtoMessage() {}
 
 func (x *Outranked) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[3]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -481,7 +582,7 @@ func (x *Outranked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outranked.ProtoReflect.Descriptor instead.
 func (*Outranked) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{3}
+	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Outranked) GetField() string {
@@ -517,7 +618,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[4]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -529,7 +630,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[4]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,7 +643,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{4}
+	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Warning) GetKind() WarningKind {
@@ -571,7 +672,7 @@ var File_neotoma_v1_write_service_proto protoreflect.FileDescriptor
 const file_neotoma_v1_write_service_proto_rawDesc = "" +
 	"\n" +
 	"\x1eneotoma/v1/write_service.proto\x12\n" +
-	"neotoma.v1\x1a\x16neotoma/v1/write.proto\"\xa9\x01\n" +
+	"neotoma.v1\x1a\x1cneotoma/v1/observation.proto\x1a\x16neotoma/v1/write.proto\"\xa9\x01\n" +
 	"\fWriteRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x121\n" +
 	"\x06signed\x18\x02 \x01(\v2\x17.neotoma.v1.SignedWriteH\x00R\x06signed\x12.\n" +
@@ -582,7 +683,13 @@ const file_neotoma_v1_write_service_proto_rawDesc = "" +
 	"\bposition\x18\x01 \x01(\x03R\bposition\x12\x1a\n" +
 	"\breplayed\x18\x02 \x01(\bR\breplayed\x127\n" +
 	"\aresults\x18\x03 \x03(\v2\x1d.neotoma.v1.ObservationResultR\aresults\x123\n" +
-	"\areceipt\x18\x04 \x01(\v2\x19.neotoma.v1.SignedReceiptR\areceipt\"\x99\x03\n" +
+	"\areceipt\x18\x04 \x01(\v2\x19.neotoma.v1.SignedReceiptR\areceipt\"m\n" +
+	"\x18CheckObservationsRequest\x12\x14\n" +
+	"\x05space\x18\x01 \x01(\tR\x05space\x12;\n" +
+	"\fobservations\x18\x02 \x03(\v2\x17.neotoma.v1.ObservationR\fobservations\":\n" +
+	"\x19CheckObservationsResponse\x12\x1d\n" +
+	"\n" +
+	"entity_ids\x18\x01 \x03(\tR\tentityIds\"\x99\x03\n" +
 	"\x11ObservationResult\x12\x1b\n" +
 	"\tentity_id\x18\x01 \x01(\tR\bentityId\x12%\n" +
 	"\x0eobservation_id\x18\x02 \x01(\tR\robservationId\x12\x1a\n" +
@@ -613,9 +720,10 @@ const file_neotoma_v1_write_service_proto_rawDesc = "" +
 	"\x18WARNING_KIND_UNSPECIFIED\x10\x00\x12\"\n" +
 	"\x1eWARNING_KIND_UNDECLARED_FIELDS\x10\x01\x12\x1f\n" +
 	"\x1bWARNING_KIND_ENTITY_DELETED\x10\x02\x12\x1e\n" +
-	"\x1aWARNING_KIND_ENTITY_MERGED\x10\x032L\n" +
+	"\x1aWARNING_KIND_ENTITY_MERGED\x10\x032\xae\x01\n" +
 	"\fWriteService\x12<\n" +
-	"\x05Write\x12\x18.neotoma.v1.WriteRequest\x1a\x19.neotoma.v1.WriteResponseB\x8f\x01\n" +
+	"\x05Write\x12\x18.neotoma.v1.WriteRequest\x1a\x19.neotoma.v1.WriteResponse\x12`\n" +
+	"\x11CheckObservations\x12$.neotoma.v1.CheckObservationsRequest\x1a%.neotoma.v1.CheckObservationsResponseB\x8f\x01\n" +
 	"\x0ecom.neotoma.v1B\x11WriteServiceProtoP\x01Z!neotoma.invalid/neotoma/neotomav1\xa2\x02\x03NXX\xaa\x02\n" +
 	"Neotoma.V1\xca\x02\n" +
 	"Neotoma\\V1\xe2\x02\x16Neotoma\\V1\\GPBMetadata\xea\x02\vNeotoma::V1b\x06proto3"
@@ -633,35 +741,41 @@ func file_neotoma_v1_write_service_proto_rawDescGZIP() []byte {
 }
 
 var file_neotoma_v1_write_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_neotoma_v1_write_service_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_neotoma_v1_write_service_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_neotoma_v1_write_service_proto_goTypes = []any{
-	(Rule)(0),                 // 0: neotoma.v1.Rule
-	(WarningKind)(0),          // 1: neotoma.v1.WarningKind
-	(*WriteRequest)(nil),      // 2: neotoma.v1.WriteRequest
-	(*WriteResponse)(nil),     // 3: neotoma.v1.WriteResponse
-	(*ObservationResult)(nil), // 4: neotoma.v1.ObservationResult
-	(*Outranked)(nil),         // 5: neotoma.v1.Outranked
-	(*Warning)(nil),           // 6: neotoma.v1.Warning
-	(*SignedWrite)(nil),       // 7: neotoma.v1.SignedWrite
-	(*PlainWrite)(nil),        // 8: neotoma.v1.PlainWrite
-	(*SignedReceipt)(nil),     // 9: neotoma.v1.SignedReceipt
+	(Rule)(0),                         // 0: neotoma.v1.Rule
+	(WarningKind)(0),                  // 1: neotoma.v1.WarningKind
+	(*WriteRequest)(nil),              // 2: neotoma.v1.WriteRequest
+	(*WriteResponse)(nil),             // 3: neotoma.v1.WriteResponse
+	(*CheckObservationsRequest)(nil),  // 4: neotoma.v1.CheckObservationsRequest
+	(*CheckObservationsResponse)(nil), // 5: neotoma.v1.CheckObservationsResponse
+	(*ObservationResult)(nil),         // 6: neotoma.v1.ObservationResult
+	(*Outranked)(nil),                 // 7: neotoma.v1.Outranked
+	(*Warning)(nil),                   // 8: neotoma.v1.Warning
+	(*SignedWrite)(nil),               // 9: neotoma.v1.SignedWrite
+	(*PlainWrite)(nil),                // 10: neotoma.v1.PlainWrite
+	(*SignedReceipt)(nil),             // 11: neotoma.v1.SignedReceipt
+	(*Observation)(nil),               // 12: neotoma.v1.Observation
 }
 var file_neotoma_v1_write_service_proto_depIdxs = []int32{
-	7, // 0: neotoma.v1.WriteRequest.signed:type_name -> neotoma.v1.SignedWrite
-	8, // 1: neotoma.v1.WriteRequest.plain:type_name -> neotoma.v1.PlainWrite
-	4, // 2: neotoma.v1.WriteResponse.results:type_name -> neotoma.v1.ObservationResult
-	9, // 3: neotoma.v1.WriteResponse.receipt:type_name -> neotoma.v1.SignedReceipt
-	5, // 4: neotoma.v1.ObservationResult.outranked:type_name -> neotoma.v1.Outranked
-	6, // 5: neotoma.v1.ObservationResult.warnings:type_name -> neotoma.v1.Warning
-	0, // 6: neotoma.v1.Outranked.rule:type_name -> neotoma.v1.Rule
-	1, // 7: neotoma.v1.Warning.kind:type_name -> neotoma.v1.WarningKind
-	2, // 8: neotoma.v1.WriteService.Write:input_type -> neotoma.v1.WriteRequest
-	3, // 9: neotoma.v1.WriteService.Write:output_type -> neotoma.v1.WriteResponse
-	9, // [9:10] is the sub-list for method output_type
-	8, // [8:9] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	9,  // 0: neotoma.v1.WriteRequest.signed:type_name -> neotoma.v1.SignedWrite
+	10, // 1: neotoma.v1.WriteRequest.plain:type_name -> neotoma.v1.PlainWrite
+	6,  // 2: neotoma.v1.WriteResponse.results:type_name -> neotoma.v1.ObservationResult
+	11, // 3: neotoma.v1.WriteResponse.receipt:type_name -> neotoma.v1.SignedReceipt
+	12, // 4: neotoma.v1.CheckObservationsRequest.observations:type_name -> neotoma.v1.Observation
+	7,  // 5: neotoma.v1.ObservationResult.outranked:type_name -> neotoma.v1.Outranked
+	8,  // 6: neotoma.v1.ObservationResult.warnings:type_name -> neotoma.v1.Warning
+	0,  // 7: neotoma.v1.Outranked.rule:type_name -> neotoma.v1.Rule
+	1,  // 8: neotoma.v1.Warning.kind:type_name -> neotoma.v1.WarningKind
+	2,  // 9: neotoma.v1.WriteService.Write:input_type -> neotoma.v1.WriteRequest
+	4,  // 10: neotoma.v1.WriteService.CheckObservations:input_type -> neotoma.v1.CheckObservationsRequest
+	3,  // 11: neotoma.v1.WriteService.Write:output_type -> neotoma.v1.WriteResponse
+	5,  // 12: neotoma.v1.WriteService.CheckObservations:output_type -> neotoma.v1.CheckObservationsResponse
+	11, // [11:13] is the sub-list for method output_type
+	9,  // [9:11] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_write_service_proto_init() }
@@ -669,6 +783,7 @@ func file_neotoma_v1_write_service_proto_init() {
 	if File_neotoma_v1_write_service_proto != nil {
 		return
 	}
+	file_neotoma_v1_observation_proto_init()
 	file_neotoma_v1_write_proto_init()
 	file_neotoma_v1_write_service_proto_msgTypes[0].OneofWrappers = []any{
 		(*WriteRequest_Signed)(nil),
@@ -680,7 +795,7 @@ func file_neotoma_v1_write_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_neotoma_v1_write_service_proto_rawDesc), len(file_neotoma_v1_write_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   5,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,7 +19,8 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	WriteService_Write_FullMethodName = "/neotoma.v1.WriteService/Write"
+	WriteService_Write_FullMethodName             = "/neotoma.v1.WriteService/Write"
+	WriteService_CheckObservations_FullMethodName = "/neotoma.v1.WriteService/CheckObservations"
 )
 
 // WriteServiceClient is the client API for WriteService service.
@@ -30,6 +31,11 @@ const (
 type WriteServiceClient interface {
 	// Stores a write, all of it or none. A reply means that it is durable.
 	Write(ctx context.Context, in *WriteRequest, opts ...grpc.CallOption) (*WriteResponse, error)
+	// Refuses what a signed write of these observations would be refused for, as far as their form,
+	// the caller's grants and the schemas decide it. It stores nothing and reads no entity, so it is
+	// much faster than a dry run, and misses what depends on the log: a required field, a version,
+	// a time in the future, or something named that does not exist.
+	CheckObservations(ctx context.Context, in *CheckObservationsRequest, opts ...grpc.CallOption) (*CheckObservationsResponse, error)
 }
 
 type writeServiceClient struct {
@@ -50,6 +56,16 @@ func (c *writeServiceClient) Write(ctx context.Context, in *WriteRequest, opts .
 	return out, nil
 }
 
+func (c *writeServiceClient) CheckObservations(ctx context.Context, in *CheckObservationsRequest, opts ...grpc.CallOption) (*CheckObservationsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CheckObservationsResponse)
+	err := c.cc.Invoke(ctx, WriteService_CheckObservations_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // WriteServiceServer is the server API for WriteService service.
 // All implementations must embed UnimplementedWriteServiceServer
 // for forward compatibility.
@@ -58,6 +74,11 @@ func (c *writeServiceClient) Write(ctx context.Context, in *WriteRequest, opts .
 type WriteServiceServer interface {
 	// Stores a write, all of it or none. A reply means that it is durable.
 	Write(context.Context, *WriteRequest) (*WriteResponse, error)
+	// Refuses what a signed write of these observations would be refused for, as far as their form,
+	// the caller's grants and the schemas decide it. It stores nothing and reads no entity, so it is
+	// much faster than a dry run, and misses what depends on the log: a required field, a version,
+	// a time in the future, or something named that does not exist.
+	CheckObservations(context.Context, *CheckObservationsRequest) (*CheckObservationsResponse, error)
 	mustEmbedUnimplementedWriteServiceServer()
 }
 
@@ -70,6 +91,9 @@ type UnimplementedWriteServiceServer struct{}
 
 func (UnimplementedWriteServiceServer) Write(context.Context, *WriteRequest) (*WriteResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Write not implemented")
+}
+func (UnimplementedWriteServiceServer) CheckObservations(context.Context, *CheckObservationsRequest) (*CheckObservationsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckObservations not implemented")
 }
 func (UnimplementedWriteServiceServer) mustEmbedUnimplementedWriteServiceServer() {}
 func (UnimplementedWriteServiceServer) testEmbeddedByValue()                      {}
@@ -110,6 +134,24 @@ func _WriteService_Write_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _WriteService_CheckObservations_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CheckObservationsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WriteServiceServer).CheckObservations(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WriteService_CheckObservations_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WriteServiceServer).CheckObservations(ctx, req.(*CheckObservationsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // WriteService_ServiceDesc is the grpc.ServiceDesc for WriteService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -120,6 +162,10 @@ var WriteService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Write",
 			Handler:    _WriteService_Write_Handler,
+		},
+		{
+			MethodName: "CheckObservations",
+			Handler:    _WriteService_CheckObservations_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},
