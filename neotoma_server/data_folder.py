@@ -3,9 +3,10 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from neotoma.keys import postgres_mark
 from neotoma_server.core.errors import StartupError
 
 DATABASE = "neotoma.db"
@@ -28,6 +29,14 @@ def alone_in(data_dir: Path, advice: str) -> Iterator[None]:
     refusal = f"A server or another command is using {data_dir}. {advice}"
     with _locked(data_dir, fcntl.LOCK_EX, refusal):
         yield
+
+
+def note_engine(data_dir: Path, is_postgres: bool) -> None:
+    with suppress(OSError):  # A folder that only holds keys may be read-only.
+        if is_postgres:
+            postgres_mark(data_dir).touch()
+        else:
+            postgres_mark(data_dir).unlink(missing_ok=True)
 
 
 def check_whole(data_dir: Path) -> None:

@@ -39,7 +39,7 @@ from neotoma_server.access.gate import Gate
 from neotoma_server.access.tokens import Tokens
 from neotoma_server.core.errors import StartupError
 from neotoma_server.core.limits import MAX_REQUEST_BYTES
-from neotoma_server.data_folder import sharing
+from neotoma_server.data_folder import note_engine, sharing
 from neotoma_server.instance import Instance, open_instance
 from neotoma_server.options import ServerOptions
 from neotoma_server.read.replica import Replica
@@ -101,6 +101,7 @@ def run(options: ServerOptions, on_ready: Callable[[str, str], None]) -> None:
         stack.enter_context(sharing(options.data_dir))
         instance = open_instance(options.data_dir, options.database_url)
         database = stack.enter_context(closing(instance.database))
+        note_engine(options.data_dir, is_postgres=bool(options.database_url))
         replica = None
         if options.replica_url:
             replica = stack.enter_context(closing(open_replica(options.replica_url)))

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Table, func, inspect, select
 
 from neotoma_server.core.errors import StartupError
 from neotoma_server.core.limits import MIB
-from neotoma_server.data_folder import alone_in, sharing
+from neotoma_server.data_folder import alone_in, note_engine, sharing
 from neotoma_server.maintenance.existing import check_exists, opened
 from neotoma_server.maintenance.progress import progress
 from neotoma_server.store import tables
@@ -51,6 +51,8 @@ def copy_to_postgres(data_dir: Path, database_url: str, is_rehearsal: bool) -> N
                 )
             target.exec_driver_sql(f"ANALYZE {table.name}")
         target.commit()
+        if not is_rehearsal:
+            note_engine(data_dir, is_postgres=True)
     print(
         f"Copied the instance {instance.instance_id} to {postgres.description}: "
         f"{counts[tables.observations]:,} observations in {counts[tables.heads]:,} space(s)."

@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from neotoma import Client, facts
-from neotoma.keys import Key
+from neotoma.keys import Key, postgres_mark
 from neotoma_server.core.errors import StartupError
 from neotoma_server.maintenance import copy, restore
 from tests.fixtures import story
@@ -208,6 +208,7 @@ def test_copy_and_then_pg_dump_keep_every_row(
 ):
     monkeypatch.setattr(copy, "_BYTES_PER_COPY", 20_000)
     assert "Do not serve it again" in run("copy", "--to", empty_url, "--data-dir", stopped)
+    assert postgres_mark(stopped).exists()
     with pytest.raises(StartupError, match="has an instance in it"):
         run("copy", "--to", empty_url, "--data-dir", stopped)
 
@@ -233,6 +234,7 @@ def test_copy_beside_a_server_is_only_a_rehearsal(original, empty_url, tmp_path)
     with writes_going_on(original) as acknowledged:
         output = run("copy", "--to", empty_url, "--data-dir", original.data_dir, "--rehearse")
     assert "lacks whatever has been written since" in output
+    assert not postgres_mark(original.data_dir).exists()
     shutil.copytree(
         original.data_dir, tmp_path / "data", ignore=shutil.ignore_patterns("neotoma.*")
     )

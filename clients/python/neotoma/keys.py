@@ -102,6 +102,11 @@ def default_data_dir() -> Path:
     return Path(chosen).expanduser() if chosen else platformdirs.user_data_path("neotoma")
 
 
+def postgres_mark(data_dir: Path) -> Path:
+    """Exists if the instance lives in Postgres, so that nothing starts it on SQLite unasked."""
+    return data_dir / "served-from-postgres"
+
+
 def key_path(data_dir: Path, name: str) -> Path:
     if not KEY_NAME.fullmatch(name):
         raise KeyFileError(f"{name!r} is not a key name. Use {KEY_NAME_RULE}.")

@@ -29,7 +29,7 @@ def choose_tls(address: str, wanted: bool | None, ca_file: str | Path | None) ->
         wanted = _switch_in_environment()
     ca_file = ca_file or os.environ.get("NEOTOMA_TLS_CA")
     if wanted is None:
-        wanted = bool(ca_file) or not _is_loopback(address)
+        wanted = bool(ca_file) or not is_loopback(address)
     if not wanted:
         return None
     return Tls(certificates_in(Path(ca_file).expanduser()) if ca_file else None)
@@ -42,7 +42,7 @@ def _switch_in_environment() -> bool | None:
     return _SWITCHES.get(text.lower())
 
 
-def _is_loopback(address: str) -> bool:
+def is_loopback(address: str) -> bool:
     """By its spelling alone: what a name resolves to can change before the connection is made."""
     host = address.rpartition(":")[0].strip("[]")
     try:

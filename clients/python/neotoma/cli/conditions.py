@@ -19,15 +19,17 @@ _RANGES = ("<", "<=", ">", ">=")
 _STARTS_AS_A_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d", re.ASCII)
 
 
-def conditions(arguments: Iterable[str], fields: Mapping[str, Settings]) -> list[tuple[Any, ...]]:
-    return [condition for argument in arguments for condition in _parsed(argument, fields)]
+def conditions(
+    arguments: Iterable[str], fields: Mapping[str, Settings], option: str = "--where"
+) -> list[tuple[Any, ...]]:
+    return [condition for argument in arguments for condition in _parsed(argument, fields, option)]
 
 
-def _parsed(argument: str, fields: Mapping[str, Settings]) -> list[tuple[Any, ...]]:
+def _parsed(argument: str, fields: Mapping[str, Settings], option: str) -> list[tuple[Any, ...]]:
     candidates = [found for found in _OPERATOR.finditer(argument) if found.start()]
     if not candidates:
         examples = "'total>=20', 'tags contains vip', 'status in open,paid' or 'due missing'"
-        raise invalid("--where", f"{excerpt(argument)} is not a condition such as {examples}.")
+        raise invalid(option, f"{excerpt(argument)} is not a condition such as {examples}.")
     # A field's own name may hold an operator, as "signed in at" does.
     found = next((c for c in candidates if argument[: c.start()] in fields), candidates[0])
     name, text = argument[: found.start()], argument[found.end() :]
@@ -39,7 +41,7 @@ def _parsed(argument: str, fields: Mapping[str, Settings]) -> list[tuple[Any, ..
     try:
         values = _values(text.lstrip() if found["spaced"] else text, operator, is_json, settings)
     except ValueError as error:
-        raise invalid(f"--where {name}", str(error), "INVALID_VALUE") from None
+        raise invalid(f"{option} {name}", str(error), "INVALID_VALUE") from None
     if operator == "in" or (operator == "=" and len(values) > 1):
         return [(name, "in", values)]
     return [(name, operator, value) for value in values]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -17,8 +17,10 @@ from neotoma.errors import NeotomaError
 
 if TYPE_CHECKING:
     from neotoma.client import Client
+    from neotoma.endpoint import Endpoint
     from neotoma.guest_client import GuestClient
 
+AnyEndpoint = TypeVar("AnyEndpoint", bound="Endpoint")
 EntityId = Annotated[str, typer.Argument(metavar="ID")]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after N.")]
 Types = Annotated[
@@ -59,17 +61,21 @@ class Invocation(ExitStack):
         self._address = address
         self._settings: dict[str, Any] = {"key": as_key, "space": space, "data_dir": data_dir}
 
+    def connect(self, kind: type[AnyEndpoint], **settings: Any) -> AnyEndpoint:
+        """A client that the caller closes."""
+        return kind(self._address, **self._settings | settings)
+
     @cached_property
     def client(self) -> Client:
         from neotoma.client import Client
 
-        return self.enter_context(Client(self._address, **self._settings))
+        return self.enter_context(self.connect(Client))
 
     @cached_property
     def guest(self) -> GuestClient:
         from neotoma.guest_client import GuestClient
 
-        return self.enter_context(GuestClient(self._address, **self._settings))
+        return self.enter_context(self.connect(GuestClient))
 
     def attributed(self, writer: str, origin: str) -> str:
         """WRITER@ORIGIN if another instance vouches for the name, which may be in use here too."""

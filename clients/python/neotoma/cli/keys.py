@@ -1,9 +1,9 @@
 """`key`: making, registering, granting, shutting out and rotating."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -43,36 +43,19 @@ def create(
     ] = False,
 ) -> None:
     """Make a key file for an agent, and register it with its grants."""
-    from neotoma.keys import Key
-
-    if not local:
-        invocation.client.info()  # Fail before there is a file to clean up.
-    elif allow or talk or all_spaces or (max_priority, token_lifetime) != (None, None):
-        raise typer.BadParameter("--local registers nothing. Give grants to `key register`.")
-    key = Key.generate()
-    with _key_file(invocation, name) as path:
-        key.save(path)  # First, since a name that is registered without its key is lost.
     if local:
-        _print_public_key(invocation, name, key.public_key, path)
+        if allow or talk or all_spaces or (max_priority, token_lifetime) != (None, None):
+            raise typer.BadParameter("--local registers nothing. Give grants to `key register`.")
+        _print_public_key(invocation, name, *_new_key_file(invocation, name))
         return
-    try:
-        agent = invocation.client.register_key(
-            name,
-            key.public_key,
-            _grants(allow, talk),
-            max_priority=max_priority,
-            all_spaces=all_spaces,
-            max_token_lifetime_seconds=token_lifetime,
-        )
-    except NeotomaError as error:
-        if error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
-            error.message += (
-                f" The key may or may not be registered, so {path} was kept."
-                " `key register`, with the same arguments, finishes this."
-            )
-        else:
-            path.unlink()
-        raise
+    agent, path = create_and_register(
+        invocation,
+        name,
+        chosen_grants(allow, talk),
+        max_priority=max_priority,
+        all_spaces=all_spaces,
+        max_token_lifetime_seconds=token_lifetime,
+    )
     done = f"Created {path}, allowed to: {grants_in_words(agent)}."
     _report(invocation, agent, done, f"Use it with --as {name}.", path=str(path))
 
@@ -96,7 +79,7 @@ def register(
         _stored_public_key(invocation, name)[0]
         if public_key is None
         else public_key_from(public_key),
-        _grants(allow, talk),
+        chosen_grants(allow, talk),
         max_priority=max_priority,
         all_spaces=all_spaces,
         max_token_lifetime_seconds=token_lifetime,
@@ -138,7 +121,7 @@ def grant(
         raise typer.BadParameter("Give --allow, --remove, --talk or --token-lifetime.")
     agent = invocation.client.update_grants(
         name,
-        add=_grants(allow, talk),
+        add=chosen_grants(allow, talk),
         remove=remove or (),
         max_priority=max_priority,
         max_token_lifetime_seconds=token_lifetime,
@@ -181,6 +164,25 @@ def rotate(
     _report(invocation, rotation.agent, done, path=str(rotation.path))
 
 
+def create_and_register(
+    invocation: Invocation, name: str, grants: Iterable[str], **options: Any
+) -> tuple["Agent", Path]:
+    invocation.client.info()  # Fail before there is a file to clean up.
+    # The file comes first, since a name that is registered without its key is lost.
+    public_key, path = _new_key_file(invocation, name)
+    try:
+        return invocation.client.register_key(name, public_key, grants, **options), path
+    except NeotomaError as error:
+        if error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
+            error.message += (
+                f" The key may or may not be registered, so {path} was kept."
+                " `key register`, with the same arguments, finishes this."
+            )
+        else:
+            path.unlink()
+        raise
+
+
 def grants_in_words(agent: "Agent") -> str:
     ceilings = {
         f"write:{entity_type}": f" (priority up to {priority})"
@@ -189,14 +191,14 @@ def grants_in_words(agent: "Agent") -> str:
     return ", ".join(grant + ceilings.get(grant, "") for grant in agent.grants) or "nothing"
 
 
-def _grants(allow: list[str] | None, talk: bool) -> list[str]:
+def chosen_grants(allow: list[str] | None, talk: bool) -> list[str]:
     from neotoma.operations.messages import TALK_GRANTS
 
     return [*(allow or ()), *(TALK_GRANTS if talk else ())]
 
 
 @contextmanager
-def _key_file(invocation: Invocation, name: str) -> Iterator[Path]:
+def key_file(invocation: Invocation, name: str) -> Iterator[Path]:
     from neotoma.keys import KeyFileError, key_path
 
     try:
@@ -205,10 +207,19 @@ def _key_file(invocation: Invocation, name: str) -> Iterator[Path]:
         raise invalid("", str(error), "KEY_FILE") from None
 
 
+def _new_key_file(invocation: Invocation, name: str) -> tuple[bytes, Path]:
+    from neotoma.keys import Key
+
+    key = Key.generate()
+    with key_file(invocation, name) as path:
+        key.save(path)
+    return key.public_key, path
+
+
 def _stored_public_key(invocation: Invocation, name: str) -> tuple[bytes, Path]:
     from neotoma.keys import Key
 
-    with _key_file(invocation, name) as path:
+    with key_file(invocation, name) as path:
         return Key.load(path).public_key, path
 
 

@@ -23,6 +23,7 @@ from neotoma.cli import (
     imports,
     instance,
     keys,
+    mcp,
     mirrors,
     peers,
     policies,
@@ -76,6 +77,7 @@ _SECTIONS: dict[str, dict[str, _Command | tuple[str, dict[str, _Command]]]] = {
         "thread": conversations.thread,
         "inbox": conversations.inbox,
     },
+    "MCP hosts": {"mcp": mcp.mcp, "mcp-setup": mcp.setup, "mcp-stop": mcp.stop},
     "Look back": {
         "history": history.history,
         "changes": history.changes,

@@ -14,7 +14,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 def to_json(document: object) -> str:
     """Integers are exact numbers. Decimals, dates, times and references are strings."""
-    return json.dumps(document, default=_jsonable)
+    return json.dumps(document, default=jsonable)
 
 
 def printable(text: str) -> str:
@@ -26,8 +26,8 @@ def shown(value: object) -> str:
     if isinstance(value, str):
         return value or '""'
     if value is None or isinstance(value, int | float | list | dict):
-        return json.dumps(value, default=_jsonable, ensure_ascii=False)
-    plain = _jsonable(value)
+        return json.dumps(value, default=jsonable, ensure_ascii=False)
+    plain = jsonable(value)
     return shown(plain) if isinstance(plain, dict) else str(plain)
 
 
@@ -43,7 +43,7 @@ def counted(count: int, singular: str, plural: str = "") -> str:
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
 
 
-def _jsonable(value: Any) -> object:
+def jsonable(value: Any) -> object:
     if isinstance(value, datetime):
         return value.isoformat().replace("+00:00", "Z")
     if isinstance(value, date):

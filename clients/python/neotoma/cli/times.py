@@ -34,9 +34,9 @@ def position_or_time(text: str | None, option: str) -> int | date | None:
     return time_or_day(text, option)
 
 
-def observed_time(text: str | None) -> datetime | None:
+def observed_time(text: str | None, option: str = "--observed-at") -> datetime | None:
     """A day alone means its start in UTC."""
-    parsed = time_or_day(text, "--observed-at")
+    parsed = time_or_day(text, option)
     if parsed is None or isinstance(parsed, datetime):
         return parsed
     return datetime.combine(parsed, time(), UTC)

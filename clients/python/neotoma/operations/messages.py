@@ -79,12 +79,16 @@ def messages(
     return first_page(session, request, may_not_exist=about is not None)
 
 
-def inbox(session: Session, *, newest_first: bool = False) -> Operation[Page[Message]]:
+def inbox(
+    session: Session, *, newest_first: bool = False, page_size: int = 0, page_token: str = ""
+) -> Operation[Page[Message]]:
     """The messages that are addressed to this key's agent."""
     request = service.ListMessagesRequest(
-        space=session.space, newest_first=checked_flag(newest_first, "newest_first")
+        space=session.space,
+        newest_first=checked_flag(newest_first, "newest_first"),
+        page_size=checked_page_size(page_size),
     )
-    return pages(session, LIST_MESSAGES, request, _messages_of)
+    return pages(session, LIST_MESSAGES, request, _messages_of, page_token)
 
 
 def find_message(session: Session, message_id: str) -> Operation[Message | None]:
