@@ -13,15 +13,23 @@ from benchmarks.lab import Lab
 from tests.harness.postgres import Postgres
 from tests.harness.programs import MissingProgramError
 
+USUAL = ("writes", "growth")
+
 
 def main() -> None:
     known = [module.name for module in pkgutil.iter_modules(suites.__path__)]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(known)}")
+    parser.add_argument(
+        "suites",
+        nargs="*",
+        metavar="SUITE",
+        help=f"all, or of {', '.join(known)}. Default: {' and '.join(USUAL)}",
+    )
     parser.add_argument("--quick", action="store_true", help="fewer and smaller rounds")
     parser.add_argument("--json", action="store_true", help="print JSON, with every round")
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.suites if name not in known]:
+    chosen = known if arguments.suites == ["all"] else arguments.suites or USUAL
+    if unknown := [name for name in chosen if name not in known]:
         parser.error(f"there is no suite {unknown[0]!r}; choose from {', '.join(known)}")
     try:
         postgres = Postgres(durable=True)
@@ -34,7 +42,7 @@ def main() -> None:
         if not arguments.json:
             print(conditions, flush=True)
         results = []
-        for name in arguments.suites or known:
+        for name in chosen:
             for table in importlib.import_module(f"{suites.__name__}.{name}").run(lab):
                 results.append({"suite": name, **report.as_json(table)})
                 if not arguments.json:
