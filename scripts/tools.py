@@ -53,6 +53,8 @@ TOOLS = (
     Tool("openssl", conda="openssl", brew="openssl", apt="openssl"),
     Tool("mvn", conda="maven", brew="maven", apt="maven default-jdk-headless"),
     Tool("node", conda="nodejs>=20", brew="node"),
+    Tool("curl", conda="curl", brew="curl", apt="curl"),
+    Tool("chromium", apt="chromium"),
     Tool("go", conda="go-nocgo", brew="go"),
 )
 

@@ -34,6 +34,9 @@ log = logging.getLogger("neotoma")
 
 
 class Session:
+    # Whether a call that fails for a passing reason is sent again.
+    may_retry = True
+
     def __init__(
         self,
         address: str | None,

@@ -35,6 +35,7 @@ from neotoma.cli import (
     sources,
     subscriptions,
     syncing,
+    web,
     writes,
 )
 from neotoma.cli.invocation import add_commands
@@ -61,6 +62,7 @@ _SECTIONS: dict[str, dict[str, _Command | tuple[str, dict[str, _Command]]]] = {
         "links": graph.links,
         "traverse": graph.traverse,
         "timeline": graph.timeline,
+        "web": web.web,
     },
     "Signals and messages": {
         "watch": events.watch,

@@ -25,7 +25,7 @@ from neotoma.values import checked_text, checked_texts, from_time
 T = TypeVar("T")
 
 _REFERENCE_CHANGES = Words(event_pb2.ReferenceChange.DESCRIPTOR)
-_WATCH = Method("EventService/Watch", WatchResponse, streams=True)
+WATCH = Method("EventService/Watch", WatchResponse, streams=True)
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
 _MENDED_BY_A_NEW_TOKEN = ("TOKEN_EXPIRED", "TOKEN_TOO_LONG_LIVED")
@@ -141,16 +141,20 @@ def scope_of(
     )
 
 
-def open_events(
-    session: Session, request: WatchRequest, start: str | None
-) -> Operation["EventFeed"]:
+def set_start(request: WatchRequest, start: str | None) -> None:
     if start == "start":
         request.from_beginning = True
     elif start == "now":
         request.from_now = True
     elif start is not None:
         request.cursor = start
-    return EventFeed(session, request, (yield from exchange(session, _WATCH, request)))
+
+
+def open_events(
+    session: Session, request: WatchRequest, start: str | None
+) -> Operation["EventFeed"]:
+    set_start(request, start)
+    return EventFeed(session, request, (yield from exchange(session, WATCH, request)))
 
 
 class EventFeed:
@@ -174,7 +178,7 @@ class EventFeed:
             return self._accept(response)
         self._is_open = False
         self._request.cursor = self.cursor
-        reopening = partial(exchange, self._session, _WATCH, self._request)
+        reopening = partial(exchange, self._session, WATCH, self._request)
         return self._accept((yield from persistently(reopening)))
 
     def widen(self, entity_id: str, cursor: str) -> None:

@@ -78,7 +78,7 @@ def _send(
             response: Response = yield Send(method, request, metadata, timeout_seconds)
             return response
         except NeotomaError as error:
-            seconds = next(pauses, None)
+            seconds = next(pauses, None) if session.may_retry else None
             if not is_transient(error) or not seconds or time.monotonic() + 2 * seconds > deadline:
                 raise
         yield jittered(seconds)

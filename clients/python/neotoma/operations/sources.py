@@ -19,7 +19,7 @@ from neotoma.v1 import source_service_pb2 as service
 from neotoma.values import checked_text, from_time
 
 _UPLOAD = Method("SourceService/UploadSource", service.UploadSourceResponse, uploads=True)
-_DOWNLOAD = Method("SourceService/DownloadSource", service.DownloadSourceResponse, streams=True)
+DOWNLOAD = Method("SourceService/DownloadSource", service.DownloadSourceResponse, streams=True)
 _GET = Method("SourceService/GetSource", service.GetSourceResponse)
 _LIST = Method("SourceService/ListSources", service.ListSourcesResponse)
 _SLOWEST_UPLOAD_BYTES_PER_SECOND = 100_000
@@ -92,7 +92,7 @@ def download_source(
     )
     with Download(to, overwrite) as download:
         yield Work(download.begin)
-        response = first = yield from exchange(session, _DOWNLOAD, request)
+        response = first = yield from exchange(session, DOWNLOAD, request)
         while response is not None:
             yield Work(partial(download.add, response.content))
             response = yield Receive(session.timeout_seconds)

@@ -147,14 +147,29 @@ def _send(
     signed_write = signed(session, observations, idempotency_key)
     request = service.WriteRequest(space=session.space, signed=signed_write, dry_run=dry_run)
     patches_schema = any(observation.HasField("schema") for observation in observations)
-    extra_seconds = _SCHEMA_EXTRA_SECONDS if patches_schema else 0
+    return _outcome(session, request, _SCHEMA_EXTRA_SECONDS if patches_schema else 0)
+
+
+def write_unsigned(
+    session: Session, observation: Observation, idempotency_key: str, *, dry_run: bool
+) -> Operation[WriteResult]:
+    """For a session that has a bearer token but not its key."""
+    request = service.WriteRequest(space=session.space, dry_run=dry_run)
+    request.plain.observations.append(observation)
+    request.plain.idempotency_key = checked_text(idempotency_key, "idempotency_key")
+    return _outcome(session, request)
+
+
+def _outcome(
+    session: Session, request: service.WriteRequest, extra_seconds: float = 0
+) -> Operation[WriteResult]:
     try:
         response = yield from exchange(session, _WRITE, request, extra_seconds)
     except NeotomaError as error:
-        if error.reason in ("UNREACHABLE", "TIMED_OUT") and not dry_run:
+        if error.reason in ("UNREACHABLE", "TIMED_OUT") and not request.dry_run:
             error.message += " The write may or may not have been stored."
         raise
-    if not dry_run:
+    if not request.dry_run:
         session.saw(response.position)
     results = [ObservationResult.from_message(result) for result in response.results[:]]
     return WriteResult(response.position, response.replayed, results)
@@ -251,7 +266,11 @@ def _placed(drafts: list[Draft], session: Session, idempotency_key: str) -> list
 
 
 def new_key(session: Session, idempotency_key: str, index: int) -> str:
+    return new_key_of(session.key.public_key, idempotency_key, index)
+
+
+def new_key_of(writer_key: bytes, idempotency_key: str, index: int) -> str:
     """Under an idempotency key, a retry mints the same key, and so is a replay."""
-    seed = idempotency_key.encode() or os.urandom(32)
-    digest = sha256(b"neotoma.new.v1\n%b%d\n%b" % (session.key.public_key, index, seed))
+    seed = checked_text(idempotency_key, "idempotency_key").encode() or os.urandom(32)
+    digest = sha256(b"neotoma.new.v1\n%b%d\n%b" % (writer_key, index, seed))
     return digest.hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""The HTTP/JSON API. docs/http.md describes it."""
