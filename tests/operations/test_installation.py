@@ -77,3 +77,11 @@ def test_import_conflicting_reports(programs, database_url, tmp_path):
     ]
     assert conflicts == 4 * [{"gate": {"airline": "A1", "tracker": "B2"}}]
     assert all(text in shown for text in ("gate", "airline", "A1", "tracker", "B2"))
+
+
+def test_the_inspector_s_files_are_installed(programs):
+    source = ROOT / "clients/python/neotoma/web/inspector"
+    [installed] = programs.parent.glob("lib/*/site-packages/neotoma/web/inspector")
+    assets = [*source.glob("static/*"), *source.glob("templates/*")]
+    assert assets
+    assert [file for file in assets if not (installed / file.relative_to(source)).exists()] == []

@@ -37,23 +37,26 @@ def web(
 
     The inspector acts as this key. Callers of the API bring their own tokens.
     """
+    from neotoma.listening import Listener
     from neotoma.web.gateway import Gateway
-    from neotoma.web.serving import Options, WebServer
+    from neotoma.web.serving import WebServer
 
     def show_link(link: str) -> None:
         if invocation.as_json:
-            invocation.print_json({"url": server.url, "sign_in": link})
+            invocation.print_json({"url": listener.url, "sign_in": link})
         else:
             say(f"To sign a browser in, open this link. It works once.  {link}")
 
-    options = Options(
-        listen, hosts or (), origins or (), tls_cert, tls_key, allow_cleartext, not api_only
+    listener = Listener.open(listen, tls_cert, tls_key, allow_cleartext)
+    invocation.enter_context(listener.socket)
+    gateway = invocation.connect(Gateway)
+    server = WebServer(
+        gateway, listener, hosts or (), origins or (), None if api_only else show_link
     )
-    server = WebServer(invocation.connect(Gateway), options, show_link)
     if not invocation.as_json:
-        say(f"The HTTP API is at {server.url}, and described at {server.url}/openapi.json")
+        say(f"The HTTP API is at {listener.url}, and described at {listener.url}/openapi.json")
     if server.sign_in:
         server.sign_in.offer_link()
     elif invocation.as_json:
-        invocation.print_json({"url": server.url, "sign_in": None})
+        invocation.print_json({"url": listener.url, "sign_in": None})
     server.run()

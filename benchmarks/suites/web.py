@@ -1,0 +1,143 @@
+"""HTTP should add little to a get, and a page should cost the same however large the space."""
+
+import random
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from datetime import date, timedelta
+from functools import partial
+from http.client import HTTPConnection
+from statistics import median
+from urllib.parse import urlsplit
+
+from benchmarks.lab import ENGINES, Lab, wait_for_index
+from benchmarks.load import TIMEOUT_SECONDS, Endpoint
+from benchmarks.results import Row, Table, Target
+from benchmarks.workload import ENTITY_TYPE, Workload
+from neotoma import Client, Key, Reference, facts
+from neotoma.v1.entity_service_pb2 import GetEntityRequest
+from neotoma.web.inspector.app import PAGES
+from tests.harness.server import Server
+from tests.harness.web import Web
+from tests.harness.wire import Signer
+
+BATCH_SIZE = 500
+# So many accounts have a conflict, a rare word and a conversation, whatever the size of the space.
+NOTABLE = 10
+
+
+class Site:
+    """A `neotoma web` in front of accounts that each have a date and a link.
+
+    What the pages look for is written first, so that a scan from the newest would show.
+    """
+
+    def __init__(self, server: Server, web: Web, size: int) -> None:
+        self._server, self._netloc = server, urlsplit(web.url).netloc
+        self._random, self._workload = random.Random(0), Workload()
+        owner = server.client()
+        owner.define_schema(ENTITY_TYPE, {"renews": "date", "parent": "reference"})
+        self._ids = [self._notable(owner, number) for number in range(NOTABLE)]
+        self.pages = self._pages(owner)
+        for _ in range(size // BATCH_SIZE):
+            self._grow(owner)
+        wait_for_index(server)
+        with closing(HTTPConnection(self._netloc, timeout=TIMEOUT_SECONDS)) as connection:
+            connection.request("GET", web.link.removeprefix(web.url))
+            self._cookie = {"Cookie": connection.getresponse().headers["Set-Cookie"].split(";")[0]}
+
+    def page_ms(self, name: str, count: int) -> float:
+        return self._p50_ms([self.pages[name]] * count, self._cookie)
+
+    def http_get_ms(self, count: int) -> float:
+        paths = [f"/v1/entities/{each}" for each in self._random.choices(self._ids, k=count)]
+        return self._p50_ms(paths, dict(Signer(self._server).metadata))
+
+    def grpc_get_ms(self, count: int) -> float:
+        method = "/neotoma.v1.EntityService/GetEntity"
+        get = Endpoint(self._server.address, method, Signer(self._server).metadata)
+        ids = self._random.choices(self._ids, k=count)
+        return get.p50_ms([GetEntityRequest(entity_id=each).SerializeToString() for each in ids])
+
+    def _p50_ms(self, paths: Iterable[str], headers: Mapping[str, str]) -> float:
+        latencies_seconds = []
+        with closing(HTTPConnection(self._netloc, timeout=TIMEOUT_SECONDS)) as connection:
+            connection.connect()
+            for path in paths:
+                started = time.perf_counter()
+                connection.request("GET", path, headers=headers)
+                response = connection.getresponse()
+                body = response.read()
+                latencies_seconds.append(time.perf_counter() - started)
+                # An error or an empty page could be a fast one.
+                assert response.status == 200 and b'class="empty"' not in body, path
+        return 1000 * median(latencies_seconds)
+
+    def _notable(self, owner: Client, number: int) -> str:
+        for source in ("crm", "heron"):
+            fields = self._workload.record("").fields | {"note": source}
+            entity_id = owner.store(ENTITY_TYPE, fields, key=str(number), source=source).entity_id
+        owner.send("Is this right?", to=["owner"], about=entity_id)
+        return entity_id
+
+    def _pages(self, owner: Client) -> dict[str, str]:
+        """One address for each of the inspector's routes."""
+        owner.create_subscription("accounts", types=[ENTITY_TYPE])
+        owner.add_peer("laptop", Key.generate().public_key)
+        entity = owner.get(self._ids[0])
+        [message] = owner.messages(about=entity.entity_id)
+        queries = {"/search": "?q=heron", "/entities/{entity_id}/why": "?field=note"}
+        pages = {}
+        for route in PAGES:
+            is_thread = route.startswith("/conversations")
+            path = route.format(
+                name=ENTITY_TYPE,
+                entity_id=message.conversation_id if is_thread else entity.entity_id,
+                observation_id=entity.provenance["note"].observation_id,
+            )
+            pages[route] = path + queries.get(route, "")
+        return pages | {"/changes?source={name}": "/changes?source=heron"}
+
+    def _grow(self, owner: Client) -> None:
+        drafts = []
+        for key, fields in self._workload.creations(BATCH_SIZE):
+            renews = date(2030, 1, 1) + timedelta(self._random.randrange(1000))
+            parent = Reference(self._random.choice(self._ids[1:]))
+            drafts.append(
+                facts(ENTITY_TYPE, fields | {"renews": renews, "parent": parent}, key=key)
+            )
+        self._ids += [result.entity_id for result in owner.write(drafts).results]
+
+
+def run(lab: Lab) -> Iterator[Table]:
+    # The smaller space too is past the 1,000 entities at which the overview stops counting.
+    size, gets, views = (
+        lab.size(100_000, quick=10_000),
+        lab.size(200, quick=50),
+        lab.size(9, quick=3),
+    )
+    get_rows, page_rows = [], []
+    for engine in ENGINES:
+        with ExitStack() as running:
+            large, small = (_site(lab, engine, each, running) for each in (size, size // 10))
+            figures = lab.alternate(
+                partial(large.http_get_ms, gets), partial(large.grpc_get_ms, gets)
+            )
+            get_rows.append(Row(engine, "ms", *figures, Target("at most", 3)))
+            for name in large.pages:
+                figures = lab.alternate(
+                    partial(large.page_ms, name, views), partial(small.page_ms, name, views)
+                )
+                page_rows.append(Row(f"{engine}, `{name}`", "ms", *figures, Target("at most", 1.5)))
+    yield Table("One get, p50", get_rows, subject_name="HTTP", baseline_name="gRPC")
+    yield Table(
+        "One page of the inspector as the space grows, p50",
+        page_rows,
+        subject_name=f"{size:,} entities",
+        baseline_name=f"{size // 10:,} entities",
+    )
+
+
+def _site(lab: Lab, engine: str, size: int, running: ExitStack) -> Site:
+    server = running.enter_context(lab.server(engine))
+    return Site(server, running.enter_context(Web(server)), size)

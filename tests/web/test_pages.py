@@ -1,0 +1,163 @@
+"""Every page that links lead to, over records of every kind whose text is all markup."""
+
+import re
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from html.parser import HTMLParser
+from urllib.parse import urlsplit
+
+import pytest
+
+from neotoma import Client, GuestClient, Key, Reference
+from neotoma.actors import ExternalActor
+from neotoma.web.inspector.app import PAGES
+from tests.harness.web import Web
+from tests.web.calling import http_client
+
+SPACE = "markup"
+
+
+def markup(place):
+    """It would end a title, either kind of attribute, or a query."""
+    return f"{place}\"'></title><blink>&x=#{{{{7*7}}}}"
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.addresses, self.links, self.text = set(), [], [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [text for name, text in attributes if name in ("href", "src", "action")]
+        self.links += [text for name, text in attributes if (tag, name) == ("a", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def fill(owner, guest):
+    file = owner.upload_source(b"<blink>", name=markup("file")).source_id
+    owner.define_schema("thing", {"due": "date", "sizes": {"strategy": "map"}, "n": "integer"})
+    cited = {"source": markup("source"), "locator": markup("locator"), "source_id": file}
+    fields = {
+        "name": markup("name"),
+        markup("field"): markup("value"),
+        "sizes": {markup("map key"): [markup("element"), None, {"items": Decimal("1.50")}]},
+        "due": date(1, 1, 1),
+        "at": datetime(9999, 12, 31, tzinfo=UTC),
+        "gone": None,
+        "friend": Reference("thing_" + "0" * 32),
+    }
+    actor = ExternalActor("mail", markup("actor"))
+    thing = owner.store("thing", fields, key=markup("key"), on_behalf_of=actor, **cited).entity_id
+    owner.store("thing", {markup("field"): 1, "sizes": {markup("map key"): 2}}, entity_id=thing)
+    owner.retract(owner.correct(thing, {"n": 1}, reason=markup("reason")).observation_id)
+    merged, deleted, erased = (owner.store("thing", {"n": 1}, key=k).entity_id for k in "abc")
+    owner.link(erased, "knows", thing)
+    owner.link(thing, "knows", deleted, {"since": markup("property")})
+    owner.merge(merged, thing)
+    owner.delete(deleted)
+    owner.erase(owner.plan_erasure(erased))
+    owner.set_policy("feedback", guests="read_own")
+    token = guest.submit("feedback", {"text": "Hello"}, name=markup("guest")).read_back_token
+    guest.reply(token, markup("message"))
+    owner.delete(owner.send("Bye", to=["owner"], subject=markup("subject")).conversation_id)
+    owner.create_subscription("all", types=["thing"], entities=[thing])
+    owner.add_peer("laptop", Key.generate().public_key)
+
+
+def crawl(browser, *paths):
+    """By address. Of an entity's many versions and comparisons, it takes one of each."""
+    pages, waiting, seen = {}, list(paths), set()
+    for path in waiting:
+        if (likeness := re.sub(r"(version|from|to)=\d+", r"\1", path)) not in seen:
+            seen.add(likeness)
+            response = browser.get(path)
+            pages[path] = page = Page(response.text)
+            page.status = response.status_code
+            waiting += [link for link in page.links if re.match("/(?!sources/)", link)]
+    return pages
+
+
+@pytest.fixture(scope="module")
+def crawls(backend):
+    """Of the empty space, and of the full one."""
+    backend.client().create_space(SPACE)
+    place = {"address": backend.address, "space": SPACE, "data_dir": backend.data_dir}
+    with (
+        Web(backend, "--space", SPACE) as web,
+        http_client(web) as browser,
+        Client(**place) as owner,
+        GuestClient(**place) as guest,
+    ):
+        browser.get(web.link)
+        empty = crawl(browser, "/", "/search", "/search?q=a", "/types/thing")
+        fill(owner, guest)
+        full = crawl(browser, "/", "/search?q=blink")
+        assert web.log_text() == ""
+    return empty, full
+
+
+def test_an_empty_space_says_so(crawls):
+    empty, _ = crawls
+    assert {page.status for page in empty.values()} == {200}
+    assert "Nothing is stored yet" in empty["/"].text
+
+
+def test_links_lead_to_every_kind_of_page_and_none_fails(crawls):
+    _, full = crawls
+    shown = [urlsplit(path).path for path, page in full.items() if page.status == 200]
+    for route in PAGES:
+        assert any(re.fullmatch(re.sub("{.*}", "[^/]+", route), path) for path in shown), route
+    # Only the erased entity, and the friend that never was.
+    failed = {path: page.status for path, page in full.items() if page.status != 200}
+    assert list(failed.values()) == [404, 404], failed
+
+
+def test_stored_text_is_shown_as_text_and_nothing_comes_from_elsewhere(crawls):
+    _, full = crawls
+    for path, page in full.items():
+        assert "blink" not in page.tags, path
+        assert all(re.match("/(?!/)|#main$", address) for address in page.addresses), path
+    text = "".join(page.text for page in full.values())
+    places = "name,field,value,map key,element,key,source,locator,file,actor,reason,guest,message"
+    assert [place for place in places.split(",") if markup(place) not in text] == []
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/entities/<blink>",
+        "/types/<blink>",
+        "/changes?page=<blink>",
+        "/timeline?until=<blink>",
+        "/conflicts?resolved=<blink>",
+        "/conversations/<blink>",
+        "/<blink>",
+    ],
+)
+def test_a_bad_address_gets_a_page_that_says_why(signed_in, path):
+    response = signed_in.get(path)
+    page = Page(response.text)
+    assert response.status_code in (400, 404)
+    assert "blink" not in page.tags and re.search("[A-Z]+_[A-Z]+", page.text)
+
+
+def test_conversations_are_in_the_order_of_their_latest_messages(signed_in, owner, entity_type):
+    subjects = [f"{entity_type}-{number}" for number in range(4)]
+    sent = [owner.send("Hello", to=["owner"], subject=subject) for subject in subjects]
+    owner.send("Again", conversation=sent[1].conversation_id)
+    assert re.findall(rf"{entity_type}-(\d)", signed_in.get("/conversations").text) == [*"1320"]
+
+
+def test_a_field_that_was_corrected_is_settled_by_a_correction(web, signed_in, owner, entity_type):
+    entity_id = owner.store(entity_type, {"city": "Porto"}, key="a").entity_id
+    owner.correct(entity_id, {"city": "Lisbon"})
+    version = owner.store(entity_type, {"city": "Faro"}, key="a", source="crm").position
+    form = {"entity": entity_id, "version": version, "field": 0, "claim": 1}
+    signed_in.post("/conflicts/resolve", data=form, headers={"Origin": web.url})
+    settled = owner.get(entity_id)
+    assert (settled.fields, settled.conflicts) == ({"city": "Faro"}, {})
+    assert settled.provenance["city"].kind == "correction"
