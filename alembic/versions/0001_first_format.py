@@ -341,6 +341,9 @@ def _create_indexes() -> None:
     _create_partial_index(
         "observations_that_erase", "observations", ["space", "position"], "kind = 12"
     )
+    _create_partial_index(
+        "observations_of_messages", "observations", ["space", "position"], "entity_type = 'message'"
+    )
     op.create_index("entities_by_type", "entities", ["space", "entity_type", "status", "entity_id"])
     _create_partial_index("entities_in_conflict", "entities", ["space", "entity_id"], "in_conflict")
     op.create_index("links_from", "links", ["space", "from_survivor", "kind", "to_survivor"])

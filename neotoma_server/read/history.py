@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import history_service_pb2 as pb
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, ObservationKind
+from neotoma_server.core.conversations import MESSAGE
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.names import check_name, is_observation_id, observation_not_found
 from neotoma_server.core.records import CLAIM_KINDS, RETRACTION_KINDS, Record
@@ -22,8 +23,8 @@ from neotoma_server.store import log
 from neotoma_server.store.tables import (
     HAS_SOURCE_ID,
     HAS_SOURCE_NAME,
-    HAS_TARGET,
     IS_ERASURE,
+    IS_OF_A_MESSAGE,
     observations,
     writes,
 )
@@ -53,7 +54,6 @@ def _in_order(
     view: View, entity_id: str, conditions: list[ColumnElement[bool]], **options: Any
 ) -> Iterator[Record]:
     """`options` are those of `log.records`."""
-    # An entity's own observations and the links to it are in two indexes.
     runs = [
         log.records(view.connection, view.space, *conditions, *narrowing, **options)
         for narrowing in _entity_conditions(view, entity_id)
@@ -90,6 +90,8 @@ def list_observations(
 def _readable(view: View, entity_types: Collection[str]) -> Iterator[ColumnElement[bool]]:
     if (types := view.readable_among(entity_types)) is not None:
         yield observations.c.entity_type.in_(types)
+        if types == [MESSAGE]:
+            yield IS_OF_A_MESSAGE
     if (readable := view.caller.readable_types()) is not None:
         yield log.is_readable(readable)
 
@@ -120,11 +122,7 @@ def _entity_conditions(view: View, entity_id: str) -> list[list[ColumnElement[bo
     if not entity_id:
         return [[]]
     stored = view.survivor_or_erased(entity_id)
-    members = [stored.entity_id, *stored.state.merged_ids]
-    return [
-        [observations.c.entity_id.in_(members)],
-        [HAS_TARGET, observations.c.target.in_(members)],
-    ]
+    return list(log.runs_concerning([stored.entity_id, *stored.state.merged_ids]))
 
 
 def _recorded_positions(view: View, recorded: pb.TimeRange) -> tuple[int, int]:

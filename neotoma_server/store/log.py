@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import BindParameter, ColumnElement, Connection, and_, bindparam, func, select
 
 from neotoma.v1 import error_pb2 as reasons
-from neotoma.v1.observation_pb2 import Observation
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_MERGE, Observation
 from neotoma.v1.write_pb2 import SignedReceipt, SignedWrite, Writer
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.records import LINK_KINDS, MERGE_KINDS, Record, WriteContext, kind_of
@@ -22,6 +22,8 @@ from neotoma_server.store.tables import (
 )
 
 _ROWS_PER_QUERY = 1000
+# Past this, their many queries would cost more than a walk through most logs.
+_MOST_ENTITIES_READ_APART = 32
 END_OF_ANY_LOG = 2**63 - 1
 
 
@@ -184,6 +186,22 @@ def records(
         if len(rows) < rows_per_query:
             return
         after, up_to = (after, rows[-1][0] - 1) if newest_first else (rows[-1][0], up_to)
+
+
+def runs_concerning(entity_ids: Sequence[str]) -> Iterator[list[ColumnElement[bool]]]:
+    """Conditions for `records` that together give what is said of the entities, and towards them.
+
+    An index is in order of position only within one entity, or one target and kind. Asked for
+    more at once, a planner walks the whole log instead.
+    """
+    if len(entity_ids) > _MOST_ENTITIES_READ_APART:
+        yield [observations.c.entity_id.in_(entity_ids)]
+        yield [HAS_TARGET, observations.c.target.in_(entity_ids)]
+        return
+    for entity_id in entity_ids:
+        yield [observations.c.entity_id == entity_id]
+        for kind in (*LINK_KINDS, OBSERVATION_KIND_MERGE):
+            yield [HAS_TARGET, observations.c.target == entity_id, observations.c.kind == kind]
 
 
 def entity_records(

@@ -48,6 +48,7 @@ IN_CONFLICT: ColumnElement[bool] = literal_column("in_conflict")
 IS_REVOKED: ColumnElement[bool] = literal_column("is_revoked")
 CLAIMS_NOTHING: ColumnElement[bool] = literal_column("kind > 2")
 IS_ERASURE: ColumnElement[bool] = literal_column("kind = 12")
+IS_OF_A_MESSAGE: ColumnElement[bool] = literal_column("entity_type = 'message'")
 HAS_TARGET: ColumnElement[bool] = literal_column("target IS NOT NULL")
 HAS_SOURCE_NAME: ColumnElement[bool] = literal_column("source_name IS NOT NULL")
 HAS_SOURCE_ID: ColumnElement[bool] = literal_column("source_id IS NOT NULL")
@@ -219,6 +220,7 @@ observations = Table(
         "observations_by_target", "space", "target", "kind", "position", where=HAS_TARGET
     ),
     _partial_index("observations_that_erase", "space", "position", where=IS_ERASURE),
+    _partial_index("observations_of_messages", "space", "position", where=IS_OF_A_MESSAGE),
     _partial_index(
         "observations_by_source_name", "space", "source_name", "position", where=HAS_SOURCE_NAME
     ),
