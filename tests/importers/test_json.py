@@ -33,6 +33,10 @@ def test_a_saved_file_reads_like_the_clean_one(variant):
     assert read(SAVED_AS[variant]) == EXPECTED
 
 
+def test_an_array_is_read_under_the_name_of_json_lines():
+    assert read(DOCUMENT, name="export.jsonl") == EXPECTED
+
+
 def test_without_a_schema_values_and_keys_stay_as_they_are():
     text = '[{"userId": 1.10, "big": [18446744073709551616], "a": " x ", "b": "", "c": null}]'
     assert repr(read(text, {})) == repr(
@@ -83,7 +87,7 @@ def test_the_proposal_follows_jsons_own_types():
         ('[{"a": 1},\n]', "line 2, column 1"),
         ('[{"a": 1}, 2]', "Record 2 is not a JSON object"),
         ('[{"a": 1, "a": 2}]', "the key 'a' twice"),
-        ('[{"a": NaN}]', "not a finite number"),
+        ('[{"a": "NaN"},\n{"a": NaN}]', "NaN is not a finite number at line 2, column 7"),
         ("[" * 5000, "nested too deep"),
         ('[{"Price": 1}, {"price": 2}]', "keys 'Price' and 'price' are both"),
     ],

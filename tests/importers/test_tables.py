@@ -155,6 +155,28 @@ def test_what_was_retracted_or_erased_does_not_come_back(cli, client, command, e
     assert client.get(erased.entity_id).fields["n"] == "2"
 
 
+def test_an_erasure_keeps_the_file_out_but_not_its_other_rows(cli, client, command, entity_type):
+    first, grown = f"id\n{entity_type}\nb\n", f"id\n{entity_type}\nb\nc\n"
+    cli.text(*command(first))
+    erased, _ = client.changes(types=[entity_type])
+    cli.text("erase", erased.entity_id, "--with-sources", "--yes")
+    for text, options, left_out in ((grown, (), 1), (first, ("--include-erased",), 0)):
+        report, source_id = cli.json(*command(text), *options), sha256(text.encode()).hexdigest()
+        assert (report["observations_added"], report["left_out_as_erased"]) == (1, left_out)
+        assert (report["source_id"], report["sources_left_out"]) == (None, [source_id])
+        assert "SOURCE_" in cli.error("source", "show", source_id)
+    assert client.count(entity_type) == 3
+
+
+def test_a_row_about_a_merged_entity_is_added_once(cli, client, command, entity_type):
+    cli.text(*command("id,n\na,1\nb,1\n"))
+    member, survivor = client.changes(types=[entity_type])
+    client.merge(member.entity_id, survivor.entity_id)
+    arguments = command("id,n\na,2\nb,1\n")
+    assert [cli.json(*arguments)["observations_added"] for _ in range(2)] == [1, 0]
+    assert client.get(survivor.entity_id).fields["n"] == "2"
+
+
 @pytest.mark.one_engine
 def test_a_key_that_may_only_write_repeats_nothing(cli, command, entity_type):
     cli.text("key", "create", entity_type, "--allow", f"write:{entity_type}")
@@ -224,5 +246,6 @@ def test_mistaken_options_say_what_to_do(cli, command, entity_type, tmp_path):
     assert "not a zone" in cli.error(*command("id\na\n"), "--timezone", "Mars/Tharsis")
     assert "No such file" in cli.error("import", tmp_path / "absent.csv", "--type", entity_type)
     assert "needs --type" in cli.error(*command("id\na\n")[:2])
+    assert "--sheet: The file is read as csv" in cli.error(*command("id\na\n"), "--sheet", "May")
     assert "COLUMN=FIELD" in cli.error(*command("id\na\n"), "--map", "id")
     assert "not an entity type" in cli.error(*command("id\na\n"), "--type", "No Type", "--dry-run")

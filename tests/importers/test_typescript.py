@@ -196,3 +196,8 @@ def test_a_folder_that_cannot_be_read_stores_nothing(cli, space, old):
     old.database.write_bytes(old.database.read_bytes()[:5000])
     assert "cannot be read" in cli.error("import", old.path)
     assert (space.info().position, list(space.sources())) == (0, [])
+
+
+@pytest.mark.one_engine
+def test_this_neotomas_own_folder_is_told_apart(cli, shared_server):
+    assert "not the database of a TypeScript" in cli.error("import", shared_server.data_dir)

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, NoReturn
 
 from neotoma.errors import excerpt
 from neotoma.limits import MAX_DECIMAL_CHARACTERS
@@ -22,6 +22,7 @@ TIME_TYPES = ("date", "timestamp", "date_or_timestamp")
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _JSON_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[][{}]', re.DOTALL)
+_JSON_STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*+"|NaN|-?Infinity', re.DOTALL)
 # Well above what can be stored, and well below where Python's recursion gives out.
 _MAX_JSON_DEPTH = 100
 _BOOLEANS = {
@@ -59,12 +60,18 @@ def from_json(text: str, settings: Settings) -> Any:
 def parse_json(text: str) -> Any:
     """Integers and decimals stay exact. NaN and repeated keys are refused."""
     _check_depth(text)
+
+    def refuse_constant(name: str) -> NoReturn:
+        # The parser does not say where it is, and a large file needs that.
+        first = next(token for token in _JSON_STRING_OR_CONSTANT.finditer(text) if token[0] == name)
+        raise json.JSONDecodeError(f"{name} is not a finite number", text, first.start())
+
     try:
         return json.loads(
             text,
             parse_float=_decimal,
             parse_int=_integer,
-            parse_constant=_decimal,
+            parse_constant=refuse_constant,
             object_pairs_hook=_without_repeats,
         )
     except json.JSONDecodeError as error:

@@ -19,6 +19,9 @@ def describe(report: "ImportReport", noun: str, *, dry_run: bool, accept_schema:
     if report.left_out_as_erased:
         count = counted(report.left_out_as_erased, noun)
         say(f"Left out {count} about erased entities. --include-erased stores those again.")
+    if report.sources_left_out:
+        count = counted(len(report.sources_left_out), "source file")
+        say(f"Did not keep {count}, which would bring back what was erased.")
     if report.observations_added and report.proposed_schema:
         fields = report.proposed_schema["fields"]
         types = ", ".join(f"{name}:{fields[name].get('type', 'any')}" for name in fields)
@@ -33,8 +36,13 @@ def describe(report: "ImportReport", noun: str, *, dry_run: bool, accept_schema:
 
 def _describe_counts(report: "ImportReport", noun: str, dry_run: bool) -> None:
     before = counted(report.already_imported, noun)
+    if not report.rows:
+        say(f"There are no {noun}s.")
+        return
     if not report.observations_added:
-        say(f"Nothing new: {before} imported before." if report.rows else f"There are no {noun}s.")
+        say(
+            f"Nothing new: {before} imported before." if report.already_imported else "Nothing new."
+        )
         return
     read, added = counted(report.rows, noun), counted(report.observations_added, "observation")
     if dry_run:

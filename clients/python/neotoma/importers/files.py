@@ -1,7 +1,9 @@
 """The file to import, and which format it is in."""
 
 import io
+import os
 import tempfile
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -52,7 +54,10 @@ class Copy:
         named = _FORMATS_BY_SUFFIX.get(PurePath(self.name).suffix.lower())
         if named == "tsv" and "\t" not in text:
             return "csv"
-        return named or ("json" if text.lstrip("\ufeff \t\r\n").startswith(("{", "[")) else "csv")
+        first = text.lstrip("\ufeff \t\r\n")[:1]
+        if named == "jsonl" and first == "[":
+            return "json"
+        return named or ("json" if first in ("{", "[") else "csv")
 
 
 @contextmanager
@@ -62,8 +67,9 @@ def copied(source: IO[bytes], name: str) -> Iterator[Copy]:
         while chunk := source.read(CHUNK_BYTES):
             content_hash.update(chunk)
             file.write(chunk)
-        legible_name = name.encode(errors="replace").decode()
-        yield Copy(legible_name, content_hash.hexdigest(), file.tell(), file)
+        # It names the source, so it must not depend on the locale or the file system.
+        name = unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
+        yield Copy(name, content_hash.hexdigest(), file.tell(), file)
 
 
 class _OwnPosition(io.RawIOBase):

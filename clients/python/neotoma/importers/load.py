@@ -5,7 +5,7 @@ them in the log.
 """
 
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from hashlib import sha256
 from operator import attrgetter
@@ -62,6 +62,8 @@ class _Load:
         self._report = ImportReport()
         # The position of the last earlier import or erasure, which sets this import apart.
         self._since = 0
+        # By ID, the sources to store.
+        self._attachments: dict[str, Attachment] = {}
 
     def prepare(self, include_erased: bool) -> None:
         report, staging = self._report, self._staging
@@ -71,12 +73,20 @@ class _Load:
             self._progress("Checking", report.rows, None)
         erasures = self._log(kinds=[OBSERVATION_KIND_ERASE])
         erased_at = {entry.entity_id: entry.provenance.position for entry in erasures}
+        holding_erased: set[str] = set()
         if not include_erased:
-            report.left_out_as_erased = staging.drop_erased(erased_at)
+            entity_ids = filter(None, erased_at)  # The erasure of a source names no entity.
+            report.left_out_as_erased, holding_erased = staging.drop_erased(entity_ids)
         last_imported = staging.drop_logged(self._imported_before(writer_name))
         self._since = max([last_imported, *erased_at.values()])
         report.already_imported = report.rows - report.left_out_as_erased - len(staging)
         checker.check_required_fields(staging)
+        for source_id in staging.distinct("source_id"):
+            if (attachment := self._plan.cited.get(source_id)) and source_id in holding_erased:
+                report.sources_left_out.append(source_id)  # To keep it would undo the erasure.
+            elif attachment:
+                self._attachments[source_id] = attachment
+        self._attachments |= self._plan.uncited
 
     def rehearse(self) -> ImportReport:
         self._report.observations_added = len(self._staging)
@@ -85,9 +95,7 @@ class _Load:
 
     def store(self) -> ImportReport:
         report, plan, total = self._report, self._plan, len(self._staging)
-        cited = self._staging.distinct("source_id")
-        self._keep({each: plan.cited[each] for each in cited if each in plan.cited})
-        self._keep(plan.uncited, unless_erased=True)
+        self._keep_sources()
         for patch in plan.patches:
             self._client.write([patch])
         done = created = 0
@@ -138,17 +146,18 @@ class _Load:
                 if error.reason != "NOT_GRANTED":
                     raise
 
-    def _keep(self, attachments: Mapping[str, Attachment], unless_erased: bool = False) -> None:
-        for done, attachment in enumerate(attachments.values()):
-            self._progress("Keeping sources", done, len(attachments))
+    def _keep_sources(self) -> None:
+        for done, (source_id, attachment) in enumerate(self._attachments.items()):
+            self._progress("Keeping sources", done, len(self._attachments))
             try:
                 with attachment.open() as content:
                     name, media_type = attachment.name, attachment.media_type
                     self._client.upload_source(content, name=name, media_type=media_type)
             except NeotomaError as error:
-                if error.reason != "SOURCE_ERASED" or not unless_erased:
+                if error.reason != "SOURCE_ERASED":
                     error.message = f"{attachment.name}: {error.message}"
                     raise
+                self._report.sources_left_out.append(source_id)
 
     def _signed(self, batch: list[Staged]) -> tuple[str, SignedWrite]:
         """The idempotency key makes a repeat harmless where the log could not show it: two imports
@@ -156,7 +165,10 @@ class _Load:
         """
         session, observations = self._client.session, [each.observation for each in batch]
         content = sha256(b"%d\n" % self._since)
+        left_out = set(self._report.sources_left_out)
         for observation in observations:
+            if left_out and observation.source.source_id in left_out:
+                observation.source.ClearField("source_id")
             content.update(sha256(observation.SerializeToString(deterministic=True)).digest())
         signature = session.key.sign(_IMPORT_TAG + content.digest())
         key = f"import-{sha256(signature).hexdigest()[:40]}"

@@ -40,7 +40,7 @@ def import_memory(file: Copy, load: Load, *, source: str | None, keep_file: bool
     if graph.undefined:
         names = excerpt(", ".join(graph.undefined), 400)
         notes.append(f"Only relations name {names}, so they have the type {_UNKNOWN_TYPE}.")
-    report.source_id = file.source_id if keep_file and report.observations_added else None
+    report.set_source(file.source_id if keep_file else None)
     return report
 
 

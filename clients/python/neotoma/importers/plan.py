@@ -63,12 +63,19 @@ class ImportReport:
     entities_created: int | None = 0
     position: int | None = None
     source_id: str | None = None
+    # The IDs of those that were erased, or that hold what was. Nothing cites them.
+    sources_left_out: list[str] = field(default_factory=list)
     fields: list[str] = field(default_factory=list)
     # In the form that `schema define --file` reads.
     proposed_schema: dict[str, Any] | None = None
     differences: list[Difference] = field(default_factory=list)
     # What was assumed or left out.
     notes: list[str] = field(default_factory=list)
+
+    def set_source(self, source_id: str | None) -> None:
+        """Names the file, if it is cited by what was added."""
+        if self.observations_added and source_id not in self.sources_left_out:
+            self.source_id = source_id
 
 
 # `load.load`, with its client and options given.

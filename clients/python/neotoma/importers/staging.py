@@ -75,13 +75,13 @@ class Staging:
             ),
         )
 
-    def drop_erased(self, entity_ids: Iterable[str]) -> int:
-        """Returns how many observations went."""
+    def drop_erased(self, entity_ids: Iterable[str]) -> tuple[int, set[str]]:
+        """Returns how many observations went, and the sources that they cited."""
         execute = self._database.execute
         self._database.executemany("INSERT OR IGNORE INTO erased VALUES (?)", zip(entity_ids))
-        return execute(
-            "DELETE FROM staged WHERE entity_id IN erased OR to_entity_id IN erased"
-        ).rowcount
+        rows = "FROM staged WHERE entity_id IN erased OR to_entity_id IN erased"
+        source_ids = {source_id for (source_id,) in execute(f"SELECT DISTINCT source_id {rows}")}
+        return execute(f"DELETE {rows}").rowcount, source_ids
 
     def drop_logged(self, entries: Iterable[LogEntry]) -> int:
         """Returns the last position among the entries, or 0."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from neotoma.client import Client
 from neotoma.drafts import schema_patch
-from neotoma.errors import NeotomaError
+from neotoma.errors import NeotomaError, invalid
 from neotoma.importers.csv_table import read_csv
 from neotoma.importers.files import Copy
 from neotoma.importers.json_table import read_json
@@ -15,18 +15,30 @@ from neotoma.importers.plan import ImportReport, Load, Plan
 from neotoma.importers.rows import RowReader
 from neotoma.importers.table import Table
 
+# The options that only some formats have a use for.
+_FORMATS_BY_OPTION = {
+    "sheet": ("xlsx", "json"),
+    "delimiter": ("csv", "tsv"),
+    "header_row": ("csv", "tsv", "xlsx"),
+}
+
 
 @contextmanager
 def open_table(file: Copy, options: ImportOptions) -> Iterator[Table]:
-    match options.format or file.likely_format():
+    name = options.format or file.likely_format()
+    for option, formats in _FORMATS_BY_OPTION.items():
+        if getattr(options, option) is not None and name not in formats:
+            problem = f"The file is read as {name}, which has no use for it."
+            raise invalid(f"--{option.replace('_', '-')}", f"{problem} --format chooses another.")
+    match name:
         case "xlsx":
             from neotoma.importers.xlsx_table import open_xlsx  # openpyxl is slow to load.
 
             with open_xlsx(file, options) as table:
                 yield table
-        case "json" | "jsonl" as name:
+        case "json" | "jsonl":
             yield read_json(file, options, is_lines=name == "jsonl")
-        case name:
+        case _:
             yield read_csv(file, options, "\t" if name == "tsv" else None)
 
 
@@ -58,6 +70,6 @@ def import_table(client: Client, file: Copy, options: ImportOptions, load: Load)
             )
         )
     report.fields, report.notes = reader.field_names, table.notes
-    report.source_id = options.source_id if report.observations_added else None
+    report.set_source(options.source_id)
     report.proposed_schema = {"fields": proposal} if proposal else None
     return report

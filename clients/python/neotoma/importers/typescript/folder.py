@@ -30,7 +30,7 @@ class Folder:
         self.name = path.name
         self._sources = (path.parent / _SOURCE_FOLDERS.get(path.name, "sources")).resolve()
         self._database = database
-        if not (self._columns("observations") and self._columns("entities")):
+        if not ("fields" in self._columns("observations") and "id" in self._columns("entities")):
             raise bad_file(f"{path.name} is not the database of a TypeScript Neotoma.")
         self._user = ALL_USERS
         users = sorted({record["user_id"] or "" for record in self.records("entities")} - {""})
