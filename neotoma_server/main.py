@@ -16,7 +16,12 @@ from neotoma_server.core.limits import DEFAULT_MAX_STREAMS
 DEFAULT_ADDRESS = "127.0.0.1:7411"
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 
 
 class LogLevel(StrEnum):
