@@ -100,6 +100,9 @@ class Database(ABC):
     def apply(self, connection: Connection, changes: RowChanges, announcement: str = "") -> None:
         """Write the rows. Other processes hear the announcement once the transaction commits."""
 
+    def note_growth(self, before: int, after: int) -> None:  # noqa: B027 - not every engine cares
+        """A space's log has grown from one position to another."""
+
     def note_erasure(self, connection: Connection) -> None:  # noqa: B027 - not every engine can
         """Call in a transaction that erases, and `finish_erasures` after it."""
 

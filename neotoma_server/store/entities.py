@@ -36,17 +36,12 @@ ENTITY_COLUMNS = entities.c[
     "state",
 ]
 _ENTITIES = select(*ENTITY_COLUMNS)
-_BY_IDS = Lookup(
-    lambda ids: _ENTITIES.where(
-        entities.c.space == bindparam("space"), entities.c.entity_id.in_(ids)
-    )
-)
+_BY_IDS = Lookup(_ENTITIES.where(entities.c.space == bindparam("space")), by=entities.c.entity_id)
 _WITH_HEAD = Lookup(
-    lambda ids: select(*ENTITY_COLUMNS, *heads.c).where(
-        heads.c.space == bindparam("space"),
-        entities.c.space == heads.c.space,
-        entities.c.entity_id.in_(ids),
-    )
+    select(*ENTITY_COLUMNS, *heads.c).where(
+        heads.c.space == bindparam("space"), entities.c.space == heads.c.space
+    ),
+    by=entities.c.entity_id,
 )
 _OF_ENTITY = (cells.c.space == bindparam("space"), cells.c.entity_id == bindparam("entity_id"))
 _CELLS = select(cells.c.field, cells.c.part, cells.c.state).where(*_OF_ENTITY)

@@ -58,8 +58,8 @@ OBSERVATIONS_WITH_WRITES = observations.join(
 HAS_BODY = func.length(observations.c.body) > 0
 
 _HEAD = select(heads).where(heads.c.space == bindparam("space"))
-_READ_HEAD = Lookup(lambda _: _HEAD)
-_LOCK_HEAD = Lookup(lambda _: _HEAD.with_for_update())
+_READ_HEAD = Lookup(_HEAD)
+_LOCK_HEAD = Lookup(_HEAD.with_for_update())
 _RECORDS = (
     select(
         observations.c.position,
@@ -118,9 +118,8 @@ _FIRST_POSITIONS = select(
     .scalar_subquery()
 ).where(entities.c.space == bindparam("space"), entities.c.entity_id.in_(_IDS))
 _KNOWN = Lookup(
-    lambda ids: select(observations.c.observation_id, *observations.c[Known._fields]).where(
-        _IN_SPACE, observations.c.observation_id.in_(ids)
-    )
+    select(observations.c.observation_id, *observations.c[Known._fields]).where(_IN_SPACE),
+    by=observations.c.observation_id,
 )
 
 

@@ -11,14 +11,16 @@ from urllib.parse import unquote
 
 import psycopg
 import structlog
+from psycopg.adapt import Dumper
+from psycopg.pq import Format
 from sqlalchemy import URL, Connection, Table, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from neotoma_server.core.errors import StartupError
 from neotoma_server.store import direct
 from neotoma_server.store.database import ENGINE_OPTIONS, Database
-from neotoma_server.store.postgres_arrays import Encoded, EncodedDumper, array_of
+from neotoma_server.store.postgres_arrays import Encoded, array_of, type_name_of
 from neotoma_server.store.row_changes import (
     Action,
     RowChanges,
@@ -26,6 +28,7 @@ from neotoma_server.store.row_changes import (
     key_list,
     on_conflict_update,
 )
+from neotoma_server.store.tables import metadata
 
 _CHANNEL = "neotoma"
 _SEVERAL_HOSTS = re.compile(r"(?P<start>\w+://(.*@)?)(?P<hosts>[^/?@]+,[^/?@]+)(?P<rest>[^@]*)")
@@ -33,6 +36,7 @@ _MIGRATION_LOCK = int.from_bytes(b"neotoma")
 _RELISTEN_SECONDS = 0.5
 _CANCEL_SECONDS = 2
 _PREPARED_STATEMENTS = 250
+_MIN_ANALYZED_POSITION = 2048
 _CONNECTION_DEFAULTS = {
     "application_name": "neotoma",
     "client_encoding": "UTF8",
@@ -90,7 +94,7 @@ class Postgres(Database):
     @cache  # noqa: B019 - there is one of these in a process
     def _type_names(self, action: Action, table: Table) -> list[str]:
         columns = table.primary_key if action is Action.DELETE else table.columns
-        return [column.type.compile(self.engine.dialect).split()[0].lower() for column in columns]
+        return [type_name_of(column, self.engine.dialect) for column in columns]
 
     @cache  # noqa: B019
     def _statement(self, steps: tuple[tuple[Action, Table], ...], announces: bool) -> str:
@@ -107,6 +111,19 @@ class Postgres(Database):
         result = f"pg_notify('{_CHANNEL}', ${next(numbers)})" if announces else "1"
         return f"WITH {body} SELECT {result}"
 
+    def note_growth(self, before: int, after: int) -> None:
+        """Renews the planner's statistics whenever a space has doubled.
+
+        Autovacuum takes up to a minute, and overlooks a new space in a large table. Meanwhile, the
+        planner takes the space to be tiny, and may read through all of it to find a few rows.
+        """
+        if after >= _MIN_ANALYZED_POSITION and after.bit_length() > before.bit_length():
+            self._writers.submit(self._analyze)
+
+    def _analyze(self) -> None:
+        with suppress(DBAPIError), self.engine.connect() as connection:
+            connection.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {', '.join(metadata.tables)}")
+
     async def listen(self, on_announcement: Callable[[str], None]) -> None:
         """Uses a connection of its own, outside the pool."""
         _, options = self.engine.dialect.create_connect_args(self.engine.url)
@@ -121,6 +138,13 @@ class Postgres(Database):
             except psycopg.Error as error:
                 log.warning("not listening to the database", cause=type(error).__name__)
             await asyncio.sleep(_RELISTEN_SECONDS)
+
+
+class _EncodedDumper(Dumper):
+    format = Format.BINARY
+
+    def dump(self, obj: Encoded) -> bytes:
+        return obj
 
 
 def _deletion(table: Table, keys: str) -> str:
@@ -160,7 +184,7 @@ def _configure(connection: psycopg.Connection[Any], record: ConnectionPoolEntry)
     )
     connection.commit()
     connection.prepared_max = _PREPARED_STATEMENTS
-    connection.adapters.register_dumper(Encoded, EncodedDumper)
+    connection.adapters.register_dumper(Encoded, _EncodedDumper)
 
     def run(statement: str, parameters: Sequence[object]) -> list[direct.Row]:
         if not parameters:

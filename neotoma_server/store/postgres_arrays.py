@@ -7,9 +7,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from psycopg import postgres
-from psycopg.adapt import Dumper
-from psycopg.pq import Format
+from sqlalchemy import ColumnElement, Dialect
 
 # The number of dimensions, whether there are nulls, the elements' type, a length and a first index.
 _HEADER = struct.Struct(">iiIii").pack
@@ -37,18 +35,15 @@ _ELEMENTS: dict[str, Callable[[Sequence[Any]], list[bytes]]] = {
     "integer": lambda values: [_INTEGER(4, value) for value in values],
     "boolean": lambda values: [_BOOLEAN(1, value) for value in values],
 }
-_OIDS = {name: postgres.types[name].oid for name in _ELEMENTS}
+_OIDS = {"boolean": 16, "bytea": 17, "bigint": 20, "integer": 23, "text": 25, "jsonb": 3802}
 
 
 class Encoded(bytes):
     """A parameter that is sent as it is. The statement's cast says what it is."""
 
 
-class EncodedDumper(Dumper):
-    format = Format.BINARY
-
-    def dump(self, obj: Encoded) -> bytes:
-        return obj
+def type_name_of(column: ColumnElement[Any], dialect: Dialect) -> str:
+    return column.type.compile(dialect).split()[0].lower()
 
 
 def array_of(type_name: str, values: Sequence[Any]) -> Encoded:

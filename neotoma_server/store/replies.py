@@ -11,9 +11,10 @@ from neotoma_server.store.packing import compress, decompress
 from neotoma_server.store.tables import replies
 
 _BY_KEYS = Lookup(
-    lambda keys: select(replies.c.replay_key, replies.c.write_position, replies.c.body).where(
-        replies.c.space == bindparam("space"), replies.c.replay_key.in_(keys)
-    )
+    select(replies.c.replay_key, replies.c.write_position, replies.c.body).where(
+        replies.c.space == bindparam("space")
+    ),
+    by=replies.c.replay_key,
 )
 
 

@@ -88,8 +88,9 @@ class Committer:
             committed = await self._instance.database.write(work)
             metrics.commit_seconds.observe(time.perf_counter() - started)
         if committed.event_batches:
-            last_position = committed.event_batches[-1].position
-            metrics.observations.inc(last_position - committed.head_before.position)
+            before, after = committed.head_before.position, committed.event_batches[-1].position
+            metrics.observations.inc(after - before)
+            self._instance.database.note_growth(before, after)
         self._feeds.publish(committed.head_before, committed.event_batches)
         if committed.event_batches:
             self._on_growth(space)

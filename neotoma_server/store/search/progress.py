@@ -28,9 +28,7 @@ class Progress(NamedTuple):
     done_to: str = ""
 
 
-_OF_SPACE = Lookup(
-    lambda _: select(search_progress).where(search_progress.c.space == bindparam("space"))
-)
+_OF_SPACE = Lookup(select(search_progress).where(search_progress.c.space == bindparam("space")))
 
 
 def of_space(connection: Connection, space: str) -> dict[str, Progress]:

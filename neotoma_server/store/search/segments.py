@@ -26,12 +26,13 @@ _MAX_CACHED_ENTITIES = 3_000_000
 _CACHE_OVERHEAD_ENTITIES = 30
 
 _IN_SPACE = select(search_segments).where(search_segments.c.space == bindparam("space"))
-_ALL = Lookup(lambda _: _IN_SPACE)
-_OF_TYPES = Lookup(lambda types: _IN_SPACE.where(search_segments.c.entity_type.in_(types)))
+_ALL = Lookup(_IN_SPACE)
+_OF_TYPES = Lookup(_IN_SPACE, by=search_segments.c.entity_type)
 _PAGES = Lookup(
-    lambda ids: select(search_pages.c.page_id, search_pages.c.body).where(
-        search_pages.c.space == bindparam("space"), search_pages.c.page_id.in_(ids)
-    )
+    select(search_pages.c.page_id, search_pages.c.body).where(
+        search_pages.c.space == bindparam("space")
+    ),
+    by=search_pages.c.page_id,
 )
 _decode_page = msgspec.msgpack.Decoder(Page).decode
 
