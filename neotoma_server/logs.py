@@ -3,9 +3,20 @@
 import logging
 import sys
 import traceback
+from contextlib import suppress
 
 import structlog
 from structlog.typing import EventDict
+
+
+class _StandardError(structlog.WriteLogger):
+    """A full disk or a closed pipe costs the line, and never the call or the task that logs it."""
+
+    def msg(self, message: str) -> None:
+        with suppress(OSError):
+            super().msg(message)
+
+    debug = info = warning = error = exception = critical = msg
 
 
 def configure_logging(level: str) -> None:
@@ -17,7 +28,7 @@ def configure_logging(level: str) -> None:
             structlog.processors.JSONRenderer(),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _StandardError(sys.stderr),
         cache_logger_on_first_use=True,
     )
     # The pool logs a traceback for each connection that a restarting database has cut.

@@ -9,9 +9,11 @@ import pytest
 from neotoma import NeotomaError
 from neotoma.v1.entity_service_pb2 import GetEntityRequest
 from neotoma.v1.entity_service_pb2_grpc import EntityServiceStub
+from tests.harness.limits import full_disk, needs_prlimit
 from tests.harness.programs import INSTALLED
 from tests.harness.server import Server
-from tests.harness.wire import Signer, open_channel
+from tests.harness.wire import Signer, open_channel, text_facts
+from tests.server.raw import Raw, refused
 
 SECRET = "xyzzy"
 
@@ -52,3 +54,20 @@ def test_logs_hold_no_values_tokens_or_passwords(server):
         secrets.append(urlsplit(server.database_url).password)
     everything = server.log_text() + server.output_text()
     assert [secret for secret in secrets if secret in everything] == []
+
+
+@pytest.mark.one_engine
+@needs_prlimit
+def test_a_log_that_cannot_be_written_changes_no_answer(shared_server, entity_type):
+    raw = Raw(shared_server)
+    write = raw.request([text_facts(entity_type, "a", {})])
+    with raw.channel:
+        with full_disk(shared_server.pid):
+            with refused("ENTITY_NOT_FOUND"):
+                raw.call("GetEntity", entity_id="no ID")
+            with refused("DATABASE_UNAVAILABLE"):
+                raw.call("Write", write)
+        assert not raw.call("Write", write).replayed
+        with refused("SPACE_NOT_FOUND"):
+            raw.call("ListEntities", space=entity_type)
+    assert shared_server.logged("refused")[-1]["reason"] == "SPACE_NOT_FOUND"
