@@ -30,6 +30,7 @@ class Envelope:
             self.header = checked_header(accepted, self.receipt)
         if (self.header.space or "default") != space:
             raise Unsound("The write was made for another space.", position=position)
+        time_of(self.receipt.accepted_at, position)
         self.recorded_at = time_of(recorded_at, position)
         self._recorded_at_us = microseconds(recorded_at)
         self._receipt_hash = sha256(accepted.receipt.receipt).digest()

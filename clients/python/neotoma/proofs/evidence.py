@@ -15,6 +15,8 @@ from neotoma.proofs.part_files import EVIDENCE, Origin, PartReader, cut_short
 from neotoma.signing import ATTESTATION_TAG
 from neotoma.v1.proof_pb2 import Attestation, EvidencePart, SignedAttestation, SignedCheckpoint
 
+_NOT_THE_SAME = "An observation has been added, moved or left out."
+
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
@@ -50,7 +52,7 @@ class EvidenceCheck:
                 self._checkpoint = checked_checkpoint(part.checkpoint, self._public_key)
                 self._signed = part.checkpoint
             elif kind == "write" and self._signed:
-                self._entries += proven_entries(part.write, self._checkpoint)
+                self._add_entries(proven_entries(part.write, self._checkpoint))
             elif kind == "attestation" and self._signed:
                 self._evidence = self._attested(part.attestation, self._signed)
             else:
@@ -60,6 +62,13 @@ class EvidenceCheck:
         if self._evidence is None:
             raise cut_short()
         return self._evidence
+
+    def _add_entries(self, entries: Iterable[LogEntry]) -> None:
+        # The attestation would tell too, but only after a small file had filled the memory.
+        for entry in entries:
+            if self._entries and entry.position <= self._entries[-1].position:
+                raise Unsound(_NOT_THE_SAME)
+            self._entries.append(entry)
 
     def _attested(self, signed: SignedAttestation, checkpoint: SignedCheckpoint) -> Evidence:
         message = ATTESTATION_TAG + signed.attestation
@@ -73,7 +82,7 @@ class EvidenceCheck:
             raise Unsound("The attestation belongs to another checkpoint.")
         positions = b"".join(entry.position.to_bytes(8) for entry in self._entries)
         if said.positions_hash != sha256(positions).digest():
-            raise Unsound("An observation has been added, moved or left out.")
+            raise Unsound(_NOT_THE_SAME)
         winner = said.winning_observation_id or None
         if winner and all(entry.observation_id != winner for entry in self._entries):
             raise Unsound("The observation that is said to win is not among those proven.")
