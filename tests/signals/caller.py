@@ -79,11 +79,11 @@ class Caller(Signer):
     def position(self):
         return self.call("GetInfo").position
 
-    def watch(self, *types, **fields):
+    def watch(self, *types, timeout=60, **fields):
         request = WatchRequest(**fields)
         request.scope.entity_types.extend(types)
         stub = EventServiceStub(self.channel)
-        return Watch(stub.Watch(request, metadata=self.metadata, timeout=60))
+        return Watch(stub.Watch(request, metadata=self.metadata, timeout=timeout))
 
     def now(self):
         watch = self.watch()
