@@ -71,6 +71,9 @@ def record_work(owner: Client, ledger: Client, harbour: Reference, ines: Referen
 def main() -> None:
     with ExitStack() as clients:
         owner = clients.enter_context(Client())
+        agents = owner.keys()
+        if any(agent.name == "crm-sync" for agent in agents):
+            raise SystemExit("The studio is in this space already. Run: neotoma web")
         crm = clients.enter_context(hire(owner, "crm-sync", "write:contact", "write:company"))
         mail = clients.enter_context(hire(owner, "mail-reader", "write:contact"))
         ledger = clients.enter_context(hire(owner, "bookkeeper", "write:invoice"))

@@ -43,6 +43,7 @@ def test_over_tls_as_a_key_that_may_only_read_one_type(backend, owner, entity_ty
     owner.register_key(entity_type, viewer.public_key, allow=[f"read:{entity_type}"])
     hidden = owner.store("hidden", {"name": "Classified"}, key=entity_type).entity_id
     shown = owner.store(entity_type, {"about": Reference(hidden)}, key="visible")
+    assert owner.search("visible", wait_seconds=30)
     certificates.make(tmp_path, [], replace=False)
     chain, key = map(str, certificates.paths_in(tmp_path))
     options = ["--space", SPACE, "--as", str(tmp_path / "viewer.pem")]

@@ -15,6 +15,7 @@ from tests.harness.web import Web
 from tests.web.calling import http_client
 
 SPACE = "markup"
+ALIKE = re.compile(r"(?<==)\d+|(?<=participant_)\w+|/entities/(?!thing)\w+/why.*|&version=\d+")
 
 
 def markup(place):
@@ -69,10 +70,10 @@ def fill(owner, guest):
 
 
 def crawl(browser, *paths):
-    """By address. Of an entity's many versions and comparisons, it takes one of each."""
+    """By address. Of the many versions, fields and participants, it takes one of each."""
     pages, waiting, seen = {}, list(paths), set()
     for path in waiting:
-        if (likeness := re.sub(r"(version|from|to)=\d+", r"\1", path)) not in seen:
+        if (likeness := ALIKE.sub("", path)) not in seen:
             seen.add(likeness)
             response = browser.get(path)
             pages[path] = page = Page(response.text)
