@@ -56,12 +56,13 @@ def test_a_server_with_a_made_certificate_speaks_only_to_those_who_trust_it(tmp_
     ],
 )
 def test_cleartext_is_refused_beyond_loopback(tmp_path, monkeypatch, listen, is_loopback):
-    # No socket is opened: serving stops where it would open the database.
+    # No socket is opened: the command stops where it would begin to serve.
     accepted = RuntimeError()
     monkeypatch.setattr(socket, "create_server", Mock())
-    monkeypatch.setattr("neotoma_server.instance.open_instance", Mock(side_effect=accepted))
+    monkeypatch.setattr("neotoma_server.server.run", Mock(side_effect=accepted))
     monkeypatch.setattr("neotoma_server.logs.configure_logging", Mock())
     monkeypatch.setenv("GRPC_VERBOSITY", "NONE")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     certificates.make(tmp_path, [], replace=False)
 
     error = run(tmp_path, "serve", "--listen", listen).exception
