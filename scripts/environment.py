@@ -46,6 +46,8 @@ def install(*, for_development: bool) -> None:
         stamp.unlink()
     project = ".[dev]" if for_development else "."
     options = ["--quiet", "--disable-pip-version-check", "--constraint", "constraints.txt"]
+    if for_development:
+        options.append("--no-compile")  # Most of the tools' modules are never imported.
     pip = [str(PYTHON), "-m", "pip", "install", *options, "--editable", project]
     if subprocess.run(pip, cwd=ROOT, stdout=sys.stderr).returncode:
         sys.exit("The installation failed; pip's reason is above. Run this again to retry.")

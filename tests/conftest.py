@@ -15,6 +15,15 @@ from tests.harness.postgres import Postgres
 from tests.harness.programs import MissingProgramError
 from tests.harness.server import Server
 
+# Before anything imports them, so that their assertions explain themselves.
+pytest.register_assert_rewrite(
+    "tests.fuzz.target",
+    "tests.model.checks",
+    "tests.peers.nodes",
+    "tests.peers.simulation",
+    "tests.soak.guarantees",
+)
+
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(
     "repeatable", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]

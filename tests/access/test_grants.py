@@ -32,6 +32,7 @@ def test_each_kind_of_observation_needs_its_own_action(owner):
         "delete": ("delete", {}),
         "restore": ("delete", {}),
         "schema": ("schema", {"description": "Things"}),
+        "erase": ("erase", {}),
     }
     kinds = Observation.DESCRIPTOR.oneofs_by_name["statement"].fields
     assert statements.keys() == {kind.name for kind in kinds}

@@ -3,6 +3,7 @@
 import pytest
 from google.protobuf.json_format import ParseDict
 
+from neotoma.identity import observation_id_of
 from neotoma.v1.schema_pb2 import SchemaPatch
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core import identity
@@ -40,7 +41,7 @@ def test_entity_id_by_rule(case):
 def test_write_and_observation_ids(case):
     write_id = identity.write_id_of(bytes.fromhex(case["header"]))
     assert write_id.hex() == case["write_id"]
-    assert identity.observation_id_of(write_id, case["index"], case["entity_id"]) == case["id"]
+    assert observation_id_of(write_id, case["index"], case["entity_id"]) == case["id"]
 
 
 @vectors("strategies", "cases", "corrections")

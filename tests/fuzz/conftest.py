@@ -7,12 +7,10 @@ from random import Random
 
 import pytest
 
-pytest.register_assert_rewrite("tests.fuzz.target")
-
-from tests.fuzz.mutations import Mutator  # noqa: E402
-from tests.fuzz.target import Target  # noqa: E402
-from tests.harness.limits import cap_memory  # noqa: E402
-from tests.harness.server import Server  # noqa: E402
+from tests.fuzz.mutations import Mutator
+from tests.fuzz.target import Target
+from tests.harness.limits import cap_memory
+from tests.harness.server import Server
 
 
 @pytest.fixture(params=range(int(os.environ.get("FUZZ_SEEDS", "1"))))

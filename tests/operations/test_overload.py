@@ -65,6 +65,8 @@ def test_a_cancelled_write_stops_waiting_in_the_database(server, channel, entity
 @pytest.mark.parametrize("rpc", ["ListEntities", "GetEntity"])
 def test_a_read_past_its_deadline_stops_in_the_database(server, channel, entity_type, rpc):
     entity_id = server.client().store(entity_type, {"a": 1}, key="k").entity_id
+    # Otherwise the search indexer would wait for the lock too.
+    assert server.client().search("anything", wait_seconds=60).is_current
     request = GetEntityRequest(entity_id=entity_id) if rpc == "GetEntity" else ListEntitiesRequest()
     call, bearer = getattr(EntityServiceStub(channel), rpc), Signer(server).metadata
     with holding(server, LOCK_ENTITIES):

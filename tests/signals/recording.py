@@ -145,6 +145,7 @@ class Recorder:
         write((on(b, unmerge={}), [b, a]))
         write((on(b, delete={}), [b]))
         write((on(b, restore={}), [b]))
+        write((on(b, erase={}), [b]))
         patch = {"fields": {"name": FieldDefinition(description=name)}}
         write((Observation(entity_type="clerk", schema=patch), [""]))
 
