@@ -1,6 +1,5 @@
 """A server that is told a story matches the model: now, at every position, and at any time."""
 
-import os
 from collections import Counter
 from contextlib import closing
 
@@ -14,8 +13,7 @@ from tests.model.telling import Telling
 from tests.proofs.vandal import assert_sound
 from tests.server.raw import Raw
 
-# Checking every position makes the time grow with the square of this.
-WRITES = int(os.environ.get("MODEL_WRITES", "50"))
+WRITES = 80
 
 
 @pytest.mark.parametrize("seed", [1])
