@@ -9,7 +9,7 @@ from statistics import harmonic_mean, median
 
 import psutil
 
-from benchmarks.lab import ENGINES, Lab
+from benchmarks.lab import ENGINES, Lab, wait_for_index
 from benchmarks.results import Row, Table, Target
 from benchmarks.stores import BATCH_SIZE, Neotoma
 from benchmarks.suites.signals import p50s_ms
@@ -90,6 +90,7 @@ def _catch_up(lab: Lab, running: ExitStack, engine: str, backlog: int) -> Caught
     store = Neotoma(sender)  # Its seed is the first step.
     steps = range(1, backlog // (BATCHES_PER_STEP * BATCH_SIZE))
     written = harmonic_mean([store.batched_records_per_second(BATCHES_PER_STEP) for _ in steps])
+    wait_for_index(sender)
     sender.stop()  # Otherwise its memory would be that of writing.
     sender.start()
     client = _link(receiver, sender, on_demand=True)
