@@ -13,8 +13,6 @@ from benchmarks.lab import Lab
 from tests.harness.postgres import Postgres
 from tests.harness.programs import MissingProgramError
 
-USUAL = ("writes", "growth")
-
 
 def main() -> None:
     known = [module.name for module in pkgutil.iter_modules(suites.__path__)]
@@ -23,12 +21,12 @@ def main() -> None:
         "suites",
         nargs="*",
         metavar="SUITE",
-        help=f"all, or of {', '.join(known)}. Default: {' and '.join(USUAL)}",
+        help=f"all, or of {', '.join(known)}. Default: writes",
     )
     parser.add_argument("--quick", action="store_true", help="fewer and smaller rounds")
     parser.add_argument("--json", action="store_true", help="print JSON, with every round")
     arguments = parser.parse_args()
-    chosen = known if arguments.suites == ["all"] else arguments.suites or USUAL
+    chosen = known if arguments.suites == ["all"] else arguments.suites or ["writes"]
     if unknown := [name for name in chosen if name not in known]:
         parser.error(f"there is no suite {unknown[0]!r}; choose from {', '.join(known)}")
     try:
