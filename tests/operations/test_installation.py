@@ -37,8 +37,8 @@ def programs(request, tmp_path_factory):
 
     if request.param == "wheel":
         run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT, cwd=folder)
-        [source], [sources] = folder.glob("*.whl"), folder.glob("*.tar.gz")
-        assert sources.stat().st_size < 5_000_000, "The source package has taken in build output."
+        [source], [sdist] = folder.glob("*.whl"), folder.glob("*.tar.gz")
+        assert sdist.stat().st_size < 5_000_000, "The source package has taken in build output."
     else:
         source = f"git+{ROOT.as_uri()}"
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"]

@@ -14,6 +14,7 @@ from neotoma_server.core.limits import MAX_WAITING_READS, MAX_WAITING_WRITE_BYTE
 from tests.harness.server import WITH_METRICS, Server
 from tests.harness.waiting import wait_until
 from tests.harness.wire import Signer, open_channel, text_facts
+from tests.search.finding import searched
 
 LOCK_DEFAULT_SPACE = "SELECT FROM heads WHERE space = 'default' FOR UPDATE"
 LOCK_ENTITIES = "LOCK TABLE entities"
@@ -65,8 +66,7 @@ def test_a_cancelled_write_stops_waiting_in_the_database(server, channel, entity
 @pytest.mark.parametrize("rpc", ["ListEntities", "GetEntity"])
 def test_a_read_past_its_deadline_stops_in_the_database(server, channel, entity_type, rpc):
     entity_id = server.client().store(entity_type, {"a": 1}, key="k").entity_id
-    # Otherwise the search indexer would wait for the lock too.
-    assert server.client().search("anything", wait_seconds=60).is_current
+    searched(server.client(), "anything")  # Or the indexer would wait for the lock too.
     request = GetEntityRequest(entity_id=entity_id) if rpc == "GetEntity" else ListEntitiesRequest()
     call, bearer = getattr(EntityServiceStub(channel), rpc), Signer(server).metadata
     with holding(server, LOCK_ENTITIES):
