@@ -15,8 +15,8 @@ from benchmarks.load import TIMEOUT_SECONDS, Endpoint
 from benchmarks.results import Row, Table, Target
 from benchmarks.workload import ENTITY_TYPE, Workload
 from neotoma import Client, Key, Reference, facts
+from neotoma._web.inspector.app import PAGES
 from neotoma.v1.entity_service_pb2 import GetEntityRequest
-from neotoma.web.inspector.app import PAGES
 from tests.harness.server import Server
 from tests.harness.web import Web
 from tests.harness.wire import Signer

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from neotoma.cli.main import main
+from neotoma._cli.main import main
 
 
 @dataclass

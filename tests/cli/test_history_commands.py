@@ -4,7 +4,7 @@ from hashlib import sha256
 
 import pytest
 
-from neotoma.cli.main import build_app
+from neotoma._cli.main import build_app
 
 pytestmark = pytest.mark.one_engine
 

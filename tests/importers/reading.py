@@ -2,10 +2,10 @@
 
 import io
 
-from neotoma.importers.files import copied
-from neotoma.importers.options import ImportOptions
-from neotoma.importers.rows import RowReader
-from neotoma.importers.tabular import open_table
+from neotoma._importers.files import copied
+from neotoma._importers.options import ImportOptions
+from neotoma._importers.rows import RowReader
+from neotoma._importers.tabular import open_table
 from neotoma.values import from_values
 
 FIELDS = {"price": {"type": "decimal"}, "due_date": {"type": "date"}}

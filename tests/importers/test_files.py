@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from neotoma.importers.files import copied
+from neotoma._importers.files import copied
 
 NAMES = {"composed": "é.csv", "decomposed": "e\u0301.csv", "ascii locale": "\udcc3\udca9.csv"}
 

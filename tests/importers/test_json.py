@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from neotoma import NeotomaError
-from neotoma.importers import json_table
+from neotoma._importers import json_table
 from tests.importers.reading import proposed, read
 
 RECORDS = [{"id": "007", "name": "Zoë", "price": 19.5}, {"id": "008", "dueDate": "25.04.2026"}]

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from neotoma import facts
-from neotoma.importers import batches, files, load
-from neotoma.importers.staging import news
+from neotoma._importers import batches, files, load
+from neotoma._importers.staging import news
 from tests.harness.programs import INSTALLED
 
 

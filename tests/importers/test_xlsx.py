@@ -10,7 +10,7 @@ import openpyxl
 import pytest
 
 from neotoma import NeotomaError
-from neotoma.importers import xlsx_table
+from neotoma._importers import xlsx_table
 from tests.importers.reading import read
 
 

@@ -11,7 +11,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp_types import ResourceUpdatedNotification
 
 from neotoma import AsyncClient
-from neotoma.mcp.service import Service
+from neotoma._mcp.service import Service
 
 NEW, OLD = "auto", "legacy"
 _PATIENCE_SECONDS = 60

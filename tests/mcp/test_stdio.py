@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from neotoma import AsyncClient
+from neotoma._mcp import stdio
+from neotoma._mcp.local_server import LocalServer
 from neotoma.keys import Key, postgres_mark
-from neotoma.mcp import stdio
-from neotoma.mcp.local_server import LocalServer
 from neotoma.pins import pin_path, write_pin
 from tests.cli.conftest import Cli
 from tests.harness.ports import LOOPBACK, free_port

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from neotoma.mcp.replies import PAGE_BYTES, size_of
+from neotoma._mcp.replies import PAGE_BYTES, size_of
 from tests.harness.docs import blocks
 
 pytestmark = pytest.mark.one_engine

@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from neotoma import Client, NeotomaError
-from neotoma.mirrors.folder import FolderMirror
+from neotoma._mirrors.folder import FolderMirror
 from tests.harness.waiting import wait_until
 
 pytestmark = pytest.mark.one_engine

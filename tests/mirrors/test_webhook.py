@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from cryptography.exceptions import InvalidSignature
 
-from neotoma.mirrors import webhook
+from neotoma._mirrors import webhook
 from tests.examples.test_examples import blocks
 from tests.harness.ports import LOOPBACK
 

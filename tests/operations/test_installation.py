@@ -81,8 +81,8 @@ def test_import_conflicting_reports(programs, database_url, tmp_path):
 
 
 def test_the_inspector_s_files_are_installed(programs):
-    source = ROOT / "clients/python/neotoma/web/inspector"
-    [installed] = programs.parent.glob("lib/*/site-packages/neotoma/web/inspector")
+    source = ROOT / "clients/python/neotoma/_web/inspector"
+    [installed] = programs.parent.glob("lib/*/site-packages/neotoma/_web/inspector")
     assets = [*source.glob("static/*"), *source.glob("templates/*")]
     assert assets
     assert [file for file in assets if not (installed / file.relative_to(source)).exists()] == []

@@ -2,7 +2,7 @@
 
 import pytest
 
-from neotoma.web.inspector.app import PAGES
+from neotoma._web.inspector.app import PAGES
 from tests.web.calling import FRIENDLY_HOST, FRIENDLY_SITE, http_client, refusal
 
 

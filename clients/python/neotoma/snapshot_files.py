@@ -8,8 +8,8 @@ import tempfile
 import unicodedata
 from collections.abc import Iterable
 
-from neotoma.cli.documents import snapshot_document
-from neotoma.cli.text import shown, to_json
+from neotoma._cli.documents import snapshot_document
+from neotoma._cli.text import shown, to_json
 from neotoma.operations.entities import Snapshot
 from neotoma.output_files import PRIVATE, Destination, Output, file_errors
 

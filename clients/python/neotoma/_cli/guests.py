@@ -1,0 +1,166 @@
+"""`guest`: what a stranger can do. These commands use no key unless `--as` names one."""
+
+import sys
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from neotoma._cli.actors import ActorName, ActorVerifiedBy, OnBehalfOf, external_actor
+from neotoma._cli.conversations import Body, body_from, print_message
+from neotoma._cli.documents import snapshot_document
+from neotoma._cli.entities import Where, print_snapshots
+from neotoma._cli.events import CursorFile, Start, Timeout
+from neotoma._cli.invocation import EntityId, Invocation, Limit
+from neotoma._cli.policies import EntityType, print_policies
+from neotoma._cli.tables import print_rows
+from neotoma._cli.text import as_document, counted, say, shown
+from neotoma._cli.writes import Assignments
+
+if TYPE_CHECKING:
+    from neotoma.operations.read_back import Submission
+
+Token = Annotated[
+    str,
+    typer.Option(
+        "--token",
+        metavar="TOKEN",
+        envvar="NEOTOMA_READ_BACK_TOKEN",
+        help="From `guest submit`. Other users can see a command line, but not the variable.",
+    ),
+]
+IdempotencyKey = Annotated[
+    str | None, typer.Option(metavar="K", help="Makes a retry safe. A secret of 16+ characters.")
+]
+
+
+def types(invocation: Invocation) -> None:
+    """List the types that guests may submit or read."""
+    found = invocation.guest.types()
+    if invocation.as_json:
+        invocation.print_lines(as_document(each.policy) | {"fields": each.fields} for each in found)
+    else:
+        say(counted(print_policies(each.policy for each in found), "type"))
+
+
+def submit(
+    invocation: Invocation,
+    entity_type: EntityType,
+    assignments: Assignments = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Yours. Nobody checks it.")
+    ] = None,
+    on_behalf_of: OnBehalfOf = None,
+    actor_name: ActorName = None,
+    actor_verified_by: ActorVerifiedBy = None,
+    idempotency_key: IdempotencyKey = None,
+    only_token: Annotated[
+        bool, typer.Option("--only-token", help="Print the read-back token and nothing else.")
+    ] = False,
+) -> None:
+    """Submit a new entity, and get a token to follow it."""
+    from neotoma._cli.assignments import field_values
+
+    submitted = invocation.guest.submit(
+        entity_type,
+        field_values(assignments or (), invocation.guest.field_settings(entity_type)),
+        name=name,
+        on_behalf_of=external_actor(on_behalf_of, actor_name, actor_verified_by),
+        idempotency_key=idempotency_key,
+    )
+    if invocation.as_json:
+        invocation.print_json(submitted)
+    elif only_token:
+        say(submitted.read_back_token or "")
+    else:
+        verb = "Already submitted" if submitted.replayed else "Submitted"
+        say(f"{verb} {submitted.submission_id}")
+        if expires_at := submitted.read_back_expires_at:
+            until = shown(expires_at.replace(microsecond=0))
+            say(f"Keep this token secret. It works until {until}:")
+            say(f"  {submitted.read_back_token}")
+
+
+def follow(invocation: Invocation, token: Token) -> None:
+    """Show your submission as it is now, and the messages about it."""
+    thread = invocation.guest.submission(token)
+    if invocation.as_json:
+        invocation.print_json(as_document(thread.submission) | {"messages": thread.messages})
+        return
+    _print_submission(thread.submission)
+    for message in thread.messages:
+        print_message(invocation, message)
+    say(counted(len(thread.messages), "message"))
+
+
+def watch(
+    invocation: Invocation,
+    token: Token,
+    start: Start = None,
+    cursor_file: CursorFile = None,
+    count: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Stop after N messages.")
+    ] = None,
+    timeout: Timeout = None,
+) -> None:
+    """Print your submission whenever it changes, and each message about it."""
+    from neotoma.operations.read_back import Submission
+
+    with invocation.guest.watch_submission(
+        token, start=start, cursor_file=cursor_file, timeout=timeout
+    ) as news:
+        if not invocation.as_json:
+            print("Watching. Ctrl-C stops.", file=sys.stderr, flush=True)
+        message_count = 0
+        for item in news:
+            if not isinstance(item, Submission):
+                print_message(invocation, item, kind="message", cursor=news.cursor)
+                message_count += 1
+            elif invocation.as_json:
+                invocation.print_json(as_document(item) | {"kind": "submission"})
+            else:
+                _print_submission(item)
+            if message_count == count:
+                return
+
+
+def reply(
+    invocation: Invocation, body: Body, token: Token, idempotency_key: IdempotencyKey = None
+) -> None:
+    """Write in the thread about your submission."""
+    replied = invocation.guest.reply(token, body_from(body), idempotency_key=idempotency_key)
+    if invocation.as_json:
+        invocation.print_json(replied)
+    else:
+        say(f"{'Already sent' if replied.replayed else 'Sent'} {replied.message_id}")
+
+
+def get(invocation: Invocation, entity_id: EntityId) -> None:
+    """Show an entity of a type that guests may read."""
+    snapshot = invocation.guest.get(entity_id)
+    if invocation.as_json:
+        invocation.print_json(snapshot_document(snapshot))
+    else:
+        _print_fields(snapshot.entity_id, snapshot.fields)
+
+
+def list_entities(
+    invocation: Invocation, entity_type: EntityType, where: Where = None, limit: Limit = None
+) -> None:
+    """List the entities of a type that guests may read."""
+    from neotoma._cli.conditions import conditions
+
+    guest = invocation.guest
+    wanted = conditions(where, guest.field_settings(entity_type)) if where else []
+    listing = guest.list(entity_type, where=wanted, page_size=min(limit or 1000, 1000))
+    print_snapshots(invocation, islice(listing, limit))
+
+
+def _print_submission(submission: "Submission") -> None:
+    _print_fields(submission.submission_id + ", deleted" * submission.deleted, submission.fields)
+
+
+def _print_fields(title: str, fields: dict[str, object]) -> None:
+    say(title)
+    print_rows(("Field", "Value"), ((name, shown(value)) for name, value in fields.items()))
+    sys.stdout.flush()

@@ -1,0 +1,106 @@
+"""`mirror`: a folder of Markdown files, or a webhook, that follows a scope."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from neotoma._cli.events import CursorFile, Entities, Kinds, Start
+from neotoma._cli.invocation import Invocation, Types
+from neotoma._cli.text import counted, printable, say
+
+
+def mirror(
+    invocation: Invocation,
+    folder: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep a Markdown file per entity here.")
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="POST each event here, signed.")
+    ] = None,
+    types: Types = None,
+    entities: Entities = None,
+    kinds: Kinds = None,
+    subscription: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The scope of this subscription.")
+    ] = None,
+    start: Start = None,
+    cursor_file: CursorFile = None,
+    once: Annotated[bool, typer.Option("--once", help="Catch up, then exit.")] = False,
+    print_key: Annotated[
+        bool, typer.Option("--print-key", help="Print the key that receivers verify with.")
+    ] = False,
+) -> None:
+    """Keep a folder of Markdown, or a webhook, up to date."""
+    if (folder is not None) + (url is not None) + print_key != 1:
+        raise typer.BadParameter("Give one of --folder, --url and --print-key.")
+    if folder is not None:
+        if kinds or subscription or start or cursor_file:
+            raise typer.BadParameter(
+                "A folder shows the present, and keeps its own cursor. --kind, --subscription, "
+                "--from and --cursor-file go with --url."
+            )
+        _to_folder(invocation, folder.expanduser(), types or [], entities or [], once)
+    elif url is not None:
+        scope = {"types": types, "entities": entities, "kinds": kinds, "subscription": subscription}
+        _to_url(invocation, url, cursor_file, once, start=start, **scope)
+    else:
+        from neotoma._mirrors.webhook import verifying_key
+
+        key = verifying_key(invocation.client.session.key)
+        _report(invocation, {"public_key": key}, key)
+
+
+def _to_folder(
+    invocation: Invocation, root: Path, types: list[str], entities: list[str], once: bool
+) -> None:
+    from neotoma._mirrors.folder import FolderMirror
+
+    with FolderMirror(invocation.client, root, types, entities) as folder:
+        _announce(invocation, str(root), once)
+        folder.run(once=once)
+    files, written, removed = (
+        len(folder.pages.entity_ids),
+        folder.pages.written,
+        folder.pages.removed,
+    )
+    _report(
+        invocation,
+        {"files": files, "written": written, "removed": removed},
+        f"{root} holds {counted(files, 'entity', 'entities')}: "
+        f"{written:,} written, {removed:,} removed.",
+    )
+
+
+def _to_url(
+    invocation: Invocation, url: str, cursor_file: Path | None, once: bool, **watch_options: Any
+) -> None:
+    from neotoma._mirrors.batches import watch_batches
+    from neotoma._mirrors.webhook import Webhook, webhook_cursor_path
+
+    client, delivered = invocation.client, 0
+    client.info()  # The default cursor file goes by the instance's ID.
+    webhook = Webhook(url, client.session.key)
+    cursor_file = cursor_file or webhook_cursor_path(client.session, url)
+    # One at a time, so that the cursor is saved after each.
+    with watch_batches(
+        client, max_events=1, once=once, cursor_file=cursor_file, **watch_options
+    ) as batches:
+        _announce(invocation, webhook.host, once)
+        for [event], _ in batches:
+            webhook.deliver(event, once=once)
+            delivered += 1
+    _report(invocation, {"delivered": delivered}, f"Delivered {counted(delivered, 'event')}.")
+
+
+def _announce(invocation: Invocation, destination: str, once: bool) -> None:
+    if not (once or invocation.as_json):
+        print(printable(f"Mirroring to {destination}. Ctrl-C stops."), file=sys.stderr, flush=True)
+
+
+def _report(invocation: Invocation, document: object, line: str) -> None:
+    if invocation.as_json:
+        invocation.print_json(document)
+    else:
+        say(line)

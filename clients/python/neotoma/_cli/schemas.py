@@ -1,0 +1,104 @@
+"""`schema define`, `schema show` and `schema list`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from neotoma._cli.invocation import Invocation
+from neotoma._cli.tables import print_table
+from neotoma._cli.text import say, shown
+from neotoma._cli.writes import DryRun, write_document
+
+EntityType = Annotated[str, typer.Argument(metavar="TYPE")]
+
+
+def define(
+    invocation: Invocation,
+    entity_type: EntityType,
+    field: Annotated[
+        list[str] | None, typer.Option(metavar="NAME[:TYPE]", help="Declare a field.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME.SETTING=TEXT", help="Such as tags.strategy=union."),
+    ] = None,
+    required: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Require a field.")
+    ] = None,
+    indexed: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Index a field, for filters and sorts.")
+    ] = None,
+    identity: Annotated[
+        list[str] | None, typer.Option(metavar="NAME,...", help="Fields that identify an entity.")
+    ] = None,
+    retire_identity: Annotated[
+        list[str] | None, typer.Option(metavar="NAME,...", help="Stop using an identity rule.")
+    ] = None,
+    strict: Annotated[bool | None, typer.Option(help="Refuse undeclared fields.")] = None,
+    description: Annotated[str | None, typer.Option(metavar="TEXT")] = None,
+    file: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="JSON, as `schema show --json` prints it.")
+    ] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Define a type's schema, or patch it. What is not mentioned stays as it was."""
+    from neotoma._cli.schema_input import patch_fields, read_patch
+
+    patch: dict[str, Any] = read_patch(file) if file else {}
+    declared = invocation.client.field_settings(entity_type)
+    settings = [*(settings or ()), *(f"{name}.indexed=true" for name in indexed or ())]
+    result = invocation.client.define_schema(
+        entity_type,
+        patch_fields(patch.get("fields", {}), field or (), required or (), settings, declared),
+        identity=[*patch.get("identity", ()), *_rules(identity)],
+        retire_identity=[*patch.get("retire_identity", ()), *_rules(retire_identity)],
+        strict=patch.get("strict") if strict is None else strict,
+        description=patch.get("description") if description is None else description,
+        dry_run=dry_run,
+    )
+    if invocation.as_json:
+        invocation.print_json(write_document(result))
+    elif dry_run:
+        say(f"The patch to {entity_type} would be accepted.")
+    else:
+        say(f"The schema of {entity_type} is now at version {result.position}.")
+
+
+def show(invocation: Invocation, entity_type: EntityType) -> None:
+    """Show a type's fields and identity rules."""
+    schema = invocation.client.schema(entity_type)
+    if invocation.as_json:
+        invocation.print_json(schema)
+        return
+    traits = ", built in" * schema.built_in + ", strict" * schema.strict
+    say(f"{schema.type}, version {schema.version}{traits}")
+    if schema.description:
+        say(schema.description)
+    say(f"Identified by: {_identity(schema.identity)}")
+    rows = []
+    for name, settings in schema.fields.items():
+        others = [f"{key}={shown(value)}" for key, value in settings.items() if key != "type"]
+        rows.append((name, settings.get("type", "any"), "  ".join(others)))
+    print_table(("Field", "Type", "Settings"), rows)
+
+
+def list_schemas(invocation: Invocation) -> None:
+    """List the schemas, built-in ones included."""
+    schemas = invocation.client.schemas()
+    if invocation.as_json:
+        for schema in schemas:
+            invocation.print_json(schema)
+        return
+    print_table(
+        ("Type", "Fields", "Identified by", "Description"),
+        ((s.type, str(len(s.fields)), _identity(s.identity), s.description) for s in schemas),
+    )
+
+
+def _rules(options: list[str] | None) -> list[list[str]]:
+    return [[name.strip() for name in option.split(",")] for option in options or ()]
+
+
+def _identity(rules: list[list[str]]) -> str:
+    return ", ".join([*(" + ".join(rule) for rule in rules), "key"])

@@ -1,0 +1,202 @@
+"""`store` and `update`, and how every command reports a write."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from neotoma._cli.actors import ActorName, ActorVerifiedBy, OnBehalfOf, external_actor
+from neotoma._cli.invocation import EntityId, Invocation
+from neotoma._cli.text import as_document, say
+from neotoma._cli.times import ObservedAt, observed_time
+from neotoma.errors import invalid
+
+if TYPE_CHECKING:
+    from neotoma.operations.writes import ObservationResult, WriteResult
+
+Assignments = Annotated[list[str] | None, typer.Argument(metavar="[FIELD=TEXT | FIELD:=JSON]...")]
+Removals = Annotated[
+    list[str] | None, typer.Option(metavar="FIELD=TEXT", help="Take an element out of a set.")
+]
+Source = Annotated[str | None, typer.Option(metavar="NAME", help="Where this was learned.")]
+Locator = Annotated[str | None, typer.Option(metavar="PLACE", help="Where in the source.")]
+SourceId = Annotated[str | None, typer.Option(metavar="ID", help="A stored source to cite.")]
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the record.")]
+Priority = Annotated[int, typer.Option(metavar="N", help="For highest_priority fields.")]
+ExpectedVersion = Annotated[
+    int | None, typer.Option(metavar="V", help="Only at this version; 0 means create only.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check, but store nothing.")]
+
+_DONE = {"update": "Updated", "correct": "Corrected", "resolve": "Resolved"}
+_WHY_OUTRANKED = {"latest": "is later", "priority": "has priority", "correction": "is a correction"}
+
+
+def store(
+    invocation: Invocation,
+    entity_type: Annotated[str, typer.Argument(metavar="TYPE")],
+    assignments: Assignments = None,
+    key: Annotated[str | None, typer.Option(metavar="K", help="Your name for the entity.")] = None,
+    entity_id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="An entity that exists.")
+    ] = None,
+    new: Annotated[bool, typer.Option("--new", help="A new entity, under a random key.")] = False,
+    remove: Removals = None,
+    observed_at: ObservedAt = None,
+    source: Source = None,
+    locator: Locator = None,
+    source_id: SourceId = None,
+    source_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Store this file, and cite it.")
+    ] = None,
+    on_behalf_of: OnBehalfOf = None,
+    actor_name: ActorName = None,
+    actor_verified_by: ActorVerifiedBy = None,
+    reason: Reason = None,
+    priority: Priority = 0,
+    supersedes: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="An observation that this replaces.")
+    ] = None,
+    idempotency_key: Annotated[
+        str | None, typer.Option(metavar="K", help="Makes it safe to run the command again.")
+    ] = None,
+    expected_version: ExpectedVersion = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Store facts about an entity.
+
+    FIELD=TEXT is converted to the type that the schema gives the field. FIELD:=null clears it.
+    """
+    from neotoma._cli.assignments import field_values
+
+    if source_file and source_id:
+        raise invalid("", "Give either --source-file or --source-id.")
+    fields = invocation.client.field_settings(entity_type)
+    write = partial(
+        invocation.client.store,
+        entity_type,
+        field_values(assignments or (), fields),
+        key=key,
+        entity_id=entity_id,
+        new=new,
+        remove=field_values(remove or (), fields),
+        observed_at=observed_time(observed_at),
+        source=source_file.name if source_file and source is None else source,
+        locator=locator,
+        on_behalf_of=external_actor(on_behalf_of, actor_name, actor_verified_by),
+        reason=reason,
+        priority=priority,
+        supersedes=supersedes or (),
+        idempotency_key=idempotency_key,
+        expected_version=expected_version,
+    )
+    if source_file and dry_run:
+        source_file.open("rb").close()
+    elif source_file:
+        if not idempotency_key:  # A retry's content includes the citation.
+            write(dry_run=True)  # A refused write must not leave its file behind.
+        source_id = invocation.client.upload_source(source_file).source_id
+    report(invocation, write(source_id=source_id, dry_run=dry_run), dry_run)
+
+
+def update(
+    invocation: Invocation,
+    entity_id: EntityId,
+    assignments: Assignments = None,
+    remove: Removals = None,
+    source: Source = None,
+    locator: Locator = None,
+    source_id: SourceId = None,
+    on_behalf_of: OnBehalfOf = None,
+    actor_name: ActorName = None,
+    actor_verified_by: ActorVerifiedBy = None,
+    reason: Reason = None,
+    priority: Priority = 0,
+    expected_version: ExpectedVersion = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Set fields in place of the claims that stand now.
+
+    This settles their conflicts.
+    """
+    from neotoma._cli.assignments import field_values
+
+    fields = declared_fields(invocation, entity_id)
+    result = invocation.client.update(
+        entity_id,
+        field_values(assignments or (), fields),
+        remove=field_values(remove or (), fields),
+        source=source,
+        locator=locator,
+        source_id=source_id,
+        on_behalf_of=external_actor(on_behalf_of, actor_name, actor_verified_by),
+        reason=reason,
+        priority=priority,
+        expected_version=expected_version,
+        dry_run=dry_run,
+    )
+    report(invocation, result, dry_run)
+
+
+def declared_fields(invocation: Invocation, entity_id: str) -> dict[str, dict[str, Any]]:
+    from neotoma.values import entity_type_of
+
+    return invocation.client.field_settings(entity_type_of(entity_id))
+
+
+def write_document(result: "WriteResult") -> dict[str, object]:
+    results = [
+        as_document(outcome)
+        | {"outranked": [loss.field for loss in outcome.outranked]}
+        | {"outranked_by": outcome.outranked, "overridden_by": outcome.outranked_by}
+        for outcome in result.results
+    ]
+    return {"position": result.position, "replayed": result.replayed, "results": results}
+
+
+def report_decision(invocation: Invocation, result: "WriteResult", done: str) -> None:
+    if invocation.as_json:
+        invocation.print_json(write_document(result))
+        return
+    [outcome] = result.results
+    if outcome.outranked_by:
+        say(f"Stored at version {outcome.position}, but it changes nothing now.")
+        say(f"  outranked: observation {outcome.outranked_by} is later")
+    else:
+        say(f"{done}, version {outcome.position}")
+    _describe(outcome)
+
+
+def report(
+    invocation: Invocation, result: "WriteResult", dry_run: bool, action: str = "update"
+) -> None:
+    if invocation.as_json:
+        invocation.print_json(write_document(result))
+        return
+    for outcome in result.results:
+        if result.replayed:
+            say(f"Already stored: {outcome.entity_id}, version {outcome.position}")
+        elif dry_run:
+            say(f"Would {'create' if outcome.created else action} {outcome.entity_id}")
+        else:
+            verb = "Created" if outcome.created else _DONE[action]
+            say(f"{verb} {outcome.entity_id}, version {outcome.position}")
+        _describe(outcome)
+
+
+def _describe(outcome: "ObservationResult") -> None:
+    for label, names in (
+        ("set", [name for name in outcome.applied if name not in outcome.cleared]),
+        ("cleared", outcome.cleared),
+        ("in conflict", outcome.conflicts),
+        ("possible duplicate of", outcome.possible_duplicates),
+    ):
+        if names:
+            say(f"  {label}: {', '.join(names)}")
+    for loss in outcome.outranked:
+        why = _WHY_OUTRANKED.get(loss.rule, "wins")
+        say(f"  outranked: {loss.field}, since observation {loss.observation_id} {why}")
+    for warning in outcome.warnings:
+        names_given = f" ({', '.join(warning.fields)})" if warning.fields else ""
+        say(f"  warning: {warning.message}{names_given}")

@@ -1,0 +1,110 @@
+"""Imports the file of the MCP reference memory server: JSON Lines of entities and relations."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from neotoma._importers.cells import storable
+from neotoma._importers.encodings import choose_encoding
+from neotoma._importers.files import Copy
+from neotoma._importers.foreign_names import link_kind, type_name
+from neotoma._importers.json_table import json_lines
+from neotoma._importers.plan import ImportReport, Item, Load, Plan, fault_at
+from neotoma.drafts import Draft, facts
+from neotoma.errors import Fault, NeotomaError, excerpt
+from neotoma.identity import entity_id_by_key
+from neotoma.statements import link
+from neotoma.values import checked_text
+
+# Of an entity that only relations name. Older versions of the server allowed those.
+_UNKNOWN_TYPE = "unknown"
+_TEXTS_BY_KIND = {"entity": ("name", "entityType"), "relation": ("from", "to", "relationType")}
+
+
+def is_memory_file(file: Copy) -> bool:
+    with suppress(NeotomaError, StopIteration):
+        _, first = next(json_lines(file, choose_encoding(file.open(), None)[0]))
+        return isinstance(first, dict) and not {"entityType", "relationType"}.isdisjoint(first)
+    return False
+
+
+def import_memory(file: Copy, load: Load, *, source: str | None, keep_file: bool) -> ImportReport:
+    encoding, notes = choose_encoding(file.open(), None)
+    graph = _Graph(file, encoding, source or file.name, file.source_id if keep_file else None)
+    cited = file.as_attachment() if keep_file else {}
+    report = load(Plan(name=file.name, items=graph.items(), cited=cited))
+    report.notes = notes
+    if graph.types:
+        notes.append(f"Types: {excerpt(', '.join(sorted(set(graph.types.values()))), 400)}")
+    if graph.undefined:
+        names = excerpt(", ".join(graph.undefined), 400)
+        notes.append(f"Only relations name {names}, so they have the type {_UNKNOWN_TYPE}.")
+    report.set_source(file.source_id if keep_file else None)
+    return report
+
+
+class _Graph:
+    def __init__(self, file: Copy, encoding: str, source: str, source_id: str | None) -> None:
+        self._lines = partial(json_lines, file, encoding)
+        self._source = source
+        self._source_id = source_id
+        # By name, which is all that a relation gives of its ends.
+        self.types: dict[str, str] = {}
+        self.undefined: list[str] = []
+
+    def items(self) -> Iterator[Item]:
+        for kind, drafts_of in (("entity", self._entity), ("relation", self._relation)):
+            for number, record in self._lines():
+                place = f"line {number}"
+                if problem := _problem(record):
+                    if kind == "entity":
+                        yield place, [Fault(place, problem, "INVALID_FILE")]
+                elif record["type"] == kind:
+                    try:
+                        for draft in drafts_of(record):
+                            yield self._cited(place, draft)
+                    except NeotomaError as error:
+                        yield place, [fault_at(place, fault) for fault in error.faults]
+
+    def _entity(self, record: dict[str, Any]) -> Iterator[Draft]:
+        name, given_type = record["name"], record["entityType"]
+        entity_type = type_name(given_type) if given_type.strip() else _UNKNOWN_TYPE
+        fields = _without(record, "type", "entityType")
+        if entity_type != given_type:
+            fields["entity_type"] = given_type
+        self.types.setdefault(name, entity_type)
+        yield facts(entity_type, fields, key=name)
+
+    def _relation(self, record: dict[str, Any]) -> Iterator[Draft]:
+        ends = []
+        for name in (checked_text(record[end], end) for end in ("from", "to")):
+            if name not in self.types:
+                self.types[name] = _UNKNOWN_TYPE
+                self.undefined.append(name)
+                yield facts(_UNKNOWN_TYPE, {"name": name}, key=name)
+            ends.append(entity_id_by_key(self.types[name], name))
+        kind = link_kind(record["relationType"])
+        properties = _without(record, "type", *_TEXTS_BY_KIND["relation"])
+        if kind != record["relationType"]:
+            properties["relation_type"] = record["relationType"]
+        yield link(ends[0], kind, ends[1], properties)
+
+    def _cited(self, place: str, draft: Draft) -> Item:
+        citation = draft.observation.source
+        citation.name, citation.locator = checked_text(self._source, "--source"), place
+        citation.source_id = self._source_id or ""
+        return place, draft.observation
+
+
+def _problem(record: Any) -> str | None:
+    if not isinstance(record, dict) or record.get("type") not in tuple(_TEXTS_BY_KIND):
+        return 'Expected an object whose "type" is "entity" or "relation".'
+    for key in _TEXTS_BY_KIND[record["type"]]:
+        if not isinstance(record.get(key), str):
+            return f'Expected text under "{key}".'
+    return None
+
+
+def _without(record: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: storable(value) for key, value in record.items() if key not in keys}

@@ -1,0 +1,78 @@
+"""Serving many hosts over streamable HTTP, each under the key that its credential names."""
+
+import socket
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import uvicorn
+from mcp.server.auth.middleware.bearer_auth import BearerAuthBackend, RequireAuthMiddleware
+from mcp.server.auth.provider import AccessToken
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.middleware.authentication import AuthenticationMiddleware
+from starlette.routing import Route, Router
+
+from neotoma._mcp.credentials import key_for
+from neotoma._mcp.local_server import LocalServer
+from neotoma._mcp.service import Context, Service
+from neotoma.async_client import AsyncClient
+from neotoma.keys import Key
+from neotoma.listening import Listener
+
+_PATH = "/mcp"
+# No web page may call. A rebound host name gains nothing, since every request needs a credential.
+_SECURITY = TransportSecuritySettings(validate_host=False, allowed_origins=[])
+
+
+class Hosts:
+    """Checks credentials, and keeps a client for each key that has been presented."""
+
+    def __init__(self, data_dir: Path, connect: Callable[[Key], AsyncClient]) -> None:
+        self._data_dir = data_dir
+        self._connect = connect
+        self._clients: dict[str, AsyncClient] = {}
+
+    async def verify_token(self, token: str) -> AccessToken | None:
+        """Reads the key's file each time, so that a new host or a rotation needs no restart."""
+        if (key := key_for(token, self._data_dir)) is None:
+            return None
+        if (public_key := key.public_key.hex()) not in self._clients:
+            self._clients[public_key] = self._connect(key)
+        # The SDK lets only the same client_id continue a session.
+        return AccessToken(token=token, client_id=public_key, scopes=[])
+
+    def client_of(self, context: Context) -> AsyncClient:
+        assert context.request is not None
+        return self._clients[context.request.user.access_token.client_id]
+
+    async def close(self) -> None:
+        for client in self._clients.values():
+            await client.close()
+
+
+class HttpServer(uvicorn.Server):
+    """`run` serves until SIGINT or SIGTERM."""
+
+    def __init__(self, listener: Listener, hosts: Hosts, local: LocalServer | None) -> None:
+        self.url = listener.url + _PATH
+        self._socket = listener.socket
+        self._hosts = hosts
+        self._service = Service(hosts.client_of, local)
+        self._sessions = StreamableHTTPSessionManager(
+            self._service.server, security_settings=_SECURITY
+        )
+        self._running = AsyncExitStack()
+        endpoint = RequireAuthMiddleware(self._sessions.handle_request, required_scopes=[])
+        app = AuthenticationMiddleware(Router([Route(_PATH, endpoint)]), BearerAuthBackend(hosts))
+        super().__init__(listener.config(app))
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        self._running.push_async_callback(self._hosts.close)
+        await self._running.enter_async_context(self._sessions.run())
+        await super().startup([self._socket])
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.listeners.close()  # They would never end by themselves.
+        await super().shutdown([self._socket])
+        await self._running.aclose()

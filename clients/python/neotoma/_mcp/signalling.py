@@ -1,0 +1,117 @@
+"""The tools with which agents hear of each other: messages, and waiting for changes."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Annotated, TypeVar
+
+from pydantic import Field
+
+from neotoma._mcp.documents import author
+from neotoma._mcp.replies import (
+    DEFAULT_ITEMS,
+    PAGE_BYTES,
+    Document,
+    brief,
+    cut,
+    paged,
+    present,
+    size_of,
+)
+from neotoma.async_client import AsyncClient, AsyncStream
+from neotoma.errors import invalid
+from neotoma.operations.events import Event
+from neotoma.operations.messages import Message
+
+T = TypeVar("T")
+
+# Hosts commonly give up on a call after a minute.
+MAX_WAIT_SECONDS = 50
+# After the first change, how long to wait for another of the same burst.
+_BURST_SECONDS = 0.05
+_BODY_BYTES = 4000
+
+
+async def send(
+    client: AsyncClient,
+    body: str,
+    to: Annotated[Sequence[str], Field(description="Agents' names")] = (),
+    reply_to: Annotated[str | None, Field(description="A message's id")] = None,
+    about: Annotated[str | None, Field(description="An entity's id, for its thread")] = None,
+) -> Document:
+    """Send a message to other agents. Pass the cursor to wait, to hear the answer."""
+    sent = await client.send(body, to=to, reply_to=reply_to, about=about)
+    return present(id=sent.message_id, conversation=sent.conversation_id, cursor=sent.cursor)
+
+
+async def messages(
+    client: AsyncClient, conversation: str | None = None, about: str | None = None, page: str = ""
+) -> Document:
+    """Your inbox, or a conversation, or the thread about an entity, newest first."""
+    thread: Document = present(conversation=conversation, about=about)
+    read = partial(client.messages, **thread) if thread else client.inbox
+    reply, listing = await paged(
+        lambda size: read(newest_first=True, page_size=size, page_token=page),
+        partial(_message, client),
+        DEFAULT_ITEMS,
+    )
+    return reply | present(cursor=not page and listing.cursor)
+
+
+async def wait(
+    client: AsyncClient,
+    types: Sequence[str] = (),
+    ids: Sequence[str] = (),
+    inbox: bool = False,
+    cursor: str = "",
+    seconds: Annotated[float, Field(gt=0, le=MAX_WAIT_SECONDS)] = 25,
+) -> Document:
+    """Wait for changes to types or entities, or for messages to you. With the cursor of an
+    earlier reply, nothing since then is missed."""
+    start = cursor or "now"
+    if not inbox:
+        events = await client.watch(types=types, entities=ids, start=start)
+        return await _arrivals(events, partial(_change, client), seconds)
+    if types or ids:
+        raise invalid("inbox", "Wait for messages or for changes, not both.")
+    arriving = await client.watch_inbox(start=start)
+    return await _arrivals(arriving, partial(_message, client), seconds)
+
+
+async def _arrivals(
+    stream: AsyncStream[T], describe: Callable[[T], Document], seconds: float
+) -> Document:
+    items: list[Document] = []
+    async with stream:
+        with suppress(TimeoutError):
+            # Half a page, since an item that is taken cannot be put back.
+            while len(items) < DEFAULT_ITEMS and size_of(items) < PAGE_BYTES // 2:
+                async with asyncio.timeout(_BURST_SECONDS if items else seconds):
+                    items.append(describe(await anext(stream)))
+        return {"items": items, "cursor": stream.cursor}
+
+
+def _change(client: AsyncClient, event: Event) -> Document:
+    return brief(
+        kind=event.kind,
+        id=event.entity_id,
+        type=not event.entity_id and event.entity_type,
+        created=event.created,
+        fields=event.fields_changed,
+        in_conflict=event.conflicts_opened,
+        link=event.link_kind,
+        other_id=event.other_entity_id,
+        by=author(client, event.writer, event.origin, event.tier),
+    )
+
+
+def _message(client: AsyncClient, message: Message) -> Document:
+    return brief(
+        id=message.message_id,
+        conversation=message.conversation_id,
+        reply_to=message.reply_to,
+        by=author(client, message.sender, message.origin, message.tier),
+        at=message.sent_at.replace(microsecond=0),
+        edited=message.edited,
+    ) | {"body": cut(message.body, _BODY_BYTES)}

@@ -1,0 +1,236 @@
+"""The tools that write."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from neotoma import statements
+from neotoma._cli.schema_input import patch_fields
+from neotoma._cli.times import observed_time
+from neotoma._mcp.problems import refusal, renamed
+from neotoma._mcp.replies import PAGE_BYTES, Document, cut, present, size_of
+from neotoma._mcp.tools import Arguments
+from neotoma._mcp.values import field_values
+from neotoma.async_client import AsyncClient
+from neotoma.drafts import Draft, facts
+from neotoma.errors import Fault, NeotomaError, excerpt, invalid
+from neotoma.operations.writes import ObservationResult
+from neotoma.schemas import Settings
+from neotoma.values import ENTITY_ID, checked_entity_id, entity_type_of
+
+MAX_ENTITIES = 50
+# What a result's IDs and flags may take.
+_RESULT_BYTES = 240
+_INDEX = re.compile(r"#([0-9]{1,3})")
+
+Source = Annotated[str | None, Field(description="Where you learned it")]
+
+
+class Link(Arguments):
+    kind: str
+    to: str
+
+
+class Entity(Arguments):
+    type: str | None = None
+    fields: dict[str, Any] = Field(default_factory=dict)
+    key: str | None = None
+    id: str | None = None
+    new: bool = False
+    links: Sequence[Link] = ()
+
+
+async def store(
+    client: AsyncClient,
+    entities: Annotated[list[Entity], Field(min_length=1, max_length=MAX_ENTITIES)],
+    source: Source = None,
+    observed_at: Annotated[str | None, Field(description="When it was true, if not now")] = None,
+    idempotency_key: Annotated[str | None, Field(description="Makes a retry safe")] = None,
+) -> Document:
+    """Record facts, all or none. Give each entity its id, or a type with one of: identifying
+    fields (a contact's email or name), a stable key of your choice, or new: true. The same
+    identity lands on the same entity. Omitted fields stay; null clears. A link's `to` is an id,
+    or "#0" for this call's first entity."""
+    when = observed_time(observed_at, "observed_at")
+    schemas: dict[str, Mapping[str, Settings]] = {}
+    subjects: list[Draft | str] = []
+    faults: list[Fault] = []
+    for index, entity in enumerate(entities):
+        try:
+            entity_type = _type_of(entity)
+            if entity.id and entity.links and not entity.fields:
+                subjects.append(entity.id)
+                continue
+            if entity_type not in schemas:
+                schemas[entity_type] = await client.field_settings(entity_type)
+            values = field_values(entity.fields, schemas[entity_type])
+            naming: Document = {"key": entity.key, "entity_id": entity.id, "new": entity.new}
+            subjects.append(facts(entity_type, values, source=source, observed_at=when, **naming))
+        except NeotomaError as error:
+            faults += _faults_under(f"entities[{index}]", error)
+    if faults:
+        raise refusal(faults)
+
+    drafts = {f"entities[{n}]": each for n, each in enumerate(subjects) if isinstance(each, Draft)}
+    for index, entity in enumerate(entities):
+        for number, link in enumerate(entity.links):
+            path = f"entities[{index}].links[{number}]"
+            target = _target(link.to, subjects, f"{path}.to")
+            drafts[path] = statements.link(subjects[index], link.kind, target, observed_at=when)
+    try:
+        written = await client.write(drafts.values(), idempotency_key=idempotency_key)
+    except NeotomaError as error:
+        raise renamed(error, list(drafts)) from None
+
+    results = dict(zip(drafts, written.results, strict=True))
+    room_bytes = PAGE_BYTES // len(entities)
+    outcomes = [
+        {"id": each} if isinstance(each, str) else _outcome(results[f"entities[{n}]"], room_bytes)
+        for n, each in enumerate(subjects)
+    ]
+    outranked = [path for path, result in results.items() if result.outranked_by]
+    return {
+        "entities": outcomes,
+        **present(links_outranked=cut(outranked), replayed=written.replayed),
+    }
+
+
+async def update(
+    client: AsyncClient,
+    id: str,
+    fields: dict[str, Any] | None = None,
+    remove: Annotated[
+        dict[str, Any] | None, Field(description='Elements of sets, as {"tags":["old"]}')
+    ] = None,
+    source: Source = None,
+    expected_version: Annotated[int | None, Field(description="Refuse if it changed")] = None,
+) -> Document:
+    """Change fields because things changed. Replaces the current claims, settling conflicts."""
+    if not fields and not remove:
+        raise invalid("fields", "Give the fields to set, or elements to remove.")
+    declared = await _declared_for(client, id)
+    written = await client.update(
+        id,
+        field_values(fields or {}, declared),
+        remove=field_values(remove or {}, declared, "remove"),
+        source=source,
+        expected_version=expected_version,
+    )
+    return _outcome(written.results[0])
+
+
+async def correct(
+    client: AsyncClient, id: str, fields: dict[str, Any], reason: str | None = None
+) -> Document:
+    """Fix values that were wrong. A correction outranks later facts until it is corrected or
+    retracted."""
+    values = field_values(fields, await _declared_for(client, id))
+    return _outcome((await client.correct(id, values, reason=reason)).results[0])
+
+
+async def retract(
+    client: AsyncClient,
+    observation_id: str | None = None,
+    id: str | None = None,
+    link: Link | None = None,
+    reason: str | None = None,
+    undo: bool = False,
+) -> Document:
+    """Withdraw an observation (observation_id), a link (id and link) or a whole entity (id
+    alone). History keeps it, and undo brings it back."""
+    if observation_id and not (id or link):
+        withdraw = client.reinstate if undo else client.retract
+        written = await withdraw(observation_id, reason=reason)
+    elif id and link and not observation_id:
+        unlink = client.link if undo else client.unlink
+        written = await unlink(id, link.kind, link.to, reason=reason)
+    elif id and not observation_id:
+        written = await (client.restore if undo else client.delete)(id, reason=reason)
+    else:
+        raise invalid("", "Give observation_id alone, or id and link, or id alone.")
+    return _outcome(written.results[0])
+
+
+async def merge(
+    client: AsyncClient,
+    id: str,
+    into: str | None = None,
+    reason: str | None = None,
+    undo: bool = False,
+) -> Document:
+    """Merge a duplicate into the entity that is the same thing. Both ids then read as that one."""
+    if undo:
+        return _outcome((await client.unmerge(id, reason=reason)).results[0])
+    if into is None:
+        raise invalid("into", "Give the ID of the entity that survives.")
+    return _outcome((await client.merge(id, into, reason=reason)).results[0])
+
+
+async def define_schema(
+    client: AsyncClient,
+    type: str,
+    fields: dict[str, Any] | None = None,
+    identity: Annotated[
+        Sequence[list[str]], Field(description='Fields that identify one, as [["isbn"]]')
+    ] = (),
+    description: str | None = None,
+) -> Document:
+    """Declare or extend a type. Each field is a type (text, boolean, integer, decimal, number,
+    date, timestamp, reference, list, map) or settings, as
+    {"type":"text","allowed":["a"],"required":true,"strategy":"evolving"}."""
+    patch = patch_fields(fields or {}, (), (), (), await client.field_settings(type))
+    written = await client.define_schema(type, patch, identity=identity, description=description)
+    return {"type": type, "version": written.position}
+
+
+def _type_of(entity: Entity) -> str:
+    if entity.id is not None:
+        implied = entity_type_of(checked_entity_id(entity.id, "id"))
+        return entity.type or implied
+    if not entity.type:
+        raise invalid("type", "Give the entity's type, such as contact or task, or its id.")
+    return entity.type
+
+
+def _target(name: str, subjects: Sequence[Draft | str], path: str) -> Draft | str:
+    if ENTITY_ID.fullmatch(name):
+        return name
+    if (index := _INDEX.fullmatch(name)) and int(index[1]) < len(subjects):
+        return subjects[int(index[1])]
+    raise invalid(
+        path, f'{excerpt(name)} is not an entity\'s ID, or "#0" to "#{len(subjects) - 1}".'
+    )
+
+
+def _faults_under(path: str, error: NeotomaError) -> list[Fault]:
+    if error.code != "INVALID_ARGUMENT":
+        raise error
+    return [
+        Fault(f"{path}.{fault.field}".removesuffix("."), fault.description, fault.reason)
+        for fault in error.faults or [Fault("", error.message, error.reason)]
+    ]
+
+
+async def _declared_for(client: AsyncClient, entity_id: str) -> Mapping[str, Settings]:
+    return await client.field_settings(entity_type_of(checked_entity_id(entity_id, "id")))
+
+
+def _outcome(result: ObservationResult, max_bytes: int = PAGE_BYTES) -> Document:
+    """Says nothing of the fields that simply took effect."""
+    notes = present(
+        outranked={each.field: each.rule for each in result.outranked},
+        outranked_by=result.outranked_by,
+        in_conflict=result.conflicts,
+        possible_duplicates=result.possible_duplicates,
+        cleared=result.cleared,
+        warnings=[
+            f"{', '.join(each.fields)}: {each.message}".removeprefix(": ")
+            for each in result.warnings
+        ],
+    )
+    if size_of(notes) > (room_bytes := max_bytes - _RESULT_BYTES):
+        notes = {"notes": cut(notes, room_bytes)}
+    ids = present(id=result.entity_id, created=result.created, observation_id=result.observation_id)
+    return ids | notes

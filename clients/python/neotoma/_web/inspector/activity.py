@@ -1,0 +1,90 @@
+"""What happened: the feed of changes, the timeline, and conversations."""
+
+import asyncio
+from datetime import date, datetime
+from itertools import groupby
+
+from starlette.responses import Response
+
+from neotoma._cli.times import time_or_day
+from neotoma._web.inspector.visit import Visit
+from neotoma._web.streams import server_sent_events
+from neotoma.operations import graph, history
+from neotoma.operations.entities import get, get_many
+from neotoma.operations.messages import CONVERSATION, MESSAGE, Message, messages
+from neotoma.operations.steps import Page
+from neotoma.v1.event_service_pb2 import WatchRequest
+from neotoma.values import Reference
+
+_ROWS = 40
+
+
+async def changes(visit: Visit) -> Response:
+    source = visit.text("source")
+    page = await visit.ask(
+        history.changes,
+        source=source,
+        newest_first=True,
+        page_size=_ROWS,
+        page_token=visit.page_token,
+    )
+    return await visit.page("changes", page=page, source=source)
+
+
+async def live(visit: Visit) -> Response:
+    """Tells an open page how far the log has come, at each change and at each heartbeat."""
+    request = WatchRequest(space=visit.caller.session.space)
+    return await server_sent_events(
+        visit.caller, request, lambda response: [f"data: {response.position}\n\n"]
+    )
+
+
+async def timeline(visit: Visit) -> Response:
+    until = visit.text("until")
+    page = await visit.ask(
+        graph.timeline,
+        end=time_or_day(until or None, "until"),
+        newest_first=True,
+        page_size=_ROWS,
+        page_token=visit.page_token,
+    )
+    days = [(day, list(entries)) for day, entries in groupby(page.items, _day_of)]
+    return await visit.page("timeline", page=page, days=days, until=until)
+
+
+async def conversations(visit: Visit) -> Response:
+    """Found through the log, since a list of them would be in the order of their IDs."""
+    page = await visit.ask(
+        history.changes,
+        types=[MESSAGE],
+        kinds=["facts"],
+        newest_first=True,
+        page_size=_ROWS,
+        page_token=visit.page_token,
+    )
+    named = (entry.fields.get("conversation") for entry in page.items)
+    ids = list(dict.fromkeys(each.entity_id for each in named if isinstance(each, Reference)))
+    found = await visit.ask(get_many, ids)
+    # Merged conversations are one.
+    distinct = {found[each].entity_id: found[each] for each in ids if each in found}
+    active = [each for each in distinct.values() if each.type == CONVERSATION and not each.deleted]
+    endings = await asyncio.gather(*(_latest(visit, each.entity_id, 1) for each in active))
+    threads = [(each, ending.items) for each, ending in zip(active, endings, strict=True)]
+    return await visit.page("conversations", page=page, threads=threads)
+
+
+async def conversation(visit: Visit, entity_id: str) -> Response:
+    thread, page = await asyncio.gather(
+        visit.ask(get, entity_id), _latest(visit, entity_id, _ROWS, visit.page_token)
+    )
+    return await visit.page("conversation", thread=thread, page=page)
+
+
+async def _latest(visit: Visit, thread_id: str, count: int, page_token: str = "") -> Page[Message]:
+    return await visit.ask(
+        messages, conversation=thread_id, newest_first=True, page_size=count, page_token=page_token
+    )
+
+
+def _day_of(entry: graph.TimelineEntry) -> date:
+    return entry.time.date() if isinstance(entry.time, datetime) else entry.time

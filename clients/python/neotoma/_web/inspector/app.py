@@ -1,0 +1,97 @@
+"""The inspector's routes, and what each demands of a browser."""
+
+from collections.abc import Awaitable, Callable
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from neotoma._web.gateway import Caller
+from neotoma._web.guard import is_same_origin
+from neotoma._web.inspector import activity, browsing, conflicts, entities, settings
+from neotoma._web.inspector.signing_in import SignIn
+from neotoma._web.inspector.visit import Visit
+from neotoma._web.problems import HttpError, status_of
+from neotoma._web.streams import download
+from neotoma.errors import NeotomaError
+
+Handler = Callable[..., Awaitable[Response]]
+
+PAGES: dict[str, Handler] = {
+    "/": browsing.overview,
+    "/search": browsing.search,
+    "/types/{name}": browsing.entity_type,
+    "/entities/{entity_id}": entities.fields,
+    "/entities/{entity_id}/history": entities.history,
+    "/entities/{entity_id}/diff": entities.diff,
+    "/entities/{entity_id}/why": entities.why,
+    "/entities/{entity_id}/graph": entities.neighbours,
+    "/observations/{observation_id}": entities.observation,
+    "/conflicts": conflicts.conflicts,
+    "/changes": activity.changes,
+    "/timeline": activity.timeline,
+    "/conversations": activity.conversations,
+    "/conversations/{entity_id}": activity.conversation,
+    "/keys": settings.keys,
+    "/subscriptions": settings.subscriptions,
+    "/peers": settings.peers,
+}
+
+
+def inspector_app(caller: Caller, sign_in: SignIn) -> Starlette:
+    def route(path: str, handler: Handler, method: str = "GET") -> Route:
+        async def answer(request: Request) -> Response:
+            visit = Visit(caller, request)
+            if not sign_in.knows(request):
+                return visit.render("signed_out", 401, has_used_link=False)
+            try:
+                if method == "POST" and not is_same_origin(request.headers):
+                    message = "Only the inspector's own pages may change anything."
+                    raise NeotomaError("PERMISSION_DENIED", "FOREIGN_ORIGIN", message)
+                if path in PAGES:
+                    await visit.begin()
+                return await handler(visit, **request.path_params)
+            except NeotomaError as error:
+                return _problem(visit, error)
+
+        return Route(path, answer, methods=[method])
+
+    async def enter(request: Request) -> Response:
+        response = RedirectResponse("/", 303)
+        if sign_in.admit(request, response) or sign_in.knows(request):
+            return response
+        return Visit(caller, request).render("signed_out", 401, has_used_link=True)
+
+    async def leave(visit: Visit) -> Response:
+        response = RedirectResponse("/", 303)
+        sign_in.forget(visit.request, response)
+        return response
+
+    async def unrouted(request: Request, error: Exception) -> Response:
+        assert isinstance(error, HTTPException)
+        visit = Visit(caller, request)
+        if not sign_in.knows(request):
+            return visit.render("signed_out", 401, has_used_link=False)
+        message = "The inspector has no such page."
+        return _problem(visit, HttpError(error.status_code, "NOT_FOUND", "NO_SUCH_ROUTE", message))
+
+    routes = [
+        *(route(path, handler) for path, handler in PAGES.items()),
+        route("/live", activity.live),
+        route("/sources/{source_id}", lambda _, source_id: download(caller, source_id)),
+        route("/conflicts/resolve", conflicts.resolve, "POST"),
+        route("/conflicts/undo", conflicts.undo, "POST"),
+        route("/sign-out", leave, "POST"),
+        Route("/sign-in", enter),
+        Mount("/static", StaticFiles(packages=[(__package__, "static")])),
+    ]
+    return Starlette(routes=routes, exception_handlers={HTTPException: unrouted})
+
+
+def _problem(visit: Visit, error: NeotomaError) -> Response:
+    # 401 would say that the browser is signed out, when it is this process's key that is refused.
+    status = 403 if error.code == "UNAUTHENTICATED" else status_of(error)
+    return visit.render("problem", status, error=error, status=status)

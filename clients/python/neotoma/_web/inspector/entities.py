@@ -1,0 +1,113 @@
+"""One entity: its fields at any version, how it changed, why, and its neighbours."""
+
+import asyncio
+
+from starlette.responses import Response
+
+from neotoma._web.inspector.visit import Visit
+from neotoma.errors import NeotomaError
+from neotoma.operations import explanations, graph, sources
+from neotoma.operations import history as log
+from neotoma.operations.entities import Snapshot, get
+from neotoma.operations.history import LogEntry
+from neotoma.operations.steps import Page
+
+_VERSIONS = 100
+_HISTORY_ROWS = 50
+_CLAIMS = 200
+_NEIGHBOURS_PER_SIDE = 12
+
+
+async def fields(visit: Visit, entity_id: str) -> Response:
+    version = visit.number("version")
+    now, versions = await asyncio.gather(visit.ask(get, entity_id), _versions(visit, entity_id))
+    then = now if version is None else await _as_known_at(visit, entity_id, version)
+    entries = versions.items[::-1]
+    earlier = [entry for entry in entries if version is None or entry.position <= version]
+    return await visit.page(
+        "entity",
+        entity=now,
+        then=then,
+        version=version,
+        versions=entries,
+        step=len(earlier) - 1,
+        has_older=bool(versions.next_page_token),
+    )
+
+
+async def history(visit: Visit, entity_id: str) -> Response:
+    entity = await visit.ask(get, entity_id)
+    page = await visit.ask(
+        log.history,
+        entity_id,
+        newest_first=True,
+        page_size=_HISTORY_ROWS,
+        page_token=visit.page_token,
+    )
+    return await visit.page("history", entity=entity, page=page)
+
+
+async def diff(visit: Visit, entity_id: str) -> Response:
+    """By default, what the latest change did."""
+    entity, versions = await asyncio.gather(visit.ask(get, entity_id), _versions(visit, entity_id))
+    before, after = visit.number("from"), visit.number("to")
+    after = entity.version if after is None else after
+    if before is None:
+        before = next((each.position for each in versions.items if each.position < after), 0)
+    found = await visit.ask(explanations.diff, entity_id, before, after)
+    return await visit.page(
+        "diff", entity=entity, versions=versions.items, before=before, after=after, diff=found
+    )
+
+
+async def why(visit: Visit, entity_id: str) -> Response:
+    field, version = visit.text("field"), visit.number("version")
+    entity, explanation = await asyncio.gather(
+        visit.ask(get, entity_id),
+        visit.ask(explanations.why, entity_id, field, known_at=version, limit=_CLAIMS),
+    )
+    return await visit.page("why", entity=entity, why=explanation, version=version, most=_CLAIMS)
+
+
+async def neighbours(visit: Visit, entity_id: str) -> Response:
+    entity, incoming, outgoing = await asyncio.gather(
+        visit.ask(get, entity_id),
+        _links(visit, entity_id, "incoming"),
+        _links(visit, entity_id, "outgoing"),
+    )
+    return await visit.page("graph", entity=entity, incoming=incoming, outgoing=outgoing)
+
+
+async def observation(visit: Visit, observation_id: str) -> Response:
+    entry = await visit.ask(log.observation, observation_id)
+    source = None
+    try:
+        if source_id := entry.provenance.source_id:
+            source = await visit.ask(sources.get_source, source_id)
+    except NeotomaError as error:
+        if error.reason != "SOURCE_NOT_FOUND":  # It was erased, or a peer has yet to send it.
+            raise
+    return await visit.page("observation", entry=entry, source=source)
+
+
+async def _versions(visit: Visit, entity_id: str) -> Page[LogEntry]:
+    return await visit.ask(log.history, entity_id, newest_first=True, page_size=_VERSIONS)
+
+
+async def _as_known_at(visit: Visit, entity_id: str, version: int) -> Snapshot | None:
+    try:
+        return await visit.ask(get, entity_id, known_at=version)
+    except NeotomaError as error:
+        if error.reason != "ENTITY_NOT_FOUND":
+            raise
+        return None
+
+
+async def _links(visit: Visit, entity_id: str, direction: str) -> Page[graph.Link]:
+    return await visit.ask(
+        graph.links,
+        entity_id,
+        direction=direction,
+        page_size=_NEIGHBOURS_PER_SIDE,
+        page_token=visit.text(direction),
+    )
