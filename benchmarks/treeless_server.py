@@ -3,7 +3,7 @@
 from unittest.mock import patch
 
 from neotoma_server.main import main
-from neotoma_server.write import appending
+from neotoma_server.write import log
 
 
 class _Counter:
@@ -21,5 +21,5 @@ class _Counter:
 
 
 if __name__ == "__main__":
-    with patch.multiple(appending, Frontier=_Counter, leaf_hash=lambda *_: b""):
+    with patch.multiple(log, Frontier=_Counter, leaf_hash=lambda *_: b""):
         main()

@@ -192,7 +192,7 @@ def make_certificate(
 @app.command()
 def recover_owner(database_url: DatabaseUrl = None, data_dir: DataDir = None) -> None:
     """Give the owner a new key and all of its grants. The server may be running."""
-    from neotoma_server.maintenance.recovery import recover_owner
+    from neotoma_server.maintenance.instances import recover_owner
 
     path = recover_owner(_folder(data_dir), database_url)
     print(f"The owner's new key is in {path}. The old one no longer works.")
@@ -222,7 +222,7 @@ def backup(
     database_url: PostgresInUse = None,
 ) -> None:
     """Save one moment of the SQLite database, with the keys. The server may be running."""
-    from neotoma_server.maintenance.backup import back_up
+    from neotoma_server.maintenance.backups import back_up
 
     _refuse_postgres(database_url)
     back_up(_folder(data_dir), to.expanduser())
@@ -238,7 +238,7 @@ def restore(
     database_url: PostgresInUse = None,
 ) -> None:
     """Verify a backup, then put it in the data folder. Stop the server first."""
-    from neotoma_server.maintenance.restore import restore
+    from neotoma_server.maintenance.backups import restore
 
     _refuse_postgres(database_url)
     restore(backup.expanduser(), _folder(data_dir), replace)

@@ -34,29 +34,29 @@ from neotoma.v1 import (
     write_service_pb2,
 )
 from neotoma_server import certificates, metrics
-from neotoma_server.access.directory import Directory
 from neotoma_server.access.gate import Gate
+from neotoma_server.access.settings import Directory
 from neotoma_server.access.tokens import Tokens
 from neotoma_server.core.errors import StartupError
 from neotoma_server.core.limits import MAX_REQUEST_BYTES
 from neotoma_server.data_folder import note_engine, sharing
 from neotoma_server.instance import Instance, open_instance
 from neotoma_server.options import ServerOptions
-from neotoma_server.read.replica import Replica
+from neotoma_server.read.reader import Replica
 from neotoma_server.rpc.dispatcher import handlers_for
 from neotoma_server.rpc.health import Health
 from neotoma_server.rpc.servicers import Servicer
 from neotoma_server.search.indexer import Indexer
 from neotoma_server.search.service import Searching
 from neotoma_server.signals.feed import Feeds
-from neotoma_server.signals.watches import Watches
+from neotoma_server.signals.streams import Watches
 from neotoma_server.store.database import Database
 from neotoma_server.store.opening import open_replica
 from neotoma_server.sync.administration import Administration
 from neotoma_server.sync.answering import Answering
 from neotoma_server.sync.link import Home
 from neotoma_server.sync.supervisor import supervise
-from neotoma_server.write.committer import Committer
+from neotoma_server.write.commit import Committer
 
 SERVICES = [
     service

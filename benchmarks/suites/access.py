@@ -28,10 +28,10 @@ from neotoma.v1.access_service_pb2_grpc import AccessServiceStub
 from neotoma.v1.entity_service_pb2 import GetEntityRequest
 from neotoma.v1.write_pb2 import TIER_SIGNED
 from neotoma.v1.write_service_pb2_grpc import WriteServiceStub
-from neotoma_server.access.directory import Directory
 from neotoma_server.access.gate import Gate
 from neotoma_server.access.grants import Caller
 from neotoma_server.access.rules import RULES
+from neotoma_server.access.settings import Directory
 from neotoma_server.access.tokens import Tokens
 from neotoma_server.instance import Instance, open_instance
 from tests.harness.server import Server

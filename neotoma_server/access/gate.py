@@ -1,16 +1,21 @@
-"""The one place that decides whether a call may begin, and whether a stream may go on."""
+"""The one place that decides whether a call may begin, and whether a stream may go on.
 
+Rate limits, as token buckets that hold a minute's worth.
+"""
+
+import ipaddress
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from urllib.parse import unquote
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.access_pb2 import ACTION_ADMIN, ACTION_READ, GuestLimits
-from neotoma_server.access.allowances import Allowances, network_of
-from neotoma_server.access.directory import Directory, settings_changed
 from neotoma_server.access.grants import Caller, closed_to_guests
 from neotoma_server.access.rules import Rule
+from neotoma_server.access.settings import Directory, settings_changed
 from neotoma_server.access.tokens import Tokens, check_lifetime, token_missing
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MIN_GUEST_ADDRESS_SHARE
@@ -184,3 +189,32 @@ def _key_unknown() -> Refusal:
         reasons.ERROR_REASON_KEY_UNKNOWN,
         "The token's key is not registered in this space. `neotoma key create` registers one.",
     )
+
+
+_MAX_BUCKETS = 50_000
+
+
+class Allowances:
+    def __init__(self) -> None:
+        # What each has used, and when. The least recently used comes first.
+        self._used: dict[tuple[str, ...], tuple[float, float]] = {}
+
+    def take(self, bucket: tuple[str, ...], per_minute: int) -> bool:
+        now = time.monotonic()
+        used, then = self._used.pop(bucket, (0.0, now))
+        used = max(0.0, min(used, per_minute) - (now - then) * per_minute / 60)
+        is_allowed = used + 1 <= per_minute
+        self._used[bucket] = used + is_allowed, now
+        if len(self._used) > _MAX_BUCKETS:
+            del self._used[next(iter(self._used))]
+        return is_allowed
+
+
+def network_of(peer: str) -> str:
+    """From gRPC's "ipv4:HOST:PORT". One IPv6 customer has a whole /64 to choose from."""
+    host = unquote(peer).partition(":")[2].rpartition(":")[0].strip("[]")
+    try:
+        address = ipaddress.IPv6Address(host)
+    except ValueError:
+        return host
+    return str(address.ipv4_mapped or address.packed[:8].hex())

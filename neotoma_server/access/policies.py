@@ -17,7 +17,8 @@ from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.limits import MAX_GUEST_WRITE_BYTES, MAX_SCHEMA_FIELDS
 from neotoma_server.core.names import check_entity_type, check_name, is_space
 from neotoma_server.instance import Instance
-from neotoma_server.store import read_back, settings
+from neotoma_server.store import settings
+from neotoma_server.store import settings as read_back
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 

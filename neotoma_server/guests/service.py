@@ -16,10 +16,10 @@ from neotoma.v1.observation_pb2 import Facts, Observation
 from neotoma.v1.value_pb2 import Value, ValueList
 from neotoma.v1.write_pb2 import PlainWrite
 from neotoma.v1.write_service_pb2 import WriteRequest
-from neotoma_server.access.directory import Directory
 from neotoma_server.access.gate import Gate
 from neotoma_server.access.grants import ANONYMOUS, READS_OWN, Caller, closed_to_guests
 from neotoma_server.access.policies import hash_of, read_back_token_of
+from neotoma_server.access.settings import Directory
 from neotoma_server.access.tokens import token_missing
 from neotoma_server.core import limits
 from neotoma_server.core.conversations import CONVERSATION, MESSAGE
@@ -31,12 +31,11 @@ from neotoma_server.guests.following import Following
 from neotoma_server.guests.submissions import OwnSubmission, invalid_read_back, reader_for
 from neotoma_server.instance import Instance
 from neotoma_server.read.view import Response, View, read
-from neotoma_server.signals.stream import Receiver
-from neotoma_server.signals.watches import Enough, Watches
-from neotoma_server.store import read_back
-from neotoma_server.store.read_back import ReadBack
+from neotoma_server.signals.streams import Enough, Receiver, Watches
+from neotoma_server.store import settings
+from neotoma_server.store.settings import ReadBack
 from neotoma_server.write.admission import Submission, admit
-from neotoma_server.write.committer import Committer
+from neotoma_server.write.commit import Committer
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 
@@ -172,7 +171,7 @@ def _describe(view: View, token: str) -> tuple[ReadBack, pb.Submission]:
 
 
 def _stored_read_back(view: View, token: str) -> ReadBack | None:
-    return read_back.by_hash(view.connection, view.space, hash_of(token))
+    return settings.by_hash(view.connection, view.space, hash_of(token))
 
 
 def _guest_name(name: str) -> str:

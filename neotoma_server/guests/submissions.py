@@ -20,11 +20,10 @@ from neotoma_server.core.names import INSTANCE_NAME, type_of
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.references import references_in
 from neotoma_server.read.messages import messages_at
-from neotoma_server.read.paging import PageTokens, fill, page_size_of
 from neotoma_server.read.past import Moment, Past
-from neotoma_server.read.view import View
-from neotoma_server.store import index, read_back
-from neotoma_server.store.read_back import ReadBack
+from neotoma_server.read.view import PageTokens, View, fill, page_size_of
+from neotoma_server.store import queries, settings
+from neotoma_server.store.settings import ReadBack
 
 # As in an index entry: a message's sort key, its ID, and an empty field.
 Place = tuple[str, str, str]
@@ -45,7 +44,7 @@ def reader_for(guest: Caller, submission_id: str) -> Caller:
 
 class OwnSubmission:
     def __init__(self, view: View, token: str) -> None:
-        found = read_back.by_hash(view.connection, view.space, hash_of(token))
+        found = settings.by_hash(view.connection, view.space, hash_of(token))
         if not found or found.is_revoked or found.expires_at_us <= view.instance.clock.now_us():
             raise invalid_read_back()
         self.read_back: ReadBack = found
@@ -105,7 +104,7 @@ class OwnSubmission:
     def places(self, after: Place | None, limit: int) -> list[Place]:
         """Of the messages addressed to this very conversation, whatever it is merged with."""
         view, names = self._view, [messages_index(self.conversation_id)]
-        return index.entries_in_order(
+        return queries.entries_in_order(
             view.connection, view.space, names, after=after, descending=False, limit=limit
         )
 

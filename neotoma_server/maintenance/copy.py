@@ -12,8 +12,7 @@ from sqlalchemy import Connection, Table, func, inspect, select
 from neotoma_server.core.errors import StartupError
 from neotoma_server.core.limits import MIB
 from neotoma_server.data_folder import alone_in, note_engine, sharing
-from neotoma_server.maintenance.existing import check_exists, opened
-from neotoma_server.maintenance.progress import progress
+from neotoma_server.maintenance.instances import check_exists, opened, progress
 from neotoma_server.store import tables
 from neotoma_server.store.opening import migrate
 from neotoma_server.store.postgres import Postgres

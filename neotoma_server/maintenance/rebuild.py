@@ -1,15 +1,31 @@
-"""`neotoma-server rebuild`."""
+"""`neotoma-server rebuild`.
 
+Makes all of a space's derived state again, from its log alone.
+
+It is one transaction. Readers see the old state until it commits, and an interruption changes
+nothing. The log is not touched, so positions, cursors and checkpoints stay valid. It must have been
+checked: the state that is thrown away may be the last good copy of what a damaged log has lost.
+"""
+
+from collections.abc import Callable
 from pathlib import Path
 
+from sqlalchemy import delete
+
+from neotoma.v1.event_pb2 import Event
 from neotoma_server.core.errors import StartupError
+from neotoma_server.core.limits import MIB
+from neotoma_server.core.records import Record
+from neotoma_server.core.schemas import Catalog
 from neotoma_server.instance import Instance
-from neotoma_server.maintenance.existing import existing_instance
-from neotoma_server.maintenance.progress import progress
+from neotoma_server.maintenance.instances import existing_instance, progress
 from neotoma_server.proofs.damage import Damaged
 from neotoma_server.proofs.log_checks import LogChecks
-from neotoma_server.store import log, settings
-from neotoma_server.write.rebuilding import rebuild
+from neotoma_server.store import log, settings, tables, writes
+from neotoma_server.store.writes import StoredWrite
+from neotoma_server.write.log import add_events, events_of
+from neotoma_server.write.reduction import reduce_records
+from neotoma_server.write.workspace import Affected, Outcome, Workspace
 
 
 def rebuild_spaces(data_dir: Path, database_url: str | None, wanted: list[str]) -> None:
@@ -38,3 +54,74 @@ def _checked_size(instance: Instance, space: str) -> int:
             f"{found} Its state is left as it was. Restore a backup."
         ) from None
     return checks.checked
+
+
+# Entities are kept until this much has been read, or the page ends.
+_BYTES_BETWEEN_SAVES = 8 * MIB
+
+
+def rebuild(instance: Instance, space: str, on_progress: Callable[[int], None]) -> int:
+    """Returns the log's size. `on_progress` is given the position that has been reached."""
+    with instance.database.writing() as connection:
+        workspace = Workspace(instance, connection, space, Catalog())
+        workspace.note_direct_change()
+        for table in tables.DERIVED:
+            connection.execute(delete(table).where(table.c.space == space))
+        for page in writes.pages(connection, space, workspace.head.position):
+            _reduce_page(workspace, page)
+            on_progress(page[-1].observations[-1].position)
+        workspace.commit("")
+    return workspace.head.position
+
+
+def _reduce_page(workspace: Workspace, page: list[StoredWrite]) -> None:
+    workspace.load_entities({row.entity_id for write in page for row in write.observations} - {""})
+    size_bytes = 0
+    for write in page:
+        size_bytes += _reduce(workspace, write)
+        if size_bytes > _BYTES_BETWEEN_SAVES or write is page[-1]:
+            workspace.forget_entities()
+            workspace.forget_observations()
+            workspace.event_batches.clear()
+            size_bytes = 0
+
+
+def _reduce(workspace: Workspace, write: StoredWrite) -> int:
+    """Returns the size of its observations."""
+    size_bytes = 0
+    events: list[Event] = []
+    run: list[Record] = []
+    chains = {row.position: row.chain for row in write.observations}
+
+    def end_run() -> None:
+        if run:
+            events.extend(events_of(workspace, reduce_records(workspace, run), chains))
+            run.clear()
+
+    for row in write.observations:
+        record = write.record(row)
+        size_bytes += len(row.body) if row.body is not None else record.observation.ByteSize()
+        if not write.is_erased(row):
+            run.append(record)
+            continue
+        end_run()
+        events.extend(events_of(workspace, [_outcome_of_erased(workspace, record)], chains))
+    end_run()
+    add_events(workspace, write.observations[-1].position, chains, events)
+    return size_bytes
+
+
+def _outcome_of_erased(workspace: Workspace, record: Record) -> Outcome:
+    """It says nothing any more, but it still counts for its entities' versions."""
+    near = workspace.entity(record.entity_id)
+    far = workspace.entity(record.to_entity_id or record.entity_id)
+    outcome = Outcome(record, [Affected(near.entity_id)])
+    if record.to_entity_id:
+        outcome.affected[0].other_entity_id = far.entity_id
+    if far is not near:
+        outcome.affected.append(
+            Affected(far.entity_id, other_entity_id=near.entity_id, is_target=True)
+        )
+    workspace.touch(near, record.position)
+    workspace.touch(far, record.position)
+    return outcome

@@ -1,18 +1,39 @@
-"""Signs the state of a log, and proves what it holds."""
+"""Signs the state of a log, and proves what it holds.
 
-from collections.abc import Sequence
+The evidence for an entity or a field: what bears on it, each with its proof.
+"""
+
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from heapq import merge
+from itertools import groupby
 
 from neotoma.merkle import Frontier
-from neotoma.signing import CHECKPOINT_TAG
+from neotoma.signing import ATTESTATION_TAG, CHECKPOINT_TAG
+from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import proof_service_pb2 as pb
-from neotoma.v1.proof_pb2 import Checkpoint, Inclusion, ProvenWrite, SignedCheckpoint
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_SCHEMA
+from neotoma.v1.proof_pb2 import (
+    Attestation,
+    Checkpoint,
+    EvidencePart,
+    Inclusion,
+    ProvenWrite,
+    SignedAttestation,
+    SignedCheckpoint,
+)
+from neotoma.v1.proof_service_pb2 import GetEvidenceRequest, GetEvidenceResponse
+from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.merkle import consistency_path, inclusion_path
-from neotoma_server.core.records import Record
+from neotoma_server.core.names import check_name, type_of
+from neotoma_server.core.records import CLAIM_KINDS, LINK_KINDS, RETRACTION_KINDS, Record, facts_of
 from neotoma_server.core.values import timestamp
-from neotoma_server.read.history import readable_record
+from neotoma_server.read.history import readable_history, readable_record
 from neotoma_server.read.view import View
-from neotoma_server.store import stored_writes
-from neotoma_server.store.tree import StoredTree
+from neotoma_server.store import log, writes
+from neotoma_server.store.bounded import chunks
+from neotoma_server.store.tables import observations
+from neotoma_server.store.writes import StoredTree
 
 
 def checkpoint_of(view: View) -> SignedCheckpoint:
@@ -47,7 +68,7 @@ def prove_observation(
 
 def proven(view: View, tree: StoredTree, records: Sequence[Record], size: int) -> ProvenWrite:
     """The records are of one write."""
-    write = stored_writes.holding(view.connection, view.space, [r.position for r in records])
+    write = writes.holding(view.connection, view.space, [r.position for r in records])
     return ProvenWrite(
         accepted=write.accepted({row.write_index: write.body(row) for row in write.observations}),
         recorded_at=timestamp(write.row.recorded_at_us),
@@ -60,3 +81,65 @@ def proven(view: View, tree: StoredTree, records: Sequence[Record], size: int) -
             for record in records
         ],
     )
+
+
+# With their proofs, these fit a message beside the largest write.
+_OBSERVATIONS_PER_PART = 100
+
+
+def get_evidence(view: View, request: GetEvidenceRequest) -> Iterator[GetEvidenceResponse]:
+    stored, field = view.survivor_or_erased(request.entity_id), request.field
+    attestation = Attestation(entity_id=stored.entity_id, field=field)
+    if field:
+        check_name(field, "A field's name")
+        if winning := view.with_heads(stored, [field]).fields.get(field):
+            attestation.winning_observation_id = winning.winner.stamp.observation_id
+        elif not any(_claims(record, field) for record in _history(view, stored.entity_id)):
+            message = f"Nothing has been claimed for {quoted(field)} on {stored.entity_id}."
+            raise Refusal(reasons.ERROR_REASON_FIELD_NOT_FOUND, message)
+    checkpoint, positions = checkpoint_of(view), sha256()
+    yield GetEvidenceResponse(part=EvidencePart(checkpoint=checkpoint))
+
+    records = (
+        r for r in _history(view, stored.entity_id) if not field or _bears_on(view, r, field)
+    )
+    for chunk in chunks(records, _OBSERVATIONS_PER_PART):
+        tree = StoredTree(view.connection, view.space)
+        for _, of_write in groupby(chunk, key=lambda record: record.write.recorded_at_us):
+            write = proven(view, tree, list(of_write), view.head.position)
+            positions.update(b"".join(proof.position.to_bytes(8) for proof in write.inclusions))
+            yield GetEvidenceResponse(part=EvidencePart(write=write))
+
+    attestation.checkpoint_hash = sha256(checkpoint.checkpoint).digest()
+    attestation.positions_hash = positions.digest()
+    encoded = attestation.SerializeToString()
+    signed = SignedAttestation(
+        attestation=encoded, signature=view.instance.key.sign(ATTESTATION_TAG + encoded)
+    )
+    yield GetEvidenceResponse(part=EvidencePart(attestation=signed))
+
+
+def _history(view: View, entity_id: str) -> Iterator[Record]:
+    """With the schema's patches, since those say how claims are ranked."""
+    columns = observations.c
+    is_patch = (columns.entity_id == "", columns.kind == OBSERVATION_KIND_SCHEMA)
+    patches = log.records(
+        view.connection, view.space, *is_patch, columns.entity_type == type_of(entity_id)
+    )
+    return merge(readable_history(view, entity_id), patches, key=lambda record: record.position)
+
+
+def _claims(record: Record, field: str) -> bool:
+    facts = facts_of(record.observation)
+    return field in facts.fields or field in facts.removals
+
+
+def _bears_on(view: View, record: Record, field: str) -> bool:
+    if record.kind in CLAIM_KINDS:
+        return _claims(record, field)
+    if record.kind in RETRACTION_KINDS:
+        is_target = observations.c.observation_id == bytes.fromhex(record.target or "")
+        return any(_claims(t, field) for t in log.records(view.connection, view.space, is_target))
+    if record.kind == OBSERVATION_KIND_SCHEMA:
+        return field in record.observation.schema.fields
+    return record.kind not in LINK_KINDS

@@ -2,11 +2,18 @@
 
 Nothing vouches for two things: which peer a write came by, and whether an erased claim was a
 correction.
+
+Checks that each write has its events, and that they name its observations and its writer.
+
+What an event says had changed is not checked, since only reducing the log in order would tell.
+
+Checks that each source is what its ID says, and that none has gone or come back.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -15,19 +22,21 @@ from sqlalchemy import Connection
 
 from neotoma.identity import observation_id_of
 from neotoma.merkle import Frontier, leaf_hash
+from neotoma.v1.event_service_pb2 import WatchResponse
 from neotoma.v1.observation_pb2 import (
     OBSERVATION_KIND_LINK,
     OBSERVATION_KIND_SCHEMA,
     Observation,
 )
 from neotoma_server.core.arrivals import Arrival, arrival_of, receipt_of
-from neotoma_server.core.cursors import first_chain, next_chain
+from neotoma_server.core.cursors import AFTER_ALL_EVENTS, CursorCodec, first_chain, next_chain
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.names import type_of
 from neotoma_server.core.records import ERASABLE_KINDS, Record, placeholder_for
 from neotoma_server.proofs.damage import Damaged, unreadable_as
-from neotoma_server.store import erasures, log, stored_writes, surveys
-from neotoma_server.store.stored_writes import StoredWrite
+from neotoma_server.store import erasures, events, log, sources, surveys, tables, writes
+from neotoma_server.store.packing import decompress
+from neotoma_server.store.writes import StoredWrite
 
 _OUT_OF_PLACE = "An observation is missing or out of place."
 
@@ -51,7 +60,7 @@ class LogChecks:
         """Yields each page once it is found sound."""
         with unreadable_as(self._damaged):
             has_erasures = erasures.count(self._connection, self._space) > 0
-            for page in stored_writes.pages(self._connection, self._space, log.END_OF_ANY_LOG):
+            for page in writes.pages(self._connection, self._space, log.END_OF_ANY_LOG):
                 if has_erasures:
                     self._load_erasures(page)
                 for write in page:
@@ -163,3 +172,99 @@ def _record_of(arrival: Arrival, row: Any, body: bytes) -> Record:
     return Record(
         row.position, observation_id, entity_id, observation, arrival.write, index, to_entity_id
     )
+
+
+class EventChecks:
+    """Takes pages of the log that are sound. What it finds waits, as other damage matters more."""
+
+    def __init__(self, connection: Connection, cursors: CursorCodec, space: str) -> None:
+        self._connection, self._space = connection, space
+        self._cursors = cursors
+        self._position = 0
+        self._found: Damaged | None = None
+
+    def take(self, page: list[StoredWrite]) -> None:
+        if self._found:
+            return
+        try:
+            self._check(page)
+        except Damaged as found:
+            self._found = found
+
+    def finish(self) -> None:
+        if self._found:
+            raise self._found
+        beyond = self._position, log.END_OF_ANY_LOG
+        if surveys.event_rows(self._connection, self._space, *beyond, limit=1):
+            raise Damaged("There are events beyond the end of the log.")
+
+    def _check(self, page: list[StoredWrite]) -> None:
+        span = self._position, page[-1].observations[-1].position
+        rows = iter(surveys.event_rows(self._connection, self._space, *span, limit=len(page)))
+        write = page[0]
+
+        def damaged(_cause: str = "") -> Damaged:
+            message = f"The events of position {write.row.position} are not those of the log."
+            return Damaged(message, entity_id=write.observations[0].entity_id)
+
+        with unreadable_as(damaged):
+            for write in page:
+                last = write.observations[-1]
+                position, chain, body = next(rows, (0, b"", b""))
+                if (position, chain) != (last.position, last.chain):
+                    raise damaged()
+                body = body or events.body_at(self._connection, self._space, position)
+                if not self._describe(WatchResponse.FromString(decompress(body)), write):
+                    raise damaged()
+                self._position = position
+
+    def _describe(self, stored: WatchResponse, write: StoredWrite) -> bool:
+        remaining, writer = iter(stored.events), write.context.writer
+        for row in write.observations:
+            position, chain = row.position, row.chain
+            named = position, row.observation_id.hex(), row.kind, writer
+            last_cursor = self._cursors.encode(position, chain, AFTER_ALL_EVENTS)
+            for index, event in enumerate(remaining):
+                if (event.position, event.observation_id, event.kind, event.writer) != named:
+                    return False
+                if event.cursor == last_cursor:
+                    break
+                if event.cursor != self._cursors.encode(position, chain, index):
+                    return False
+            else:
+                return False
+        return next(remaining, None) is None
+
+
+def check_sources(connection: Connection, instance_id: str, space: str) -> Iterator[None]:
+    """Yields after each."""
+    with unreadable_as(Damaged):
+        # A peer's sources may not have come, but this instance had those that were cited here.
+        for cited in surveys.cited_here(connection, space, instance_id):
+            missing = set(cited) - sources.existing(connection, space, cited)
+            if lost := missing - erasures.erased_sources(connection, space, missing):
+                raise Damaged("The source is cited, and is missing.", source_id=min(lost))
+        for page in surveys.source_ids(connection, space):
+            erased = erasures.erased_sources(connection, space, page)
+            for source_id in page:
+                damaged = partial(Damaged, source_id=str(source_id))
+                if source_id in erased:
+                    raise damaged("The source was erased, and is back.")
+                with unreadable_as(damaged):
+                    if not _is_whole(connection, space, source_id):
+                        raise damaged("The source's content does not match its ID.")
+                yield
+
+
+def _is_whole(connection: Connection, space: str, source_id: str) -> bool:
+    found = sources.in_id_order(connection, space, tables.sources.c.source_id == source_id, None, 1)
+    if not found:
+        return False
+    digest, size_bytes, count = sha256(), 0, sources.piece_count(found[0])
+    if surveys.piece_count(connection, space, source_id) != count:
+        return False
+    for number in range(count):
+        content = sources.piece(connection, space, source_id, number) or b""
+        digest.update(content)
+        size_bytes += len(content)
+    return (digest.hexdigest(), size_bytes) == (source_id, found[0].size_bytes)

@@ -11,8 +11,7 @@ from neotoma.v1.access_pb2 import KEY_STATUS_ACTIVE
 from neotoma_server.access.grants import READS_ALL, READS_OWN, SUBMITS
 from neotoma_server.access.settings import Settings
 from neotoma_server.core.names import EVERYTHING
-from neotoma_server.read.paging import Item, PageTokens, fill, page_size_of
-from neotoma_server.read.view import View
+from neotoma_server.read.view import Item, PageTokens, View, fill, page_size_of
 from neotoma_server.store.settings import audit_entries
 
 

@@ -24,7 +24,7 @@ from neotoma_server.core.names import (
 from neotoma_server.core.records import CLAIM_KINDS
 from neotoma_server.core.references import keys_that_may_refer_to, references_in
 from neotoma_server.read.view import View
-from neotoma_server.store import entities, erasures, index, sources, tables
+from neotoma_server.store import entities, erasures, queries, sources, tables
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.entities import Status, StoredEntity
 
@@ -123,7 +123,9 @@ def _references_to(view: View, keys: Collection[str]) -> Iterator[tuple[str, str
     """The referrer, its field and the key."""
     for chunk in chunks(keys):
         after = None
-        while rows := index.referrers(view.connection, view.space, chunk, (), after, MAX_PAGE_SIZE):
+        while rows := queries.referrers(
+            view.connection, view.space, chunk, (), after, MAX_PAGE_SIZE
+        ):
             yield from (row[:3] for row in rows if view.may_read(row[0]))
             after = rows[-1]
     # A deleted entity is in no index, and still holds its text.

@@ -12,10 +12,9 @@ from neotoma_server.core.names import is_entity_id, type_of
 from neotoma_server.core.references import Reference, identifiers_for_text, was_named
 from neotoma_server.core.values import check_value
 from neotoma_server.read.entities import Renderer
-from neotoma_server.read.paging import PageTokens, fill, page_size_of
 from neotoma_server.read.past import Moment, Past
-from neotoma_server.read.view import View
-from neotoma_server.store import entities, index, tables
+from neotoma_server.read.view import PageTokens, View, fill, page_size_of
+from neotoma_server.store import entities, queries, tables
 from neotoma_server.store.bounded import type_in
 from neotoma_server.store.entities import StoredEntity
 
@@ -24,7 +23,7 @@ def look_up_entities(view: View, request: pb.LookUpEntitiesRequest) -> pb.LookUp
     tokens = PageTokens(str, view, request)
     after, size = tokens.place() or "", page_size_of(request.page_size)
     identifiers = _identifiers(view, request)
-    holders = index.holders_in_order(view.connection, view.space, identifiers, after, size + 1)
+    holders = queries.holders_in_order(view.connection, view.space, identifiers, after, size + 1)
     by_id = {
         stored.entity_id: stored
         for stored in view.survivors({*holders, *identifiers}).values()
@@ -74,7 +73,7 @@ def resolve_references(view: View, references: Collection[Reference]) -> dict[Re
         if stored.state.is_live
     }
     by_rules = {identifier for ids in candidates.values() for identifier in ids[1:]}
-    holders = index.holders_of(view.connection, view.space, by_rules, 2, with_submitted=False)
+    holders = queries.holders_of(view.connection, view.space, by_rules, 2, with_submitted=False)
 
     def named(ids: list[str], text: str) -> set[str]:
         found = (live[identifier] for identifier in ids if identifier in live)
@@ -103,7 +102,7 @@ def list_duplicates(view: View, request: pb.ListDuplicatesRequest) -> pb.ListDup
 
     tokens = PageTokens(str, view, request)
     size = page_size_of(request.page_size)
-    shared = index.shared_identifiers(
+    shared = queries.shared_identifiers(
         view.connection, view.space, *conditions, after=tokens.place() or "", limit=size + 1
     )
     response = pb.ListDuplicatesResponse()
@@ -112,7 +111,7 @@ def list_duplicates(view: View, request: pb.ListDuplicatesRequest) -> pb.ListDup
 
 
 def _groups(view: View, counts: dict[str, int]) -> Iterator[tuple[str, pb.DuplicateGroup]]:
-    holders = index.holders_of(view.connection, view.space, counts, MAX_DUPLICATE_GROUP_IDS)
+    holders = queries.holders_of(view.connection, view.space, counts, MAX_DUPLICATE_GROUP_IDS)
     firsts = view.survivors(holders[identifier][0] for identifier in counts)
     for identifier, count in counts.items():
         entity_ids = holders[identifier]

@@ -15,9 +15,8 @@ from neotoma_server.core.limits import (
 from neotoma_server.core.names import check_name
 from neotoma_server.core.queries import Range, comparables_of, conditions_of, sort_key
 from neotoma_server.read.entities import Renderer
-from neotoma_server.read.paging import PageTokens, fill, page_size_of
 from neotoma_server.read.past import Moment, Past, moment_of
-from neotoma_server.read.view import View
+from neotoma_server.read.view import PageTokens, View, fill, page_size_of
 from neotoma_server.store import entities, queries, tables
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.entities import StoredEntity

@@ -5,8 +5,7 @@ from neotoma.v1 import schema_service_pb2 as pb
 from neotoma_server.core.built_in_schemas import BUILT_IN_SCHEMAS
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.names import check_entity_type
-from neotoma_server.read.paging import PageTokens, fill, page_size_of
-from neotoma_server.read.view import View
+from neotoma_server.read.view import PageTokens, View, fill, page_size_of
 
 
 def get_schema(view: View, request: pb.GetSchemaRequest) -> pb.GetSchemaResponse:

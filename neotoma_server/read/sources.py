@@ -6,8 +6,7 @@ from neotoma.v1 import source_service_pb2 as pb
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.names import is_source_id, source_not_found
 from neotoma_server.instance import Instance
-from neotoma_server.read.paging import PageTokens, fill, page_size_of
-from neotoma_server.read.view import View, read
+from neotoma_server.read.view import PageTokens, View, fill, page_size_of, read
 from neotoma_server.store import sources, tables
 
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 from neotoma.v1 import event_service_pb2 as pb
 from neotoma_server.core.limits import MAX_LISTED_CONNECTIONS
-from neotoma_server.read.paging import PageTokens, fill, page_size_of
-from neotoma_server.read.view import View
-from neotoma_server.signals.announcements import THIS_PROCESS
-from neotoma_server.signals.presence import STALE_AFTER_US
-from neotoma_server.store import subscriptions
+from neotoma_server.read.view import PageTokens, View, fill, page_size_of
+from neotoma_server.signals.feed import THIS_PROCESS
+from neotoma_server.signals.streams import STALE_AFTER_US
+from neotoma_server.store import settings
 
 
 def list_subscriptions(
@@ -20,7 +19,7 @@ def list_subscriptions(
     """`here` is this process's presence, which is fresher than what it has stored."""
     connected, ended = here
     stale_before_us = view.instance.clock.now_us() - STALE_AFTER_US
-    elsewhere = subscriptions.presence_elsewhere(
+    elsewhere = settings.presence_elsewhere(
         view.connection, view.space, THIS_PROCESS, stale_before_us
     )
     connections: dict[str, list[pb.Connection]] = defaultdict(list)
@@ -29,7 +28,7 @@ def list_subscriptions(
     tokens, end = PageTokens(str, view, request), view.head.position
 
     def listed() -> Iterator[tuple[str, pb.Subscription]]:
-        for found, sent in subscriptions.after(view.connection, view.space, tokens.place() or ""):
+        for found, sent in settings.after(view.connection, view.space, tokens.place() or ""):
             if view.caller.is_admin or found.created_by == view.caller.name:
                 theirs = connections[found.name]
                 for connection in theirs:

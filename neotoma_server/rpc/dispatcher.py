@@ -1,24 +1,119 @@
-"""What every call goes through: parsing, authentication, its access rule, errors and logging.
+"""What a call's metadata says, and the record that the call leaves in the log and the metrics.
+
+What every call goes through: parsing, authentication, its access rule, errors and logging.
 
 Handlers are built from the service descriptors, so an RPC without an implementation or without
 an access rule stops the server from starting. This is not an interceptor because one aio
 interceptor cannot wrap both unary and streaming calls.
 """
 
+import logging
+import re
+import secrets
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import cache, cached_property
 from typing import Any
 
 import grpc
+import structlog
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
+from prometheus_client import Counter, Histogram
 
+from neotoma.v1 import error_pb2 as reasons
+from neotoma_server import metrics
 from neotoma_server.access.gate import Gate
+from neotoma_server.access.grants import Caller
 from neotoma_server.access.rules import RULES
+from neotoma_server.core.errors import Refusal
 from neotoma_server.core.well_formed import parse
-from neotoma_server.rpc.calls import Call, Context
-from neotoma_server.signals.stream import Receiver
+from neotoma_server.rpc.statuses import reason_name, status_of
+from neotoma_server.signals.streams import Receiver
+
+Context = grpc.aio.ServicerContext[bytes, bytes]
+
+_REQUEST_ID = re.compile(r"[A-Za-z0-9._:=/+-]{1,128}")
+_POSITION = re.compile(r"[0-9]{1,18}")
+
+log = structlog.get_logger()
+
+
+class Call:
+    """An async context manager, which turns whatever ends the call into its status."""
+
+    def __init__(self, rpc: str, context: Context, *, is_stream: bool = False) -> None:
+        metadata: Any = context.invocation_metadata() or ()
+        self._metadata: dict[str, str] = dict(metadata)
+        self._rpc = rpc
+        self._context = context
+        self._is_stream = is_stream
+        self._started = time.perf_counter()
+        self.authorization = self._metadata.get("authorization")
+        # Once it has been admitted.
+        self.caller: Caller | None = None
+
+    @cached_property
+    def request_id(self) -> str:
+        """The caller's own, if it is fit for a log."""
+        given = self._metadata.get("x-request-id", "")
+        return given if _REQUEST_ID.fullmatch(given) else secrets.token_hex(8)
+
+    @property
+    def min_position(self) -> int | None:
+        given = self._metadata.get("neotoma-min-position")
+        if given is not None and not _POSITION.fullmatch(given):
+            message = "The metadata neotoma-min-position must be a whole number, 0 or more."
+            raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
+        return None if given is None else int(given)
+
+    async def __aenter__(self) -> "Call":
+        if self._is_stream:
+            metrics.open_streams.labels(self._rpc).inc()
+        return self
+
+    async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> bool:
+        if error is None:
+            self._record("OK")
+            if log.is_enabled_for(logging.DEBUG):
+                log.debug("answered", **self._details())
+            return False
+        has_gone = isinstance(error, grpc.aio.InternalError | grpc.aio.UsageError)
+        if has_gone or not isinstance(error, Exception):
+            self._record("CANCELLED")
+            log.debug("cancelled", **self._details())
+            return has_gone
+        if isinstance(error, Refusal):
+            log.info("refused", **self._details(), reason=reason_name(error.reason))
+        else:
+            log.exception("failed", **self._details())
+            message = f"The server failed. See the request {self.request_id} in its log."
+            error = Refusal(reasons.ERROR_REASON_INTERNAL, message)
+        self._record(reason_name(error.reason))
+        return await self._context.abort(*status_of(error, self.request_id))
+
+    def _record(self, outcome: str) -> None:
+        count, timings = _meters(self._rpc, outcome, self._is_stream)
+        count.inc()
+        if timings:
+            timings.observe(time.perf_counter() - self._started)
+        else:
+            metrics.open_streams.labels(self._rpc).dec()
+
+    def _details(self) -> dict[str, object]:
+        who = {"space": self.caller.space, "caller": self.caller.name} if self.caller else {}
+        took_ms = round(1000 * (time.perf_counter() - self._started), 1)
+        return {"request_id": self.request_id, "rpc": self._rpc, **who, "took_ms": took_ms}
+
+
+@cache
+def _meters(rpc: str, outcome: str, is_stream: bool) -> tuple[Counter, Histogram | None]:
+    """Looking them up by their labels takes longer than updating them."""
+    return metrics.calls.labels(rpc, outcome), None if is_stream else metrics.call_seconds.labels(
+        rpc
+    )
 
 
 def handlers_for(

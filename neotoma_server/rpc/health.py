@@ -8,7 +8,7 @@ from grpc_health.v1 import health
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 
 from neotoma_server import metrics
-from neotoma_server.access.directory import Directory
+from neotoma_server.access.settings import Directory
 
 # Serves whatever the database does, for a probe that restarts the process.
 LIVENESS = "liveness"

@@ -25,21 +25,19 @@ from neotoma.v1.write_service_pb2 import (
     WriteResponse,
 )
 from neotoma_server.access import agents, peers, policies
-from neotoma_server.access.directory import Directory
 from neotoma_server.access.gate import Gate
 from neotoma_server.access.grants import Caller
-from neotoma_server.access.settings import Settings
+from neotoma_server.access.settings import Directory, Settings
 from neotoma_server.guests import submissions
 from neotoma_server.guests.service import Guests
 from neotoma_server.instance import Instance
-from neotoma_server.proofs import checkpoints, evidence, exporting, verifying
+from neotoma_server.proofs import archives, checkpoints, verification
+from neotoma_server.proofs import checkpoints as evidence
 from neotoma_server.read import (
     access,
-    differences,
     digests,
     entities,
     erasures,
-    explanations,
     graph,
     history,
     identifiers,
@@ -48,20 +46,19 @@ from neotoma_server.read import (
     schemas,
     sources,
     subscriptions,
-    timeline,
 )
-from neotoma_server.read.reader import Reader
-from neotoma_server.read.replica import Replica
+from neotoma_server.read import graph as timeline
+from neotoma_server.read import history as differences
+from neotoma_server.read import history as explanations
+from neotoma_server.read.reader import Reader, Replica
 from neotoma_server.read.view import Request, Response, View, scan
-from neotoma_server.signals import registry
-from neotoma_server.signals.log_reader import LogReader
-from neotoma_server.signals.stream import Receiver
-from neotoma_server.signals.watches import Watches
-from neotoma_server.write import importing
+from neotoma_server.signals import scopes
+from neotoma_server.signals.feed import LogReader
+from neotoma_server.signals.streams import Receiver, Watches
 from neotoma_server.write.admission import admit
-from neotoma_server.write.checking import check_observations
-from neotoma_server.write.committer import Committer
-from neotoma_server.write.uploading import upload_source
+from neotoma_server.write.commit import Committer
+from neotoma_server.write.sources import upload_source
+from neotoma_server.write.validation import check_observations
 
 # Checking a larger write takes long enough to hold up other calls, so it leaves the event loop.
 _LARGE_WRITE_BYTES = 64 * 1024
@@ -192,18 +189,18 @@ class Servicer:
 
     async def Verify(self, caller: Caller, _request: VerifyRequest, receiver: Receiver) -> None:
         # Not through a View, which could not be made of a damaged head or schema.
-        steps = verifying.verify(self.instance, caller.space)
+        steps = verification.verify(self.instance, caller.space)
         async with self.instance.database.scanning(steps) as responses:
             async for response in responses:
                 await receiver.send(response)
 
     async def Export(self, caller: Caller, request: ExportRequest, receiver: Receiver) -> None:
-        async for response in exporting.export(self.instance, caller, request):
+        async for response in archives.export(self.instance, caller, request):
             await receiver.send(response)
 
     async def Import(self, caller: Caller, request: ImportRequest) -> ImportResponse:
-        arrivals = await asyncio.to_thread(importing.arrivals_of, caller, request)
-        commit = partial(importing.commit_import, self.instance, caller.space, arrivals)
+        arrivals = await asyncio.to_thread(archives.arrivals_of, caller, request)
+        commit = partial(archives.commit_import, self.instance, caller.space, arrivals)
         return await self._committer.commit_alone(caller.space, commit)
 
     async def GetDigest(self, caller: Caller, request: GetDigestRequest) -> GetDigestResponse:
@@ -256,7 +253,7 @@ class Servicer:
     async def CreateSubscription(
         self, caller: Caller, request: event_service_pb2.CreateSubscriptionRequest
     ) -> event_service_pb2.CreateSubscriptionResponse:
-        created = await self.change(registry.create_subscription, caller, request)
+        created = await self.change(scopes.create_subscription, caller, request)
         return event_service_pb2.CreateSubscriptionResponse(subscription=created)
 
     async def ListSubscriptions(
@@ -270,7 +267,7 @@ class Servicer:
     async def DeleteSubscription(
         self, caller: Caller, request: event_service_pb2.DeleteSubscriptionRequest
     ) -> event_service_pb2.DeleteSubscriptionResponse:
-        await self.change(registry.delete_subscription, caller, request)
+        await self.change(scopes.delete_subscription, caller, request)
         return event_service_pb2.DeleteSubscriptionResponse()
 
     async def UploadSource(

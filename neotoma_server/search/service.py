@@ -11,8 +11,8 @@ import structlog
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import search_service_pb2 as pb
-from neotoma_server.access.directory import Directory
 from neotoma_server.access.grants import Caller
+from neotoma_server.access.settings import Directory
 from neotoma_server.core import limits
 from neotoma_server.core.errors import Refusal
 from neotoma_server.read.reader import Reader

@@ -1,4 +1,10 @@
-"""One reader of each space's log, which serves all of this process's live streams.
+"""How server processes tell each other that a log has grown.
+
+An announcement only wakes a reader. Losing one costs a little time, never an event.
+
+The one read of the log behind both catching up and following live.
+
+One reader of each space's log, which serves all of this process's live streams.
 
 A feed looks up the listeners that an event concerns, so streams that match nothing cost nothing.
 A listener's buffer is bounded: one that falls behind is dropped from the feed, and its stream
@@ -6,11 +12,13 @@ reads the log by itself until it has caught up.
 """
 
 import asyncio
+import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 import structlog
+from sqlalchemy import Connection
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.event_pb2 import Event
@@ -18,17 +26,77 @@ from neotoma_server.core.cursors import AFTER_ALL_EVENTS, Cursor
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MIB
 from neotoma_server.instance import Instance
-from neotoma_server.signals.announcements import space_written_elsewhere
-from neotoma_server.signals.log_reader import LogReader
-from neotoma_server.signals.scope import Selection, topics_of
+from neotoma_server.signals.scopes import Selection, topics_of
+from neotoma_server.store import events, log
 from neotoma_server.store.events import EventBatch
 from neotoma_server.store.log import Head
+
+THIS_PROCESS = os.urandom(8).hex()
+
+
+def announcement_of(space: str) -> str:
+    return f"{THIS_PROCESS} {space}"
+
+
+def space_written_elsewhere(announcement: str) -> str | None:
+    """None for this process's own writes, which reach its feeds directly."""
+    process, _, space = announcement.partition(" ")
+    return None if process == THIS_PROCESS else space
+
+
+def cursor_not_in_log(problem: str) -> Refusal:
+    return Refusal(
+        reasons.ERROR_REASON_CURSOR_NOT_IN_LOG,
+        f"The cursor {problem}; the database may have been restored from a backup. "
+        "List again and watch from the list's cursor, or watch from the beginning.",
+    )
+
+
+class LogReader:
+    def __init__(self, instance: Instance, space: str) -> None:
+        self._database = instance.database
+        self.space = space
+        self.cursors = instance.cursors(space)
+
+    async def head(self, checking: Cursor | None = None) -> Cursor:
+        return await self._database.read(self._head, checking)
+
+    async def after(self, cursor: Cursor) -> tuple[list[EventBatch], bool]:
+        """The next few writes with events after the cursor, and whether they end the log."""
+        return await self._database.read(self._after, cursor)
+
+    def _head(self, checking: Cursor | None) -> Cursor:
+        with self._database.reading() as connection:
+            return self._checked_head(connection, checking)
+
+    def _after(self, cursor: Cursor) -> tuple[list[EventBatch], bool]:
+        with self._database.reading() as connection:
+            head = self._checked_head(connection, cursor)
+            if cursor == head:
+                return [], True
+            is_partway = cursor.event_index != AFTER_ALL_EVENTS
+            batches = events.batches_after(connection, self.space, cursor.position - is_partway)
+            return batches, batches[-1].position == head.position
+
+    def _checked_head(self, connection: Connection, cursor: Cursor | None) -> Cursor:
+        """Checked on every read, since a failover can take a log back under a running stream."""
+        head = log.read_head(connection, self.space)
+        if cursor is not None and cursor != self.cursors.beginning:
+            chain: bytes | None = head.chain
+            if cursor.position != head.position:
+                chain = log.chain_at(connection, self.space, cursor.position)
+            if chain != cursor.chain:
+                raise cursor_not_in_log(
+                    "is ahead of the log" if chain is None else "is from another history"
+                )
+        return Cursor(head.position, AFTER_ALL_EVENTS, head.chain)
+
 
 # Behind the announcements, for when one is lost or the engine has none.
 _POLL_SECONDS = 1.0
 _MAX_BUFFER_BYTES = MIB
 
-log = structlog.get_logger()
+logger = structlog.get_logger()
 
 
 class Listener:
@@ -122,7 +190,7 @@ class Feed:
         concerned = [self._listeners[t] for t in topics_of(event) if t in self._listeners]
         for listener in set().union(*concerned):
             if listener.selection.matches(event) and not listener.offer(event):
-                log.info("stream fell behind", space=self._reader.space, position=event.position)
+                logger.info("stream fell behind", space=self._reader.space, position=event.position)
                 self.detach(listener)
 
     async def reach(self, head: Cursor) -> None:
@@ -153,7 +221,7 @@ class Feed:
             except Exception:
                 # Such as a table that is missing during a restore. Giving up would leave the
                 # streams with heartbeats and no events.
-                log.exception("cannot read the log", space=self._reader.space)
+                logger.exception("cannot read the log", space=self._reader.space)
             if is_at_end:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_POLL_SECONDS):

@@ -2,16 +2,19 @@
 
 All database code is synchronous and runs on a small pool of threads. Connections are in
 autocommit mode and transactions begin explicitly, so that both engines behave alike.
+
+Stops work in the database once nobody is waiting for it.
 """
 
 import asyncio
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any, ClassVar, ParamSpec, TypeVar
+from typing import Any, ClassVar, ParamSpec, Self, TypeVar
 
 import structlog
 from sqlalchemy import Connection, Engine, event
@@ -19,8 +22,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.core.errors import Refusal
-from neotoma_server.store import direct
-from neotoma_server.store.interruptions import Interruptible, interrupted_by, stop_if_abandoned
+from neotoma_server.store import statements
 from neotoma_server.store.row_changes import RowChanges
 
 Parameters = ParamSpec("Parameters")
@@ -60,7 +62,7 @@ class Database(ABC):
         """A transaction that sees one moment throughout."""
         with self.engine.connect() as connection:
             connection.begin()
-            direct.run(connection, self.begin_reading)
+            statements.run(connection, self.begin_reading)
             with interrupted_by(self.interrupt, connection):
                 yield connection
             # psycopg forgets its prepared statements on a rollback.
@@ -77,7 +79,7 @@ class Database(ABC):
         """A transaction that is rolled back unless the caller commits it."""
         with self.engine.connect() as connection:
             connection.begin()
-            direct.run(connection, self.begin_writing)
+            statements.run(connection, self.begin_writing)
             yield connection
 
     @contextmanager
@@ -195,3 +197,81 @@ def _reconnecting(work: Callable[[], Result]) -> Result:
         if not error.connection_invalidated:
             raise
     return work()
+
+
+# Most work ends sooner by itself, and stopping it costs its connection.
+_ABANDON_AFTER_SECONDS = 0.05
+
+_this_thread = threading.local()
+
+
+class Abandoned(Exception):
+    """Ends work whose caller has gone, or has run out of time. Nobody sees it."""
+
+
+class Interruptible:
+    """One piece of work on a thread, which another thread may abandon."""
+
+    def __init__(self) -> None:
+        self._is_abandoned = False
+        self._interrupt: Callable[[], None] | None = None
+        # Held while interrupting, so that the connection cannot pass to other work meanwhile.
+        self._lock = threading.Lock()
+
+    @classmethod
+    def on_behalf_of(cls, replies: Sequence[asyncio.Future[Any]]) -> Self:
+        """Work that is abandoned once all of these have been cancelled."""
+        work = cls()
+
+        def on_done(reply: asyncio.Future[Any]) -> None:
+            if reply.cancelled() and all(other.cancelled() for other in replies):
+                work.abandon_soon()
+
+        for reply in replies:
+            reply.add_done_callback(on_done)
+        return work
+
+    def run(self, work: Callable[[], Result]) -> Result:
+        _this_thread.work = self
+        try:
+            return work()
+        finally:
+            _this_thread.work = None
+
+    def abandon_soon(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.call_later(_ABANDON_AFTER_SECONDS, loop.run_in_executor, None, self._abandon)
+
+    def _abandon(self) -> None:
+        with self._lock:
+            self._is_abandoned = True
+            if self._interrupt:
+                self._interrupt()
+
+    def _use(self, interrupt: Callable[[], None] | None) -> None:
+        with self._lock:
+            self._interrupt = interrupt
+
+
+@contextmanager
+def interrupted_by(interrupt: Callable[[Any], None], connection: Connection) -> Iterator[None]:
+    """Says how to stop the statements of the block, should this thread's work be abandoned."""
+    work: Interruptible | None = getattr(_this_thread, "work", None)
+    if work is None:
+        yield
+        return
+    work._use(partial(interrupt, connection.connection.driver_connection))
+    try:
+        yield
+    finally:
+        work._use(None)
+        if work._is_abandoned:  # The interruption may be pending yet, and would hit other work.
+            connection.invalidate()
+            raise Abandoned
+
+
+def stop_if_abandoned(*_: object) -> None:
+    """Before each statement, since an interruption between two of them stops neither."""
+    work: Interruptible | None = getattr(_this_thread, "work", None)
+    if work and work._is_abandoned:
+        raise Abandoned

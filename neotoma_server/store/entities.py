@@ -17,9 +17,9 @@ from neotoma_server.core.claims import Register
 from neotoma_server.core.fields import HEAD
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.store.bounded import chunks, if_small, in_keyset_order
-from neotoma_server.store.direct import Lookup
 from neotoma_server.store.log import Head
 from neotoma_server.store.packing import Cell, unpack_state
+from neotoma_server.store.statements import Lookup
 from neotoma_server.store.tables import cells, entities, heads, keyframes
 
 CellKey = tuple[str, str]

@@ -11,7 +11,7 @@ from neotoma.v1.write_pb2 import SignedReceipt, SignedWrite, Writer
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.records import LINK_KINDS, MERGE_KINDS, Record, WriteContext, kind_of
 from neotoma_server.store.bounded import chunks, if_small, type_in
-from neotoma_server.store.direct import Lookup
+from neotoma_server.store.statements import Lookup
 from neotoma_server.store.tables import (
     CLAIMS_NOTHING,
     HAS_TARGET,

@@ -18,9 +18,8 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from neotoma_server.core.errors import StartupError
-from neotoma_server.store import direct
+from neotoma_server.store import statements
 from neotoma_server.store.database import ENGINE_OPTIONS, Database
-from neotoma_server.store.postgres_arrays import Encoded, array_of, type_name_of
 from neotoma_server.store.row_changes import (
     Action,
     RowChanges,
@@ -28,6 +27,7 @@ from neotoma_server.store.row_changes import (
     key_list,
     on_conflict_update,
 )
+from neotoma_server.store.statements import Encoded, array_of, type_name_of
 from neotoma_server.store.tables import metadata
 
 _CHANNEL = "neotoma"
@@ -89,7 +89,7 @@ class Postgres(Database):
                 parameters += map(array_of, self._type_names(action, table), columns)
         if announcement:
             parameters.append(announcement)
-        direct.run(connection, self._statement(tuple(steps), bool(announcement)), parameters)
+        statements.run(connection, self._statement(tuple(steps), bool(announcement)), parameters)
 
     @cache  # noqa: B019 - there is one of these in a process
     def _type_names(self, action: Action, table: Table) -> list[str]:
@@ -186,11 +186,11 @@ def _configure(connection: psycopg.Connection[Any], record: ConnectionPoolEntry)
     connection.prepared_max = _PREPARED_STATEMENTS
     connection.adapters.register_dumper(Encoded, _EncodedDumper)
 
-    def run(statement: str, parameters: Sequence[object]) -> list[direct.Row]:
+    def run(statement: str, parameters: Sequence[object]) -> list[statements.Row]:
         if not parameters:
             connection.execute(statement, prepare=False)
             return []
         cursor = psycopg.RawCursor(connection)
         return cursor.execute(statement, parameters, prepare=True, binary=True).fetchall()
 
-    record.info[direct.RUNNER] = run
+    record.info[statements.RUNNER] = run

@@ -16,7 +16,7 @@ from sqlalchemy.pool import ConnectionPoolEntry
 
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MIB
-from neotoma_server.store import direct
+from neotoma_server.store import statements
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.database import ENGINE_OPTIONS, Database
 from neotoma_server.store.row_changes import Action, RowChanges, key_list, on_conflict_update
@@ -92,7 +92,7 @@ class Sqlite(Database):
             for table, rows in rows_by_table.items():
                 for chunk in chunks(rows, _ROWS_PER_STATEMENT):
                     statement = _statement(action, table, len(chunk))
-                    direct.run(connection, statement, list(chain.from_iterable(chunk)))
+                    statements.run(connection, statement, list(chain.from_iterable(chunk)))
 
     def note_erasure(self, connection: Connection) -> None:
         # This field of the file's header commits, or rolls back, with the transaction.
@@ -173,7 +173,7 @@ def _configure(connection: sqlite3.Connection, record: ConnectionPoolEntry) -> N
     # Acknowledged means durable. On macOS only `fullfsync` reaches the disk.
     connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
 
-    def run(statement: str, parameters: Sequence[object]) -> list[direct.Row]:
+    def run(statement: str, parameters: Sequence[object]) -> list[statements.Row]:
         return connection.execute(statement, parameters).fetchall()
 
-    record.info[direct.RUNNER] = run
+    record.info[statements.RUNNER] = run

@@ -5,16 +5,15 @@ from functools import partial
 
 from neotoma.v1 import peer_service_pb2 as pb
 from neotoma.v1.peer_pb2 import PeerStatus
-from neotoma_server.access.directory import Directory
 from neotoma_server.access.grants import Caller
-from neotoma_server.access.settings import Settings
+from neotoma_server.access.settings import Directory, Settings
 from neotoma_server.core.flows import PeerGrant
-from neotoma_server.read.paging import PageTokens, fill, page_size_of
-from neotoma_server.read.view import View, read
-from neotoma_server.signals.stream import Receiver
+from neotoma_server.read.view import PageTokens, View, fill, page_size_of, read
+from neotoma_server.signals.streams import Receiver
 from neotoma_server.store.peers import Contact
-from neotoma_server.sync import comparing, receiving, status
-from neotoma_server.sync.dialling import dialled
+from neotoma_server.sync import comparison, status
+from neotoma_server.sync import receiver as receiving
+from neotoma_server.sync.connection import dialled
 from neotoma_server.sync.link import Home, Link
 from neotoma_server.sync.supervisor import note_dialled
 
@@ -57,7 +56,9 @@ class Administration:
     ) -> None:
         grant = await self._grant(caller, request.name)
         async with dialled(self._instance, grant) as line:
-            responses = comparing.compare(self._instance, caller, grant, line, request.entity_types)
+            responses = comparison.compare(
+                self._instance, caller, grant, line, request.entity_types
+            )
             async with aclosing(responses):
                 async for response in responses:
                     await receiver.send(response)

@@ -11,10 +11,12 @@ from neotoma_server.core.errors import Refusal
 from neotoma_server.core.flows import PeerGrant
 from neotoma_server.core.names import is_source_id
 from neotoma_server.read.view import read
-from neotoma_server.signals.stream import Receiver
+from neotoma_server.signals.streams import Receiver
 from neotoma_server.store import peers
 from neotoma_server.store.peers import Contact
-from neotoma_server.sync import comparing, greeting, receiving, sending, status
+from neotoma_server.sync import comparison, sender, status
+from neotoma_server.sync import connection as greeting
+from neotoma_server.sync import receiver as receiving
 from neotoma_server.sync.link import Home
 from neotoma_server.sync.sources import PeerSources
 
@@ -49,7 +51,7 @@ class Answering:
     async def Replicate(
         self, caller: Caller, request: pb.ReplicateRequest, receiver: Receiver
     ) -> None:
-        batches = sending.batches(
+        batches = sender.batches(
             self._instance, self._feeds, caller.space, _grant(caller), request.resume, request.once
         )
         async with aclosing(batches):
@@ -96,7 +98,7 @@ class Answering:
         self, caller: Caller, request: pb.ListEntityDigestsRequest
     ) -> pb.ListEntityDigestsResponse:
         return await self._database.read(
-            read, self._instance, caller, comparing.list_entity_digests, request
+            read, self._instance, caller, comparison.list_entity_digests, request
         )
 
     def _sources(self, caller: Caller) -> PeerSources:

@@ -15,11 +15,11 @@ from neotoma_server.core.flows import PeerGrant
 from neotoma_server.core.limits import MAX_MATCHED_SOURCES
 from neotoma_server.instance import Instance
 from neotoma_server.signals.feed import Feeds
-from neotoma_server.sync import receiving, sending, status
+from neotoma_server.sync import receiver, sender, status
+from neotoma_server.sync.connection import CALL_SECONDS, Line
 from neotoma_server.sync.cursors import advanced
-from neotoma_server.sync.dialling import CALL_SECONDS, Line
 from neotoma_server.sync.sources import PeerSources
-from neotoma_server.write.committer import Committer
+from neotoma_server.write.commit import Committer
 
 # Keeps a peer that never comes into step from taking a whole core.
 _OUT_OF_STEP_PAUSE_SECONDS = 0.05
@@ -128,7 +128,7 @@ class Link:
         home = self._home
         async for response in responses:
             batch = response.batch
-            taken = await receiving.take(
+            taken = await receiver.take(
                 home.instance, home.committer, self._space, self._grant, batch
             )
             self.theirs.position = batch.end.position + batch.remaining
@@ -143,7 +143,7 @@ class Link:
         home, line = self._home, self._line
         while self._grant.outgoing.is_open and self.theirs.HasField("resume"):
             start = pb.Resume.FromString(self.theirs.resume.SerializeToString())
-            batches = sending.batches(
+            batches = sender.batches(
                 home.instance, home.feeds, self._space, self._grant, start, once
             )
             async with aclosing(batches):

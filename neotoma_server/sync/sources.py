@@ -19,8 +19,8 @@ from neotoma_server.core.limits import MAX_MATCHED_SOURCES
 from neotoma_server.core.names import is_source_id, source_not_found
 from neotoma_server.instance import Instance
 from neotoma_server.store import log, peers, sources, tables
-from neotoma_server.sync.audience import Audience
-from neotoma_server.write.uploading import spooled, store_source
+from neotoma_server.sync.sender import Audience
+from neotoma_server.write.sources import spooled, store_source
 
 
 class PeerSources:

@@ -11,7 +11,8 @@ from neotoma_server.core.errors import Refusal
 from neotoma_server.core.flows import PeerGrant
 from neotoma_server.core.values import is_timestamp, microseconds, timestamp
 from neotoma_server.instance import Instance
-from neotoma_server.store import erasures, log, peers, stored_writes, tables
+from neotoma_server.store import erasures, log, peers, tables
+from neotoma_server.store import writes as stored_writes
 from neotoma_server.store.peers import Contact
 from neotoma_server.sync.cursors import resume_under
 

@@ -13,14 +13,14 @@ import structlog
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import peer_pb2 as pb
 from neotoma.v1.replication_service_pb2 import Standing
-from neotoma_server.access.directory import Directory
+from neotoma_server.access.settings import Directory
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.flows import PeerGrant
 from neotoma_server.core.values import timestamp
-from neotoma_server.signals.announcements import THIS_PROCESS
+from neotoma_server.signals.feed import THIS_PROCESS
 from neotoma_server.store import peers
 from neotoma_server.store.peers import Contact
-from neotoma_server.sync.dialling import dialled
+from neotoma_server.sync.connection import dialled
 from neotoma_server.sync.link import Home, Link, StartOver
 from neotoma_server.sync.status import LEASE_US, REPORT_SECONDS, wall_clock_us
 

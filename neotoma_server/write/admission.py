@@ -21,7 +21,7 @@ from neotoma_server.core.records import lasting_key
 from neotoma_server.core.values import is_timestamp, microseconds
 from neotoma_server.core.well_formed import has_unknown_fields, observation_faults, parse
 from neotoma_server.instance import Instance
-from neotoma_server.store.read_back import ReadBack
+from neotoma_server.store.settings import ReadBack
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 

@@ -1,19 +1,26 @@
-"""One transaction's view of a space, with the changes that it has yet to write."""
+"""One transaction's view of a space, with the changes that it has yet to write.
+
+What reducing one record did. Replies and events are both made from this.
+"""
 
 from collections.abc import Iterable
 from contextlib import nullcontext
 
+from msgspec import Struct, field
 from sqlalchemy import Connection
 
 from neotoma.v1 import error_pb2 as reasons
-from neotoma_server.core.errors import Refusal
+from neotoma.v1.event_pb2 import REFERENCE_CHANGE_UNSPECIFIED, ReferenceChange
+from neotoma_server.core.errors import Fault, Refusal
 from neotoma_server.core.names import type_of
+from neotoma_server.core.records import Record
+from neotoma_server.core.reducer import Change
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.instance import Instance
 from neotoma_server.store import entities, log, tables
+from neotoma_server.store.database import interrupted_by
 from neotoma_server.store.entities import CellReader, StoredEntity
 from neotoma_server.store.events import EventBatch
-from neotoma_server.store.interruptions import interrupted_by
 from neotoma_server.store.row_changes import RowChanges, Spool
 from neotoma_server.write.working_entity import WorkingEntity
 
@@ -133,3 +140,32 @@ class Workspace:
             self.flush(announcement)
         self.flush()
         self.connection.commit()
+
+
+class Affected(Struct):
+    """One entity's share of an outcome, which becomes one event."""
+
+    entity_id: str
+    change: Change = field(default_factory=Change)
+    created: bool = False
+    other_entity_id: str = ""
+    is_target: bool = False
+    link_kind: str = ""
+    reference_change: ReferenceChange.ValueType = REFERENCE_CHANGE_UNSPECIFIED
+
+
+class Outcome(Struct):
+    record: Record
+    # The record's own entity, or its survivor, comes first.
+    affected: list[Affected]
+    # The later observation that overrides a statement which the latest decides.
+    outranked_by: str = ""
+    # The entity is deleted.
+    is_hidden: bool = False
+    entities_changed: int = 0
+    # Why the statement makes no sense here. An origin refuses it; a peer must take it anyway.
+    objection: Fault | None = None
+
+    def decided_by(self, observation_id: str) -> None:
+        if observation_id != self.record.observation_id:
+            self.outranked_by = observation_id

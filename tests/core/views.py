@@ -4,7 +4,7 @@ from neotoma.v1.schema_pb2 import STRATEGY_UNION
 from neotoma.v1.snapshot_pb2 import Snapshot
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.replay import Replay
-from neotoma_server.read.snapshots import FIRST_PIECE, render_fields
+from neotoma_server.read.entities import FIRST_PIECE, render_fields
 from neotoma_server.store.entities import cells_of
 from tests.core import naive
 

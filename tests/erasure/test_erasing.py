@@ -10,8 +10,8 @@ from sqlalchemy.exc import DBAPIError
 from neotoma import Draft, GuestClient, facts
 from neotoma.v1.observation_pb2 import Observation
 from neotoma_server.instance import open_instance
+from neotoma_server.maintenance.rebuild import rebuild
 from neotoma_server.store.opening import open_database
-from neotoma_server.write.rebuilding import rebuild
 from tests.erasure.traces import erase
 from tests.peers.sites import failure_of
 from tests.proofs.vandal import assert_sound

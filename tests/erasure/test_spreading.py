@@ -8,8 +8,8 @@ import pytest
 from neotoma import Key
 from neotoma.v1.archive_service_pb2 import ImportRequest
 from neotoma.v1.observation_pb2 import Observation
-from neotoma_server.store import stored_writes
-from neotoma_server.write import importing
+from neotoma_server.proofs import archives
+from neotoma_server.store import writes as stored_writes
 from tests.erasure.traces import files_holding, tables_holding
 from tests.harness.server import Server
 from tests.harness.waiting import wait_until
@@ -86,8 +86,8 @@ def write_on(node, observation):
 
 
 def take_in(node, *writes):
-    arrivals = importing.arrivals_of(node.owner, ImportRequest(writes=writes))
-    return importing.commit_import(node.instance, SPACE, arrivals).result.added
+    arrivals = archives.arrivals_of(node.owner, ImportRequest(writes=writes))
+    return archives.commit_import(node.instance, SPACE, arrivals).result.added
 
 
 @pytest.mark.parametrize("skew_us", [DAY_US, -DAY_US])

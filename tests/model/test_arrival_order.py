@@ -17,7 +17,7 @@ from neotoma.v1.write_pb2 import Receipt, Resolution, SignedReceipt
 from neotoma_server.core.values import timestamp
 from neotoma_server.instance import open_instance
 from neotoma_server.store import settings
-from neotoma_server.write.appending import append
+from neotoma_server.write.log import append
 from neotoma_server.write.workspace import Workspace
 from tests.model import stories
 from tests.model.checks import Checks

@@ -13,7 +13,7 @@ import pytest
 from neotoma import Client, facts
 from neotoma.keys import Key, postgres_mark
 from neotoma_server.core.errors import StartupError
-from neotoma_server.maintenance import copy, restore
+from neotoma_server.maintenance import backups, copy
 from tests.fixtures import story
 from tests.harness.server import Server, ServerExitedError
 from tests.operations.commands import events_of, paused, run, shown_by
@@ -158,7 +158,7 @@ def test_restore_replaces_an_instance_only_if_asked_and_stopped_and_keeps_it(
 def reseal(backup):
     """As if the backup had been made so."""
     names = ("neotoma.db", "instance.pem")
-    lines = [f"{restore.checksum(backup / name)}  {name}\n" for name in names]
+    lines = [f"{backups.checksum(backup / name)}  {name}\n" for name in names]
     (backup / "SHA256SUMS").write_text("".join(lines))
 
 
@@ -193,7 +193,7 @@ def test_no_server_starts_on_half_of_a_restore(original, backup, stopped, tmp_pa
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(StartupError, match="No space"):
-        patch.setattr(restore, "sync_tree", lambda f: "replaced-" in f.name and interrupt(f))
+        patch.setattr(backups, "sync_tree", lambda f: "replaced-" in f.name and interrupt(f))
         run("restore", backup, "--data-dir", stopped, "--replace")
     assert not (stopped / "neotoma.db").exists()
     with pytest.raises(ServerExitedError, match="was cut off"), Server(tmp_path):

@@ -17,16 +17,18 @@ from neotoma_server.access.grants import Caller
 from neotoma_server.access.settings import load_settings
 from neotoma_server.core.errors import Refusal
 from neotoma_server.instance import Instance, open_instance
-from neotoma_server.proofs import verifying
-from neotoma_server.read import digests, entities, graph, identifiers, listing, timeline
+from neotoma_server.proofs import verification
+from neotoma_server.read import digests, entities, graph, identifiers, listing
+from neotoma_server.read import graph as timeline
 from neotoma_server.read.view import read
 from neotoma_server.store import log
 from neotoma_server.store.peers import progress
 from neotoma_server.store.sqlite import Sqlite
-from neotoma_server.sync import receiving, sending
+from neotoma_server.sync import receiver as receiving
+from neotoma_server.sync import sender as sending
 from neotoma_server.sync.cursors import resume_under
 from neotoma_server.write.admission import admit
-from neotoma_server.write.group import commit_group
+from neotoma_server.write.commit import commit_group
 from tests.model.checks import Checks
 from tests.server.raw import METHODS
 
@@ -190,7 +192,7 @@ class Node:
         return read(self.instance, self.owner, answer, request)
 
     def verify(self):
-        *_, report = verifying.verify(self.instance, SPACE)
+        *_, report = verification.verify(self.instance, SPACE)
         assert not report.HasField("damage"), f"{self}: {report.damage}"
 
     def digest(self, *entity_types):

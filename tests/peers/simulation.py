@@ -20,7 +20,7 @@ from neotoma.v1.peer_pb2 import PEER_DIRECTION_RECEIVE, PEER_DIRECTION_SEND, Pee
 from neotoma.v1.replication_service_pb2 import Batch
 from neotoma.v1.write_pb2 import Receipt, SignedWrite
 from neotoma_server.core.errors import Refusal
-from neotoma_server.sync import sending
+from neotoma_server.sync import sender as sending
 from neotoma_server.sync.cursors import advanced
 from tests.harness.wire import text_facts
 from tests.model import stories

@@ -11,7 +11,7 @@ from neotoma.signing import sign_write
 from neotoma.v1.replication_service_pb2 import LogPlace
 from neotoma_server.core.errors import Refusal
 from neotoma_server.signals.feed import Feeds
-from neotoma_server.sync import sending
+from neotoma_server.sync import sender
 from tests.harness.wire import text_facts
 from tests.peers.mock_peer import Origin
 
@@ -105,11 +105,11 @@ def test_a_sleeping_stream_starts_again_once_the_restore_is_noticed(chain, monke
     write(a, signed_for(a, "firm"))
     b.pull(a)
     a.restore(old_a)
-    monkeypatch.setattr(sending, "_LOOK_AGAIN_SECONDS", 0.01)
+    monkeypatch.setattr(sender, "_LOOK_AGAIN_SECONDS", 0.01)
 
     async def follow():
         feeds, grant = Feeds(b.instance), b.grant(a)
-        stream = sending.batches(b.instance, feeds, "default", grant, a.resume(b), once=False)
+        stream = sender.batches(b.instance, feeds, "default", grant, a.resume(b), once=False)
         async with aclosing(stream), asyncio.timeout(60):
             assert a.take(b, await anext(stream)).taken == 0
             b.pull(a)  # It adds nothing to b's log, so nothing wakes the stream.

@@ -6,9 +6,9 @@ from sqlalchemy import delete, insert, select
 
 from neotoma.v1.proof_service_pb2 import VerifyRequest
 from neotoma.v1.proof_service_pb2_grpc import ProofServiceStub
+from neotoma_server.maintenance.rebuild import rebuild
 from neotoma_server.store import tables
 from neotoma_server.store.opening import open_database
-from neotoma_server.write.rebuilding import rebuild
 from tests.harness.wire import Signer, open_channel
 
 

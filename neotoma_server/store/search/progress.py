@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from neotoma_server.store import log
-from neotoma_server.store.direct import Lookup
+from neotoma_server.store.statements import Lookup
 from neotoma_server.store.tables import search_progress
 
 

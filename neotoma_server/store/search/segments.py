@@ -16,9 +16,9 @@ from sqlalchemy import Connection, bindparam, select
 
 from neotoma_server.core.search.ranking import Searched
 from neotoma_server.core.search.segments import MAX_PAGES, Mask, Page, Roster, page_number
-from neotoma_server.store.direct import Lookup
 from neotoma_server.store.packing import compress, decompress, encode
 from neotoma_server.store.row_changes import RowChanges
+from neotoma_server.store.statements import Lookup
 from neotoma_server.store.tables import search_pages, search_segments
 
 # About 60 MB.

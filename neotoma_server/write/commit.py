@@ -1,0 +1,285 @@
+"""Runs a group of writes in one transaction.
+
+Most refusals are found before a write has changed anything, and its neighbours carry on. A few
+can only be found afterwards (a required field that the snapshot would lack); those fail the
+transaction, and the committer tries the group again in halves.
+
+Group commit: the writes that arrive during one transaction share the next.
+
+A lone write never waits for company, and under load the cost of a commit is shared.
+"""
+
+import asyncio
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic, TypeVar
+
+from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.write_service_pb2 import WriteResponse
+from neotoma_server import metrics
+from neotoma_server.core import limits
+from neotoma_server.core.errors import Refusal
+from neotoma_server.core.limits import MAX_REPLY_BYTES
+from neotoma_server.instance import Instance
+from neotoma_server.signals.feed import Feeds, announcement_of
+from neotoma_server.store import tables, writes
+from neotoma_server.store.database import Abandoned, Interruptible
+from neotoma_server.store.events import EventBatch
+from neotoma_server.store.log import Head
+from neotoma_server.write.admission import Submission
+from neotoma_server.write.log import accept, record_built_in_schemas, record_if_absent
+from neotoma_server.write.replies import fill_result, name_possible_duplicates, replay_of
+from neotoma_server.write.validation import (
+    Plan,
+    check_against_log,
+    check_outcomes,
+    named_observations,
+    resolve,
+)
+from neotoma_server.write.workspace import Workspace
+
+Answer = WriteResponse | Refusal
+Result = TypeVar("Result")
+
+
+@dataclass(slots=True)
+class Committed(Generic[Result]):
+    result: Result
+    head_before: Head
+    event_batches: list[EventBatch]
+
+
+def commit_group(
+    instance: Instance, space: str, submissions: Sequence[Submission]
+) -> Committed[list[Answer]]:
+    """Gives one answer for each submission.
+
+    No two submissions may share a replay key. One that `goes_alone` comes alone.
+    """
+    with instance.database.writing() as connection:
+        workspace = Workspace(instance, connection, space)
+        steps = _plan(workspace, submissions)
+        _prefetch(workspace, [step for step in steps if isinstance(step, Plan)])
+        answers = [_carry_out(workspace, s) if isinstance(s, Plan) else s for s in steps]
+        stored = [
+            (submission, answer)
+            for submission, answer in zip(submissions, answers, strict=True)
+            if isinstance(answer, WriteResponse) and not answer.replayed
+        ]
+        _finish_replies(workspace, stored)
+        if submissions[0].is_dry_run:
+            for _, reply in stored:
+                reply.ClearField("receipt")
+            return Committed(answers, workspace.first_head, [])
+        workspace.commit(announcement_of(space))
+        return Committed(answers, workspace.first_head, workspace.event_batches)
+
+
+def _plan(workspace: Workspace, submissions: Sequence[Submission]) -> list[Plan | Answer]:
+    replay_keys = [submission.replay_key for submission in submissions]
+    first_replies = writes.first_replies(workspace.connection, workspace.space, replay_keys)
+    steps: list[Plan | Answer] = []
+    for submission in submissions:
+        try:
+            if first := first_replies.get(submission.replay_key):
+                steps.append(replay_of(first, submission, workspace))
+            else:
+                steps.append(resolve(submission, workspace.catalog))
+        except Refusal as refusal:
+            steps.append(refusal)
+    return steps
+
+
+def _prefetch(workspace: Workspace, plans: list[Plan]) -> None:
+    """One query for the whole group, instead of one for each write."""
+    workspace.load_entities(
+        entity_id
+        for plan in plans
+        for resolution in plan.resolutions
+        for entity_id in (resolution.entity_id, resolution.to_entity_id)
+        if entity_id
+    )
+    workspace.observations(
+        named
+        for plan in plans
+        for observation in plan.submission.observations
+        for named in named_observations(observation)
+    )
+
+
+def _carry_out(workspace: Workspace, plan: Plan) -> Answer:
+    try:
+        check_against_log(plan, workspace)
+    except Refusal as refusal:
+        return refusal
+    submission = plan.submission
+    for observation in submission.prelude:
+        record_if_absent(workspace, observation)
+    record_built_in_schemas(workspace, submission.observations)
+    if submission.read_back:
+        workspace.changes.inserts[tables.read_back_tokens].append(submission.read_back)
+    receipt, outcomes = accept(
+        workspace,
+        submission.signed,
+        submission.observations,
+        plan.resolutions,
+        submission.writer,
+        submission.written_at_us,
+    )
+    check_outcomes(outcomes, workspace)
+    reply = WriteResponse(position=workspace.head.position, receipt=receipt)
+    for outcome in outcomes:
+        fill_result(reply.results.add(), outcome, workspace.catalog, submission.caller)
+    return reply
+
+
+def _finish_replies(workspace: Workspace, stored: list[tuple[Submission, WriteResponse]]) -> None:
+    name_possible_duplicates(
+        workspace,
+        [
+            result
+            for submission, reply in stored
+            for result in reply.results
+            if result.created and not submission.caller.is_guest
+        ],
+    )
+    for submission, reply in stored:
+        if reply.ByteSize() > MAX_REPLY_BYTES:
+            raise Refusal(
+                reasons.ERROR_REASON_LIMIT_EXCEEDED,
+                "The write sets so many fields that its reply would pass 4 MiB. Split it.",
+            )
+        row = writes.reply_row(workspace.space, submission.replay_key, reply)
+        workspace.changes.inserts[tables.replies].append(row)
+
+
+_MAX_GROUP_OBSERVATIONS = 1000
+_MAX_GROUP_BYTES = 4 * limits.MIB
+
+
+@dataclass(slots=True)
+class _Waiting:
+    submission: Submission
+    reply: asyncio.Future[WriteResponse]
+
+    def answer(self, answer: WriteResponse | Exception) -> None:
+        if self.reply.done():  # The caller has gone.
+            return
+        if isinstance(answer, Exception):
+            self.reply.set_exception(answer)
+        else:
+            self.reply.set_result(answer)
+
+
+class Committer:
+    """Each space has its own queue, so a busy one does not hold up another."""
+
+    def __init__(self, instance: Instance, feeds: Feeds, on_growth: Callable[[str], None]) -> None:
+        """`on_growth` is given the space, after each commit that has added to its log."""
+        self._instance = instance
+        self._feeds = feeds
+        self._on_growth = on_growth
+        self._queues: dict[str, deque[_Waiting]] = {}
+        self._waiting_bytes: dict[str, int] = {}
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def check_room(self, space: str) -> None:
+        if space in self._queues and (
+            len(self._queues[space]) >= limits.MAX_WAITING_WRITES
+            or self._waiting_bytes[space] >= limits.MAX_WAITING_WRITE_BYTES
+        ):
+            raise Refusal(
+                reasons.ERROR_REASON_OVERLOADED, "Too many writes are waiting. Try again shortly."
+            )
+
+    async def submit(self, submission: Submission) -> WriteResponse:
+        space = submission.caller.space
+        self.check_room(space)
+        if space not in self._queues:
+            self._queues[space], self._waiting_bytes[space] = deque(), 0
+            task = asyncio.create_task(self._drain(space))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        waiting = _Waiting(submission, asyncio.get_running_loop().create_future())
+        self._queues[space].append(waiting)
+        self._waiting_bytes[space] += submission.size_bytes
+        metrics.waiting_writes.inc()
+        try:
+            return await waiting.reply
+        finally:
+            metrics.waiting_writes.dec()
+
+    async def commit_alone(self, space: str, work: Callable[[], Committed[Result]]) -> Result:
+        """Run a transaction that locks the space's head, and signal what it has committed.
+
+        They take turns here, so that one space's cannot fill the threads by waiting for the lock.
+        """
+        async with self._turns[space]:
+            started = time.perf_counter()
+            committed = await self._instance.database.write(work)
+            metrics.commit_seconds.observe(time.perf_counter() - started)
+        if committed.event_batches:
+            before, after = committed.head_before.position, committed.event_batches[-1].position
+            metrics.observations.inc(after - before)
+            self._instance.database.note_growth(before, after)
+        self._feeds.publish(committed.head_before, committed.event_batches)
+        if committed.event_batches:
+            self._on_growth(space)
+        await self._instance.database.finish_erasures()
+        return committed.result
+
+    async def _drain(self, space: str) -> None:
+        try:
+            while self._queues[space]:
+                if group := self._next_group(space):
+                    await self._commit(space, group)
+        finally:
+            del self._queues[space], self._waiting_bytes[space]
+
+    def _next_group(self, space: str) -> list[_Waiting]:
+        queue = self._queues[space]
+        group: dict[bytes, _Waiting] = {}
+        observations = size_bytes = 0
+        while queue and observations < _MAX_GROUP_OBSERVATIONS and size_bytes < _MAX_GROUP_BYTES:
+            submission = queue[0].submission
+            goes_alone = submission.goes_alone
+            if group and (goes_alone or submission.replay_key in group):
+                break
+            waiting = queue.popleft()
+            self._waiting_bytes[space] -= submission.size_bytes
+            if waiting.reply.cancelled():
+                continue
+            group[submission.replay_key] = waiting
+            observations += len(submission.observations)
+            size_bytes += submission.size_bytes
+            if goes_alone:
+                break
+        return list(group.values())
+
+    async def _commit(self, space: str, group: list[_Waiting]) -> None:
+        submissions = [waiting.submission for waiting in group]
+        # It can be stopped while it waits for the head, and never once it is committing.
+        work = Interruptible.on_behalf_of([waiting.reply for waiting in group])
+        commit = partial(commit_group, self._instance, space, submissions)
+        try:
+            answers = await self.commit_alone(space, partial(work.run, commit))
+        except Abandoned:
+            return
+        except Exception as error:
+            if len(group) == 1 or _is_outage(error):
+                for waiting in group:
+                    waiting.answer(error)
+            else:  # One write has spoiled the transaction. Find it, and spare the others.
+                await self._commit(space, group[: len(group) // 2])
+                await self._commit(space, group[len(group) // 2 :])
+            return
+        for waiting, answer in zip(group, answers, strict=True):
+            waiting.answer(answer)
+
+
+def _is_outage(error: Exception) -> bool:
+    return isinstance(error, Refusal) and error.reason == reasons.ERROR_REASON_DATABASE_UNAVAILABLE

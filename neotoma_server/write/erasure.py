@@ -1,0 +1,93 @@
+"""Applies erasures, which destroy content and leave everything that proves the log.
+
+An erasure reaches what was accepted up to its own receipt's time, on whichever instance and in
+whatever order the two arrive. Clocks differ, so an origin dates an erasure after all that it holds
+of the entity, and whatever it accepts on the entity later, after the erasure.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from neotoma.v1.observation_pb2 import Observation
+from neotoma.v1.write_pb2 import Resolution
+from neotoma_server.core.records import ERASABLE_KINDS, LINK_KINDS, Record
+from neotoma_server.store import erasures, log, tables
+from neotoma_server.store.search.erasing import forget
+from neotoma_server.write.links import row_of
+from neotoma_server.write.replay import replay_entity
+from neotoma_server.write.workspace import Affected, Outcome, Workspace
+
+
+def earliest_acceptance_us(
+    workspace: Workspace, observations: Sequence[Observation], resolutions: Sequence[Resolution]
+) -> int:
+    ends = {end for found in resolutions for end in (found.entity_id, found.to_entity_id)} - {""}
+    if not observations[0].HasField("erase"):
+        return _erased_until_us(workspace, ends) + 1
+    workspace.flush()
+    held = (erasures.last_accepted_us(workspace.connection, workspace.space, end) for end in ends)
+    return max(held, default=0)
+
+
+def is_erased_already(workspace: Workspace, record: Record) -> bool:
+    """For a record that has yet to enter the log."""
+    ends = filter(None, (record.entity_id, record.to_entity_id))
+    return record.kind in ERASABLE_KINDS and (
+        record.write.accepted_at_us <= _erased_until_us(workspace, ends)
+    )
+
+
+def _erased_until_us(workspace: Workspace, entity_ids: Iterable[str]) -> int:
+    return max((workspace.own_row(end).erased_until_us for end in entity_ids), default=0)
+
+
+def apply_erasures(workspace: Workspace, records: list[Record]) -> list[Outcome]:
+    """A run of erasures, as of a survivor and its members, replays each survivor once."""
+    connection, space = workspace.connection, workspace.space
+    of_entities = [record for record in records if record.entity_id]
+    workspace.load_entities(record.entity_id for record in of_entities)
+    workspace.flush()
+    workspace.note_erasure()
+    for record in records:
+        if record.entity_id:
+            _destroy(workspace, record)
+        else:
+            erasures.drop_source(connection, space, record.observation.erase.source_id)
+    # Whatever an entity was once merged with has copies of its claims.
+    entity_ids = {record.entity_id for record in of_entities}
+    merges = log.merge_records(connection, space, entity_ids, records[-1].position)
+    entity_ids.update(end for merge in merges for end in (merge.entity_id, merge.target) if end)
+    erasures.drop_keyframes(connection, space, entity_ids)
+    forget(workspace.instance.database, connection, space, entity_ids)
+
+    last_positions = {workspace.entity(r.entity_id): r.position for r in of_entities}
+    outcomes = []
+    for record in records:
+        affected = Affected("")
+        if record.entity_id:
+            entity = workspace.entity(record.entity_id)
+            affected = Affected(entity.entity_id)
+            if record.position == last_positions[entity]:
+                merged_ids = entity.state.merged_ids
+                affected.change = replay_entity(workspace, entity, merged_ids, record.position)
+        outcomes.append(Outcome(record, [affected]))
+    return outcomes
+
+
+def _destroy(workspace: Workspace, record: Record) -> None:
+    connection, space, entity_id = workspace.connection, workspace.space, record.entity_id
+    own = workspace.own_row(entity_id)
+    own.erased_until_us = max(own.erased_until_us, record.write.accepted_at_us)
+    workspace.touch(own, record.position)
+    erasures.blank(connection, space, entity_id, own.erased_until_us)
+
+    erasures.drop_links(connection, space, entity_id, workspace.entity(entity_id).entity_id)
+    remaining = log.statements_by(connection, space, [entity_id], LINK_KINDS)
+    remaining += log.statements_about(connection, space, [entity_id], LINK_KINDS)
+    rows = (
+        row_of(workspace, link)
+        for link in sorted(remaining, key=lambda link: link.order)
+        if link.position < record.position
+    )
+    if latest := {row[:4]: row for row in rows}:
+        workspace.changes.upserts[tables.links] += latest.values()
+        workspace.flush()

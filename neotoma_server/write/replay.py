@@ -1,0 +1,216 @@
+"""Applies retractions and merges, which can undo anything and so replay their entities.
+
+Updates a type's existing entities when its schema changes.
+
+It happens in the patch's own transaction, so no reader sees a mix of old and new, and a crash
+leaves neither the patch nor any of its effects.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from itertools import groupby
+
+from neotoma.v1 import error_pb2 as reasons
+from neotoma_server.core.errors import Fault
+from neotoma_server.core.index_entries import indexes_alike
+from neotoma_server.core.limits import MAX_MERGED_ENTITIES
+from neotoma_server.core.merges import Merges
+from neotoma_server.core.records import RETRACTION_KINDS, Record
+from neotoma_server.core.reducer import Change, EntityState
+from neotoma_server.core.replay import (
+    Replay,
+    Retracted,
+    change_between,
+    deciding_retractions,
+    retracted_by,
+)
+from neotoma_server.core.schemas import TypeSchema
+from neotoma_server.store import entities, links, log, tables
+from neotoma_server.store.entities import KEYFRAME_INTERVAL, Status, StoredEntity
+from neotoma_server.store.row_changes import RowChanges
+from neotoma_server.write.working_entity import WorkingEntity
+from neotoma_server.write.workspace import Affected, Outcome, Workspace
+
+
+def replay_into(
+    entity: WorkingEntity,
+    merged_ids: list[str],
+    history: Iterable[Record],
+    retracted: Collection[Retracted],
+) -> Change:
+    entity.load_everything()
+    replay = Replay(entity.entity_id, EntityState(merged_ids=merged_ids), entity.schema, retracted)
+    before, entity.state = entity.state, replay.take(history)
+    # Earlier keyframes are of no use from here on, so a long history gets a new one at once.
+    entity.until_keyframe = KEYFRAME_INTERVAL - replay.record_count
+    return change_between(before, entity.state)
+
+
+def retractions_of(workspace: Workspace, entity_ids: Collection[str], up_to: int) -> list[Record]:
+    found = log.statements_by(workspace.connection, workspace.space, entity_ids, RETRACTION_KINDS)
+    return [record for record in found if record.position <= up_to]
+
+
+def replay_entity(
+    workspace: Workspace, entity: WorkingEntity, merged_ids: list[str], at: int
+) -> Change:
+    members = [entity.entity_id, *merged_ids]
+    retracted = retracted_by(retractions_of(workspace, members, at))
+    history = log.entity_records(workspace.connection, workspace.space, members, at)
+    change = replay_into(entity, merged_ids, history, retracted)
+    workspace.advance(entity, at)
+    return change
+
+
+def apply_retractions(workspace: Workspace, records: list[Record]) -> list[Outcome]:
+    """A run of retractions, as in a split, replays each entity once: at the last of them."""
+    workspace.load_entities(record.entity_id for record in records)
+    workspace.flush()
+    entities = [workspace.entity(record.entity_id) for record in records]
+    last_positions = {entity: r.position for entity, r in zip(entities, records, strict=True)}
+    named = {record.entity_id for record in records}
+    deciding = deciding_retractions(retractions_of(workspace, named, records[-1].position))
+    outcomes = []
+    for record, entity in zip(records, entities, strict=True):
+        affected = Affected(entity.entity_id)
+        if record.position == last_positions[entity]:
+            affected.change = replay_entity(
+                workspace, entity, entity.state.merged_ids, record.position
+            )
+        outcomes.append(Outcome(record, [affected]))
+        outcomes[-1].decided_by(deciding[record.entity_id, record.target or ""].observation_id)
+    return outcomes
+
+
+def apply_merge(workspace: Workspace, record: Record) -> Outcome:
+    workspace.flush()
+    ends = [end for end in (record.entity_id, record.target) if end]
+    merges = Merges(
+        log.merge_records(workspace.connection, workspace.space, ends, record.position - 1)
+    )
+    objection = _objection(workspace, record, merges)
+    old_survivor = merges.survivor(record.entity_id)
+    changes = {}
+    for survivor_id in merges.add(record):
+        merged_ids = merges.merged_into(survivor_id)
+        _gather(workspace, survivor_id, merged_ids, record.position)
+        survivor = workspace.own_row(survivor_id)
+        changes[survivor_id] = replay_entity(workspace, survivor, merged_ids, record.position)
+
+    # Signalled on the entity itself, and on each survivor that it has joined or left.
+    others = [survivor_id for survivor_id in changes if survivor_id != record.entity_id]
+    own = Affected(record.entity_id, changes.get(record.entity_id, Change()))
+    own.other_entity_id = others[0] if others else ""
+    affected = [Affected(other, changes[other], False, record.entity_id, True) for other in others]
+    if old_survivor not in (record.entity_id, *changes):  # It survived a cycle that has changed.
+        affected.append(Affected(old_survivor, other_entity_id=merges.survivor(old_survivor)))
+    outcome = Outcome(record, [own, *affected], objection=objection)
+    if deciding := merges.deciding(record.entity_id):
+        outcome.decided_by(deciding.observation_id)
+    return outcome
+
+
+def _gather(workspace: Workspace, survivor_id: str, merged_ids: list[str], position: int) -> None:
+    """Point the members, and their links, to their survivor."""
+    workspace.load_entities([survivor_id, *merged_ids])
+    moved = defaultdict(list)
+    for member in map(workspace.own_row, [survivor_id, *merged_ids]):
+        if (old := member.survivor_id or member.entity_id) != survivor_id:
+            moved[old].append(member.entity_id)
+            member.survivor_id = None if member.entity_id == survivor_id else survivor_id
+            member.load_everything()
+            member.state = EntityState()
+            workspace.touch(member, position)
+    for old, entity_ids in moved.items():
+        links.move(workspace.connection, workspace.space, entity_ids, old, survivor_id)
+
+
+def _objection(workspace: Workspace, record: Record, merges: Merges) -> Fault | None:
+    entity = workspace.entity(record.entity_id)
+    if not record.target:
+        if merges.target(record.entity_id):
+            return None
+        message = f"{record.entity_id} is not merged into anything. Unmerge the one that is."
+        return Fault(reasons.ERROR_REASON_ENTITY_NOT_MERGED, "entity_id", message)
+    into = workspace.entity(record.target)
+    if into is entity:
+        message = "An entity cannot merge with itself, and these two are one already."
+        return Fault(reasons.ERROR_REASON_INVALID_MERGE, "into_entity_id", message)
+    if entity.entity_id != record.entity_id:
+        message = f"It is merged into {entity.entity_id}. Merge that, or unmerge this first."
+        return Fault(reasons.ERROR_REASON_ENTITY_MERGED, "entity_id", message)
+    if deleted := [end for end in (entity, into) if end.state.is_deleted]:
+        message = f"{deleted[0].entity_id} is deleted. Restore it first."
+        return Fault(reasons.ERROR_REASON_ENTITY_DELETED, "merge", message)
+    if len(entity.state.merged_ids) + len(into.state.merged_ids) + 2 > MAX_MERGED_ENTITIES:
+        message = f"At most {MAX_MERGED_ENTITIES} entities may be merged into one."
+        return Fault(reasons.ERROR_REASON_LIMIT_EXCEEDED, "merge", message)
+    return None
+
+
+_ENTITIES_PER_STEP = 500
+
+
+def refit(workspace: Workspace, before: TypeSchema, after: TypeSchema) -> int:
+    """Returns how many entities had to be reduced again."""
+    workspace.forget_entities()
+    refitting = _Refitting(workspace, before, after)
+    if refitting.restrategised or not indexes_alike(before, after):
+        workspace.apply_when_ready(map(refitting.changes_for, refitting.steps()))
+    return refitting.replayed_count
+
+
+class _Refitting:
+    def __init__(self, workspace: Workspace, before: TypeSchema, after: TypeSchema) -> None:
+        self._workspace = workspace
+        self._before = before
+        self._after = after
+        self.restrategised = {
+            name for name in after.strategies if after.strategy(name) != before.strategy(name)
+        }
+        self.replayed_count = 0
+
+    def steps(self) -> Iterator[list[StoredEntity]]:
+        table, workspace = tables.entities, self._workspace
+        for status in (Status.LIVE, Status.DELETED):
+            last_id = ""
+            while step := entities.in_id_order(
+                workspace.connection,
+                workspace.space,
+                table.c.entity_type == self._after.entity_type,
+                table.c.status == status.value,
+                after=last_id,
+                limit=_ENTITIES_PER_STEP,
+            ):
+                yield step
+                last_id = step[-1].entity_id
+
+    def changes_for(self, step: list[StoredEntity]) -> RowChanges:
+        changes = RowChanges()
+        # Small, unmerged entities share their queries. Others go one at a time, to bound memory.
+        together: dict[str, WorkingEntity] = {}
+        for stored in step:
+            entity = self._workspace.working_copy(stored, self._before)
+            entity.load_everything()
+            entity.schema = self._after
+            if self.restrategised.isdisjoint(entity.state.mentioned_fields()):
+                entity.save_entries(self._workspace.space, changes)
+            elif stored.is_spilled or entity.state.merged_ids:
+                members = [entity.entity_id, *entity.state.merged_ids]
+                self._replay(dict.fromkeys(members, entity), changes)
+            else:
+                together[entity.entity_id] = entity
+        self._replay(together, changes)
+        return changes
+
+    def _replay(self, by_member: dict[str, WorkingEntity], changes: RowChanges) -> None:
+        workspace, position = self._workspace, self._after.version
+        retracted = retracted_by(retractions_of(workspace, by_member, position))
+        records = log.entity_records(workspace.connection, workspace.space, by_member, position)
+        for entity, history in groupby(records, key=lambda record: by_member[record.entity_id]):
+            own = {target for target in retracted if by_member[target[0]] is entity}
+            replay_into(entity, entity.state.merged_ids, history, own)
+            entity.version = position
+            entity.keyframe_if_due(workspace.space, changes)
+            entity.save(workspace.space, changes)
+            self.replayed_count += 1
