@@ -23,7 +23,8 @@ PREFACE = """\
 <!-- Generated from proto/ by scripts/generate.py. Edit the comments there. -->
 
 The gRPC package `neotoma.v1`. See [the wire guide](wire.md) for tokens and signing, and
-[grpcurl](grpcurl.md) for calls from a shell. These fields mean the same everywhere:
+[grpcurl](wire.md#administration-with-grpcurl) for calls from a shell.
+These fields mean the same everywhere:
 
 | Field | Meaning |
 |---|---|

@@ -43,10 +43,10 @@ def test_the_top_of_the_conversations_page(server):
     assert printed == "builder Yes.\n"
 
 
-def test_the_top_of_the_proofs_and_archives_pages(server):
+def test_the_top_of_the_proofs_page_and_exporting(server):
     printed = output_of(server, "sh", "-ec", blocks("docs/proofs.md", "sh")[0])
     assert all(text in printed for text in ("extends", "total=19.90", "position 2 wins", "Sound"))
-    for page, expected in [("proofs", "True 21.00\n"), ("archives", "0\n")]:
+    for page, expected in [("proofs", "True 21.00\n"), ("import", "0\n")]:
         program = blocks(f"docs/{page}.md", "python")[0]
         assert output_of(server, sys.executable, "-c", program).endswith(expected)
 
@@ -67,8 +67,8 @@ def test_one_daemon_claims_the_issue_and_gets_an_answer(server):
 
 
 def test_a_stranger_sees_the_daemon_s_answer_live_and_nothing_else(shared_server, client, tmp_path):
-    opening, submitting, replying = blocks("docs/guests.md", "sh")
-    daemon, another_guest = blocks("docs/guests.md", "python")
+    opening, submitting, replying = blocks("docs/access.md", "sh", under="Guests")
+    daemon, another_guest = blocks("docs/access.md", "python", under="Guests")
     client.create_space("walk_through")
     operator = shared_server.env | {"NEOTOMA_SPACE": "walk_through"}
     stranger = operator | {"NEOTOMA_DATA_DIR": str(tmp_path)}

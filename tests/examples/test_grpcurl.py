@@ -1,4 +1,4 @@
-"""docs/grpcurl.md, from top to bottom, with the real grpcurl."""
+"""The grpcurl section of docs/wire.md, from top to bottom, with the real grpcurl."""
 
 import json
 import subprocess
@@ -12,7 +12,7 @@ from tests.harness.server import Server
 
 pytestmark = pytest.mark.one_engine
 
-PAGE = "docs/grpcurl.md"
+PAGE = "docs/wire.md"
 
 
 class Terminal:
@@ -22,7 +22,7 @@ class Terminal:
         for program in ("grpcurl", "jq", "openssl"):
             find_program(program)
         self.environment = server.env
-        self.unused = set(blocks(PAGE, "sh"))
+        self.unused = set(blocks(PAGE, "sh", under="Administration with grpcurl"))
         self._folder = folder
         [setup] = self.commands("Setting up")
         # Later shells inherit the token, and are spared making another.

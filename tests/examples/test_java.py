@@ -20,7 +20,7 @@ def test_java_signs_a_note(server, tmp_path):
     shutil.copytree(ROOT / "proto", tmp_path / "proto")
     example = tmp_path / "examples/java"
     shutil.copytree(ROOT / "examples/java", example, ignore=shutil.ignore_patterns("target"))
-    [script] = blocks("docs/wire.md", "sh")
+    [script] = blocks("docs/wire.md", "sh", under="Signing a write")
 
     environment = server.env | {"JDK_JAVA_OPTIONS": QUICK_START}
     subprocess.run(["sh", "-ec", script], cwd=example, env=environment, check=True)

@@ -69,7 +69,7 @@ def test_events_arrive_signed_in_order_and_once(cli, client, entity_type, receiv
     assert cli.json(*command) == {"delivered": 0}
 
     manual = {}
-    exec(blocks("docs/mirrors.md", "python")[0], manual)
+    exec(blocks("docs/signals.md", "python", under="Verifying")[0], manual)
     key = cli.text("mirror", "--print-key").strip()
     payloads = [manual["verified"](key, headers, body) for _, headers, body in receiver.requests]
     watched = cli.lines("watch", "--type", entity_type, "--from", "start", "--count", 4)

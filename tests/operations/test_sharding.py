@@ -13,7 +13,7 @@ from tests.model.telling import Telling
 from tests.peers.sites import Sites, converge
 from tests.server.raw import Raw, Refused
 
-# Small, and read whole by each server. docs/citus.md names the same.
+# Small, and read whole by each server. docs/scaling.md names the same.
 OF_THE_INSTANCE = {"instance", "settings", "subscriptions"}
 OF_A_SPACE = [table for table in tables.metadata.sorted_tables if table.name not in OF_THE_INSTANCE]
 CONDITIONS = ("Index Cond", "Recheck Cond", "Filter")

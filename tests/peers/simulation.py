@@ -257,7 +257,7 @@ class Simulation:
         before = written.origin.records()
         held = [record for record in before if record.observation_id in written.ids]
         if "erase" in self.faults and len(held) < len(written.ids):
-            return  # If a restore has lost it, it gets a later receipt. See docs/erasure.md.
+            return  # If a restore has lost it, it gets a later receipt. See docs/history.md.
         reply = self._submit(written)
         if held:
             assert len(written.origin.records()) == len(before)

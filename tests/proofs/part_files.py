@@ -1,4 +1,4 @@
-"""Archives and evidence files, taken apart and put together as docs/archives.md describes."""
+"""Archives and evidence files, taken apart and put together as docs/import.md describes."""
 
 import gzip
 import io

@@ -1,4 +1,4 @@
-"""docs/http.md, from top to bottom, with the real curl."""
+"""The HTTP API of docs/web.md, from top to bottom, with the real curl."""
 
 import json
 import subprocess
@@ -7,7 +7,7 @@ from tests.harness.docs import blocks, running
 from tests.harness.programs import find_program
 from tests.web.calling import SPACE
 
-PAGE = "docs/http.md"
+PAGE = "docs/web.md"
 
 
 def first_event(script, environment):
@@ -19,7 +19,7 @@ def test_the_page(backend, web, owner):
     for program in ("curl", "jq"):
         find_program(program)
     environment = backend.env | {"NEOTOMA_URL": web.url, "NEOTOMA_SPACE": SPACE, "no_proxy": "*"}
-    setup, plain, guests, rpc, watch, resume, error = blocks(PAGE, "sh")
+    setup, plain, guests, rpc, watch, resume, error = blocks(PAGE, "sh", under="The HTTP API")
 
     script = f'{setup}echo "$AUTH"\n{plain}{guests}{rpc}echo\n{error}'
     printed = subprocess.check_output(["sh", "-ec", script], env=environment, text=True)

@@ -1,1 +1,1 @@
-"""The HTTP/JSON API. docs/http.md describes it."""
+"""The HTTP/JSON API. docs/web.md describes it."""
