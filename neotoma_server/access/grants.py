@@ -10,6 +10,7 @@ from neotoma.v1 import write_pb2 as tiers
 from neotoma.v1.observation_pb2 import Observation
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.flows import PeerGrant
+from neotoma_server.core.kinds import definition_of
 from neotoma_server.core.limits import DEFAULT_TOKEN_LIFETIME_SECONDS
 from neotoma_server.core.names import EVERYTHING, GUEST_PREFIX, is_entity_type
 
@@ -22,15 +23,6 @@ READS_OWN = (pb.GUEST_MODE_READ_OWN, pb.GUEST_MODE_OPEN)
 SUBMITS = (pb.GUEST_MODE_SUBMIT_ONLY, *READS_OWN)
 
 _NO_POLICY = pb.Policy()
-_ACTIONS = {
-    "facts": pb.ACTION_WRITE,
-    **dict.fromkeys(("correction", "retract", "reinstate"), pb.ACTION_CORRECT),
-    **dict.fromkeys(("link", "unlink"), pb.ACTION_LINK),
-    **dict.fromkeys(("merge", "unmerge"), pb.ACTION_MERGE),
-    **dict.fromkeys(("delete", "restore"), pb.ACTION_DELETE),
-    "schema": pb.ACTION_SCHEMA,
-    "erase": pb.ACTION_ERASE,
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,16 +109,16 @@ class Caller:
 
     def require_for(self, observations: Iterable[Observation], tier: Tier) -> None:
         """Check everything that a write of these needs, but for the far ends of links."""
-        for statement, entity_type, priority, reads_state in {
-            (o.WhichOneof("statement"), o.entity_type, o.facts.priority, _reads_state(o))
+        for kind, entity_type, priority, reads_state in {
+            (definition_of(o), o.entity_type, o.facts.priority, _reads_state(o))
             for o in observations
         }:
-            if statement and is_entity_type(entity_type):  # Anything else is refused as a fault.
-                self.require(_ACTIONS[statement], entity_type)
+            if kind and is_entity_type(entity_type):  # Anything else is refused as a fault.
+                self.require(kind.action, entity_type)
                 self.require_tier(tier, entity_type)
                 if reads_state:
                     self.require(pb.ACTION_READ, entity_type)
-                if statement == "facts" and self.priority_ceilings:
+                if kind.action == pb.ACTION_WRITE and self.priority_ceilings:
                     self._require_priority(priority, entity_type)
 
     def _require_priority(self, priority: int, entity_type: str) -> None:

@@ -19,6 +19,7 @@ Strategy: TypeAlias = schema_pb2.Strategy.ValueType
 Rank = tuple[bool, int, bytes]
 
 
+# Stored by position: add fields at the end, with defaults, and never reorder them.
 class Stamp(Struct, frozen=True, array_like=True, gc=False):
     """What the reducer knows of the observation behind a claim."""
 
@@ -32,6 +33,7 @@ class Stamp(Struct, frozen=True, array_like=True, gc=False):
     provenance: bytes
 
 
+# Stored by position: add fields at the end, with defaults, and never reorder them.
 class Claim(Struct, frozen=True, array_like=True, gc=False):
     stamp: Stamp
     value: bytes
@@ -55,6 +57,7 @@ def deciding_rule(winner: Stamp, loser: Stamp, strategy: Strategy) -> Rule.Value
     return write_service_pb2.RULE_LATEST
 
 
+# Stored by position: add fields at the end, with defaults, and never reorder them.
 class Register(Struct, array_like=True, tag=0):
     # Each claimant's latest claim, earliest first. Superseded ones stay, so that an older claim
     # by the same claimant, arriving late, does not stand in their place.

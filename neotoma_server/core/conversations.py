@@ -18,6 +18,7 @@ PARTICIPANT = "participant"
 ADDRESSING_FIELDS = ("conversation", "to")
 
 
+# Stored by position: add fields at the end, with defaults, and never reorder them.
 class Sending(Struct, frozen=True, array_like=True, order=True):
     """The observation that made a message. Its time is the origin's, which no writer can set."""
 

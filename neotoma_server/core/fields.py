@@ -76,6 +76,7 @@ class Effect(Struct, gc=False):
         return self.before != self.after
 
 
+# Stored by position: add fields at the end, with defaults, and never reorder them.
 class Element(Struct, frozen=True, array_like=True, tag=1):
     """The latest mention of a set's element. A removal is kept, to outlast an older addition."""
 
@@ -83,6 +84,7 @@ class Element(Struct, frozen=True, array_like=True, tag=1):
     value: bytes | None
 
 
+# Stored by position: add fields at the end, with defaults, and never reorder them.
 class SetField(Struct, array_like=True, tag=2):
     # The latest null or correction. Elements mentioned before it are gone.
     whole: Claim | None = None
@@ -136,6 +138,7 @@ class SetField(Struct, array_like=True, tag=2):
         return effect
 
 
+# Stored by position: add fields at the end, with defaults, and never reorder them.
 class MapField(Struct, array_like=True, tag=3):
     # The top claim that is not a map. It hides every key whose winner it outranks.
     whole: Claim | None = None

@@ -8,11 +8,10 @@ from neotoma.signing import instance_id_of
 from neotoma.v1.observation_pb2 import (
     OBSERVATION_KIND_ERASE,
     OBSERVATION_KIND_SCHEMA,
-    ObservationKind,
 )
 from neotoma.v1.peer_pb2 import PEER_DIRECTION_RECEIVE, PEER_DIRECTION_SEND, Peer
+from neotoma_server.core.kinds import KINDS, Kind, name_of
 from neotoma_server.core.names import EVERYTHING, type_of
-from neotoma_server.core.records import Kind
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,7 @@ class Flow:
         if to_entity_id and not self.allows_type(type_of(to_entity_id)):
             return f"the type {type_of(to_entity_id)}"
         if kind in self.barred_kinds:
-            name = ObservationKind.Name(kind).removeprefix("OBSERVATION_KIND_").lower()
-            return f"the kind {name}"
+            return f"the kind {name_of(kind)}"
         return ""
 
     @cached_property
@@ -61,7 +59,7 @@ class PeerGrant:
 def grant_of(peer: Peer, own_id: str) -> PeerGrant:
     peer_id, is_limited = instance_id_of(peer.public_key), bool(peer.entity_types)
     entity_types = frozenset(peer.entity_types) or None
-    every_kind = frozenset(ObservationKind.values()[1:])
+    every_kind = frozenset(KINDS)
     barred = every_kind - {*(peer.kinds or every_kind), OBSERVATION_KIND_ERASE}
     barred_in = set(barred) if peer.allow_erase else {*barred, OBSERVATION_KIND_ERASE}
     if is_limited and not peer.allow_schemas:

@@ -3,29 +3,14 @@
 import struct
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias
 
-from neotoma.v1 import observation_pb2 as kinds
-from neotoma.v1.observation_pb2 import Facts, Observation, ObservationKind
+from neotoma.v1.observation_pb2 import Facts, Observation
 from neotoma.v1.snapshot_pb2 import Provenance
 from neotoma.v1.write_pb2 import TIER_SIGNED, Writer
+from neotoma_server.core.kinds import Kind, empty_observation, kind_of, target_of
 from neotoma_server.core.names import GUEST_PREFIX
 from neotoma_server.core.values import microseconds, timestamp
 
-Kind: TypeAlias = ObservationKind.ValueType
-
-CLAIM_KINDS = (kinds.OBSERVATION_KIND_FACTS, kinds.OBSERVATION_KIND_CORRECTION)
-RETRACTION_KINDS = (kinds.OBSERVATION_KIND_RETRACT, kinds.OBSERVATION_KIND_REINSTATE)
-LINK_KINDS = (kinds.OBSERVATION_KIND_LINK, kinds.OBSERVATION_KIND_UNLINK)
-MERGE_KINDS = (kinds.OBSERVATION_KIND_MERGE, kinds.OBSERVATION_KIND_UNMERGE)
-DELETION_KINDS = (kinds.OBSERVATION_KIND_DELETE, kinds.OBSERVATION_KIND_RESTORE)
-# The kinds that may hold free text.
-ERASABLE_KINDS = (*CLAIM_KINDS, kinds.OBSERVATION_KIND_LINK)
-
-_KINDS = {
-    statement.name: ObservationKind.Value(f"OBSERVATION_KIND_{statement.name.upper()}")
-    for statement in Observation.DESCRIPTOR.oneofs_by_name["statement"].fields
-}
 _ORDER = struct.Struct(">QQ32sH")
 _BEFORE_YEAR_1_US = 1 << 56  # Makes every time positive, so that its bytes sort as it does.
 
@@ -80,18 +65,7 @@ class Record:
     @property
     def target(self) -> str | None:
         """The ID of the other entity, observation or source that the statement is about."""
-        if self.kind in CLAIM_KINDS:
-            return None
-        match self.observation.WhichOneof("statement"):
-            case "link" | "unlink":
-                return self.to_entity_id
-            case "merge":
-                return self.observation.merge.into_entity_id
-            case "retract" | "reinstate" as statement:
-                return str(getattr(self.observation, statement).observation_id)
-            case "erase":
-                return self.observation.erase.source_id or None
-        return None
+        return self.to_entity_id or target_of(self.kind, self.observation) or None
 
     @property
     def link_kind(self) -> str:
@@ -122,15 +96,10 @@ class Record:
         return provenance
 
 
-def placeholder_for(entity_type: str, kind: int) -> Observation:
+def placeholder_for(entity_type: str, kind: Kind) -> Observation:
     """Stands in for an observation that has been erased. It says nothing."""
-    observation = Observation(entity_type=entity_type, observed_at=timestamp(0))
-    if kind == kinds.OBSERVATION_KIND_LINK:
-        observation.link.SetInParent()
-    elif kind == kinds.OBSERVATION_KIND_CORRECTION:
-        observation.correction.SetInParent()
-    else:
-        observation.facts.SetInParent()
+    observation = empty_observation(kind)
+    observation.MergeFrom(Observation(entity_type=entity_type, observed_at=timestamp(0)))
     return observation
 
 
@@ -142,10 +111,6 @@ def lasting_key(writer: Writer) -> bytes:
 def facts_of(observation: Observation) -> Facts:
     """Empty for the kinds that claim nothing."""
     return observation.correction if observation.HasField("correction") else observation.facts
-
-
-def kind_of(observation: Observation) -> Kind:
-    return _KINDS[observation.WhichOneof("statement") or ""]
 
 
 def observed_at_us(observation: Observation, written_at_us: int) -> int:

@@ -28,12 +28,14 @@ from neotoma_server.core.records import Record, facts_of
 from neotoma_server.core.schemas import TypeSchema
 
 
+# Stored by position: add fields at the end, with defaults, and never reorder them.
 class Supersession(Struct, frozen=True, array_like=True):
     field: str
     part: str
     order: bytes
 
 
+# Stored by position: add fields at the end, with defaults, and never reorder them.
 class EntityState(Struct, array_like=True):
     """A survivor's state, over its own observations and its members'."""
 

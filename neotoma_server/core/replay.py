@@ -6,7 +6,8 @@ Retractions apply first, then merges, then the survivor's deletion flag, then fi
 from collections.abc import Collection, Iterable
 
 from neotoma_server.core.fields import HEAD, Effect, FieldState, whole_value
-from neotoma_server.core.records import CLAIM_KINDS, DELETION_KINDS, Record
+from neotoma_server.core.kinds import CLAIM_KINDS, DELETION_KINDS
+from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import (
     Change,
     EntityState,

@@ -11,6 +11,7 @@ from neotoma.v1.value_pb2 import Value
 from neotoma_server.core import limits
 from neotoma_server.core.conversations import MESSAGE, message_faults
 from neotoma_server.core.errors import Fault, Refusal
+from neotoma_server.core.kinds import KINDS, kind_of
 from neotoma_server.core.names import (
     TYPE_RULE,
     is_entity_id,
@@ -93,7 +94,7 @@ def _permanent_text_faults(observation: Observation, statement: str) -> Iterator
         statement == "schema" or observation.erase.source_id or observation.WhichOneof("entity")
     ):
         yield Fault(reasons.ERROR_REASON_NO_IDENTITY, "entity_id", "Give the entity's ID.")
-    if statement != "link" and (
+    if not KINDS[kind_of(observation)].is_erasable and (
         observation.key
         or observation.source.name
         or observation.source.locator

@@ -20,9 +20,10 @@ from neotoma_server.core.names import INSTANCE_NAME, type_of
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.references import references_in
 from neotoma_server.read.messages import messages_at
-from neotoma_server.read.past import Moment, Past
+from neotoma_server.read.past import Past
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
 from neotoma_server.store import queries, settings
+from neotoma_server.store.history import Moment
 from neotoma_server.store.settings import ReadBack
 
 # As in an index entry: a message's sort key, its ID, and an empty field.

@@ -24,9 +24,10 @@ from neotoma.v1.proof_pb2 import (
 )
 from neotoma.v1.proof_service_pb2 import GetEvidenceRequest, GetEvidenceResponse
 from neotoma_server.core.errors import Refusal, quoted
+from neotoma_server.core.kinds import CLAIM_KINDS, LINK_KINDS, RETRACTION_KINDS
 from neotoma_server.core.merkle import consistency_path, inclusion_path
 from neotoma_server.core.names import check_name, type_of
-from neotoma_server.core.records import CLAIM_KINDS, LINK_KINDS, RETRACTION_KINDS, Record, facts_of
+from neotoma_server.core.records import Record, facts_of
 from neotoma_server.core.values import timestamp
 from neotoma_server.read.history import readable_history, readable_record
 from neotoma_server.read.view import View

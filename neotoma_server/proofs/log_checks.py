@@ -31,8 +31,9 @@ from neotoma.v1.observation_pb2 import (
 from neotoma_server.core.arrivals import Arrival, arrival_of, receipt_of
 from neotoma_server.core.cursors import AFTER_ALL_EVENTS, CursorCodec, first_chain, next_chain
 from neotoma_server.core.errors import Refusal
+from neotoma_server.core.kinds import ERASABLE_KINDS
 from neotoma_server.core.names import type_of
-from neotoma_server.core.records import ERASABLE_KINDS, Record, placeholder_for
+from neotoma_server.core.records import Record, placeholder_for
 from neotoma_server.proofs.damage import Damaged, unreadable_as
 from neotoma_server.store import erasures, events, log, sources, surveys, tables, writes
 from neotoma_server.store.packing import decompress

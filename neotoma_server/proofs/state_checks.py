@@ -3,27 +3,28 @@
 Writes reduce one observation at a time, so this is also a second route to the same answer.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
-from itertools import groupby
+from itertools import filterfalse
 from typing import Any
 
 from msgspec.structs import replace
 
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, OBSERVATION_KIND_SCHEMA
 from neotoma_server.core.index_entries import absences_of, entries_of
+from neotoma_server.core.kinds import MERGE_KINDS
 from neotoma_server.core.merges import Merges
 from neotoma_server.core.names import type_of
 from neotoma_server.core.queries import cell_comparable, comparables_of
-from neotoma_server.core.records import LINK_KINDS, MERGE_KINDS, RETRACTION_KINDS, Record
 from neotoma_server.core.reducer import EntityState
-from neotoma_server.core.replay import Replay, Retracted, retracted_by
+from neotoma_server.core.replay import Replay
 from neotoma_server.proofs.damage import Damaged, unreadable_as
-from neotoma_server.read.past import Moment, Past
+from neotoma_server.read.past import Past
 from neotoma_server.read.view import View
-from neotoma_server.store import erasures, log, surveys, tables
+from neotoma_server.store import erasures, surveys, tables
 from neotoma_server.store.entities import StoredEntity, cells_of, status_of, stored_entity
+from neotoma_server.store.history import History, Moment
 from neotoma_server.store.packing import unpack_state
 from neotoma_server.store.queries import comparables_members
 
@@ -84,6 +85,7 @@ class _Pass:
     def __init__(self, view: View, sums: _Sums) -> None:
         self._view = view
         self._connection, self._space = view.connection, view.space
+        self._history = History(view.connection, view.space, Moment(view.head.position))
         self._sums = sums
         self._record_count = 0
 
@@ -112,12 +114,14 @@ class _Pass:
             raise
 
     def _check_page(self, entity_ids: list[str]) -> None:
-        connection, space, size = self._connection, self._space, self._view.head.position
+        connection, space = self._connection, self._space
         rows = surveys.entity_rows(connection, space, entity_ids)
-        merges = Merges(log.merge_records(connection, space, entity_ids, size))
+        merges = self._history.merges(entity_ids)
         erased_until_us = erasures.erased_until_us(connection, space, entity_ids)
         last_positions = surveys.last_positions(connection, space, entity_ids)
-        for entity_id, state in self._replays(entity_ids, merges):
+        for entity_id, replay in self._replays(entity_ids, merges):
+            state = replay.state if replay else EntityState()
+            self._record_count += replay.record_count if replay else 0
             if (row := rows.get(entity_id)) is None:
                 raise Damaged("Its state is missing.", entity_id=entity_id)
             survivor_id = merges.survivor(entity_id)
@@ -144,41 +148,18 @@ class _Pass:
         ):
             raise Damaged("Its version is not that of its history.", entity_id=entity_id)
 
-    def _replays(self, entity_ids: list[str], merges: Merges) -> Iterator[tuple[str, EntityState]]:
-        """Entities that stand alone share their queries."""
-        alone = [entity_id for entity_id in entity_ids if not merges.involves(entity_id)]
-        retracted = self._retracted(alone)
-        without_history = set(alone)
-        for entity_id, history in groupby(self._history(alone), key=lambda r: r.entity_id):
-            without_history.discard(entity_id)
-            yield entity_id, self._replay([entity_id], history, retracted[entity_id])
-        yield from ((entity_id, EntityState()) for entity_id in sorted(without_history))
+    def _replays(
+        self, entity_ids: list[str], merges: Merges
+    ) -> Iterator[tuple[str, Replay | None]]:
+        """None for an entity that is merged into another."""
+        history, schema_of = self._history, self._view.schema_of
+        yield from history.replay_each(list(filterfalse(merges.involves, entity_ids)), schema_of)
         for entity_id in filter(merges.involves, entity_ids):
-            if merges.survivor(entity_id) != entity_id:
-                yield entity_id, EntityState()
-                continue
-            members = [entity_id, *merges.merged_into(entity_id)]
-            of_members = set().union(*self._retracted(members).values())
-            yield entity_id, self._replay(members, self._history(members), of_members)
-
-    def _history(self, entity_ids: list[str]) -> Iterator[Record]:
-        return log.entity_records(self._connection, self._space, entity_ids, log.END_OF_ANY_LOG)
-
-    def _retracted(self, entity_ids: list[str]) -> dict[str, set[Retracted]]:
-        found = log.statements_by(self._connection, self._space, entity_ids, RETRACTION_KINDS)
-        by_entity = defaultdict(set)
-        for target in retracted_by(found):
-            by_entity[target[0]].add(target)
-        return by_entity
-
-    def _replay(
-        self, members: list[str], history: Iterable[Record], retracted: set[Retracted]
-    ) -> EntityState:
-        empty = EntityState(merged_ids=members[1:])
-        replay = Replay(members[0], empty, self._view.schema_of(members[0]), retracted)
-        replay.take(history)
-        self._record_count += replay.record_count
-        return replay.state
+            if merges.survivor(entity_id) == entity_id:
+                members = [entity_id, *merges.merged_into(entity_id)]
+                yield entity_id, history.replay(members, schema_of(entity_id))
+            else:
+                yield entity_id, None
 
     def _check_row(self, row: Any, expected: StoredEntity) -> None:
         entity_id, state = expected.entity_id, expected.state
@@ -208,13 +189,10 @@ class _Pass:
             self._sums.add((entity_id, name, part, cell_comparable(state.fields[name], part)))
 
     def _add_links(self, entity_ids: list[str]) -> None:
-        connection, space = self._connection, self._space
-        found = log.statements_by(connection, space, entity_ids, LINK_KINDS)
-        in_order = sorted(found, key=lambda record: record.order)
-        latest = {(r.entity_id, r.link_kind, r.to_entity_id): r for r in in_order}
-        ends = {end for record in found for end in (record.entity_id, record.to_entity_id)}
-        merges = Merges(log.merge_records(connection, space, ends, self._view.head.position))
-        for named, record in latest.items():
+        found = self._history.links_from(entity_ids)
+        merges = self._history.merges({end for r in found for end in (r.entity_id, r.to_entity_id)})
+        for record in found:
+            named = record.entity_id, record.link_kind, record.to_entity_id
             is_linked = record.observation.HasField("link")
             survivors = map(merges.survivor, (record.entity_id, record.to_entity_id))
             self._sums.add(

@@ -23,9 +23,10 @@ from neotoma_server.core.names import check_name, type_of
 from neotoma_server.core.records import time_in_order_us
 from neotoma_server.core.schemas import TypeSchema
 from neotoma_server.core.values import NULL, timestamp
-from neotoma_server.read.past import Moment, Past, moment_of
+from neotoma_server.read.past import Past, moment_of
 from neotoma_server.read.view import PageTokens, View
 from neotoma_server.store.entities import CellKey, StoredEntity, cells_of
+from neotoma_server.store.history import Moment
 from neotoma_server.store.packing import Cell, unpack_cell
 
 # Generous allowances for protobuf's framing and for a StandingClaim.

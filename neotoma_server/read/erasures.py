@@ -12,6 +12,7 @@ from neotoma_server.core.conversations import CONVERSATION, MESSAGE
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.fields import whole_value
 from neotoma_server.core.identity import entity_id_by_key
+from neotoma_server.core.kinds import CLAIM_KINDS
 from neotoma_server.core.limits import MAX_PAGE_SIZE, MAX_PREVIEWED_IDS
 from neotoma_server.core.names import (
     EVERYTHING,
@@ -21,7 +22,6 @@ from neotoma_server.core.names import (
     source_not_found,
     type_of,
 )
-from neotoma_server.core.records import CLAIM_KINDS
 from neotoma_server.core.references import keys_that_may_refer_to, references_in
 from neotoma_server.read.view import View
 from neotoma_server.store import entities, erasures, queries, sources, tables

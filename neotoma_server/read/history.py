@@ -29,15 +29,17 @@ from neotoma_server.core.fields import (
     map_key_of,
     shown_parts,
 )
+from neotoma_server.core.kinds import CLAIM_KINDS, RETRACTION_KINDS
 from neotoma_server.core.names import check_name, is_observation_id, observation_not_found
-from neotoma_server.core.records import CLAIM_KINDS, RETRACTION_KINDS, Record, facts_of
+from neotoma_server.core.records import Record, facts_of
 from neotoma_server.core.reducer import stamp_of
 from neotoma_server.core.replay import retracted_by
 from neotoma_server.core.values import timestamp
 from neotoma_server.read.entities import describe
-from neotoma_server.read.past import Moment, Past, checked_us, moment_of
+from neotoma_server.read.past import Past, checked_us, moment_of
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
 from neotoma_server.store import log
+from neotoma_server.store.history import Moment
 from neotoma_server.store.tables import (
     HAS_SOURCE_ID,
     HAS_SOURCE_NAME,
@@ -242,7 +244,7 @@ def explain_field(view: View, request: pb.ExplainFieldRequest) -> pb.ExplainFiel
     members = [stored.entity_id, *stored.state.merged_ids]
     field = view.with_fields(stored, [name]).fields.get(name)
     verdicts = _Verdicts(field, past.schema_of(stored.entity_id).strategy(name))
-    retracted = past.retracted(members)
+    retracted = past.history.retracted(members)
 
     history = log.records(
         view.connection,
@@ -258,7 +260,7 @@ def explain_field(view: View, request: pb.ExplainFieldRequest) -> pb.ExplainFiel
         for record in islice(history, _MAX_RECORDS_PER_PAGE):
             scanned.append(record.position)
             facts = facts_of(record.observation)
-            if (name in facts.fields or name in facts.removals) and past.counts(record):
+            if (name in facts.fields or name in facts.removals) and past.history.counts(record):
                 is_retracted = (record.entity_id, record.observation_id) in retracted
                 yield (moment, record.position), verdicts.explain(record, name, is_retracted)
 

@@ -12,11 +12,12 @@ from neotoma_server.core.names import is_entity_id, type_of
 from neotoma_server.core.references import Reference, identifiers_for_text, was_named
 from neotoma_server.core.values import check_value
 from neotoma_server.read.entities import Renderer
-from neotoma_server.read.past import Moment, Past
+from neotoma_server.read.past import Past
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
 from neotoma_server.store import entities, queries, tables
 from neotoma_server.store.bounded import type_in
 from neotoma_server.store.entities import StoredEntity
+from neotoma_server.store.history import Moment
 
 
 def look_up_entities(view: View, request: pb.LookUpEntitiesRequest) -> pb.LookUpEntitiesResponse:

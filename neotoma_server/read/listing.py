@@ -15,11 +15,12 @@ from neotoma_server.core.limits import (
 from neotoma_server.core.names import check_name
 from neotoma_server.core.queries import Range, comparables_of, conditions_of, sort_key
 from neotoma_server.read.entities import Renderer
-from neotoma_server.read.past import Moment, Past, moment_of
+from neotoma_server.read.past import Past, moment_of
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
 from neotoma_server.store import entities, queries, tables
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.entities import StoredEntity
+from neotoma_server.store.history import Moment
 from neotoma_server.store.queries import Place, Selection
 
 Found = list[tuple[Place, StoredEntity]]

@@ -4,9 +4,8 @@ An entity that has not changed since is read as it is. Otherwise its state is re
 keyframe before the moment or, where a keyframe cannot serve, from its whole history.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
-from typing import NamedTuple
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -14,23 +13,15 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.snapshot_pb2 import AsOf
 from neotoma_server.access.grants import closed_to_guests
 from neotoma_server.core.errors import Refusal
-from neotoma_server.core.merges import Merges
 from neotoma_server.core.names import entity_not_found, type_of
-from neotoma_server.core.records import RETRACTION_KINDS, Record
 from neotoma_server.core.reducer import EntityState
-from neotoma_server.core.replay import Replay, retracted_by
+from neotoma_server.core.replay import Replay
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.core.values import is_timestamp, microseconds
 from neotoma_server.read.view import View
 from neotoma_server.store import entities, log
 from neotoma_server.store.entities import StoredEntity
-
-_FOR_EVER_US = 2**63 - 1
-
-
-class Moment(NamedTuple):
-    position: int
-    observed_by_us: int = _FOR_EVER_US
+from neotoma_server.store.history import FOR_EVER_US, History, Moment
 
 
 def moment_of(view: View, as_of: AsOf) -> Moment:
@@ -61,7 +52,8 @@ class Past:
     def __init__(self, view: View, moment: Moment) -> None:
         self.view = view
         self.moment = moment
-        self._ignores_valid_time = moment.observed_by_us == _FOR_EVER_US
+        self._ignores_valid_time = moment.observed_by_us == FOR_EVER_US
+        self.history = History(view.connection, view.space, moment)
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -95,42 +87,24 @@ class Past:
 
     def rebuilt(self, entity_id: str, keyframes_up_to: int) -> StoredEntity:
         view, (position, observed_by_us) = self.view, self.moment
-        merges = Merges(
-            self.counted(log.merge_records(view.connection, view.space, [entity_id], position))
-        )
+        merges = self.history.merges([entity_id])
         survivor_id = merges.survivor(entity_id)
         members = [survivor_id, *merges.merged_into(survivor_id)]
         schema = self.schema_of(survivor_id)
-        state, version = self._from_keyframe(
+        replay = self._from_keyframe(
             members, schema, merges.touched_at(survivor_id), keyframes_up_to
-        ) or self.replayed(members, schema)
+        ) or self.history.replay(members, schema)
         version = max(
-            version,
+            replay.last_position,
             merges.touched_at(survivor_id),
-            _restrategised_at(state, schema),
+            _restrategised_at(replay.state, schema),
             log.last_link_to(view.connection, view.space, members, position, observed_by_us),
         )
-        return StoredEntity(survivor_id, version, state=state)
-
-    def counts(self, record: Record) -> bool:
-        position, observed_by_us = self.moment
-        return record.position <= position and record.observed_at_us <= observed_by_us
-
-    def counted(self, records: Iterable[Record]) -> Iterator[Record]:
-        return filter(self.counts, records)
-
-    def retracted(self, members: Collection[str]) -> set[tuple[str, str]]:
-        view = self.view
-        found = log.statements_by(view.connection, view.space, members, RETRACTION_KINDS)
-        return retracted_by(self.counted(found))
-
-    def _history(self, members: list[str], after: int) -> Iterator[Record]:
-        view, up_to = self.view, self.moment.position
-        return self.counted(log.entity_records(view.connection, view.space, members, up_to, after))
+        return StoredEntity(survivor_id, version, state=replay.state)
 
     def _from_keyframe(
         self, members: list[str], schema: TypeSchema, merged_at: int, up_to: int
-    ) -> tuple[EntityState, int] | None:
+    ) -> Replay | None:
         view = self.view
         if not self._ignores_valid_time:
             return None
@@ -140,17 +114,7 @@ class Past:
         position, state = found
         if position < max(merged_at, _restrategised_at(state, schema)):
             return None
-        replay = Replay(members[0], state, schema)
-        for record in self._history(members, after=position):
-            if record.kind in RETRACTION_KINDS:
-                return None
-            replay.take([record])
-        return state, max(position, replay.last_position)
-
-    def replayed(self, members: list[str], schema: TypeSchema) -> tuple[EntityState, int]:
-        empty = EntityState(merged_ids=members[1:])
-        replay = Replay(members[0], empty, schema, self.retracted(members))
-        return replay.take(self._history(members, after=0)), replay.last_position
+        return self.history.resume(members, schema, state, position)
 
 
 def _restrategised_at(state: EntityState, schema: TypeSchema) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE
-from neotoma_server.core.records import LINK_KINDS, MERGE_KINDS
+from neotoma_server.core.kinds import LINK_KINDS, MERGE_KINDS
 from neotoma_server.core.search.documents import Document, document_of
 from neotoma_server.store import entities, events, log, tables
 from neotoma_server.store.entities import CellReader, StoredEntity, cells_of

@@ -16,9 +16,9 @@ from neotoma.v1.observation_pb2 import (
 )
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.errors import Refusal, quoted
+from neotoma_server.core.kinds import DELETION_KINDS, MERGE_KINDS
 from neotoma_server.core.limits import MAX_SCOPE_ENTRIES, MAX_SUBSCRIPTIONS
 from neotoma_server.core.names import check_entity_type, is_entity_id, type_of
-from neotoma_server.core.records import DELETION_KINDS, MERGE_KINDS
 from neotoma_server.core.values import timestamp
 from neotoma_server.instance import Instance
 from neotoma_server.store import log, settings

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, OBSERVATION_KIND_LINK
-from neotoma_server.core.records import ERASABLE_KINDS
+from neotoma_server.core.kinds import ERASABLE_KINDS
 from neotoma_server.store import log, tables
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.tables import HAS_SOURCE_ID, HAS_TARGET, IS_ERASURE, observations, writes

@@ -9,7 +9,8 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_MERGE, Observation
 from neotoma.v1.write_pb2 import SignedReceipt, SignedWrite, Writer
 from neotoma_server.core.errors import Refusal, quoted
-from neotoma_server.core.records import LINK_KINDS, MERGE_KINDS, Record, WriteContext, kind_of
+from neotoma_server.core.kinds import LINK_KINDS, MERGE_KINDS, kind_of
+from neotoma_server.core.records import Record, WriteContext
 from neotoma_server.store.bounded import chunks, if_small, type_in
 from neotoma_server.store.statements import Lookup
 from neotoma_server.store.tables import (

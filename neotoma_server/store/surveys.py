@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Column, ColumnElement, Connection, bindparam, func, select
 
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE
-from neotoma_server.core.records import LINK_KINDS
+from neotoma_server.core.kinds import LINK_KINDS
 from neotoma_server.store.bounded import chunks, if_small, in_keyset_order
 from neotoma_server.store.entities import ENTITY_COLUMNS
 from neotoma_server.store.log import OBSERVATIONS_WITH_WRITES, Head

@@ -19,9 +19,10 @@ from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import AcceptedWrite, SignedReceipt, SignedWrite, WriteHeader, Writer
 from neotoma.v1.write_service_pb2 import WriteResponse
 from neotoma_server.core.errors import log_damaged
+from neotoma_server.core.kinds import LINK_KINDS
 from neotoma_server.core.limits import MAX_WRITE_OBSERVATIONS
 from neotoma_server.core.merkle import Span, hashes_of, pieces_of
-from neotoma_server.core.records import LINK_KINDS, Record, WriteContext, placeholder_for
+from neotoma_server.core.records import Record, WriteContext, placeholder_for
 from neotoma_server.store import log
 from neotoma_server.store.bounded import chunks, if_small
 from neotoma_server.store.packing import compress, decompress

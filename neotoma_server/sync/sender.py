@@ -25,9 +25,10 @@ from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.conversations import PARTICIPANT
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.flows import PeerGrant
+from neotoma_server.core.kinds import LINK_KINDS
 from neotoma_server.core.limits import MAX_BATCH_BYTES
 from neotoma_server.core.names import is_entity_id, type_of
-from neotoma_server.core.records import LINK_KINDS, Record, facts_of
+from neotoma_server.core.records import Record, facts_of
 from neotoma_server.instance import Instance
 from neotoma_server.signals.feed import Feeds, LogReader
 from neotoma_server.store import log, peers, writes

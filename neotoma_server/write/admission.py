@@ -16,6 +16,7 @@ from neotoma_server.access.grants import Caller
 from neotoma_server.core import limits
 from neotoma_server.core.errors import Fault, Refusal, quoted
 from neotoma_server.core.identity import write_id_of
+from neotoma_server.core.kinds import definition_of
 from neotoma_server.core.names import DEFAULT_SPACE, GUEST_PREFIX, name_problem
 from neotoma_server.core.records import lasting_key
 from neotoma_server.core.values import is_timestamp, microseconds
@@ -51,8 +52,8 @@ class Submission:
     @property
     def goes_alone(self) -> bool:
         """Whether it needs a transaction of its own."""
-        statements = (observation.WhichOneof("statement") for observation in self.observations)
-        return self.is_dry_run or not {"schema", "erase"}.isdisjoint(statements)
+        kinds = filter(None, map(definition_of, self.observations))
+        return self.is_dry_run or any(kind.goes_alone for kind in kinds)
 
 
 def admit(instance: Instance, caller: Caller, request: WriteRequest) -> Submission:

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import Resolution
-from neotoma_server.core.records import ERASABLE_KINDS, LINK_KINDS, Record
+from neotoma_server.core.kinds import ERASABLE_KINDS
+from neotoma_server.core.records import Record
 from neotoma_server.store import erasures, log, tables
 from neotoma_server.store.search.erasing import forget
 from neotoma_server.write.links import row_of
@@ -81,13 +82,8 @@ def _destroy(workspace: Workspace, record: Record) -> None:
     erasures.blank(connection, space, entity_id, own.erased_until_us)
 
     erasures.drop_links(connection, space, entity_id, workspace.entity(entity_id).entity_id)
-    remaining = log.statements_by(connection, space, [entity_id], LINK_KINDS)
-    remaining += log.statements_about(connection, space, [entity_id], LINK_KINDS)
-    rows = (
-        row_of(workspace, link)
-        for link in sorted(remaining, key=lambda link: link.order)
-        if link.position < record.position
-    )
-    if latest := {row[:4]: row for row in rows}:
+    history = workspace.history(record.position - 1)
+    remaining = [*history.links_from([entity_id]), *history.links_to([entity_id])]
+    if latest := {link.position: row_of(workspace, link) for link in remaining}:
         workspace.changes.upserts[tables.links] += latest.values()
         workspace.flush()

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from itertools import groupby
+from typing import assert_never
 
 from neotoma.v1 import error_pb2 as reasons
-from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE
-from neotoma_server.core import records as kinds
 from neotoma_server.core.errors import Fault
+from neotoma_server.core.kinds import KINDS, Family
 from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import Change, apply_claims, apply_deletion, assertions_of
 from neotoma_server.write.erasure import apply_erasures
@@ -17,24 +17,30 @@ from neotoma_server.write.workspace import Affected, Outcome, Workspace
 
 def reduce_records(workspace: Workspace, records: list[Record]) -> list[Outcome]:
     outcomes: list[Outcome] = []
-    for kind, same_kind in groupby(records, key=lambda record: record.kind):
-        run = list(same_kind)
-        if kind in kinds.CLAIM_KINDS:
-            outcomes += _add_claims(workspace, run)
-        elif kind in kinds.LINK_KINDS:
-            outcomes += apply_links(workspace, run)
-        elif kind in kinds.RETRACTION_KINDS:
-            outcomes += apply_retractions(workspace, run)
-        elif kind in kinds.MERGE_KINDS:
-            outcomes += [apply_merge(workspace, record) for record in run]
-        elif kind in kinds.DELETION_KINDS:
-            outcomes += [_set_deletion(workspace, record) for record in run]
-        elif kind == OBSERVATION_KIND_ERASE:
-            outcomes += apply_erasures(workspace, run)
-        else:
-            outcomes += [_patch_schema(workspace, record) for record in run]
+    for kind, run in groupby(records, key=lambda record: record.kind):
+        outcomes += _reduce_run(workspace, KINDS[kind].family, list(run))
     add_reference_targets(workspace, outcomes)
     return outcomes
+
+
+def _reduce_run(workspace: Workspace, family: Family, run: list[Record]) -> list[Outcome]:
+    """The type checker insists on a case for each family."""
+    match family:
+        case Family.CLAIM:
+            return _add_claims(workspace, run)
+        case Family.RETRACTION:
+            return apply_retractions(workspace, run)
+        case Family.LINK:
+            return apply_links(workspace, run)
+        case Family.MERGE:
+            return [apply_merge(workspace, record) for record in run]
+        case Family.DELETION:
+            return [_set_deletion(workspace, record) for record in run]
+        case Family.SCHEMA:
+            return [_patch_schema(workspace, record) for record in run]
+        case Family.ERASURE:
+            return apply_erasures(workspace, run)
+    assert_never(family)
 
 
 def _add_claims(workspace: Workspace, records: list[Record]) -> list[Outcome]:

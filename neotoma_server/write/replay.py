@@ -1,65 +1,50 @@
-"""Applies retractions and merges, which can undo anything and so replay their entities.
+"""The changes that one more step cannot apply, and that replay their entities instead.
 
-Updates a type's existing entities when its schema changes.
-
-It happens in the patch's own transaction, so no reader sees a mix of old and new, and a crash
-leaves neither the patch nor any of its effects.
+A retraction or a merge can undo anything. So can a schema patch that changes a field's strategy,
+for every entity of its type. That happens in the patch's own transaction, so no reader sees a mix
+of old and new, and a crash leaves neither the patch nor any of its effects.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from itertools import groupby
+from collections.abc import Iterator
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.core.errors import Fault
 from neotoma_server.core.index_entries import indexes_alike
 from neotoma_server.core.limits import MAX_MERGED_ENTITIES
 from neotoma_server.core.merges import Merges
-from neotoma_server.core.records import RETRACTION_KINDS, Record
+from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import Change, EntityState
 from neotoma_server.core.replay import (
     Replay,
-    Retracted,
     change_between,
     deciding_retractions,
-    retracted_by,
 )
 from neotoma_server.core.schemas import TypeSchema
-from neotoma_server.store import entities, links, log, tables
+from neotoma_server.store import entities, links, tables
 from neotoma_server.store.entities import KEYFRAME_INTERVAL, Status, StoredEntity
 from neotoma_server.store.row_changes import RowChanges
 from neotoma_server.write.working_entity import WorkingEntity
 from neotoma_server.write.workspace import Affected, Outcome, Workspace
 
-
-def replay_into(
-    entity: WorkingEntity,
-    merged_ids: list[str],
-    history: Iterable[Record],
-    retracted: Collection[Retracted],
-) -> Change:
-    entity.load_everything()
-    replay = Replay(entity.entity_id, EntityState(merged_ids=merged_ids), entity.schema, retracted)
-    before, entity.state = entity.state, replay.take(history)
-    # Earlier keyframes are of no use from here on, so a long history gets a new one at once.
-    entity.until_keyframe = KEYFRAME_INTERVAL - replay.record_count
-    return change_between(before, entity.state)
-
-
-def retractions_of(workspace: Workspace, entity_ids: Collection[str], up_to: int) -> list[Record]:
-    found = log.statements_by(workspace.connection, workspace.space, entity_ids, RETRACTION_KINDS)
-    return [record for record in found if record.position <= up_to]
+_ENTITIES_PER_STEP = 500
 
 
 def replay_entity(
     workspace: Workspace, entity: WorkingEntity, merged_ids: list[str], at: int
 ) -> Change:
-    members = [entity.entity_id, *merged_ids]
-    retracted = retracted_by(retractions_of(workspace, members, at))
-    history = log.entity_records(workspace.connection, workspace.space, members, at)
-    change = replay_into(entity, merged_ids, history, retracted)
+    replay = workspace.history(at).replay([entity.entity_id, *merged_ids], entity.schema)
+    change = _adopt(entity, replay)
     workspace.advance(entity, at)
     return change
+
+
+def _adopt(entity: WorkingEntity, replay: Replay) -> Change:
+    entity.load_everything()
+    before, entity.state = entity.state, replay.state
+    # Earlier keyframes are of no use from here on, so a long history gets a new one at once.
+    entity.until_keyframe = KEYFRAME_INTERVAL - replay.record_count
+    return change_between(before, entity.state)
 
 
 def apply_retractions(workspace: Workspace, records: list[Record]) -> list[Outcome]:
@@ -69,7 +54,7 @@ def apply_retractions(workspace: Workspace, records: list[Record]) -> list[Outco
     entities = [workspace.entity(record.entity_id) for record in records]
     last_positions = {entity: r.position for entity, r in zip(entities, records, strict=True)}
     named = {record.entity_id for record in records}
-    deciding = deciding_retractions(retractions_of(workspace, named, records[-1].position))
+    deciding = deciding_retractions(workspace.history(records[-1].position).retractions(named))
     outcomes = []
     for record, entity in zip(records, entities, strict=True):
         affected = Affected(entity.entity_id)
@@ -85,9 +70,7 @@ def apply_retractions(workspace: Workspace, records: list[Record]) -> list[Outco
 def apply_merge(workspace: Workspace, record: Record) -> Outcome:
     workspace.flush()
     ends = [end for end in (record.entity_id, record.target) if end]
-    merges = Merges(
-        log.merge_records(workspace.connection, workspace.space, ends, record.position - 1)
-    )
+    merges = workspace.history(record.position - 1).merges(ends)
     objection = _objection(workspace, record, merges)
     old_survivor = merges.survivor(record.entity_id)
     changes = {}
@@ -148,9 +131,6 @@ def _objection(workspace: Workspace, record: Record, merges: Merges) -> Fault | 
     return None
 
 
-_ENTITIES_PER_STEP = 500
-
-
 def refit(workspace: Workspace, before: TypeSchema, after: TypeSchema) -> int:
     """Returns how many entities had to be reduced again."""
     workspace.forget_entities()
@@ -186,7 +166,7 @@ class _Refitting:
                 last_id = step[-1].entity_id
 
     def changes_for(self, step: list[StoredEntity]) -> RowChanges:
-        changes = RowChanges()
+        changes, history = RowChanges(), self._workspace.history(self._after.version)
         # Small, unmerged entities share their queries. Others go one at a time, to bound memory.
         together: dict[str, WorkingEntity] = {}
         for stored in step:
@@ -197,20 +177,16 @@ class _Refitting:
                 entity.save_entries(self._workspace.space, changes)
             elif stored.is_spilled or entity.state.merged_ids:
                 members = [entity.entity_id, *entity.state.merged_ids]
-                self._replay(dict.fromkeys(members, entity), changes)
+                self._save(entity, history.replay(members, self._after), changes)
             else:
                 together[entity.entity_id] = entity
-        self._replay(together, changes)
+        for entity_id, replay in history.replay_each(together, lambda _: self._after):
+            self._save(together[entity_id], replay, changes)
         return changes
 
-    def _replay(self, by_member: dict[str, WorkingEntity], changes: RowChanges) -> None:
-        workspace, position = self._workspace, self._after.version
-        retracted = retracted_by(retractions_of(workspace, by_member, position))
-        records = log.entity_records(workspace.connection, workspace.space, by_member, position)
-        for entity, history in groupby(records, key=lambda record: by_member[record.entity_id]):
-            own = {target for target in retracted if by_member[target[0]] is entity}
-            replay_into(entity, entity.state.merged_ids, history, own)
-            entity.version = position
-            entity.keyframe_if_due(workspace.space, changes)
-            entity.save(workspace.space, changes)
-            self.replayed_count += 1
+    def _save(self, entity: WorkingEntity, replay: Replay, changes: RowChanges) -> None:
+        _adopt(entity, replay)
+        entity.version = self._after.version
+        entity.keyframe_if_due(self._workspace.space, changes)
+        entity.save(self._workspace.space, changes)
+        self.replayed_count += 1

@@ -10,8 +10,8 @@ from neotoma_server.core.claims import deciding_rule
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.fields import HEAD
 from neotoma_server.core.index_entries import identifiers_of
+from neotoma_server.core.kinds import CLAIM_KINDS
 from neotoma_server.core.limits import MAX_POSSIBLE_DUPLICATES
-from neotoma_server.core.records import CLAIM_KINDS
 from neotoma_server.core.reducer import stamp_of
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.core.values import NULL

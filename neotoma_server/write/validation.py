@@ -17,6 +17,7 @@ from neotoma_server.access.grants import Caller
 from neotoma_server.core.conversations import MESSAGE
 from neotoma_server.core.errors import Fault, Refusal, quoted
 from neotoma_server.core.identity import entity_id_by_key, entity_ids_by_rules, scoped_entity_id
+from neotoma_server.core.kinds import CLAIM_KINDS
 from neotoma_server.core.limits import MAX_CLOCK_LEAD_US
 from neotoma_server.core.names import (
     EVERYTHING,
@@ -25,7 +26,7 @@ from neotoma_server.core.names import (
     source_not_found,
     type_of,
 )
-from neotoma_server.core.records import CLAIM_KINDS, facts_of, lasting_key, observed_at_us, order_of
+from neotoma_server.core.records import facts_of, lasting_key, observed_at_us, order_of
 from neotoma_server.core.schema_checks import facts_faults, patched_schema_faults
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.core.values import NULL

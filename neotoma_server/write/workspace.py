@@ -21,6 +21,7 @@ from neotoma_server.store import entities, log, tables
 from neotoma_server.store.database import interrupted_by
 from neotoma_server.store.entities import CellReader, StoredEntity
 from neotoma_server.store.events import EventBatch
+from neotoma_server.store.history import History, Moment
 from neotoma_server.store.row_changes import RowChanges, Spool
 from neotoma_server.write.working_entity import WorkingEntity
 
@@ -48,6 +49,10 @@ class Workspace:
     def next_recorded_at_us(self) -> int:
         """Never behind the last, even on another machine's clock, so a time has one position."""
         return max(self.instance.clock.now_us(), self.head.recorded_at_us + 1)
+
+    def history(self, position: int) -> History:
+        """It sees only what has been flushed."""
+        return History(self.connection, self.space, Moment(position))
 
     def load_entities(self, entity_ids: Iterable[str]) -> None:
         missing = {entity_id for entity_id in entity_ids if entity_id not in self._entities}
