@@ -88,8 +88,8 @@ class OwnSubmission:
         if may_see_joint_values or not self._stored.state.merged_ids:
             return view.with_fields(self._stored, visible or None)
         submission_id = self.read_back.submission_id
-        past = Past(view, Moment(view.head.position))
-        return past.replayed([submission_id], view.schema_of(submission_id))[0]
+        history = Past(view, Moment(view.head.position)).history
+        return history.replay([submission_id], view.schema_of(submission_id)).state
 
     def _participant_ids(self) -> list[str]:
         # A conversation that has been merged with another has that one's participants too.

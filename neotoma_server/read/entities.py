@@ -1,9 +1,7 @@
-"""Renders an entity's state as a Snapshot, a page at a time.
+"""Gets entities, and renders their state as Snapshots in replies of bounded size.
 
 The state is walked cell by cell. A cell yields its value, then each claim of its conflict, and a
 page may end before any of these *pieces*, so no size of entity, set or conflict is unreadable.
-
-Get and batch get, and the rendering of entities into a reply of bounded size.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,6 +30,7 @@ from neotoma_server.store.packing import Cell, unpack_cell
 # Generous allowances for protobuf's framing and for a StandingClaim.
 _PIECE_OVERHEAD_BYTES = 256
 _STANDING_BYTES = 80
+_MAX_ID_CHARACTERS = 100
 
 
 class Piece(NamedTuple):
@@ -124,9 +123,6 @@ def _render_part(
         field.value.map.entries[map_key].CopyFrom(element)
     if not field.violation and (constraints := schema.fields.get(name)):
         field.violation = constraints.element_violation(element) or ""
-
-
-_MAX_ID_CHARACTERS = 100
 
 
 def get_entity(view: View, request: pb.GetEntityRequest) -> pb.GetEntityResponse:

@@ -1,7 +1,4 @@
-"""Neighbours and traversal, over explicit links and those that references make.
-
-The dates in entities' fields, in order.
-"""
+"""What joins entities to each other and to time: links, references and the timeline."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -27,6 +24,8 @@ from neotoma_server.store.entities import StoredEntity
 # Which of the four runs of edges, and two texts that order the edges within it.
 _Place = tuple[int, tuple[str, str]]
 _Run = Iterator[tuple[tuple[str, str], pb.Edge]]
+# A time's comparable text, an entity's ID and a field.
+_TimelinePlace = tuple[str, str, str]
 
 
 def list_links(view: View, request: pb.ListLinksRequest) -> pb.ListLinksResponse:
@@ -186,10 +185,6 @@ class _Edges:
             winner = self._view.with_heads(referrer, [field]).fields[field].winner
             edge.provenance.MergeFromString(winner.stamp.provenance)
         return edge
-
-
-# A time's comparable text, an entity's ID and a field.
-_TimelinePlace = tuple[str, str, str]
 
 
 def list_timeline(view: View, request: pb.ListTimelineRequest) -> pb.ListTimelineResponse:

@@ -1,9 +1,4 @@
-"""Reads the log itself: one observation, an entity's history, or the space's changes.
-
-How an entity differs between two moments.
-
-Why a field has its value.
-"""
+"""How things came to be: the log itself, what differs between two moments, and why a value won."""
 
 from collections.abc import Collection, Iterable, Iterator
 from heapq import merge
@@ -48,6 +43,11 @@ from neotoma_server.store.tables import (
     observations,
     writes,
 )
+
+# A field, a part, and whether the part is an element of a set.
+_Key = tuple[str, str, bool]
+# Claims on one field may be far apart in a long history.
+_MAX_RECORDS_PER_PAGE = 5000
 
 
 def get_observation(view: View, request: pb.GetObservationRequest) -> pb.GetObservationResponse:
@@ -171,10 +171,6 @@ def _mark_retracted(view: View, entries: Iterable[pb.LogEntry]) -> None:
         claims[observation_id].retracted |= claims[observation_id].entity_id == entity_id
 
 
-# A field, a part, and whether the part is an element of a set.
-_Key = tuple[str, str, bool]
-
-
 def diff_entity(view: View, request: pb.DiffEntityRequest) -> pb.DiffEntityResponse:
     present = view.survivor(request.entity_id)
     tokens = PageTokens(tuple[list[Moment], _Key], view, request)
@@ -228,10 +224,6 @@ def _render(side: snapshot_pb2.Claim, claim: Claim, key: _Key) -> None:
     side.provenance.MergeFromString(claim.stamp.provenance)
     if key[1] != HEAD and not key[2]:
         side.map_key = map_key_of(key[1])
-
-
-# Claims on one field may be far apart in a long history.
-_MAX_RECORDS_PER_PAGE = 5000
 
 
 def explain_field(view: View, request: pb.ExplainFieldRequest) -> pb.ExplainFieldResponse:

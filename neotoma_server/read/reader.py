@@ -1,8 +1,7 @@
-"""Shares the reading threads among spaces, and one query among the gets that arrive together.
+"""Where reads run: on threads that the spaces share, or on a Postgres replica.
 
-Sends reads to a Postgres replica, for callers that say how far it must have come.
-
-The replica only ever gives an answer. If it is behind, away or would refuse, the primary is asked.
+Gets that arrive together share one query. The replica serves callers that say how far it must have
+come, and only ever gives an answer: if it is behind, away or would refuse, the primary is asked.
 """
 
 import asyncio
@@ -30,6 +29,9 @@ from neotoma_server.store import entities, settings
 from neotoma_server.store.database import READER_THREADS, Database, Interruptible
 
 _GETS_PER_QUERY = 64
+_CHECK_SECONDS = 1
+_PATIENCE_SECONDS = 2
+log = structlog.get_logger()
 
 
 class _Get(NamedTuple):
@@ -136,12 +138,6 @@ def _check_room(waiting: int) -> None:
     if waiting >= MAX_WAITING_READS:
         message = "Too many reads are waiting. Try again shortly."
         raise Refusal(reasons.ERROR_REASON_OVERLOADED, message)
-
-
-_CHECK_SECONDS = 1
-_PATIENCE_SECONDS = 2
-
-log = structlog.get_logger()
 
 
 class Replica:

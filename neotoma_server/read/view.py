@@ -1,9 +1,7 @@
-"""One moment of one space, as one caller may see it.
+"""One moment of one space, as one caller may see it, a page at a time.
 
-Page sizes and page tokens.
-
-A token says where to go on from, and is sealed together with its query, so that it can be neither
-forged nor used with another. It grants nothing: each page is checked like the first.
+A page token says where to go on from, and is sealed together with its query, so that it can be
+neither forged nor used with another. It grants nothing: each page is checked like the first.
 """
 
 from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable, Iterator
@@ -36,6 +34,9 @@ from neotoma_server.store.packing import unpack_cell
 
 Request = TypeVar("Request")
 Response = TypeVar("Response")
+Place = TypeVar("Place")
+Item = TypeVar("Item", bound=Message)
+_CHECK_BYTES = 12
 
 
 @dataclass(slots=True)
@@ -143,12 +144,6 @@ def _view(instance: Instance, connection: Connection, caller: Caller) -> View:
     head = log.read_head(connection, caller.space)
     catalog = instance.catalogs.at(connection, caller.space, head.schema_position)
     return View(instance, connection, caller, head, catalog)
-
-
-Place = TypeVar("Place")
-Item = TypeVar("Item", bound=Message)
-
-_CHECK_BYTES = 12
 
 
 def page_size_of(requested: int) -> int:

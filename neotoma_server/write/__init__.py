@@ -1,6 +1,16 @@
 """The one write path.
 
-admission  checks what needs no database: sizes, signature, grants
-committer  gathers concurrent writes into one transaction
-group      runs that transaction: for each write, `planning` checks it and `appending` stores it
+    admission -> commit [ validation -> log -> reduction -> replies ] COMMIT -> signals, search
+
+Admission checks what needs no database: sizes, signature, grants. The committer then gathers a
+space's waiting writes into one transaction, which locks that space's head. Under the lock, each
+write is validated, takes the next positions, and is reduced into a `Workspace`, which holds the
+entities that it touches and the rows to store. The log, the derived state, the events and the reply
+commit together, so none is ever seen without the others.
+
+Reducing a claim is one step, whatever the entity's history. What can undo earlier observations
+replays the entities that it touches instead; see `replay` and `erasure`.
+
+Peers' writes, archives and a rebuild enter at `log` and skip validation. Nothing from there on may
+refuse: it notes an objection on the outcome, which only an origin acts on.
 """

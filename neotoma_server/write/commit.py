@@ -1,12 +1,10 @@
-"""Runs a group of writes in one transaction.
-
-Most refusals are found before a write has changed anything, and its neighbours carry on. A few
-can only be found afterwards (a required field that the snapshot would lack); those fail the
-transaction, and the committer tries the group again in halves.
-
-Group commit: the writes that arrive during one transaction share the next.
+"""Group commit: the writes that arrive during one transaction share the next.
 
 A lone write never waits for company, and under load the cost of a commit is shared.
+
+Most refusals are found before a write has changed anything, and its neighbours carry on. A few can
+only be found afterwards (a required field that the snapshot would lack). Those fail the
+transaction, and the committer tries the group again in halves.
 """
 
 import asyncio
@@ -43,6 +41,8 @@ from neotoma_server.write.workspace import Workspace
 
 Answer = WriteResponse | Refusal
 Result = TypeVar("Result")
+_MAX_GROUP_OBSERVATIONS = 1000
+_MAX_GROUP_BYTES = 4 * limits.MIB
 
 
 @dataclass(slots=True)
@@ -154,10 +154,6 @@ def _finish_replies(workspace: Workspace, stored: list[tuple[Submission, WriteRe
             )
         row = writes.reply_row(workspace.space, submission.replay_key, reply)
         workspace.changes.inserts[tables.replies].append(row)
-
-
-_MAX_GROUP_OBSERVATIONS = 1000
-_MAX_GROUP_BYTES = 4 * limits.MIB
 
 
 @dataclass(slots=True)

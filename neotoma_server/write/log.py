@@ -1,7 +1,7 @@
-"""Adds a write to the log, and reduces and signals each of its observations.
+"""Extends the log, and reduces and signals each observation that it adds.
 
-Appends writes that were accepted elsewhere. Nothing is refused, and what is known or
-erased is skipped.
+`accept` signs a receipt for a write of which this instance is the origin. `receive` takes writes
+that were accepted elsewhere, and skips what is known or erased. Both end in `append`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,8 +1,7 @@
-"""Checks a write against its schemas, and works out what each observation is about.
+"""What an origin demands of a write. A peer demands none of it, or peers would diverge.
 
-What the origin demands of a write, given the log: before it is reduced, and after.
-
-Makes those checks on a write that need no log, which take a small part of its time.
+`resolve` needs only the schemas, and works out which entity each observation is about.
+`check_against_log` comes before the write is reduced, and `check_outcomes` after.
 """
 
 from collections.abc import Iterator
@@ -35,6 +34,8 @@ from neotoma_server.store import erasures, sources
 from neotoma_server.write.admission import Submission, check_size, located
 from neotoma_server.write.working_entity import WorkingEntity
 from neotoma_server.write.workspace import Outcome, Workspace
+
+_INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 
 
 @dataclass(slots=True)
@@ -121,9 +122,6 @@ def _no_identity(schema: TypeSchema) -> Fault:
         f"Nothing says which {schema.entity_type} this is. Give a key (--key, or --new to mint "
         f"one) or an entity ID (--id), or {otherwise}.",
     )
-
-
-_INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 
 
 def named_observations(observation: Observation) -> list[str]:

@@ -1,7 +1,4 @@
-"""One transaction's view of a space, with the changes that it has yet to write.
-
-What reducing one record did. Replies and events are both made from this.
-"""
+"""One transaction's view of a space: the changes that it has yet to write, and what they did."""
 
 from collections.abc import Iterable
 from contextlib import nullcontext
