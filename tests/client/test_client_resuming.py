@@ -6,7 +6,8 @@ import signal
 
 import pytest
 
-from neotoma import NeotomaError, session, transport
+from neotoma import NeotomaError, session
+from neotoma._protocol import channels
 from tests.harness.proxy import Proxy
 from tests.harness.waiting import wait_until
 
@@ -34,14 +35,14 @@ class SilencingProxy(Proxy):
 @pytest.fixture
 def endings(monkeypatch):
     """The reasons of the calls that fail."""
-    reasons, error_from = [], transport.error_from
+    reasons, error_from = [], channels.error_from
 
     def noting(failure, address) -> NeotomaError:
         error = error_from(failure, address)
         reasons.append(error.reason)
         return error
 
-    monkeypatch.setattr(transport, "error_from", noting)
+    monkeypatch.setattr(channels, "error_from", noting)
     return reasons
 
 
@@ -55,9 +56,9 @@ def test_after_a_connection_dies_silently(
 ):
     quicker = [
         (name, value // 10 if name.endswith(("time_ms", "timeout_ms")) else value)
-        for name, value in transport.CHANNEL_OPTIONS
+        for name, value in channels.CHANNEL_OPTIONS
     ]
-    monkeypatch.setattr(transport, "CHANNEL_OPTIONS", quicker)
+    monkeypatch.setattr(channels, "CHANNEL_OPTIONS", quicker)
     with SilencingProxy(shared_server.address) as proxy:
         events = connect(proxy.target, data_dir=shared_server.data_dir).watch(types=[entity_type])
         proxy.silence()

@@ -12,10 +12,10 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, NoReturn
 
-from neotoma.errors import excerpt
-from neotoma.limits import MAX_DECIMAL_CHARACTERS
-from neotoma.schemas import Settings
-from neotoma.values import ENTITY_ID, Reference
+from neotoma._client.field_settings import Settings
+from neotoma._client.values import ENTITY_ID, Reference
+from neotoma._protocol.errors import excerpt
+from neotoma._protocol.limits import MAX_DECIMAL_CHARACTERS
 
 NUMERIC_TYPES = ("integer", "decimal", "number")
 TIME_TYPES = ("date", "timestamp", "date_or_timestamp")

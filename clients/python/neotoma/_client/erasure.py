@@ -1,0 +1,182 @@
+"""Erasing takes two calls: one plans, and the other destroys no more than the plan shows."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from neotoma._client.connection import Session
+from neotoma._client.drafts import Draft, about
+from neotoma._client.peers import PeerStatus, list_peers
+from neotoma._client.steps import Method, Operation, Pause, Receive, exchange
+from neotoma._client.values import checked_entity_id, checked_flag, checked_texts
+from neotoma._client.writes import write
+from neotoma._protocol.errors import NeotomaError, invalid
+from neotoma._protocol.limits import MAX_WRITE_OBSERVATIONS
+from neotoma.v1 import erasure_service_pb2 as service
+from neotoma.v1.observation_pb2 import Erasure, Observation
+
+_PREVIEW = Method("ErasureService/PreviewErasure", service.PreviewErasureResponse, streams=True)
+# Every observation has a type. This is the one for erasing a source that nothing cites.
+_UNCITED_TYPE = "source"
+_PEER_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class ErasableEntity:
+    entity_id: str
+    merged_ids: list[str]
+    version: int
+    observation_count: int
+    link_count: int
+    # For a part of a thread: the conversation that it is, or is in.
+    conversation_id: str | None
+
+    @classmethod
+    def from_message(cls, message: service.ErasableEntity) -> Self:
+        return cls(
+            message.entity_id,
+            message.merged_ids[:],
+            message.version,
+            message.observation_count,
+            message.link_count,
+            message.conversation_id or None,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class ErasableSource:
+    source_id: str
+    name: str
+    size_bytes: int
+    citing_types: list[str]
+    # The types of the entities that cite it too, and are not erased.
+    other_citing_types: list[str]
+
+    @classmethod
+    def from_message(cls, message: service.ErasableSource) -> Self:
+        types = message.citing_types[:], message.other_citing_types[:]
+        return cls(message.source_id, message.name, message.size_bytes, *types)
+
+
+@dataclass(frozen=True, slots=True)
+class ErasurePlan:
+    # What `erase` destroys. The threads are their conversations and their messages.
+    entities: list[ErasableEntity]
+    threads: list[ErasableEntity]
+    sources: list[ErasableSource]
+    # What it leaves, although that may hold the same information.
+    kept_threads: list[ErasableEntity]
+    kept_sources: list[ErasableSource]
+    referrer_ids: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Erased:
+    position: int
+    # The peers that are not known to have applied every erasure. None unless the key is an admin.
+    pending_peers: list[str] | None
+
+
+def plan_erasure(
+    session: Session,
+    *entity_ids: str,
+    source_ids: Iterable[str] = (),
+    with_sources: bool = False,
+    with_threads: bool = False,
+) -> Operation[ErasurePlan]:
+    """Find what erasing these would destroy, and what it would leave. It changes nothing."""
+    checked_flag(with_sources, "with_sources")
+    request = service.PreviewErasureRequest(
+        space=session.space,
+        entity_ids=[checked_entity_id(entity_id, "entity_ids") for entity_id in entity_ids],
+        source_ids=checked_texts(source_ids, "source_ids"),
+        with_threads=checked_flag(with_threads, "with_threads"),
+    )
+    plan, named = ErasurePlan([], [], [], [], [], []), set(request.source_ids)
+    threads = plan.threads if with_threads else plan.kept_threads
+    response = yield from exchange(session, _PREVIEW, request, math.inf)
+    while response is not None:
+        plan.entities.extend(map(ErasableEntity.from_message, response.entities))
+        threads.extend(map(ErasableEntity.from_message, response.thread_entities))
+        for source in map(ErasableSource.from_message, response.sources):
+            is_taken = with_sources or source.source_id in named
+            (plan.sources if is_taken else plan.kept_sources).append(source)
+        plan.referrer_ids.extend(response.referrer_ids)
+        response = yield Receive()
+    return plan
+
+
+def erase(
+    session: Session, plan: ErasurePlan, *, dry_run: bool = False, peer_wait_seconds: float = 5
+) -> Operation[Erased]:
+    """Destroy what `plan_erasure` showed, for good. If an entity has changed since, it is refused.
+
+    Connected peers are then given a few seconds to report that they have applied it.
+    """
+    if not isinstance(plan, ErasurePlan):
+        raise invalid("plan", "Expected what plan_erasure returned.")
+    first, *others = _writes(plan)
+    for drafts in others:  # Whatever can be refused now is, before anything is destroyed.
+        yield from write(session, drafts, dry_run=True)
+    position = (yield from write(session, first, dry_run=checked_flag(dry_run, "dry_run"))).position
+    if dry_run:
+        return Erased(position, None)
+    for drafts in others:
+        try:
+            position = (yield from write(session, drafts)).position
+        except NeotomaError as error:
+            error.message += " A part of the plan has been erased. Plan again for the rest."
+            raise
+    return Erased(position, (yield from _pending_peers(session, peer_wait_seconds)))
+
+
+def _writes(plan: ErasurePlan) -> Iterator[list[Draft]]:
+    """The named entities go last, so that a new plan finds whatever an interruption has left."""
+    drafts: list[Draft] = []
+    for group in (*map(_of_source, plan.sources), *map(_of_entity, plan.threads + plan.entities)):
+        # A survivor and its members share a version, which the first write would change.
+        if drafts and len(drafts) + len(group) > MAX_WRITE_OBSERVATIONS:
+            yield drafts
+            drafts = []
+        drafts += group
+    yield drafts
+
+
+def _of_source(source: ErasableSource) -> list[Draft]:
+    return [
+        Draft(Observation(entity_type=entity_type, erase=Erasure(source_id=source.source_id)))
+        for entity_type in source.citing_types or [_UNCITED_TYPE]
+    ]
+
+
+def _of_entity(entity: ErasableEntity) -> list[Draft]:
+    drafts = [about(entity_id, None) for entity_id in (*entity.merged_ids, entity.entity_id)]
+    for draft in drafts:
+        draft.observation.erase.SetInParent()
+        draft.observation.expected_version = entity.version
+    return drafts
+
+
+def _pending_peers(session: Session, wait_seconds: float) -> Operation[list[str] | None]:
+    deadline = time.monotonic() + wait_seconds
+    while True:
+        try:
+            statuses = yield from _statuses(session)
+        except NeotomaError:  # Most keys may not list peers, and the erasure is done either way.
+            return None
+        pending = [status for status in statuses if status.unapplied_erasure_count]
+        is_on_its_way = any(status.state == "live" and status.lag_out for status in pending)
+        if not is_on_its_way or time.monotonic() >= deadline:
+            return [status.peer.name for status in pending]
+        yield Pause(_PEER_POLL_SECONDS)
+
+
+def _statuses(session: Session) -> Operation[list[PeerStatus]]:
+    page = yield from list_peers(session)
+    statuses = list(page.items)
+    while page.fetch_next:
+        page = yield from page.fetch_next()
+        statuses += page.items
+    return statuses

@@ -1,0 +1,298 @@
+"""Finding entities: lists, counts, lookups, possible duplicates, and search by words or meaning."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from datetime import date
+from functools import partial
+from typing import Any, TypeAlias
+
+from neotoma._client.connection import Session
+from neotoma._client.drafts import set_fields
+from neotoma._client.entities import Snapshot, whole_snapshots
+from neotoma._client.steps import (
+    Method,
+    Operation,
+    Page,
+    checked_page_size,
+    exchange,
+    pages,
+    with_token,
+)
+from neotoma._client.values import (
+    Moment,
+    Words,
+    as_of,
+    checked_flag,
+    checked_integer,
+    checked_text,
+    checked_texts,
+    set_value,
+)
+from neotoma._protocol.errors import invalid
+from neotoma.v1 import entity_service_pb2 as service
+from neotoma.v1 import search_service_pb2 as search_service
+
+# (field, operator, value), or (field, "exists") or (field, "missing").
+Condition: TypeAlias = Sequence[Any]
+
+_LIST = Method("EntityService/ListEntities", service.ListEntitiesResponse)
+_COUNT = Method("EntityService/CountEntities", service.CountEntitiesResponse)
+_TYPES = Method("EntityService/ListEntityTypes", service.ListEntityTypesResponse)
+_LOOK_UP = Method("EntityService/LookUpEntities", service.LookUpEntitiesResponse)
+_DUPLICATES = Method("EntityService/ListDuplicates", service.ListDuplicatesResponse)
+_OPERATORS = {
+    "=": service.OPERATOR_EQUAL,
+    "!=": service.OPERATOR_NOT_EQUAL,
+    "<": service.OPERATOR_LESS,
+    "<=": service.OPERATOR_LESS_OR_EQUAL,
+    ">": service.OPERATOR_GREATER,
+    ">=": service.OPERATOR_GREATER_OR_EQUAL,
+    "in": service.OPERATOR_IN,
+    "contains": service.OPERATOR_CONTAINS,
+    "exists": service.OPERATOR_EXISTS,
+    "missing": service.OPERATOR_MISSING,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class DuplicateGroup:
+    """Entities with the same values in the `fields` of an identity rule: the first 20 of them."""
+
+    fields: list[str]
+    entity_ids: list[str]
+    entity_count: int
+
+
+@dataclass(frozen=True, slots=True)
+class EntityType:
+    """A type with live entities. They are counted up to 1,000; past that, `has_more` is set."""
+
+    name: str
+    entity_count: int
+    has_more: bool
+
+
+def list_entities(
+    session: Session,
+    type: str | None = None,
+    *,
+    where: Iterable[Condition] = (),
+    sort: str | None = None,
+    fields: Iterable[str] = (),
+    only_conflicted: bool = False,
+    include_deleted: bool = False,
+    known_at: Moment | None = None,
+    valid_at: date | None = None,
+    page_size: int = 0,
+    page_token: str = "",
+) -> Operation[Page[Snapshot]]:
+    """The entities of a type, or of all types, that meet every condition.
+
+    `sort` is a field's name, after "-" to descend. Pages are fetched as needed.
+    """
+    sort = checked_text(sort or "", "sort")
+    request = service.ListEntitiesRequest(
+        space=session.space,
+        query=_query(type, where, only_conflicted, include_deleted, known_at, valid_at),
+        sort_field=sort.removeprefix("-"),
+        descending=sort.startswith("-"),
+        fields=checked_texts(fields or (), "fields"),
+        page_size=checked_page_size(page_size),
+    )
+    return _list_page(session, request, page_token)
+
+
+def count(
+    session: Session,
+    type: str | None = None,
+    *,
+    where: Iterable[Condition] = (),
+    only_conflicted: bool = False,
+    include_deleted: bool = False,
+    known_at: Moment | None = None,
+    valid_at: date | None = None,
+) -> Operation[int]:
+    """How many entities `list` would give."""
+    query = _query(type, where, only_conflicted, include_deleted, known_at, valid_at)
+    request = service.CountEntitiesRequest(space=session.space, query=query)
+    return (yield from exchange(session, _COUNT, request)).count
+
+
+def entity_types(
+    session: Session, type: str | None = None, *, page_token: str = ""
+) -> Operation[Page[EntityType]]:
+    """The types that have live entities, with or without a schema, in order of name."""
+    request = service.ListEntityTypesRequest(
+        space=session.space, entity_type=checked_text(type or "", "type")
+    )
+    return pages(session, _TYPES, request, _types, page_token)
+
+
+def lookup(
+    session: Session, identifier: str | Mapping[str, Any], type: str | None = None
+) -> Operation[list[Snapshot]]:
+    """The live entities with this ID, key or identifying value, or these identifying fields."""
+    request = service.LookUpEntitiesRequest(
+        space=session.space, entity_type=checked_text(type or "", "type")
+    )
+    if isinstance(identifier, Mapping):
+        request.identifying_fields.SetInParent()
+        set_fields(request.identifying_fields.entries, identifier, "identifier")
+    else:
+        request.identifier = checked_text(identifier, "identifier")
+    found: list[Snapshot] = []
+    while True:
+        response = yield from exchange(session, _LOOK_UP, request)
+        found += yield from whole_snapshots(session, response.snapshots)
+        if not response.next_page_token:
+            return found
+        request.page_token = response.next_page_token
+
+
+def duplicates(
+    session: Session, type: str | None = None, *, entity_id: str | None = None, page_size: int = 0
+) -> Operation[Page[DuplicateGroup]]:
+    """Groups of live entities that share an identifier. They may be one, or may not."""
+    request = service.ListDuplicatesRequest(
+        space=session.space,
+        entity_type=checked_text(type or "", "type"),
+        entity_id=checked_text(entity_id or "", "entity_id"),
+        page_size=checked_page_size(page_size),
+    )
+    return pages(session, _DUPLICATES, request, _groups)
+
+
+def _types(response: service.ListEntityTypesResponse) -> list[EntityType]:
+    return [EntityType(each.name, each.entity_count, each.has_more) for each in response.types]
+
+
+def _groups(response: service.ListDuplicatesResponse) -> list[DuplicateGroup]:
+    return [DuplicateGroup(g.fields[:], g.entity_ids[:], g.entity_count) for g in response.groups]
+
+
+def _list_page(
+    session: Session, request: service.ListEntitiesRequest, page_token: str
+) -> Operation[Page[Snapshot]]:
+    response = yield from exchange(session, _LIST, with_token(request, page_token))
+    token = response.next_page_token
+    return Page(
+        (yield from whole_snapshots(session, response.snapshots)),
+        response.cursor,
+        partial(_list_page, session, request, token) if token else None,
+        token,
+    )
+
+
+def _query(
+    type: str | None,
+    where: Iterable[Condition],
+    only_conflicted: bool,
+    include_deleted: bool,
+    known_at: Moment | None,
+    valid_at: date | None,
+) -> service.Query:
+    return service.Query(
+        entity_type=checked_text(type or "", "type"),
+        filters=filters_of(where),
+        only_conflicted=checked_flag(only_conflicted, "only_conflicted"),
+        include_deleted=checked_flag(include_deleted, "include_deleted"),
+        as_of=as_of(known_at, valid_at),
+    )
+
+
+def filters_of(where: Iterable[Condition]) -> list[service.Filter]:
+    return [_filter(each, f"where[{index}]") for index, each in enumerate(where or ())]
+
+
+def _filter(condition: Condition, path: str) -> service.Filter:
+    if not isinstance(condition, list | tuple) or len(condition) not in (2, 3):
+        raise invalid(path, 'Expected (field, operator, value), as in where=[("total", ">", 5)].')
+    field, operator, *values = condition
+    if not isinstance(operator, str) or operator not in _OPERATORS:
+        raise invalid(path, f"{operator!r} is not one of {' '.join(_OPERATORS)}.")
+    if operator in ("exists", "missing"):
+        if values not in ([], [None], [True]):
+            raise invalid(path, f'"{operator}" takes no value.')
+        values = []
+    elif not values:
+        raise invalid(path, f'"{operator}" needs a value.')
+    elif operator == "in":
+        if not isinstance(values[0], list | tuple | Set):
+            raise invalid(path, '"in" needs a list of values.')
+        values = list(values[0])
+    message = service.Filter(field=checked_text(field, path), operator=_OPERATORS[operator])
+    for value in values:
+        set_value(message.values.add(), value, path)
+    return message
+
+
+_SEARCH = Method("SearchService/Search", search_service.SearchResponse)
+_MODES = Words(search_service.SearchMode.DESCRIPTOR)
+_MAX_HITS = 1000
+_MAX_WAIT_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class SearchHit:
+    """The snippet is plain text from that field or, if `field` is empty, from the entity's key."""
+
+    entity_id: str
+    type: str
+    score: float
+    field: str
+    snippet: str
+
+
+@dataclass(frozen=True, slots=True)
+class SearchResults:
+    """Iterates over the hits, best first. `mode` is "keyword", "semantic" or "hybrid"."""
+
+    hits: list[SearchHit]
+    mode: str
+    indexed_position: int
+    position: int
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the index held every write that was acknowledged before the search."""
+        return self.indexed_position >= self.position
+
+    def __iter__(self) -> Iterator[SearchHit]:
+        return iter(self.hits)
+
+    def __len__(self) -> int:
+        return len(self.hits)
+
+
+def search(
+    session: Session,
+    text: str,
+    types: str | Iterable[str] | None = None,
+    *,
+    where: Iterable[Condition] = (),
+    limit: int = 10,
+    mode: str | None = None,
+    wait_seconds: float = 2,
+) -> Operation[SearchResults]:
+    """The live entities that best match words or a question, and meet every condition.
+
+    By default the mode is "hybrid" if the server has a model. Without one it is always "keyword".
+    The search waits up to `wait_seconds` for the index to reach earlier writes.
+    """
+    if not isinstance(wait_seconds, int | float) or not 0 <= wait_seconds <= _MAX_WAIT_SECONDS:
+        raise invalid("wait_seconds", f"Expected a number from 0 to {_MAX_WAIT_SECONDS}.")
+    request = search_service.SearchRequest(
+        space=session.space,
+        text=checked_text(text, "text"),
+        entity_types=checked_texts(types or (), "types"),
+        filters=filters_of(where),
+        limit=checked_integer(limit, "limit", 1, _MAX_HITS),
+        mode=_MODES.number(mode, "mode") if mode else search_service.SEARCH_MODE_UNSPECIFIED,
+        max_wait_ms=round(wait_seconds * 1000),
+    )
+    response = yield from exchange(session, _SEARCH, request, extra_seconds=wait_seconds)
+    hits = [
+        SearchHit(hit.entity_id, hit.entity_type, hit.score, hit.field, hit.snippet)
+        for hit in response.hits
+    ]
+    return SearchResults(hits, _MODES[response.mode], response.indexed_position, response.position)
