@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from neotoma._cli.documents import snapshot_document
-from neotoma._cli.text import shown, to_json
 from neotoma._client.connection import Session
 from neotoma._client.entities import Snapshot
 from neotoma._client.offline.archives import Progress
@@ -20,6 +18,7 @@ from neotoma._client.output_files import PRIVATE, Destination, Output, file_erro
 from neotoma._client.queries import list_entities
 from neotoma._client.spaces import info
 from neotoma._client.steps import Operation, Work
+from neotoma._documents.results import shown, snapshot_document, to_json
 from neotoma._protocol.errors import invalid
 from neotoma._protocol.limits import MAX_PAGE_SIZE
 

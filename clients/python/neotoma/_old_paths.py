@@ -17,6 +17,7 @@ _HOMES: dict[str, tuple[str, ...]] = {
     "calls": ("_calls",),
     "client": ("_calls", "_client.runners"),
     "clock": ("_protocol.signing",),
+    "conversion": ("_documents.values",),
     "cursor_files": ("_client.consumers",),
     "drafts": ("_client.drafts",),
     "endpoint": ("_client.connection",),
