@@ -1,4 +1,4 @@
-"""Puts the parts together, serves, and stops gracefully."""
+"""One server process: opens the instance, serves, and stops gracefully."""
 
 import asyncio
 import gc
@@ -14,73 +14,20 @@ from grpc_health.v1.health import SERVICE_NAME as HEALTH_SERVICE
 from grpc_health.v1.health_pb2_grpc import add_HealthServicer_to_server
 from grpc_reflection.v1alpha import reflection
 
-from neotoma.v1 import (
-    access_service_pb2,
-    archive_service_pb2,
-    conversation_service_pb2,
-    entity_service_pb2,
-    erasure_service_pb2,
-    event_service_pb2,
-    graph_service_pb2,
-    guest_service_pb2,
-    history_service_pb2,
-    instance_service_pb2,
-    peer_service_pb2,
-    proof_service_pb2,
-    replication_service_pb2,
-    schema_service_pb2,
-    search_service_pb2,
-    source_service_pb2,
-    write_service_pb2,
-)
-from neotoma_server import certificates, metrics
-from neotoma_server.access.gate import Gate
+from neotoma_server import metrics
 from neotoma_server.access.settings import Directory
-from neotoma_server.access.tokens import Tokens
+from neotoma_server.api import SERVICES
 from neotoma_server.core.errors import StartupError
 from neotoma_server.core.limits import MAX_REQUEST_BYTES
 from neotoma_server.data_folder import note_engine, sharing
 from neotoma_server.instance import Instance, open_instance
 from neotoma_server.options import ServerOptions
-from neotoma_server.read.reader import Replica
+from neotoma_server.parts import Parts
 from neotoma_server.rpc.dispatcher import handlers_for
 from neotoma_server.rpc.health import Health
-from neotoma_server.rpc.servicers import Servicer
-from neotoma_server.search.indexer import Indexer
-from neotoma_server.search.service import Searching
-from neotoma_server.signals.feed import Feeds
-from neotoma_server.signals.streams import Watches
 from neotoma_server.store.database import Database
 from neotoma_server.store.opening import open_replica
-from neotoma_server.sync.administration import Administration
-from neotoma_server.sync.answering import Answering
-from neotoma_server.sync.link import Home
 from neotoma_server.sync.supervisor import supervise
-from neotoma_server.write.commit import Committer
-
-SERVICES = [
-    service
-    for module in (
-        access_service_pb2,
-        archive_service_pb2,
-        proof_service_pb2,
-        conversation_service_pb2,
-        guest_service_pb2,
-        entity_service_pb2,
-        erasure_service_pb2,
-        event_service_pb2,
-        graph_service_pb2,
-        history_service_pb2,
-        instance_service_pb2,
-        peer_service_pb2,
-        replication_service_pb2,
-        schema_service_pb2,
-        search_service_pb2,
-        source_service_pb2,
-        write_service_pb2,
-    )
-    for service in module.DESCRIPTOR.services_by_name.values()
-]
 
 _GRACE_SECONDS = 5
 _ALLOCATIONS_PER_COLLECTION = 20_000
@@ -116,7 +63,7 @@ def run(options: ServerOptions, on_ready: Callable[[str, str], None]) -> None:
 
 async def _serve(
     instance: Instance,
-    replica_database: Database | None,
+    replica: Database | None,
     options: ServerOptions,
     on_ready: Callable[[str], None],
 ) -> None:
@@ -124,44 +71,22 @@ async def _serve(
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
 
-    directory, feeds = Directory(instance.database), Feeds(instance)
-    await directory.refresh()
-    await instance.database.finish_erasures()
-    gate = Gate(Tokens(instance.instance_id), directory, options.max_streams)
-    watches = Watches(instance, directory, feeds, options.heartbeat_seconds)
-    indexer = Indexer()
-    committer = Committer(instance, feeds, indexer.note_growth)
-    home = Home(instance, feeds, committer)
-    replica = Replica(instance, replica_database, directory) if replica_database else None
-    servicer = Servicer(instance, directory, gate, committer, watches, replica)
-    searching = Searching(instance.database, directory, servicer.reader, indexer, options.model)
-    servicers = [
-        servicer,
-        searching,
-        Administration(home, directory),
-        Answering(home, certificates.hash_of(options.tls[0]) if options.tls else b""),
-    ]
+    parts = Parts(instance, replica, options)
+    await parts.directory.refresh()
+    await parts.database.finish_erasures()
     server = grpc.aio.server(
-        handlers=[handlers_for(service, servicers, gate) for service in SERVICES],
+        handlers=[handlers_for(service, parts) for service in SERVICES],
         # By default, a second server on the same port would silently take half of the calls.
         options=[*_GRPC_OPTIONS, ("grpc.so_reuseport", int(options.shares_port))],
     )
-    health = await _add_standard_services(server, directory)
+    health = await _add_standard_services(server, parts.directory)
     try:
         port = _bind(server, options)
     except RuntimeError:
         raise StartupError(f"Cannot listen on {options.listen}.") from None
     await server.start()
-    background = [
-        asyncio.create_task(instance.database.listen(feeds.on_announcement)),
-        asyncio.create_task(directory.follow()),
-        asyncio.create_task(searching.follow()),
-        asyncio.create_task(watches.presence.report()),
-        asyncio.create_task(health.follow()),
-    ]
-    if replica:
-        background.append(asyncio.create_task(replica.follow()))
-    links = asyncio.create_task(supervise(home, directory))
+    background = [asyncio.create_task(work) for work in (*parts.background_work(), health.follow())]
+    links = asyncio.create_task(supervise(parts.home, parts.directory))
     address = f"{options.listen.rpartition(':')[0]}:{port}"
     log.info("ready", address=address, instance_id=instance.instance_id, pid=os.getpid())
     # What is loaded stays, and a call's garbage has few cycles, so collect seldom and not that.
@@ -174,12 +99,12 @@ async def _serve(
     await health.servicer.enter_graceful_shutdown()
     links.cancel()
     await asyncio.wait([links], timeout=_GRACE_SECONDS)
-    feeds.close()
+    parts.feeds.close()
     await server.stop(_GRACE_SECONDS)
     for task in background:
         task.cancel()
     await asyncio.wait(background)
-    await watches.presence.flush()
+    await parts.watches.presence.flush()
 
 
 def _bind(server: grpc.aio.Server, options: ServerOptions) -> int:
@@ -191,7 +116,7 @@ def _bind(server: grpc.aio.Server, options: ServerOptions) -> int:
 
 
 async def _add_standard_services(server: grpc.aio.Server, directory: Directory) -> Health:
-    names = [service.full_name for service in SERVICES]
+    names = [service.descriptor.full_name for service in SERVICES]
     health = Health(names, directory)
     await health.start()
     add_HealthServicer_to_server(health.servicer, server)

@@ -30,9 +30,9 @@ from neotoma.v1.write_pb2 import TIER_SIGNED
 from neotoma.v1.write_service_pb2_grpc import WriteServiceStub
 from neotoma_server.access.gate import Gate
 from neotoma_server.access.grants import Caller
-from neotoma_server.access.rules import RULES
 from neotoma_server.access.settings import Directory
 from neotoma_server.access.tokens import Tokens
+from neotoma_server.api import SERVICES
 from neotoma_server.instance import Instance, open_instance
 from tests.harness.server import Server
 from tests.harness.wire import Signer, open_channel
@@ -40,6 +40,11 @@ from tests.harness.wire import Signer, open_channel
 AGENT = "limited"
 GRANTS = 100
 GET, WRITE = "EntityService/GetEntity", "WriteService/Write"
+RULES = {
+    f"{service.descriptor.name}/{name}": endpoint.rule
+    for service in SERVICES
+    for name, endpoint in service.endpoints().items()
+}
 
 
 class Call(NamedTuple):
@@ -74,7 +79,7 @@ class Checks:
         return (self._query_count - before) / count
 
     async def _repeat(self, call: Call, count: int) -> None:
-        rule = RULES[call.method.partition("/")[2]]
+        rule = RULES[call.method]
         for _ in range(count):
             caller = await self._gate.admit(rule, call.token, "", lambda: "ipv4:127.0.0.1:50000")
             assert caller

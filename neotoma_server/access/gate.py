@@ -1,6 +1,8 @@
 """The one place that decides whether a call may begin, and whether a stream may go on.
 
-Rate limits, as token buckets that hold a minute's worth.
+It works from the settings in memory, so a known caller costs no query. A key or a space that it
+does not know is looked for once more in the database, since another server may have just added it.
+Guests' rates and everyone's streams are counted here, by each process for itself.
 """
 
 import ipaddress
@@ -9,12 +11,12 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from enum import Enum, auto
 from urllib.parse import unquote
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.access_pb2 import ACTION_ADMIN, ACTION_READ, GuestLimits
 from neotoma_server.access.grants import Caller, closed_to_guests
-from neotoma_server.access.rules import Rule
 from neotoma_server.access.settings import Directory, settings_changed
 from neotoma_server.access.tokens import Tokens, check_lifetime, token_missing
 from neotoma_server.core.errors import Refusal
@@ -25,6 +27,37 @@ from neotoma_server.core.names import DEFAULT_SPACE, EVERYTHING
 _Holder = bytes | tuple[str, ...]
 _EVERYONE: _Holder = ()
 _REMEMBERED_GUEST_KEYS = 10_000
+_MAX_BUCKETS = 50_000
+_OUTDATED_BY_A_NEW_KEY_OR_SPACE = (
+    reasons.ERROR_REASON_KEY_UNKNOWN,
+    reasons.ERROR_REASON_SPACE_NOT_FOUND,
+)
+
+
+class Rule(Enum):
+    """Who may begin an RPC. What the call may then see or change is up to its `Caller`."""
+
+    # Needs no token. Without one, the handler gets no caller.
+    PUBLIC = auto()
+    # Needs a space that lets guests do something. Every caller is taken as a guest.
+    GUEST = auto()
+    # As READER, or else a guest in a space that lets guests read some type.
+    READER_OR_GUEST = auto()
+    # Needs an active key.
+    REGISTERED = auto()
+    # Needs some grant in the space.
+    MEMBER = auto()
+    # Needs to be able to read some type.
+    READER = auto()
+    # Needs to be able to read every type.
+    AUDITOR = auto()
+    # Needs to be able to add something to the log.
+    WRITER = auto()
+    ADMIN = auto()
+    # Needs to be an admin of every space.
+    OPERATOR = auto()
+    # Needs the key of an instance that is a peer of the space, and is not paused.
+    PEER = auto()
 
 
 class Gate:
@@ -158,12 +191,6 @@ def _address_share(for_all: int, limits: GuestLimits) -> int:
     return min(for_all, max(share, MIN_GUEST_ADDRESS_SHARE))
 
 
-_OUTDATED_BY_A_NEW_KEY_OR_SPACE = (
-    reasons.ERROR_REASON_KEY_UNKNOWN,
-    reasons.ERROR_REASON_SPACE_NOT_FOUND,
-)
-
-
 def _check_rule(rule: Rule, caller: Caller) -> None:
     actions = caller.types_by_action.keys()
     if rule is Rule.ADMIN:
@@ -191,10 +218,9 @@ def _key_unknown() -> Refusal:
     )
 
 
-_MAX_BUCKETS = 50_000
-
-
 class Allowances:
+    """Rate limits, as token buckets that hold a minute's worth."""
+
     def __init__(self) -> None:
         # What each has used, and when. The least recently used comes first.
         self._used: dict[tuple[str, ...], tuple[float, float]] = {}

@@ -15,13 +15,13 @@ from neotoma_server.core.errors import Refusal
 from neotoma_server.core.fields import whole_value
 from neotoma_server.core.identity import entity_id_by_key
 from neotoma_server.core.index_entries import messages_index
-from neotoma_server.core.limits import MAX_PAGE_SIZE, MAX_SUBMISSION_VIEW_BYTES, MIB
+from neotoma_server.core.limits import MAX_PAGE_SIZE, MAX_SUBMISSION_VIEW_BYTES
 from neotoma_server.core.names import INSTANCE_NAME, type_of
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.references import references_in
 from neotoma_server.read.messages import messages_at
 from neotoma_server.read.past import Past
-from neotoma_server.read.view import PageTokens, View, fill, page_size_of
+from neotoma_server.read.view import View
 from neotoma_server.store import queries, settings
 from neotoma_server.store.history import Moment
 from neotoma_server.store.settings import ReadBack
@@ -117,10 +117,6 @@ class OwnSubmission:
             yield place, message
 
 
-def get_submission(view: View, request: pb.GetSubmissionRequest) -> pb.GetSubmissionResponse:
-    own = OwnSubmission(view, request.read_back_token)
-    tokens, size = PageTokens(tuple[str, str, str], view, request), page_size_of(request.page_size)
-    response = pb.GetSubmissionResponse(submission=own.describe())
-    messages = own.messages(own.places(tokens.place(), size + 1))
-    response.next_page_token = fill(response.messages, messages, tokens, size, budget_bytes=MIB)
-    return response
+def describe_submission(view: View, token: str) -> tuple[ReadBack, pb.Submission]:
+    own = OwnSubmission(view, token)
+    return own.read_back, own.describe()

@@ -4,7 +4,15 @@ A page token says where to go on from, and is sealed together with its query, so
 neither forged nor used with another. It grants nothing: each page is checked like the first.
 """
 
-from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable, Iterator
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from hmac import compare_digest
@@ -206,3 +214,16 @@ def fill(
         target.append(item)
         last = [place]
     return ""
+
+
+def fill_by_name(
+    target: "RepeatedCompositeFieldContainer[Item]",
+    items: Mapping[str, Item],
+    view: View,
+    request: Any,
+) -> str:
+    """As `fill`, for items that are all in memory, in the order of their names."""
+    tokens = PageTokens(str, view, request)
+    after = tokens.place() or ""
+    onward = ((name, items[name]) for name in sorted(items) if name > after)
+    return fill(target, onward, tokens, page_size_of(request.page_size))

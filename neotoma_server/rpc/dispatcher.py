@@ -1,35 +1,29 @@
-"""What a call's metadata says, and the record that the call leaves in the log and the metrics.
+"""What every call goes through: parsing, the gate, its handler, its status, the log and metrics.
 
-What every call goes through: parsing, authentication, its access rule, errors and logging.
-
-Handlers are built from the service descriptors, so an RPC without an implementation or without
-an access rule stops the server from starting. This is not an interceptor because one aio
-interceptor cannot wrap both unary and streaming calls.
+This is not an interceptor because one aio interceptor cannot wrap both unary and streaming calls.
 """
 
 import logging
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import grpc
 import structlog
-from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import Message
-from google.protobuf.message_factory import GetMessageClass
 from prometheus_client import Counter, Histogram
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server import metrics
-from neotoma_server.access.gate import Gate
 from neotoma_server.access.grants import Caller
-from neotoma_server.access.rules import RULES
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.well_formed import parse
+from neotoma_server.parts import Parts
+from neotoma_server.rpc.service import Endpoint, Service
 from neotoma_server.rpc.statuses import reason_name, status_of
 from neotoma_server.signals.streams import Receiver
 
@@ -39,6 +33,69 @@ _REQUEST_ID = re.compile(r"[A-Za-z0-9._:=/+-]{1,128}")
 _POSITION = re.compile(r"[0-9]{1,18}")
 
 log = structlog.get_logger()
+
+
+def handlers_for(service: Service, parts: Parts) -> grpc.GenericRpcHandler:
+    handlers = {
+        name: _Dispatcher(endpoint, parts).handler()
+        for name, endpoint in service.endpoints().items()
+    }
+    return grpc.method_handlers_generic_handler(service.descriptor.full_name, handlers)
+
+
+class _Dispatcher:
+    def __init__(self, endpoint: Endpoint, parts: Parts) -> None:
+        self._method = endpoint.method
+        self._request_type = endpoint.request_type
+        self._rule = endpoint.rule
+        self._answer = partial(endpoint.handler, parts)
+        self._gate = parts.gate
+
+    def handler(self) -> "grpc.RpcMethodHandler[bytes, Any]":
+        if self._method.server_streaming:
+            return grpc.unary_stream_rpc_method_handler(self._stream)
+        if self._method.client_streaming:
+            return grpc.stream_unary_rpc_method_handler(self._upload)
+        return grpc.unary_unary_rpc_method_handler(self._unary)
+
+    async def _unary(self, encoded: bytes, context: Context) -> bytes | None:
+        async with Call(self._method.name, context) as call:
+            request = await self._admit(call, encoded, context)
+            response: Message = await self._answer(call.caller, request)
+            return response.SerializeToString()
+        return None
+
+    async def _stream(self, encoded: bytes, context: Context) -> None:
+        async with Call(self._method.name, context, is_stream=True) as call:
+            request = await self._admit(call, encoded, context)
+            assert call.caller
+
+            def send(response: Message) -> Awaitable[None]:
+                return context.write(response.SerializeToString())
+
+            async with self._gate.streaming(self._rule, call.authorization, call.caller):
+                await self._answer(call.caller, request, Receiver(context.peer(), send))
+
+    async def _upload(self, stream: AsyncIterator[bytes], context: Context) -> bytes | None:
+        """The first message is admitted like any request, and the rest follow it."""
+        async with Call(self._method.name, context, is_stream=True) as call:
+            messages = aiter(stream)
+            first = await self._admit(call, await anext(messages, b""), context)
+            rest = (parse(self._request_type, part, "The request") async for part in messages)
+            assert call.caller
+            async with self._gate.streaming(self._rule, call.authorization, call.caller):
+                response: Message = await self._answer(call.caller, first, rest)
+            return response.SerializeToString()
+        return None
+
+    async def _admit(self, call: "Call", encoded: bytes, context: Context) -> Any:
+        """Gives the request, and the call its caller."""
+        request: Any = parse(self._request_type, encoded, "The request")
+        caller = await self._gate.admit(self._rule, call.authorization, request.space, context.peer)
+        if caller and (position := call.min_position) is not None:
+            caller = replace(caller, min_position=position)
+        call.caller = caller
+        return request
 
 
 class Call:
@@ -111,71 +168,5 @@ class Call:
 @cache
 def _meters(rpc: str, outcome: str, is_stream: bool) -> tuple[Counter, Histogram | None]:
     """Looking them up by their labels takes longer than updating them."""
-    return metrics.calls.labels(rpc, outcome), None if is_stream else metrics.call_seconds.labels(
-        rpc
-    )
-
-
-def handlers_for(
-    service: ServiceDescriptor, servicers: Sequence[object], gate: Gate
-) -> grpc.GenericRpcHandler:
-    endpoints = {}
-    for method in service.methods:
-        (answer,) = (getattr(s, method.name) for s in servicers if hasattr(s, method.name))
-        endpoints[method.name] = _Endpoint(method, answer, gate).handler()
-    return grpc.method_handlers_generic_handler(service.full_name, endpoints)
-
-
-class _Endpoint:
-    def __init__(self, method: MethodDescriptor, answer: Callable[..., Any], gate: Gate) -> None:
-        self._method = method
-        self._answer = answer
-        self._gate = gate
-        self._rule = RULES[method.name]
-        self._request_type = GetMessageClass(method.input_type)
-
-    def handler(self) -> "grpc.RpcMethodHandler[bytes, Any]":
-        if self._method.server_streaming:
-            return grpc.unary_stream_rpc_method_handler(self._stream)
-        if self._method.client_streaming:
-            return grpc.stream_unary_rpc_method_handler(self._upload)
-        return grpc.unary_unary_rpc_method_handler(self._unary)
-
-    async def _unary(self, encoded: bytes, context: Context) -> bytes | None:
-        async with Call(self._method.name, context) as call:
-            request = await self._admit(call, encoded, context)
-            response: Message = await self._answer(call.caller, request)
-            return response.SerializeToString()
-        return None
-
-    async def _stream(self, encoded: bytes, context: Context) -> None:
-        async with Call(self._method.name, context, is_stream=True) as call:
-            request = await self._admit(call, encoded, context)
-            assert call.caller
-
-            def send(response: Message) -> Awaitable[None]:
-                return context.write(response.SerializeToString())
-
-            async with self._gate.streaming(self._rule, call.authorization, call.caller):
-                await self._answer(call.caller, request, Receiver(context.peer(), send))
-
-    async def _upload(self, stream: AsyncIterator[bytes], context: Context) -> bytes | None:
-        """The first message is admitted like any request, and the rest follow it."""
-        async with Call(self._method.name, context, is_stream=True) as call:
-            messages = aiter(stream)
-            first = await self._admit(call, await anext(messages, b""), context)
-            rest = (parse(self._request_type, part, "The request") async for part in messages)
-            assert call.caller
-            async with self._gate.streaming(self._rule, call.authorization, call.caller):
-                response: Message = await self._answer(call.caller, first, rest)
-            return response.SerializeToString()
-        return None
-
-    async def _admit(self, call: Call, encoded: bytes, context: Context) -> Any:
-        """Gives the request, and the call its caller."""
-        request: Any = parse(self._request_type, encoded, "The request")
-        caller = await self._gate.admit(self._rule, call.authorization, request.space, context.peer)
-        if caller and (position := call.min_position) is not None:
-            caller = replace(caller, min_position=position)
-        call.caller = caller
-        return request
+    timings = None if is_stream else metrics.call_seconds.labels(rpc)
+    return metrics.calls.labels(rpc, outcome), timings

@@ -51,7 +51,7 @@ class Searching:
         self._indexer.add(self._words, self._directory.settings.spaces)
         await asyncio.gather(self._indexer.run(), self._load_model())
 
-    async def Search(self, caller: Caller, request: pb.SearchRequest) -> pb.SearchResponse:
+    async def search(self, caller: Caller, request: pb.SearchRequest) -> pb.SearchResponse:
         _check(request)
         has_wait = request.HasField("max_wait_ms")
         wait_ms = request.max_wait_ms if has_wait else limits.DEFAULT_SEARCH_WAIT_MS

@@ -13,7 +13,7 @@ Sets up a stream for each watch, by scope or by name.
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import NamedTuple
 
@@ -50,6 +50,10 @@ class Receiver(NamedTuple):
     address: str
     # Waits while the receiver is not reading, which is all the flow control that there is.
     send: Callable[[Message], Awaitable[None]]
+
+    async def send_all(self, responses: AsyncIterable[Message]) -> None:
+        async for response in responses:
+            await self.send(response)
 
 
 class Stream:

@@ -11,8 +11,7 @@ from structlog.testing import capture_logs
 from neotoma.keys import OWNER, Key, key_path
 from neotoma.signing import bearer_token
 from neotoma.v1.access_pb2 import Agent, Policy
-from neotoma_server.access.gate import Gate
-from neotoma_server.access.rules import Rule
+from neotoma_server.access.gate import Gate, Rule
 from neotoma_server.access.settings import Directory
 from neotoma_server.access.tokens import Tokens
 from neotoma_server.instance import open_instance

@@ -10,9 +10,13 @@ from types import SimpleNamespace
 import pytest
 
 from neotoma.keys import Key
-from neotoma_server.access.rules import RULES
+from neotoma.v1 import write_service_pb2 as writes
+from neotoma.v1.entity_service_pb2 import GetEntityRequest
+from neotoma_server.access.gate import Rule
+from neotoma_server.api import SERVICES
+from neotoma_server.core.errors import StartupError
 from neotoma_server.rpc.dispatcher import handlers_for
-from neotoma_server.server import SERVICES
+from neotoma_server.rpc.service import Service
 from tests.access.parties import fresh, on_one_engine, outcome
 from tests.harness.wire import text_facts
 from tests.server.raw import METHODS
@@ -242,14 +246,30 @@ def test_who_may_call(scene, rpc):
 
 
 def test_every_rpc_has_one_rule_and_one_row():
-    served = Counter(method.name for service in SERVICES for method in service.methods)
-    # Rules go by bare name, so a second RPC of the same name would inherit the first's.
+    served = Counter(name for service in SERVICES for name in service.endpoints())
+    # Rows and metrics go by bare name, so no two RPCs may share one.
     assert served == Counter(METHODS.keys())
-    assert RULES.keys() == METHODS.keys()
     assert RPCS.keys() == METHODS.keys()
 
 
-def test_an_rpc_without_a_rule_cannot_be_served(monkeypatch):
-    monkeypatch.delitem(RULES, "Write")
-    with pytest.raises(KeyError, match="Write"):
-        handlers_for(METHODS["Write"].containing_service, [SimpleNamespace(Write=None)], gate=None)
+def test_an_rpc_without_a_handler_and_its_rule_cannot_be_served():
+    service = Service(writes.DESCRIPTOR)
+    service.read(writes.CheckObservationsRequest, Rule.MEMBER)(print)
+    with pytest.raises(StartupError, match=r"WriteService\.Write has no handler"):
+        handlers_for(service, parts=None)
+
+
+@pytest.mark.parametrize(
+    ("way", "request_type", "complaint"),
+    [
+        (Service.unary, GetEntityRequest, "No method of .*WriteService takes .*GetEntityRequest"),
+        (Service.unary, writes.CheckObservationsRequest, "CheckObservations has two handlers"),
+        (Service.stream, writes.WriteRequest, "Write does not stream"),
+        (Service.upload, writes.WriteRequest, "Write does not stream"),
+    ],
+)
+def test_a_handler_that_fits_no_method_is_refused(way, request_type, complaint):
+    service = Service(writes.DESCRIPTOR)
+    service.read(writes.CheckObservationsRequest, Rule.MEMBER)(print)
+    with pytest.raises(StartupError, match=complaint):
+        way(service, request_type, Rule.MEMBER)(print)

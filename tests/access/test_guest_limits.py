@@ -8,8 +8,7 @@ import pytest
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.access_pb2 import GuestLimits, Policy
 from neotoma_server.access import gate as allowances
-from neotoma_server.access.gate import Gate
-from neotoma_server.access.rules import Rule
+from neotoma_server.access.gate import Gate, Rule
 from neotoma_server.access.settings import Directory, Settings
 from neotoma_server.access.tokens import Tokens
 from neotoma_server.core.errors import Refusal

@@ -1,17 +1,12 @@
-"""Guests' writes and streams. The writes take the same path as any other."""
+"""Guests' submissions and replies. Once checked, they take the same path as any other write."""
 
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from hashlib import sha256
-from itertools import count
-
-from google.protobuf.message import Message
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import guest_service_pb2 as pb
 from neotoma.v1.access_pb2 import ACTION_WRITE
-from neotoma.v1.event_pb2 import Scope
-from neotoma.v1.event_service_pb2 import WatchRequest, WatchResponse
 from neotoma.v1.observation_pb2 import Facts, Observation
 from neotoma.v1.value_pb2 import Value, ValueList
 from neotoma.v1.write_pb2 import PlainWrite
@@ -19,7 +14,6 @@ from neotoma.v1.write_service_pb2 import WriteRequest
 from neotoma_server.access.gate import Gate
 from neotoma_server.access.grants import ANONYMOUS, READS_OWN, Caller, closed_to_guests
 from neotoma_server.access.policies import hash_of, read_back_token_of
-from neotoma_server.access.settings import Directory
 from neotoma_server.access.tokens import token_missing
 from neotoma_server.core import limits
 from neotoma_server.core.conversations import CONVERSATION, MESSAGE
@@ -27,11 +21,11 @@ from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.identity import submitted_entity_id
 from neotoma_server.core.names import GUEST_PREFIX
 from neotoma_server.core.values import timestamp
-from neotoma_server.guests.following import Following
-from neotoma_server.guests.submissions import OwnSubmission, invalid_read_back, reader_for
+from neotoma_server.guests.submissions import (
+    describe_submission,
+)
 from neotoma_server.instance import Instance
 from neotoma_server.read.view import Response, View, read
-from neotoma_server.signals.streams import Enough, Receiver, Watches
 from neotoma_server.store import settings
 from neotoma_server.store.settings import ReadBack
 from neotoma_server.write.admission import Submission, admit
@@ -40,20 +34,11 @@ from neotoma_server.write.commit import Committer
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 
 
-class Guests:
-    def __init__(
-        self,
-        instance: Instance,
-        directory: Directory,
-        gate: Gate,
-        committer: Committer,
-        watches: Watches,
-    ) -> None:
+class GuestWrites:
+    def __init__(self, instance: Instance, gate: Gate, committer: Committer) -> None:
         self._instance = instance
-        self._directory = directory
         self._gate = gate
         self._committer = committer
-        self._watches = watches
 
     async def submit(self, guest: Caller, request: pb.SubmitRequest) -> pb.SubmitResponse:
         self._gate.check_guest_size(guest.space, request.ByteSize())
@@ -83,7 +68,7 @@ class Guests:
 
     async def reply(self, guest: Caller, request: pb.ReplyRequest) -> pb.ReplyResponse:
         self._gate.check_guest_size(guest.space, request.ByteSize())
-        issued, shown = await self._read(guest, _describe, request.read_back_token)
+        issued, shown = await self._read(guest, describe_submission, request.read_back_token)
         # The token is the grant, for one message in one thread.
         guest = replace(
             guest, name=issued.guest_name, types_by_action={ACTION_WRITE: frozenset([MESSAGE])}
@@ -104,43 +89,6 @@ class Guests:
             if not (replayed and request.HasField("body")):
                 raise
         return pb.ReplyResponse(message_id=submission.guest_entity_id, replayed=replayed)
-
-    async def watch(
-        self, guest: Caller, request: pb.WatchSubmissionRequest, receiver: Receiver
-    ) -> None:
-        token = request.read_back_token
-        issued, _ = await self._read(guest, _describe, token)
-
-        def check() -> None:
-            is_revoked = issued.token_hash in self._directory.settings.revoked_read_backs
-            if is_revoked or issued.expires_at_us <= self._instance.clock.now_us():
-                raise invalid_read_back()
-
-        following, reader = Following(), reader_for(guest, issued.submission_id)
-        async with self._directory.for_as_long_as(check, until=issued.expires_at_us / 1e6):
-            while True:
-                news = await self._read(guest, following.news, token)
-                if news.ByteSize():
-                    await receiver.send(news)
-                if not following.has_more:
-                    await self._wait(reader, following, receiver)
-
-    async def _wait(self, reader: Caller, following: Following, receiver: Receiver) -> None:
-        """Until something is signalled on what the guest follows. Only heartbeats are passed on."""
-        responses = count()
-
-        async def on_response(response: Message) -> None:
-            assert isinstance(response, WatchResponse)
-            if response.events:
-                raise Enough
-            # The first comes at once, and would tell the guest when something hidden had changed.
-            if next(responses):
-                await receiver.send(pb.WatchSubmissionResponse())
-
-        request = WatchRequest(
-            scope=Scope(entity_ids=following.watched_ids), cursor=following.cursor
-        )
-        await self._watches.serve(reader, request, Receiver(receiver.address, on_response))
 
     def _admit(self, guest: Caller, request: WriteRequest) -> Submission:
         if request.HasField("signed") and not guest.public_key:
@@ -163,11 +111,6 @@ class Guests:
         self, guest: Caller, answer: Callable[[View, str], Response], token: str
     ) -> Awaitable[Response]:
         return self._instance.database.read(read, self._instance, guest, answer, token)
-
-
-def _describe(view: View, token: str) -> tuple[ReadBack, pb.Submission]:
-    own = OwnSubmission(view, token)
-    return own.read_back, own.describe()
 
 
 def _stored_read_back(view: View, token: str) -> ReadBack | None:

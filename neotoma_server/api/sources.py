@@ -1,15 +1,32 @@
-"""Describes, lists and streams out sources."""
+"""SourceService: the files that observations cite, which travel in pieces."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncIterator
 
 from neotoma.v1 import source_service_pb2 as pb
+from neotoma_server.access.gate import Rule
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.names import is_source_id, source_not_found
-from neotoma_server.instance import Instance
+from neotoma_server.parts import Parts
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of, read
+from neotoma_server.rpc.service import Service
+from neotoma_server.signals.streams import Receiver
 from neotoma_server.store import sources, tables
+from neotoma_server.write import sources as uploads
+
+service = Service(pb.DESCRIPTOR)
 
 
+@service.upload(pb.UploadSourceRequest, Rule.WRITER)
+async def upload_source(
+    parts: Parts,
+    caller: Caller,
+    first: pb.UploadSourceRequest,
+    rest: AsyncIterator[pb.UploadSourceRequest],
+) -> pb.UploadSourceResponse:
+    return await uploads.upload_source(parts.instance, caller, first, rest)
+
+
+@service.read(pb.GetSourceRequest, Rule.READER)
 def get_source(view: View, request: pb.GetSourceRequest) -> pb.GetSourceResponse:
     if is_source_id(request.source_id):
         wanted, types = (
@@ -21,6 +38,7 @@ def get_source(view: View, request: pb.GetSourceRequest) -> pb.GetSourceResponse
     raise source_not_found(request.source_id)
 
 
+@service.read(pb.ListSourcesRequest, Rule.READER)
 def list_sources(view: View, request: pb.ListSourcesRequest) -> pb.ListSourcesResponse:
     tokens, size = PageTokens(str, view, request), page_size_of(request.page_size)
     onward, types = (
@@ -34,17 +52,18 @@ def list_sources(view: View, request: pb.ListSourcesRequest) -> pb.ListSourcesRe
     return response
 
 
+@service.stream(pb.DownloadSourceRequest, Rule.READER)
 async def download_source(
-    instance: Instance, caller: Caller, request: pb.DownloadSourceRequest
-) -> AsyncGenerator[pb.DownloadSourceResponse]:
+    parts: Parts, caller: Caller, request: pb.DownloadSourceRequest, receiver: Receiver
+) -> None:
     """Each piece is a read of its own, so a slow receiver holds no connection."""
-    database, source_id = instance.database, request.source_id
+    instance, database, source_id = parts.instance, parts.database, request.source_id
     described = pb.GetSourceRequest(source_id=source_id)
     source = (await database.read(read, instance, caller, get_source, described)).source
-    yield pb.DownloadSourceResponse(source=source)
+    await receiver.send(pb.DownloadSourceResponse(source=source))
     for number in range(sources.piece_count(source)):
         content = await database.read(read, instance, caller, _piece, (source_id, number))
-        yield pb.DownloadSourceResponse(content=content)
+        await receiver.send(pb.DownloadSourceResponse(content=content))
 
 
 def _piece(view: View, wanted: tuple[str, int]) -> bytes:

@@ -1,13 +1,18 @@
-"""Get and list schemas."""
+"""SchemaService: the schemas in force. They change only through writes."""
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import schema_service_pb2 as pb
+from neotoma_server.access.gate import Rule
 from neotoma_server.core.built_in_schemas import BUILT_IN_SCHEMAS
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.names import check_entity_type
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
+from neotoma_server.rpc.service import Service
+
+service = Service(pb.DESCRIPTOR)
 
 
+@service.read_state(pb.GetSchemaRequest, Rule.MEMBER)
 def get_schema(view: View, request: pb.GetSchemaRequest) -> pb.GetSchemaResponse:
     check_entity_type(request.entity_type)
     schema = view.catalog.schema_or_built_in(request.entity_type)
@@ -18,6 +23,7 @@ def get_schema(view: View, request: pb.GetSchemaRequest) -> pb.GetSchemaResponse
     return pb.GetSchemaResponse(schema=schema.message)
 
 
+@service.read_state(pb.ListSchemasRequest, Rule.MEMBER)
 def list_schemas(view: View, request: pb.ListSchemasRequest) -> pb.ListSchemasResponse:
     tokens = PageTokens(str, view, request)
     after, size = tokens.place() or "", page_size_of(request.page_size)

@@ -1,0 +1,29 @@
+"""InstanceService: who this server is."""
+
+from importlib.metadata import version
+
+from neotoma.signing import FORMAT_VERSION
+from neotoma.v1 import instance_service_pb2 as pb
+from neotoma_server.access.grants import Caller
+from neotoma_server.parts import Parts
+from neotoma_server.rpc.service import Service
+from neotoma_server.signals.feed import LogReader
+
+_SERVER_VERSION = version("neotoma")
+
+service = Service(pb.DESCRIPTOR)
+
+
+@service.public(pb.GetInfoRequest)
+async def get_info(
+    parts: Parts, caller: Caller | None, request: pb.GetInfoRequest
+) -> pb.GetInfoResponse:
+    info = pb.GetInfoResponse(
+        instance_id=parts.instance.instance_id,
+        public_key=parts.instance.key.public_key,
+        server_version=_SERVER_VERSION,
+        format_version=FORMAT_VERSION,
+    )
+    if caller and caller.types_by_action:
+        info.position = (await LogReader(parts.instance, caller.space).head()).position
+    return info
