@@ -17,7 +17,7 @@ from neotoma_server.core.queries import Range, comparables_of, conditions_of, so
 from neotoma_server.read.entities import Renderer
 from neotoma_server.read.past import Past, moment_of
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
-from neotoma_server.store import entities, queries, tables
+from neotoma_server.store import entities, queries
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.entities import StoredEntity
 from neotoma_server.store.history import Moment
@@ -115,10 +115,8 @@ def _candidates(
     past: Past, selection: Selection, after: str | None, descending: bool, limit: int
 ) -> list[str]:
     """Whatever an entity is now, it may have been live then."""
-    types = selection.entity_types
-    of_types = [] if types is None else [tables.entities.c.entity_type.in_(types)]
     return entities.ids_in_order(
-        past.view.connection, selection.space, of_types, after, descending, limit
+        past.view.connection, selection.space, selection.entity_types, after, descending, limit
     )
 
 

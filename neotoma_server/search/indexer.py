@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 import structlog
-from sqlalchemy.exc import OperationalError
 
-from neotoma_server.search.index import Index, Outdated
+from neotoma_server.search.indexes import Index, Outdated
+from neotoma_server.store import Unavailable
 
 _GATHER_SECONDS = 1.0
 _BUSY_SHARE = 0.04
@@ -88,7 +88,7 @@ class Indexer:
                 return
         except Outdated:
             await asyncio.sleep(_OUTDATED_PAUSE_SECONDS)
-        except OperationalError as error:
+        except Unavailable as error:
             log.warning("cannot index", space=space, cause=type(error.orig).__name__)
             await asyncio.sleep(_FAILURE_PAUSE_SECONDS)
         except Exception:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from neotoma_server.store.bounded import chunks
-from neotoma_server.store.search.vectors import Vectors
+from neotoma_server.store.search import Vectors
 
 _TOKENIZER = "tokenizer.json"
 _WEIGHTS = "onnx/model.onnx"

@@ -17,10 +17,9 @@ from neotoma_server.core import limits
 from neotoma_server.core.errors import Refusal
 from neotoma_server.read.reader import Reader
 from neotoma_server.search import model
-from neotoma_server.search.answering import Plan, answer, answer_if_current
 from neotoma_server.search.indexer import Indexer
-from neotoma_server.search.vector_index import VectorIndex
-from neotoma_server.search.word_index import WordIndex
+from neotoma_server.search.indexes import VectorIndex, WordIndex
+from neotoma_server.search.queries import Plan, answer, answer_if_current
 from neotoma_server.store.database import Database
 
 _RELOAD_SECONDS = 300

@@ -141,12 +141,15 @@ def in_id_order(
 def ids_in_order(
     connection: Connection,
     space: str,
-    conditions: Sequence[ColumnElement[bool]],
+    types: Collection[str] | None,
     after: str | None,
     descending: bool,
     limit: int,
 ) -> list[str]:
-    query = select(entities.c.entity_id).where(entities.c.space == space, *conditions).limit(limit)
+    """Of the types, or of all, whatever their status."""
+    query = select(entities.c.entity_id).where(entities.c.space == space).limit(limit)
+    if types is not None:
+        query = query.where(entities.c.entity_type.in_(types))
     start = None if after is None else [after]
     return list(
         connection.scalars(in_keyset_order(query, [entities.c.entity_id], start, descending))

@@ -355,7 +355,7 @@ index_entries = Table(
     sqlite_with_rowid=False,
 )
 
-# Derived too, but afterwards, in the background. See store/search/.
+# Derived too, but afterwards, in the background. See store/search.py.
 
 search_progress = Table(
     "search_progress",

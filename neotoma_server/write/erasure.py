@@ -12,7 +12,7 @@ from neotoma.v1.write_pb2 import Resolution
 from neotoma_server.core.kinds import ERASABLE_KINDS
 from neotoma_server.core.records import Record
 from neotoma_server.store import erasures, log, tables
-from neotoma_server.store.search.erasing import forget
+from neotoma_server.store.search import forget
 from neotoma_server.write.links import row_of
 from neotoma_server.write.replay import replay_entity
 from neotoma_server.write.workspace import Affected, Outcome, Workspace

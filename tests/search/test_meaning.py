@@ -12,8 +12,8 @@ from huggingface_hub import hf_hub_download
 from sqlalchemy import text
 
 from neotoma_server.main import DEFAULT_MODEL
+from neotoma_server.store import search as stored
 from neotoma_server.store.opening import migrate, open_database
-from neotoma_server.store.search import pgvector, vectors
 from tests.erasure.traces import erase, tables_holding
 from tests.harness.postgres import Postgres
 from tests.harness.programs import MissingProgramError, pgvector_folder
@@ -100,23 +100,23 @@ def test_without_its_model_a_server_searches_by_keyword_and_says_so(files, tmp_p
 
 
 def test_a_large_type_gets_a_graph_that_finds_what_a_scan_finds(with_pgvector, tmp_path):
-    rows = np.random.default_rng(1).normal(size=(pgvector.MIN_GRAPH_VECTORS, 1, 8))
+    rows = np.random.default_rng(1).normal(size=(stored.MIN_GRAPH_VECTORS, 1, 8))
     rows = (rows / np.linalg.norm(rows, axis=2, keepdims=True)).astype(np.float32)
     by_entity = {f"memo_{number:032x}": row for number, row in enumerate(rows)}
     with closing(open_database(with_pgvector.create_database(), tmp_path)) as database:
         with database.migrating() as connection:
             migrate(connection)
-            vectors.add(connection, "default", "m", by_entity)
+            stored.add_vectors(connection, "default", "m", by_entity)
             connection.exec_driver_sql("ANALYZE search_vectors")
             connection.commit()
-        graphs = pgvector.graphs_if_available(database, "m", 8)
+        graphs = stored.graphs_if_available(database, "m", 8)
         graphs.note_growth("default", ["memo"])
         assert graphs.build_one("default")
 
         with database.reading() as connection:
             for (query,) in rows[:5]:
                 near = graphs.nearest(connection, "default", "memo", query, 10, None)
-                exact = vectors.nearest(connection, "default", "m", "memo", query, 10)
+                exact = stored.nearest(connection, "default", "m", "memo", query, 10)
                 assert [hit.entity_id for hit in near] == [hit.entity_id for hit in exact]
             scans = "SELECT pg_stat_get_xact_numscans(oid) FROM pg_class WHERE relname LIKE :name"
             assert connection.scalar(text(scans), {"name": "search_graph_%"}) == 5

@@ -1,24 +1,30 @@
-"""Answers a search from one moment of the indexes and the entities."""
+"""Ranks entities for a query, from one moment of the indexes and the entities.
 
-from collections.abc import Callable, Collection
+BM25's statistics count exactly the live entities of the searched types. So a score depends neither
+on how the index happens to be divided, nor on anything that the caller may not read. An index may
+lag, so what it finds is checked against the entities as they are now.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from math import log
+
+import numpy as np
 
 from neotoma.v1 import search_service_pb2 as pb
 from neotoma_server.core.limits import DEFAULT_SEARCH_HITS
 from neotoma_server.core.names import type_of
 from neotoma_server.core.queries import conditions_of
-from neotoma_server.core.search.ranking import KeywordScores, Scored, fused
-from neotoma_server.core.search.snippets import snippet_of
-from neotoma_server.core.search.words import query_terms
 from neotoma_server.read.view import View
-from neotoma_server.search.changes import document_for
-from neotoma_server.search.index import Index
-from neotoma_server.search.vector_index import VectorIndex
-from neotoma_server.store import entities, queries
+from neotoma_server.search.indexes import Index, VectorIndex
+from neotoma_server.search.text import document_for, query_terms, snippet_of
+from neotoma_server.store import entities, queries, segments
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.queries import Selection
-from neotoma_server.store.search import progress, segments
+from neotoma_server.store.search import Scored, best_first, by_type, progress_of
+from neotoma_server.store.segments import Searched, digests_of
 
 # How many of each ranking a hybrid search combines, at least.
 _FUSED_DEPTH = 100
@@ -28,6 +34,10 @@ _HITS_PER_READ = 100
 
 # The best few, of all entities or of the given ones.
 Ranking = Callable[[int, Collection[str] | None], list[Scored]]
+
+# BM25's usual constants, k1 and b.
+_SATURATION = 1.2
+_LENGTH_WEIGHT = 0.75
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,7 @@ def answer(plan: Plan, position: int, view: View, request: pb.SearchRequest) -> 
 
 
 def _indexed_position(plan: Plan, view: View) -> int:
-    found = progress.of_space(view.connection, view.space)
+    found = progress_of(view.connection, view.space)
     return min(found[index.name].position if index.name in found else 0 for index in plan.indexes)
 
 
@@ -121,3 +131,62 @@ def _chooser(
         return ranking(limit, all_matching())
 
     return best
+
+
+class KeywordScores:
+    def __init__(self, terms: Sequence[str], searched: Sequence[Searched]) -> None:
+        # How much each term that occurs counts for.
+        self.weights: dict[str, float] = {}
+        self._segments = searched
+        self._scores = [np.zeros(len(segment.live)) for segment in searched]
+        self._count = sum(int(np.count_nonzero(segment.live)) for segment in searched)
+        self._total_length = sum(int((s.roster.lengths * s.live).sum()) for s in searched)
+        for term in terms:
+            self._add(term)
+
+    def _add(self, term: str) -> None:
+        found = [
+            (segment, scores, *postings)
+            for segment, scores in zip(self._segments, self._scores, strict=True)
+            if (postings := segment.pages[term].of_term(term))
+        ]
+        holders = sum(int(np.count_nonzero(each.live[numbers])) for each, _, numbers, _ in found)
+        if not holders:
+            return
+        weight = self.weights[term] = log(1 + (self._count - holders + 0.5) / (holders + 0.5))
+        per_term = _SATURATION * _LENGTH_WEIGHT * self._count / self._total_length
+        for segment, scores, numbers, counts in found:
+            damping = segment.roster.lengths[numbers] * per_term
+            damping += _SATURATION * (1 - _LENGTH_WEIGHT)
+            damping += counts
+            scores[numbers] += weight * (_SATURATION + 1) * counts / damping
+
+    def best(self, limit: int, among: Collection[str] | None = None) -> list[Scored]:
+        allowed = {name: digests_of(ids) for name, ids in by_type(among or ()).items()}
+        found = []
+        for (entity_type, roster, live, _), scores in zip(
+            self._segments, self._scores, strict=True
+        ):
+            if among is not None:
+                live = live & roster.mask_of(allowed.get(entity_type, digests_of(())))
+            numbers = ((scores > 0) & live).nonzero()[0]
+            if len(numbers) > limit:
+                matched = scores[numbers]
+                lowest = np.sort(matched)[-limit]
+                # Of those that tie for the last place, the first have the lowest IDs.
+                numbers = np.concatenate([numbers[matched > lowest], numbers[matched == lowest]])
+            numbers = numbers[:limit]
+            for number, score in zip(numbers.tolist(), scores[numbers].tolist(), strict=True):
+                found.append(Scored(roster.entity_id(entity_type, number), score))
+        return best_first(found)[:limit]
+
+
+def fused(*rankings: Sequence[Scored]) -> list[Scored]:
+    """The mean of each ranking's scores, scaled from 0 for its last to 1 for its first."""
+    totals: dict[str, float] = defaultdict(float)
+    for ranking in filter(None, rankings):
+        highest, lowest = ranking[0].score, ranking[-1].score
+        for entity_id, score in ranking:
+            scaled = (score - lowest) / (highest - lowest) if highest > lowest else 1
+            totals[entity_id] += scaled / len(rankings)
+    return best_first(Scored(*total) for total in totals.items())

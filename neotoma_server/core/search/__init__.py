@@ -1,1 +1,0 @@
-"""Words, segments, ranking and snippets: all of search that needs no database."""
