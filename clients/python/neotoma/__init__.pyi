@@ -28,6 +28,8 @@ from ._client.drafts import unmerge as unmerge
 from ._client.entities import Claim as Claim
 from ._client.entities import Provenance as Provenance
 from ._client.entities import Snapshot as Snapshot
+from ._client.erasure import ErasableEntity as ErasableEntity
+from ._client.erasure import ErasableSource as ErasableSource
 from ._client.erasure import Erased as Erased
 from ._client.erasure import ErasurePlan as ErasurePlan
 from ._client.events import Connection as Connection
@@ -53,7 +55,11 @@ from ._client.offline.evidence import Evidence as Evidence
 from ._client.offline.evidence import check_evidence as check_evidence
 from ._client.peers import Comparison as Comparison
 from ._client.peers import Digest as Digest
+from ._client.peers import EntityDifference as EntityDifference
+from ._client.peers import HeldBack as HeldBack
+from ._client.peers import LinkError as LinkError
 from ._client.peers import Peer as Peer
+from ._client.peers import PeerSettings as PeerSettings
 from ._client.peers import PeerStatus as PeerStatus
 from ._client.peers import Synced as Synced
 from ._client.peers import SyncProgress as SyncProgress
@@ -76,7 +82,9 @@ from ._client.spaces import Info as Info
 from ._client.spaces import Policy as Policy
 from ._client.values import Reference as Reference
 from ._client.writes import ObservationResult as ObservationResult
+from ._client.writes import Outranked as Outranked
 from ._client.writes import WriteResult as WriteResult
+from ._client.writes import WriteWarning as WriteWarning
 from ._exports import ExportedSnapshots as ExportedSnapshots
 from ._protocol.errors import Fault as Fault
 from ._protocol.errors import NeotomaError as NeotomaError

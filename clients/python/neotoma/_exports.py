@@ -22,6 +22,11 @@ from neotoma._documents.results import shown, snapshot_document, to_json
 from neotoma._protocol.errors import invalid
 from neotoma._protocol.limits import MAX_PAGE_SIZE
 
+_OWN_COLUMNS = ("entity_id", "entity_type")
+# A spreadsheet that expects semicolons or tabs ignores the quotes around all but a row's first
+# cell, and so begins a new cell after each of these.
+_AFTER_A_SEPARATOR = re.compile(r"(?<=[;\t\r\n])")
+
 
 @dataclass(frozen=True, slots=True)
 class ExportedSnapshots:
@@ -57,12 +62,6 @@ def export_snapshots(
             page = yield from page.fetch_next()
         yield Work(writer.commit)
     return ExportedSnapshots(count, position)
-
-
-_OWN_COLUMNS = ("entity_id", "entity_type")
-# A spreadsheet that expects semicolons or tabs ignores the quotes around all but a row's first
-# cell, and so begins a new cell after each of these.
-_AFTER_A_SEPARATOR = re.compile(r"(?<=[;\t\r\n])")
 
 
 class JsonLinesWriter(Output):

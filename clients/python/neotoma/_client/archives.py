@@ -31,12 +31,16 @@ from neotoma._client.steps import Method, Operation, Receive, Work, exchange
 from neotoma._client.values import checked_flag
 from neotoma._protocol.channels import ended_early
 from neotoma._protocol.errors import NeotomaError, invalid
-from neotoma.v1 import archive_service_pb2 as service
-from neotoma.v1 import proof_service_pb2 as proof_service
+from neotoma.v1 import archive_service_pb2, proof_service_pb2
 from neotoma.v1.archive_service_pb2 import ArchivePart
 
-_EXPORT = Method("ArchiveService/Export", service.ExportResponse, streams=True)
-_IMPORT = Method("ArchiveService/Import", service.ImportResponse)
+_EXPORT = Method("ArchiveService/Export", archive_service_pb2.ExportResponse, streams=True)
+_IMPORT = Method("ArchiveService/Import", archive_service_pb2.ImportResponse)
+
+Checker = Literal["server", "client"]
+
+_VERIFY = Method("ProofService/Verify", proof_service_pb2.VerifyResponse, streams=True)
+_FINDINGS = ("DAMAGED", "LOG_ROLLED_BACK", "LOG_REWRITTEN")
 
 
 @dataclass(slots=True)
@@ -72,7 +76,9 @@ def receive_archive(
     session: Session, check: ArchiveCheck, writer: PartWriter[ArchivePart] | None = None
 ) -> Operation[Archive]:
     session.drop_token()  # The stream ends when its token does.
-    response = yield from exchange(session, _EXPORT, service.ExportRequest(space=session.space))
+    response = yield from exchange(
+        session, _EXPORT, archive_service_pb2.ExportRequest(space=session.space)
+    )
     while response is not None:
         yield Work(partial(check.add, response.parts))
         if writer:
@@ -103,7 +109,9 @@ def import_archive(
     with PartReader(ARCHIVE, file) as parts:
         yield Work(parts.open)
         # Before the long check, so that a missing server, space or grant is heard of at once.
-        yield from exchange(session, _IMPORT, service.ImportRequest(space=session.space))
+        yield from exchange(
+            session, _IMPORT, archive_service_pb2.ImportRequest(space=session.space)
+        )
         with ArchiveCheck(key, on_progress=on_progress) as check:
             yield Work(partial(check.add, parts))
             imported = Imported(check.result())
@@ -148,7 +156,7 @@ def _store(
     items, archive = unpacked(parts), imported.archive
     while item := (yield Work(partial(next, items, None))):
         if isinstance(item, Batch):
-            request = service.ImportRequest(space=session.space, writes=item.writes)
+            request = archive_service_pb2.ImportRequest(space=session.space, writes=item.writes)
             # A merge or a schema change may replay much history.
             response = yield from exchange(session, _IMPORT, request, math.inf)
             imported.observations_added += response.added
@@ -171,12 +179,6 @@ def _upload(session: Session, spooled: SpooledSource) -> Operation[bool]:
             raise
         return False
     return True
-
-
-Checker = Literal["server", "client"]
-
-_VERIFY = Method("ProofService/Verify", proof_service.VerifyResponse, streams=True)
-_FINDINGS = ("DAMAGED", "LOG_ROLLED_BACK", "LOG_REWRITTEN")
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,7 +240,7 @@ def verify(
 def _by_server(session: Session, on_progress: Progress | None) -> Operation[Verification]:
     session.drop_token()  # The stream ends when its token does.
     step = yield from exchange(
-        session, _VERIFY, proof_service.VerifyRequest(space=session.space), math.inf
+        session, _VERIFY, proof_service_pb2.VerifyRequest(space=session.space), math.inf
     )
     while not step.is_done:
         if on_progress:

@@ -44,6 +44,10 @@ _ADDRESS = re.compile(r"(\[[0-9A-Za-z:.%]+\]|[A-Za-z0-9._-]+):[0-9]{1,5}")
 Metadata = tuple[tuple[str, str], ...]
 log = logging.getLogger("neotoma")
 
+_SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("0", "false", "no", "off"), False
+)
+
 
 class Session:
     # Whether a call that fails for a passing reason is sent again.
@@ -183,11 +187,6 @@ def write_pin(path: Path, instance_id: str) -> None:
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
         draft.write(instance_id + "\n")
     os.replace(draft.name, path)
-
-
-_SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
-    ("0", "false", "no", "off"), False
-)
 
 
 @dataclass(frozen=True, slots=True)

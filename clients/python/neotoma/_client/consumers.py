@@ -20,7 +20,13 @@ from neotoma._client.values import checked_text
 from neotoma._protocol.errors import NeotomaError, invalid
 
 # Far more than a cursor and the largest scope take.
-_MAX_BYTES = 1024 * 1024
+_MAX_CURSOR_FILE_BYTES = 1024 * 1024
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+NOTHING_ARRIVED = "NOTHING_ARRIVED"
+CURSOR_REFUSALS = ("INVALID_CURSOR", "CURSOR_NOT_IN_LOG")
 
 
 class CursorFile:
@@ -72,7 +78,7 @@ class CursorFile:
         try:
             fcntl.flock(self._holder, fcntl.LOCK_EX | fcntl.LOCK_NB)
             with self.path.open("rb") as file:
-                content = json.loads(file.read(_MAX_BYTES))
+                content = json.loads(file.read(_MAX_CURSOR_FILE_BYTES))
         except BlockingIOError:
             message = (
                 f"Another consumer is using the cursor file {self.path}. Stop it, or give each "
@@ -103,13 +109,6 @@ class CursorFile:
 def _is_plausible(cursor: str) -> bool:
     """The server judges the rest. A word such as "now" must not pass for a cursor."""
     return cursor.isascii() and cursor.isprintable() and cursor not in ("", "now", "start")
-
-
-T = TypeVar("T")
-U = TypeVar("U")
-
-NOTHING_ARRIVED = "NOTHING_ARRIVED"
-CURSOR_REFUSALS = ("INVALID_CURSOR", "CURSOR_NOT_IN_LOG")
 
 
 class Consumer(Generic[T]):

@@ -53,6 +53,8 @@ TALK_GRANTS = tuple(
 
 LIST_MESSAGES = Method("ConversationService/ListMessages", service.ListMessagesResponse)
 
+_BACKLOG_CURSOR = re.compile(r"(\w+)\.(\d{1,18})\.(\d{1,18})\.(\w*)", re.ASCII)
+
 
 @dataclass(frozen=True, slots=True)
 class Message:
@@ -319,7 +321,6 @@ def _checked_name(name: str) -> str:
     return name
 
 
-_BACKLOG_CURSOR = re.compile(r"(\w+)\.(\d{1,18})\.(\d{1,18})\.(\w*)", re.ASCII)
 _NextPage = Callable[[], Operation[Page[Message]]]
 
 

@@ -27,6 +27,8 @@ from neotoma.v1 import observation_pb2
 from neotoma.v1.observation_pb2 import Facts, Observation
 from neotoma.v1.value_pb2 import Value
 
+Removals = Mapping[str, Sequence[Any] | Set[Any]]
+
 
 @dataclass(frozen=True, slots=True)
 class ExternalActor:
@@ -55,9 +57,6 @@ def set_actor(target: observation_pb2.ExternalActor, actor: object) -> None:
     target.id = checked_text(actor.id, "on_behalf_of.id")
     target.name = checked_text(actor.name or "", "on_behalf_of.name")
     target.verified_by = checked_text(actor.verified_by or "", "on_behalf_of.verified_by")
-
-
-Removals = Mapping[str, Sequence[Any] | Set[Any]]
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,6 +43,10 @@ _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
 _MENDED_BY_A_NEW_TOKEN = ("TOKEN_EXPIRED", "TOKEN_TOO_LONG_LIVED")
 
+_CREATE_SUBSCRIPTION = Method("EventService/CreateSubscription", service.CreateSubscriptionResponse)
+_LIST_SUBSCRIPTIONS = Method("EventService/ListSubscriptions", service.ListSubscriptionsResponse)
+_DELETE_SUBSCRIPTION = Method("EventService/DeleteSubscription", service.DeleteSubscriptionResponse)
+
 
 @dataclass(frozen=True, slots=True)
 class Event:
@@ -241,11 +245,6 @@ def may_resume(error: NeotomaError) -> bool:
     return is_transient(error) or error.code == "DEADLINE_EXCEEDED"
 
 
-_CREATE = Method("EventService/CreateSubscription", service.CreateSubscriptionResponse)
-_LIST = Method("EventService/ListSubscriptions", service.ListSubscriptionsResponse)
-_DELETE = Method("EventService/DeleteSubscription", service.DeleteSubscriptionResponse)
-
-
 @dataclass(frozen=True, slots=True)
 class Connection:
     """An open stream. `position` is how far it has been sent, not how far it has handled."""
@@ -308,7 +307,7 @@ def create_subscription(
         scope=scope_of(types, entities, kinds),
         from_beginning=checked_flag(from_beginning, "from_beginning"),
     )
-    response = yield from exchange(session, _CREATE, request)
+    response = yield from exchange(session, _CREATE_SUBSCRIPTION, request)
     return Subscription.from_message(response.subscription)
 
 
@@ -317,7 +316,7 @@ def list_subscriptions(session: Session, *, page_token: str = "") -> Operation[P
     request = service.ListSubscriptionsRequest(space=session.space)
     return pages(
         session,
-        _LIST,
+        _LIST_SUBSCRIPTIONS,
         request,
         lambda page: map(Subscription.from_message, page.subscriptions),
         page_token,
@@ -329,7 +328,7 @@ def delete_subscription(session: Session, name: str) -> Operation[None]:
     request = service.DeleteSubscriptionRequest(
         space=session.space, name=checked_text(name, "name")
     )
-    yield from exchange(session, _DELETE, request)
+    yield from exchange(session, _DELETE_SUBSCRIPTION, request)
     cursor_file = yield from subscription_cursor_path(session, name)
     with contextlib.suppress(OSError):
         cursor_file.unlink()

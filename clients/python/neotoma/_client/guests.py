@@ -28,8 +28,13 @@ from neotoma._client.writes import signed
 from neotoma._protocol.errors import NeotomaError, invalid
 from neotoma.v1 import guest_service_pb2 as service
 
-_GET = Method("GuestService/GetSubmission", service.GetSubmissionResponse)
-_WATCH = Method("GuestService/WatchSubmission", service.WatchSubmissionResponse, streams=True)
+_GET_SUBMISSION = Method("GuestService/GetSubmission", service.GetSubmissionResponse)
+_WATCH_SUBMISSION = Method(
+    "GuestService/WatchSubmission", service.WatchSubmissionResponse, streams=True
+)
+_LIST_TYPES = Method("GuestService/ListGuestTypes", service.ListGuestTypesResponse)
+_SUBMIT = Method("GuestService/Submit", service.SubmitResponse)
+_REPLY = Method("GuestService/Reply", service.ReplyResponse)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +79,7 @@ def read_submission(
         page_size=page_size,
         page_token=page_token,
     )
-    return exchange(session, _GET, request)
+    return exchange(session, _GET_SUBMISSION, request)
 
 
 def watch_submission(
@@ -112,7 +117,7 @@ class _SubmissionFeed:
 
     def __init__(self, session: Session, token: str, passed_ids: list[str]) -> None:
         request = service.WatchSubmissionRequest(space=session.space, read_back_token=token)
-        self.connect = partial(exchange, session, _WATCH, request)
+        self.connect = partial(exchange, session, _WATCH_SUBMISSION, request)
         self.cursor = passed_ids[-1] if passed_ids else "start"
         self._is_open = False
         self._seen_ids = set(passed_ids)
@@ -143,11 +148,6 @@ class _SubmissionFeed:
             if message.message_id not in self._seen_ids:
                 self._seen_ids.add(message.message_id)
                 self._arrived.append(Message.from_message(message))
-
-
-_LIST_TYPES = Method("GuestService/ListGuestTypes", service.ListGuestTypesResponse)
-_SUBMIT = Method("GuestService/Submit", service.SubmitResponse)
-_REPLY = Method("GuestService/Reply", service.ReplyResponse)
 
 
 @dataclass(frozen=True, slots=True)

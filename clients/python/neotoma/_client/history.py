@@ -31,6 +31,10 @@ from neotoma.v1.schema_pb2 import STRATEGY_LAST_WRITE, Strategy
 
 _GET = Method("HistoryService/GetObservation", service.GetObservationResponse)
 _LIST = Method("HistoryService/ListObservations", service.ListObservationsResponse)
+_DIFF = Method("HistoryService/DiffEntity", service.DiffEntityResponse)
+_EXPLAIN = Method("HistoryService/ExplainField", service.ExplainFieldResponse)
+_STRATEGIES = Words(Strategy.DESCRIPTOR)
+_STATUSES = Words(service.ClaimStatus.DESCRIPTOR)
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,12 +190,6 @@ def _fields(observation: Observation) -> dict[str, Any]:
         patched: Mapping[str, Any] = observation.schema.fields
         return {name: settings_of(patched[name], with_lifted=True) for name in sorted(patched)}
     return from_values(observation.link.properties or claims_of(observation).fields)
-
-
-_DIFF = Method("HistoryService/DiffEntity", service.DiffEntityResponse)
-_EXPLAIN = Method("HistoryService/ExplainField", service.ExplainFieldResponse)
-_STRATEGIES = Words(Strategy.DESCRIPTOR)
-_STATUSES = Words(service.ClaimStatus.DESCRIPTOR)
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,6 +39,11 @@ _ALLOWANCES = ("erase", "schemas", "sources")
 _EVERYTHING = "*"
 _INSTANCE_ID = re.compile("[0-9a-f]{32}")
 
+_SYNC = Method("PeerService/SyncPeer", service.SyncPeerResponse, streams=True)
+_COMPARE = Method("PeerService/ComparePeer", service.ComparePeerResponse, streams=True)
+_DIGEST = Method("PeerService/GetDigest", service.GetDigestResponse)
+_MENDED_BY_ASKING_AGAIN = ("TOKEN_EXPIRED", "SETTINGS_CHANGED")
+
 
 @dataclass(frozen=True, slots=True)
 class Peer:
@@ -302,12 +307,6 @@ def _origin_ids(
         else:
             raise invalid(field, f"{excerpt(origin)} is not a peer's name, an instance's ID or *.")
     return ids
-
-
-_SYNC = Method("PeerService/SyncPeer", service.SyncPeerResponse, streams=True)
-_COMPARE = Method("PeerService/ComparePeer", service.ComparePeerResponse, streams=True)
-_DIGEST = Method("PeerService/GetDigest", service.GetDigestResponse)
-_MENDED_BY_ASKING_AGAIN = ("TOKEN_EXPIRED", "SETTINGS_CHANGED")
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,6 +53,11 @@ _OPERATORS = {
     "missing": service.OPERATOR_MISSING,
 }
 
+_SEARCH = Method("SearchService/Search", search_service.SearchResponse)
+_MODES = Words(search_service.SearchMode.DESCRIPTOR)
+_MAX_HITS = 1000
+_MAX_WAIT_SECONDS = 60
+
 
 @dataclass(frozen=True, slots=True)
 class DuplicateGroup:
@@ -224,12 +229,6 @@ def _filter(condition: Condition, path: str) -> service.Filter:
     for value in values:
         set_value(message.values.add(), value, path)
     return message
-
-
-_SEARCH = Method("SearchService/Search", search_service.SearchResponse)
-_MODES = Words(search_service.SearchMode.DESCRIPTOR)
-_MAX_HITS = 1000
-_MAX_WAIT_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)

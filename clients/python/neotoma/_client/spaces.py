@@ -40,6 +40,18 @@ from neotoma.v1 import access_service_pb2 as service
 from neotoma.v1.instance_service_pb2 import GetInfoRequest
 from neotoma.v1.write_pb2 import TIER_ANONYMOUS
 
+_CREATE_SPACE = Method("AccessService/CreateSpace", service.CreateSpaceResponse)
+_LIST_SPACES = Method("AccessService/ListSpaces", service.ListSpacesResponse)
+_LIST_AUDIT = Method("AccessService/ListAuditEntries", service.ListAuditEntriesResponse)
+
+_SET_POLICY = Method("AccessService/SetPolicy", service.SetPolicyResponse)
+_LIST_POLICIES = Method("AccessService/ListPolicies", service.ListPoliciesResponse)
+_SET_LIMITS = Method("AccessService/SetGuestLimits", service.SetGuestLimitsResponse)
+_REVOKE_READ_BACK = Method("AccessService/RevokeReadBack", service.RevokeReadBackResponse)
+_GUEST_MODES = Words(access_pb2.GuestMode.DESCRIPTOR)
+_DEFAULT_READ_BACK_LIFETIME_SECONDS = 30 * 24 * 3600
+_ALL_FIELDS = "*"
+
 
 @dataclass(frozen=True, slots=True)
 class Info:
@@ -79,11 +91,6 @@ def trust(session: Session) -> Operation[str]:
     return response.instance_id
 
 
-_CREATE = Method("AccessService/CreateSpace", service.CreateSpaceResponse)
-_LIST = Method("AccessService/ListSpaces", service.ListSpacesResponse)
-_LIST_AUDIT = Method("AccessService/ListAuditEntries", service.ListAuditEntriesResponse)
-
-
 @dataclass(frozen=True, slots=True)
 class AuditEntry:
     number: int
@@ -111,13 +118,13 @@ class AuditEntry:
 def create_space(session: Session, name: str) -> Operation[None]:
     """Add a tenant. Only an admin of every space may."""
     request = service.CreateSpaceRequest(space=session.space, name=checked_text(name, "name"))
-    yield from exchange(session, _CREATE, request)
+    yield from exchange(session, _CREATE_SPACE, request)
 
 
 def list_spaces(session: Session) -> Operation[Page[str]]:
     """The names of the spaces in which this key is active."""
     request = service.ListSpacesRequest(space=session.space)
-    return pages(session, _LIST, request, lambda page: (space.name for space in page.spaces))
+    return pages(session, _LIST_SPACES, request, lambda page: (space.name for space in page.spaces))
 
 
 def audit(session: Session, *, newest_first: bool = False) -> Operation[Page[AuditEntry]]:
@@ -128,15 +135,6 @@ def audit(session: Session, *, newest_first: bool = False) -> Operation[Page[Aud
     return pages(
         session, _LIST_AUDIT, request, lambda page: map(AuditEntry.from_message, page.entries)
     )
-
-
-_SET_POLICY = Method("AccessService/SetPolicy", service.SetPolicyResponse)
-_LIST_POLICIES = Method("AccessService/ListPolicies", service.ListPoliciesResponse)
-_SET_LIMITS = Method("AccessService/SetGuestLimits", service.SetGuestLimitsResponse)
-_REVOKE_READ_BACK = Method("AccessService/RevokeReadBack", service.RevokeReadBackResponse)
-_GUEST_MODES = Words(access_pb2.GuestMode.DESCRIPTOR)
-_DEFAULT_READ_BACK_LIFETIME_SECONDS = 30 * 24 * 3600
-_ALL_FIELDS = "*"
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,6 +26,10 @@ Response = TypeVar("Response", bound=Message)
 # Gives an upload's encoded requests, afresh for each attempt.
 Requests: TypeAlias = Callable[[], Iterator[bytes]]
 
+_RETRY_PAUSES_SECONDS = (0.05, 0.1, 0.3, 0.6, 1.2)
+# A server that has never answered is probably not running, and the caller should hear that soon.
+_FIRST_CONTACT_PAUSES_SECONDS = (0.1, 0.3)
+
 
 @dataclass(frozen=True, slots=True)
 class Method(Generic[Response]):
@@ -94,10 +98,6 @@ class Feed(Protocol[T_co]):
 
 
 GET_INFO = Method("InstanceService/GetInfo", GetInfoResponse)
-
-_RETRY_PAUSES_SECONDS = (0.05, 0.1, 0.3, 0.6, 1.2)
-# A server that has never answered is probably not running, and the caller should hear that soon.
-_FIRST_CONTACT_PAUSES_SECONDS = (0.1, 0.3)
 
 
 def exchange(

@@ -27,6 +27,9 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 ENTITY_ID = re.compile(r"[a-z][a-z0-9_]*_[0-9a-f]{32}")
 INT64_RANGE = range(-(2**63), 2**63)
 
+# A position in the log, a time, or the end of a day.
+Moment: TypeAlias = int | date
+
 
 @dataclass(frozen=True, slots=True, order=True)
 class Reference:
@@ -203,10 +206,6 @@ class Words(dict[int, str]):
         if not isinstance(word, str) or word not in known:
             raise invalid(field, f"{word!r} is not one of {', '.join(known)}.")
         return known[word]
-
-
-# A position in the log, a time, or the end of a day.
-Moment: TypeAlias = int | date
 
 
 def as_of(known_at: Moment | None, valid_at: date | None, field: str = "") -> AsOf | None:

@@ -1,4 +1,8 @@
-"""Signing and sending writes."""
+"""Signing and sending writes.
+
+`check`, `send` and `log_entries` serve callers with many observations at once. They keep to
+protobuf messages, which spares decoding them.
+"""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -35,6 +39,9 @@ _WARNING_KINDS = Words(service.WarningKind.DESCRIPTOR)
 _CLOCK = IncreasingClock()
 # A schema patch replies once it has been applied to every entity of its type.
 _SCHEMA_EXTRA_SECONDS = 3600
+
+_CHECK = Method("WriteService/CheckObservations", service.CheckObservationsResponse)
+_LIST_OBSERVATIONS = Method("HistoryService/ListObservations", ListObservationsResponse)
 
 
 @dataclass(frozen=True, slots=True)
@@ -277,10 +284,6 @@ def new_key_of(writer_key: bytes, idempotency_key: str, index: int) -> str:
     return digest.hexdigest()[:32]
 
 
-_CHECK = Method("WriteService/CheckObservations", service.CheckObservationsResponse)
-_LIST = Method("HistoryService/ListObservations", ListObservationsResponse)
-
-
 def check(session: Session, observations: Sequence[Observation]) -> Operation[list[str]]:
     """The entity that each names. Raises what a write would, as far as the log has no say."""
     request = service.CheckObservationsRequest(space=session.space, observations=observations)
@@ -292,4 +295,4 @@ def send(session: Session, write: SignedWrite) -> Operation[service.WriteRespons
 
 
 def log_entries(session: Session, request: ListObservationsRequest) -> Operation[Page[LogEntry]]:
-    return pages(session, _LIST, request, lambda page: page.entries)
+    return pages(session, _LIST_OBSERVATIONS, request, lambda page: page.entries)

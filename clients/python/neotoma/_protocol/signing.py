@@ -29,6 +29,8 @@ ARCHIVE_TAG = b"neotoma.archive.v1\n"
 INSTANCE_TAG = b"neotoma.instance.v1\n"
 SALT_BYTES = 16
 
+_Parsed = TypeVar("_Parsed", Receipt, WriteHeader)
+
 
 def instance_id_of(public_key: bytes) -> str:
     return sha256(INSTANCE_TAG + public_key).hexdigest()[:32]
@@ -99,9 +101,6 @@ def bearer_token(key: Key, instance_id: str, lifetime_seconds: int) -> str:
         "exp": int(time.time()) + lifetime_seconds,
     }
     return jwt.encode(claims, key.as_cryptography_key(), algorithm="EdDSA")
-
-
-_Parsed = TypeVar("_Parsed", Receipt, WriteHeader)
 
 
 class NotAuthentic(Exception):

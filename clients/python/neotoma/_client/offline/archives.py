@@ -51,6 +51,8 @@ _MAY_FOLLOW: dict[str | None, tuple[str, ...]] = {
     "end": (),
 }
 
+ERASABLE_STATEMENTS = frozenset({"facts", "correction", "link"})
+
 
 @dataclass(frozen=True, slots=True)
 class Archive:
@@ -197,8 +199,6 @@ class ArchiveCheck(ExitStack):
         if end.sources_hash != self._descriptions.digest():
             raise Unsound("A source has been added, renamed or left out.")
 
-
-ERASABLE_STATEMENTS = frozenset({"facts", "correction", "link"})
 
 # The position, both ends, when it was accepted, and whether it is blank.
 Erasable = tuple[int, str, str, int, bool]

@@ -35,6 +35,9 @@ from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.proof_pb2 import SignedCheckpoint
 from neotoma.v1.write_pb2 import AcceptedWrite
 
+_MAX_CHECKPOINT_FILE_BYTES = 64 * 1024
+_HOW_TO_ACCEPT = "If it was restored on purpose, run `neotoma checkpoint --accept-new-history`."
+
 
 class Unsound(NeotomaError):
     """Something is not as it was signed."""
@@ -60,10 +63,6 @@ def checking(position: int) -> Iterator[None]:
         raise Unsound(str(error), position=position) from None
     except NewerFormat as error:
         raise newer_format(str(error)) from None
-
-
-_MAX_FILE_BYTES = 64 * 1024
-_HOW_TO_ACCEPT = "If it was restored on purpose, run `neotoma checkpoint --accept-new-history`."
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,8 +168,8 @@ class CheckpointFile:
             if not self.path.exists():
                 return None
             with self.path.open("rb") as file:
-                content = file.read(_MAX_FILE_BYTES + 1)
-        if len(content) > _MAX_FILE_BYTES:
+                content = file.read(_MAX_CHECKPOINT_FILE_BYTES + 1)
+        if len(content) > _MAX_CHECKPOINT_FILE_BYTES:
             raise self._unusable("It is too large to be a checkpoint.")
         return content
 
