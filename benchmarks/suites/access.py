@@ -13,8 +13,8 @@ from benchmarks.lab import ENGINES, Lab
 from benchmarks.load import Endpoint
 from benchmarks.results import Row, Table, Target
 from benchmarks.workload import ENTITY_TYPE, SCHEMA, Workload
-from neotoma.keys import Key, key_path
-from neotoma.signing import bearer_token
+from neotoma._protocol.keys import Key, key_path
+from neotoma._protocol.signing import bearer_token
 from neotoma.v1 import access_service_pb2 as pb
 from neotoma.v1.access_pb2 import (
     ACTION_READ,

@@ -16,7 +16,7 @@ import grpc
 from benchmarks.lab import Lab
 from benchmarks.results import Row, Table, Target
 from neotoma import AsyncClient, Client
-from neotoma.keys import OWNER, Key, key_path
+from neotoma._protocol.keys import OWNER, Key, key_path
 from neotoma.v1.observation_pb2 import Facts, Observation
 from neotoma.v1.value_pb2 import Value
 from neotoma.v1.write_pb2 import SignedWrite, WriteHeader
