@@ -2,11 +2,23 @@
 
 import asyncio
 import inspect
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 
+import grpc
 import pytest
 
-from neotoma import AsyncClient, AsyncGuestClient, AsyncListing, AsyncStream, Client, GuestClient
+from neotoma import (
+    AsyncClient,
+    AsyncGuestClient,
+    AsyncListing,
+    AsyncStream,
+    Client,
+    GuestClient,
+    Key,
+)
+from neotoma.v1.instance_service_pb2 import GetInfoResponse
 
 
 class Awaiting:
@@ -74,3 +86,33 @@ def space(client, entity_type):
 def join(connect, shared_server, space):
     """Makes clients of that space."""
     return partial(connect, shared_server.address, space=space, data_dir=shared_server.data_dir)
+
+
+@pytest.fixture
+def scripted(connect, tmp_path_factory):
+    """Makes a client of a server that gives one call the answers that no real server would."""
+
+    def info(*_):
+        return GetInfoResponse(instance_id="a" * 32)
+
+    def make(path, answer):
+        class Script(grpc.GenericRpcHandler):
+            def service(self, call):
+                respond = answer if call.method == f"/neotoma.v1.{path}" else info
+                streams = inspect.isgeneratorfunction(respond)
+                handler = (
+                    grpc.unary_stream_rpc_method_handler
+                    if streams
+                    else grpc.unary_unary_rpc_method_handler
+                )
+                return handler(respond, None, lambda response: response.SerializeToString())
+
+        server = grpc.server(running.enter_context(ThreadPoolExecutor(2)), handlers=[Script()])
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        running.callback(server.stop, None)
+        data_dir = tmp_path_factory.mktemp("data")
+        return connect(f"127.0.0.1:{port}", key=Key.generate(), data_dir=data_dir)
+
+    with ExitStack() as running:
+        yield make

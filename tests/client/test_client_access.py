@@ -8,8 +8,7 @@ import jwt
 import pytest
 
 from neotoma import ExternalActor, Key, NeotomaError, facts
-from neotoma.keys import next_key_path
-from neotoma.operations import rotation
+from neotoma._client import access
 
 pytestmark = pytest.mark.one_engine
 
@@ -117,16 +116,16 @@ def test_a_rotation_that_crashes_is_finished_by_the_next(join, key_file, monkeyp
         raise Crash
 
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr(rotation, step, crash)
+        patch.setattr(access, step, crash)
         join(key=key_file).rotate_key_file()
-    waiting = Key.load(next_key_path(key_file))
+    waiting = Key.load(key_file.with_suffix(".pem.next"))
     if step == "promote_next_key":
         with pytest.raises(NeotomaError, match="`neotoma key rotate` finishes it"):
             join(key=key_file).whoami()
     agent = join(key=key_file).rotate_key_file().agent
     assert (agent.public_key, len(agent.former_keys)) == (waiting.public_key, 1)
     assert join(key=key_file).whoami() == agent
-    assert not next_key_path(key_file).exists()
+    assert not key_file.with_suffix(".pem.next").exists()
 
 
 def test_a_rotation_never_replaces_somebody_else_s_file(join, key_file, shared_server, tmp_path):

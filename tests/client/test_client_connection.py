@@ -4,13 +4,14 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from urllib.parse import quote
 
 import grpc
 import pytest
 
-from neotoma import Client, Key, NeotomaError, session, signing
-from neotoma.keys import key_path
-from neotoma.pins import pin_path, write_pin
+from neotoma import Client, Key, NeotomaError
+from neotoma._client import connection
+from neotoma._protocol import signing
 from tests.harness.server import Server
 
 
@@ -90,7 +91,7 @@ def test_a_write_that_never_hears_back_says_that_it_may_be_stored(shared_server,
 def test_an_expired_token_is_replaced(either, monkeypatch):
     lifetimes = iter([-3600, 600])
     monkeypatch.setattr(
-        session,
+        connection,
         "bearer_token",
         lambda key, audience, _: signing.bearer_token(key, audience, next(lifetimes)),
     )
@@ -104,7 +105,7 @@ def test_a_token_is_reused_and_then_renewed_before_it_expires(client, monkeypatc
     now = time.time()
     monkeypatch.setattr(time, "time", lambda: now + 60)
     assert client.session.credentials() == first
-    monkeypatch.setattr(time, "time", lambda: now + session.TOKEN_LIFETIME_SECONDS - 60)
+    monkeypatch.setattr(time, "time", lambda: now + connection.TOKEN_LIFETIME_SECONDS - 60)
     assert client.session.credentials() != first
 
 
@@ -117,14 +118,16 @@ def test_another_instance_at_the_address_is_refused_until_trusted(server, tmp_pa
             error = failure_of(lambda c=refused: c.store("note", {"title": "x"}, key="k"))
             assert error.reason == "INSTANCE_CHANGED"
             assert first_id in error.message
-        newcomer = server.client(key_path(replacement.data_dir, "owner"))
+        newcomer = server.client(replacement.data_dir / "keys" / "owner.pem")
         assert newcomer.trust() != first_id
-        assert server.client(key_path(replacement.data_dir, "owner")).info().position == 0
+        assert server.client(replacement.data_dir / "keys" / "owner.pem").info().position == 0
 
 
 def test_an_explicit_instance_outranks_the_pin(connect, shared_server, client, tmp_path):
     address, actual = shared_server.address, client.info().instance_id
-    write_pin(pin_path(tmp_path, address), "f" * 32)
+    (tmp_path / "pins").mkdir()
+    (tmp_path / "pins" / quote(address, safe="")).write_text("f" * 32)
+    assert failure_of(connect(address, data_dir=tmp_path).info).reason == "INSTANCE_CHANGED"
     assert connect(address, data_dir=tmp_path, instance_id=actual).info().instance_id == actual
     wrong = connect(address, data_dir=shared_server.data_dir, instance_id="0" * 32)
     assert failure_of(wrong.info).reason == "INSTANCE_CHANGED"
@@ -132,7 +135,7 @@ def test_an_explicit_instance_outranks_the_pin(connect, shared_server, client, t
 
 def test_a_key_may_be_a_name_a_file_or_an_object(shared_server, entity_type):
     shared_server.agent(entity_type, "read:*", "write:*")
-    path = key_path(shared_server.data_dir, entity_type)
+    path = shared_server.data_dir / "keys" / f"{entity_type}.pem"
     for key in (entity_type, path, str(path), Key.load(path)):
         agent = shared_server.client(key)
         stored = agent.store(entity_type, {"n": 1}, new=True)

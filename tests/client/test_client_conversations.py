@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 
 from neotoma import TALK_GRANTS, Key, NeotomaError, Reference, facts
-from neotoma.identity import entity_id_by_key
+from neotoma._protocol.identity import entity_id_by_key
 from tests.harness.programs import ROOT
 
 

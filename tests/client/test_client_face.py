@@ -104,3 +104,15 @@ def test_a_name_that_never_was_is_missing():
     assert not hasattr(neotoma.operations, "nothing")
     with pytest.raises(ModuleNotFoundError):
         __import__("neotoma.operations.nothing")
+
+
+def test_every_exported_name_loads():
+    named = [name for name in neotoma.__all__ if name != "TALK_GRANTS"]
+    assert [getattr(neotoma, name).__name__ for name in named] == named
+    assert "write:message" in neotoma.TALK_GRANTS
+
+
+def test_the_package_and_the_cli_start_without_their_heavy_libraries():
+    heavy = {"grpc", "google.protobuf", "jwt", "rich", "charset_normalizer"}
+    code = f"import sys, neotoma._cli.main; print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -1,12 +1,13 @@
 """The calls for peers, through both clients. tests/peers has what links do."""
 
+import grpc
 import pytest
+from google.rpc.error_details_pb2 import ErrorInfo
+from google.rpc.status_pb2 import Status
 
-from neotoma import Key, NeotomaError
-from neotoma.operations import syncing
-from neotoma.operations.steps import Send
+from neotoma import Key
 from neotoma.v1.peer_pb2 import PeerStatus
-from neotoma.v1.peer_service_pb2 import SyncPeerRequest, SyncPeerResponse
+from neotoma.v1.peer_service_pb2 import GetDigestResponse, SyncPeerRequest, SyncPeerResponse
 from tests.peers.sites import Sites, failure_of
 
 pytestmark = pytest.mark.one_engine
@@ -71,19 +72,34 @@ def test_sync_compare_and_digest(join, space, _shared_server_on):
         assert owner.digest(types=["task"]).entity_count == 0
 
 
-def test_a_digest_has_no_deadline_unless_it_is_given_one(client):
-    client.info()
-    assert next(syncing.digest(client.session)).timeout_seconds is None
-    assert 0 < next(syncing.digest(client.session, timeout=500)).timeout_seconds <= 500
+def test_a_digest_has_no_deadline_unless_it_is_given_one(scripted):
+    seconds_left = []
+
+    def digest(request, context):
+        seconds_left.append(context.time_remaining())
+        return GetDigestResponse()
+
+    client = scripted("PeerService/GetDigest", digest)
+    client.digest()
+    client.digest(timeout=500)
+    unlimited, limited = seconds_left
+    assert unlimited > 1e12  # As gRPC reports that there is none.
+    assert 400 < limited <= 501  # It rounds a deadline up to three figures.
 
 
-def test_a_sync_that_outlasts_its_token_goes_on(client):
-    client.info()
-    sync = syncing.sync_peer(client.session, "far", from_start=True)
-    next(sync)
-    sync.send(SyncPeerResponse(received=5, sent=1))
-    again = sync.throw(NeotomaError("UNAUTHENTICATED", "TOKEN_EXPIRED", "Expired."))
-    assert isinstance(again, Send) and not SyncPeerRequest.FromString(again.request).from_start
-    with pytest.raises(StopIteration) as finished:
-        sync.send(SyncPeerResponse(received=2, status=PeerStatus()))
-    assert (finished.value.value.received, finished.value.value.sent) == (7, 1)
+def test_a_sync_that_outlasts_its_token_goes_on(scripted):
+    from_start = []
+
+    def sync(request, context):
+        from_start.append(SyncPeerRequest.FromString(request).from_start)
+        if len(from_start) == 1:
+            yield SyncPeerResponse(received=5, sent=1)
+            status = Status(message="Expired.")
+            status.details.add().Pack(ErrorInfo(reason="TOKEN_EXPIRED"))
+            context.set_trailing_metadata([("grpc-status-details-bin", status.SerializeToString())])
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, status.message)
+        yield SyncPeerResponse(received=2, status=PeerStatus())
+
+    synced = scripted("PeerService/SyncPeer", sync).sync_peer("far", from_start=True)
+    assert from_start == [True, False]
+    assert (synced.received, synced.sent) == (7, 1)

@@ -6,7 +6,8 @@ import signal
 
 import pytest
 
-from neotoma import NeotomaError, session
+from neotoma import NeotomaError
+from neotoma._client import connection
 from neotoma._protocol import channels
 from tests.harness.proxy import Proxy
 from tests.harness.waiting import wait_until
@@ -69,7 +70,7 @@ def test_after_a_connection_dies_silently(
 def test_after_its_token_expires(either, client, entity_type, monkeypatch, endings):
     client.info()
     with monkeypatch.context() as patch:
-        patch.setattr(session, "TOKEN_LIFETIME_SECONDS", 2)
+        patch.setattr(connection, "TOKEN_LIFETIME_SECONDS", 2)
         name = either.create_subscription(entity_type, types=[entity_type]).name
         events = either.watch(subscription=name)
     wait_until(

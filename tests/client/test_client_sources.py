@@ -9,8 +9,8 @@ from hashlib import sha256
 import pytest
 
 from neotoma import NeotomaError
-from neotoma.limits import MAX_SOURCE_BYTES
-from neotoma.source_files import Download
+from neotoma._protocol.limits import MAX_SOURCE_BYTES
+from neotoma.v1.source_service_pb2 import DownloadSourceResponse
 
 
 def test_a_file_larger_than_a_message_goes_in_and_out(either, entity_type, tmp_path):
@@ -73,13 +73,14 @@ def test_a_download_overwrites_only_when_asked_and_leaves_no_debris(either, tmp_
     assert mine.stat().st_mode & 0o777 == 0o600
 
 
-def test_content_that_misses_its_hash_never_reaches_the_destination(tmp_path):
-    buffer = io.BytesIO()
+def test_content_that_misses_its_hash_never_reaches_the_destination(scripted, tmp_path):
+    def download(*_):
+        yield DownloadSourceResponse(content=b"cut sho")
+
+    client, buffer = scripted("SourceService/DownloadSource", download), io.BytesIO()
     for destination in (tmp_path / "copy", buffer):
-        with pytest.raises(NeotomaError, match="hash"), Download(destination, False) as download:
-            download.begin()
-            download.add(b"cut sho")
-            download.finish(sha256(b"cut short").hexdigest())
+        with pytest.raises(NeotomaError, match="hash"):
+            client.download_source(sha256(b"cut short").hexdigest(), destination)
     assert (list(tmp_path.iterdir()), buffer.getvalue()) == ([], b"")
 
 

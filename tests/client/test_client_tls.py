@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-
-from neotoma import NeotomaError
 from neotoma.tls import choose_tls
+
+from neotoma import Client, NeotomaError
 from neotoma_server import certificates
 from tests.harness.programs import INSTALLED
 from tests.harness.server import Server
@@ -80,14 +80,14 @@ def test_tls_never_falls_back_to_cleartext(connect, shared_server, certificate):
 
 def test_only_loopback_is_cleartext_by_default(monkeypatch):
     for address in ("127.0.0.1:1", "[::1]:1", "LocalHost:1"):
-        assert choose_tls(address, None, None) is None
+        assert Client(address).tls is None
     for address in ("192.0.2.1:1", "db.example:1", "127.0.0.1.example:1"):
-        assert choose_tls(address, None, None)
+        assert Client(address).tls
     monkeypatch.setenv("NEOTOMA_TLS", "false")
-    assert choose_tls("db.example:1", None, None) is None
-    assert choose_tls("db.example:1", True, None)
+    assert Client("db.example:1").tls is None
+    assert Client("db.example:1", tls=True).tls
     monkeypatch.setenv("NEOTOMA_TLS", "maybe")
-    assert "neither" in failure_of(choose_tls, "db.example:1", None, None).message
+    assert "neither" in failure_of(Client, "db.example:1").message
 
 
 def test_a_certificate_file_reads_as_people_save_it(connect, secured, certificate, tmp_path):

@@ -1,14 +1,12 @@
 """Plain Python values go in and come back unchanged; others are refused before signing."""
 
-import subprocess
-import sys
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
 import pytest
 
-import neotoma
-from neotoma import NeotomaError, Reference, facts, limits, schema_patch
+from neotoma import NeotomaError, Reference, facts, schema_patch
+from neotoma._protocol import limits
 from neotoma_server.core import limits as server_limits
 
 
@@ -98,15 +96,3 @@ def test_a_mistaken_argument_is_explained(make, words):
 def test_the_clients_limits_are_the_servers():
     names = [name for name in vars(limits) if name.isupper()]
     assert [getattr(limits, n) for n in names] == [getattr(server_limits, n) for n in names]
-
-
-def test_every_exported_name_loads():
-    named = [name for name in neotoma.__all__ if name != "TALK_GRANTS"]
-    assert [getattr(neotoma, name).__name__ for name in named] == named
-    assert "write:message" in neotoma.TALK_GRANTS
-
-
-def test_the_package_and_the_cli_start_without_their_heavy_libraries():
-    heavy = {"grpc", "google.protobuf", "jwt", "rich", "charset_normalizer"}
-    code = f"import sys, neotoma._cli.main; print({heavy} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -7,14 +7,15 @@ from decimal import Decimal
 import pytest
 from google.protobuf.json_format import ParseDict
 
-from neotoma import NeotomaError, Reference, signing
-from neotoma.authenticity import NotAuthentic, check_body, checked_header, checked_receipt
-from neotoma.conversion import from_text
-from neotoma.keys import Key, KeyFileError, is_signed_by
+from neotoma import Key, NeotomaError, Reference
+from neotoma._client.values import from_value, set_value
+from neotoma._documents.values import from_text
+from neotoma._protocol import signing
+from neotoma._protocol.keys import KeyFileError, is_signed_by
+from neotoma._protocol.signing import NotAuthentic, check_body, checked_header, checked_receipt
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.value_pb2 import Value
 from neotoma.v1.write_pb2 import AcceptedWrite, Receipt, SignedReceipt
-from neotoma.values import from_value, set_value
 from tests.harness.vectors import key_named, load, signed_write, vectors
 
 BUILDERS = {
