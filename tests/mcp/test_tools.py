@@ -6,7 +6,6 @@ from decimal import Decimal
 
 import pytest
 
-from neotoma._mcp.replies import PAGE_BYTES, size_of
 from tests.harness.docs import blocks
 
 pytestmark = pytest.mark.one_engine
@@ -160,7 +159,8 @@ def test_large_things_come_in_pages_that_fit_and_leave_nothing_out(host, client,
     listed = host.pages("list", type=entity_type)
     for replies in (fields, parts, listed):
         assert len(replies) > 1
-        assert max(map(size_of, replies)) < PAGE_BYTES + 1000
+        compact = (json.dumps(each, ensure_ascii=False, separators=(",", ":")) for each in replies)
+        assert max(len(text.encode()) for text in compact) < 17_000
     merged = {name: value for page in fields for name, value in page["fields"].items()}
     assert "[cut: " in merged["essay"] and merged | {"essay": essay} == wide
     assert "".join(page["fields"]["essay"] for page in parts) == essay

@@ -40,6 +40,11 @@ if TYPE_CHECKING:
 
 Document = dict[str, Any]
 
+# The fields that hold what a person would call an entity, the best first.
+NAMING_FIELDS = ("name", "title", "subject")
+# How much of another instance's ID is shown beside its writers' names.
+ORIGIN_DIGITS = 12
+
 # Control characters, line separators, and marks that reorder the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 

@@ -12,14 +12,13 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.shared.exceptions import MCPError
 
-from neotoma._mcp import reading, resources, signalling, writing
+from neotoma._documents.briefs import encoded
+from neotoma._documents.values import parse_json
+from neotoma._mcp import queries, resources, signals, writes
 from neotoma._mcp.local_server import LocalServer
-from neotoma._mcp.notifications import Listeners, Subscriptions
-from neotoma._mcp.problems import explained
-from neotoma._mcp.replies import encoded
-from neotoma._mcp.tools import Tool
+from neotoma._mcp.resources import Listeners, Subscriptions
+from neotoma._mcp.tools import Tool, explained
 from neotoma.async_client import AsyncClient
-from neotoma.conversion import parse_json
 from neotoma.errors import NeotomaError, excerpt, invalid
 
 Context = ServerRequestContext[Any]
@@ -40,24 +39,24 @@ SPELLING = "neotoma/spelling"
 TOOLS = {
     tool.name: tool
     for tool in (
-        Tool(reading.search, writes=False),
-        Tool(reading.lookup, writes=False),
-        Tool(reading.get, writes=False),
-        Tool(reading.list_entities, writes=False, name="list"),
-        Tool(reading.related, writes=False),
-        Tool(reading.history, writes=False),
-        Tool(reading.why, writes=False),
-        Tool(reading.conflicts, writes=False),
-        Tool(reading.schemas, writes=False),
-        Tool(writing.store, writes=True),
-        Tool(writing.update, writes=True),
-        Tool(writing.correct, writes=True),
-        Tool(writing.retract, writes=True),
-        Tool(writing.merge, writes=True),
-        Tool(writing.define_schema, writes=True),
-        Tool(signalling.send, writes=True),
-        Tool(signalling.messages, writes=False),
-        Tool(signalling.wait, writes=False),
+        Tool(queries.search, writes=False),
+        Tool(queries.lookup, writes=False),
+        Tool(queries.get, writes=False),
+        Tool(queries.list_entities, writes=False, name="list"),
+        Tool(queries.related, writes=False),
+        Tool(queries.history, writes=False),
+        Tool(queries.why, writes=False),
+        Tool(queries.conflicts, writes=False),
+        Tool(queries.schemas, writes=False),
+        Tool(writes.store, writes=True),
+        Tool(writes.update, writes=True),
+        Tool(writes.correct, writes=True),
+        Tool(writes.retract, writes=True),
+        Tool(writes.merge, writes=True),
+        Tool(writes.define_schema, writes=True),
+        Tool(signals.send, writes=True),
+        Tool(signals.messages, writes=False),
+        Tool(signals.wait, writes=False),
     )
 }
 _CALLERS_FAULT = ("INVALID_ARGUMENT", "NOT_FOUND")

@@ -1,22 +1,57 @@
-"""A function as an MCP tool: its docstring describes it, and its parameters are the arguments."""
+"""A function as an MCP tool: its docstring describes it, and its parameters are the arguments.
+
+Arguments are read as a model meant them, and a refusal is put in words that let it mend its call.
+"""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import mcp_types
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
-from neotoma._mcp.problems import refusal
-from neotoma._mcp.replies import MAX_ITEMS, Document
-from neotoma.async_client import AsyncClient
-from neotoma.conversion import parse_json
-from neotoma.errors import Fault
+from neotoma._documents.briefs import MAX_ITEMS, cut, leading, present
+from neotoma._documents.fields import refusal
+from neotoma._documents.results import Document
+from neotoma._documents.values import parse_json
+from neotoma.async_client import AsyncClient, AsyncListing
+from neotoma.errors import Fault, NeotomaError
 
+T = TypeVar("T")
 Limit = Annotated[int, Field(ge=1, le=MAX_ITEMS)]
 # What a model has no use for. Every word of a schema is paid for in every conversation.
 _UNSAID = ("title", "additionalProperties", "$defs")
+
+_MAX_FAULTS = 20
+_MAX_LINE_BYTES = 600
+# How the gRPC API names a part of a write, at the start of a line or of a sentence.
+_OBSERVATION = re.compile(r"(?:^|(?<=[.:] ))observations\[(\d+)\](\.|: )")
+# The server's messages name the command line's options in brackets.
+_OPTIONS = re.compile(r" \(--[a-z][^)]*\)")
+_READ_SCHEMA = "`schemas` with the type shows what each field takes."
+_START_AGAIN = "Call again without a cursor, and read again what you rely on."
+_ADVICE_BY_REASON = {
+    "NO_IDENTITY": 'An entity takes a "key" of your choice, its "id", or "new": true.',
+    "SCHEMA_VIOLATION": _READ_SCHEMA,
+    "INVALID_VALUE": _READ_SCHEMA,
+    "ENTITY_NOT_FOUND": "`lookup` or `search` finds an entity's ID.",
+    "OBSERVATION_NOT_FOUND": "`get` and `history` show observation IDs.",
+    "FIELD_NOT_FOUND": "`get` shows an entity's fields.",
+    "SCHEMA_NOT_FOUND": "A type needs no schema: `store` takes any fields, with a key.",
+    "VERSION_MISMATCH": "It changed since you read it: `get` it again, then decide.",
+    "OUTRANKED_BY_CORRECTION": "Only `correct` replaces a correction.",
+    "ENTITY_DELETED": '`retract` with its id and "undo": true restores it.',
+    "INVALID_PAGE_TOKEN": "`page` takes the `next` of a call with the same other arguments.",
+    "INVALID_CURSOR": _START_AGAIN,
+    "CURSOR_NOT_IN_LOG": _START_AGAIN,
+}
+_ADVICE_BY_CODE = {
+    "PERMISSION_DENIED": "Trying again will not help. Only the user can change this key's grants.",
+    "UNAUTHENTICATED": "Tell the user. `neotoma mcp-setup` gives a host its key.",
+    "UNAVAILABLE": "If it fails again, tell the user.",
+}
 
 
 class Arguments(BaseModel):
@@ -53,6 +88,45 @@ class Tool:
         except ValidationError as error:
             raise refusal([_fault(each, schema) for each in error.errors()]) from None
         return await self._function(client, **dict(checked))
+
+
+async def paged(
+    fetch: Callable[[int], Awaitable[AsyncListing[T]]],
+    describe: Callable[[T], Document],
+    limit: int,
+) -> tuple[Document, AsyncListing[T]]:
+    """A page of the server's. If it is too large, a shorter one is fetched, for its token."""
+    while True:
+        listing = await fetch(limit)
+        items = leading(map(describe, listing.first_page))
+        if len(items) == len(listing.first_page):
+            return {"items": items, **present(next=listing.next_page_token)}, listing
+        limit = len(items)
+
+
+def explained(error: NeotomaError) -> str:
+    lines = [f"{error.reason}: {_in_arguments(error.message)}"]
+    further = error.further_lines()
+    lines += map(_in_arguments, further[:_MAX_FAULTS])
+    if len(further) > _MAX_FAULTS:
+        lines.append(f"There are {error.fault_count:,} faults in all.")
+    reasons = [error.reason, *(fault.reason for fault in error.faults)]
+    advice = [*map(_ADVICE_BY_REASON.get, reasons), _ADVICE_BY_CODE.get(error.code)]
+    lines += filter(None, dict.fromkeys(advice))
+    return "\n".join(cut(line, _MAX_LINE_BYTES) for line in lines)
+
+
+def renamed(error: NeotomaError, paths: Sequence[str]) -> NeotomaError:
+    """The error of a write, in terms of the argument that each observation was made from."""
+
+    def rename(text: str) -> str:
+        def path(found: re.Match[str]) -> str:
+            return paths[int(found[1])] + found[2] if int(found[1]) < len(paths) else found[0]
+
+        return _OBSERVATION.sub(path, text)
+
+    faults = [Fault("", rename(str(fault)), fault.reason) for fault in error.faults]
+    return NeotomaError(error.code, error.reason, rename(error.message), faults, error.fault_count)
 
 
 def _plain(schema: dict[str, Any], definitions: Mapping[str, Any]) -> dict[str, Any]:
@@ -104,3 +178,8 @@ def _fault(error: Mapping[str, Any], schema: Mapping[str, Any]) -> Fault:
         description = "Expected a JSON object."
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
     return Fault(path.removeprefix("."), description, "INVALID_REQUEST")
+
+
+def _in_arguments(line: str) -> str:
+    """Every tool but `store` writes one observation, so its index says nothing."""
+    return _OPTIONS.sub("", _OBSERVATION.sub("", line))

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from neotoma._mirrors.batches import watch_batches
-from neotoma._mirrors.markdown import render
-from neotoma._mirrors.pages import STATE_FOLDER, Pages
+from neotoma._mirrors.pages import STATE_FOLDER, Pages, render
 from neotoma.client import Client
 from neotoma.cursor_files import CursorFile
 from neotoma.errors import NeotomaError

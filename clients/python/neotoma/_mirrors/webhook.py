@@ -12,7 +12,7 @@ from time import sleep, time
 from typing import NamedTuple
 from urllib.parse import urlsplit, urlunsplit
 
-from neotoma._cli.text import printable, to_json
+from neotoma._documents.results import printable, to_json
 from neotoma.errors import NeotomaError, invalid
 from neotoma.keys import Key
 from neotoma.operations.events import Event

@@ -15,8 +15,7 @@ from neotoma._web.api import rpc
 from neotoma._web.api.openapi import openapi_document
 from neotoma._web.api.rest import SHORT_ROUTES
 from neotoma._web.gateway import Gateway
-from neotoma._web.guard import Guard
-from neotoma._web.problems import HttpError, error_response
+from neotoma._web.http import Guard, HttpError, error_response
 from neotoma.errors import NeotomaError, excerpt
 
 _API_PATHS = ("/v1/", "/rpc/", "/openapi.json")

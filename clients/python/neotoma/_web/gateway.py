@@ -1,19 +1,33 @@
-"""The one connection to the server, and the identities under which requests use it."""
+"""The one connection to the server, and the identities under which requests use it.
 
-from collections.abc import AsyncGenerator, Callable
+The server's streams, of events and of sources, are passed on as HTTP responses. Each waits for the
+stream's first message, so that a refusal still gets its own status.
+"""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from contextlib import aclosing
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any, Concatenate, ParamSpec, TypeVar
+from urllib.parse import quote
 
 from google.protobuf.message import Message
+from starlette.responses import Response, StreamingResponse
 
+from neotoma._documents.results import error_document, printable, to_json
 from neotoma.async_client import AsyncRunner, AsyncStream
 from neotoma.errors import NeotomaError
+from neotoma.operations.events import WATCH
 from neotoma.operations.exchange import exchange, handshake
-from neotoma.operations.steps import Method, Operation, Receive, Response
+from neotoma.operations.sources import DOWNLOAD
+from neotoma.operations.steps import Method, Operation, Receive
 from neotoma.session import Metadata, Session
+from neotoma.v1.event_service_pb2 import WatchRequest, WatchResponse
+from neotoma.v1.source_service_pb2 import DownloadSourceRequest
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Reply = TypeVar("Reply", bound=Message)
 
 # Far above any real token, and below what gRPC allows in metadata.
 _MAX_AUTHORIZATION_CHARACTERS = 4096
@@ -49,9 +63,7 @@ class Caller:
     ) -> T:
         return await self.gateway._run(operation(self.session, *args, **kwargs))
 
-    async def stream(
-        self, method: Method[Response], request: Message
-    ) -> AsyncGenerator[Response, None]:
+    async def stream(self, method: Method[Reply], request: Message) -> AsyncGenerator[Reply, None]:
         """Does not reconnect: the HTTP caller does, with a token that is still good."""
         stream: AsyncStream[Any] = AsyncStream(self.gateway)
         step: Operation[Any] = exchange(self.session, method, request)
@@ -81,6 +93,51 @@ class _BorrowedSession(Session):
 
     def credentials(self) -> Metadata:
         return (("authorization", self._authorization),) if self._authorization else ()
+
+
+async def server_sent_events(
+    caller: Caller, request: WatchRequest, frames_of: Callable[[WatchResponse], Iterable[str]]
+) -> Response:
+    responses = caller.stream(WATCH, request)
+    first = await anext(responses)
+
+    async def body() -> AsyncIterator[str]:
+        async with aclosing(responses):
+            yield "retry: 1000\n" + "".join(frames_of(first))
+            try:
+                async for response in responses:
+                    yield "".join(frames_of(response))
+            except NeotomaError as error:
+                yield f"event: failure\ndata: {to_json(error_document(error))}\n\n"
+
+    # The header stops nginx from holding events back.
+    return StreamingResponse(body(), 200, {"X-Accel-Buffering": "no"}, "text/event-stream")
+
+
+async def download(caller: Caller, source_id: str) -> Response:
+    """Always an attachment of no known type, so that no browser shows or runs it."""
+    request = DownloadSourceRequest(space=caller.session.space, source_id=source_id)
+    responses = caller.stream(DOWNLOAD, request)
+    first = await anext(responses)
+
+    async def body() -> AsyncIterator[bytes]:
+        # The last piece waits for the check, so that damaged content never arrives whole.
+        held, digest = first.content, sha256(first.content)
+        async with aclosing(responses):
+            async for response in responses:
+                yield held
+                held = response.content
+                digest.update(held)
+        if digest.hexdigest() != source_id:
+            raise NeotomaError("DATA_LOSS", "DAMAGED", f"Source {source_id} fails its hash.")
+        yield held
+
+    name = quote(printable(first.source.name) or source_id, safe="")
+    headers = {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{name}",
+        "Content-Length": str(first.source.size_bytes),
+    }
+    return StreamingResponse(body(), 200, headers, "application/octet-stream")
 
 
 def _fits_in_metadata(text: str) -> bool:

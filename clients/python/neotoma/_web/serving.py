@@ -8,8 +8,7 @@ import uvicorn
 
 from neotoma._web.app import build_app
 from neotoma._web.gateway import Gateway
-from neotoma._web.inspector.app import inspector_app
-from neotoma._web.inspector.signing_in import SignIn
+from neotoma._web.inspector.app import SignIn, inspector_app
 from neotoma.errors import excerpt, invalid
 from neotoma.listening import Listener
 

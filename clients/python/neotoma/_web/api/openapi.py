@@ -10,8 +10,7 @@ import msgspec
 from google.protobuf.descriptor import Descriptor, FieldDescriptor, MethodDescriptor
 
 from neotoma._web.api import rpc
-from neotoma._web.api.rest import SHORT_ROUTES, ShortRoute
-from neotoma._web.api.shapes import Failure
+from neotoma._web.api.rest import SHORT_ROUTES, Failure, ShortRoute
 
 Json = dict[str, Any]
 

@@ -1,47 +1,170 @@
-"""Short routes with plain JSON values, shaped as `neotoma --json` prints them."""
+"""Short routes with plain JSON values, shaped as `neotoma --json` prints them.
+
+A route is a handler and the shapes of what it takes and gives, joined in `SHORT_ROUTES`. The same
+shapes both check requests and describe them in OpenAPI.
+"""
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
+from msgspec import Meta, Struct, field
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from neotoma._cli.conditions import conditions
-from neotoma._cli.documents import snapshot_document
-from neotoma._cli.text import to_json
-from neotoma._cli.times import observed_time, position_or_time, time_or_day
-from neotoma._cli.writes import write_document
-from neotoma._web.api import shapes
-from neotoma._web.bodies import misshapen, read_json
-from neotoma._web.gateway import Caller, Gateway
-from neotoma._web.streams import download, server_sent_events
+from neotoma._documents.conditions import conditions
+from neotoma._documents.fields import json_fields, json_literals
+from neotoma._documents.results import snapshot_document, to_json, write_document
+from neotoma._documents.values import observed_time, position_or_time, time_or_day
+from neotoma._web.gateway import Caller, Gateway, download, server_sent_events
+from neotoma._web.http import misshapen, read_json
 from neotoma.actors import ExternalActor
-from neotoma.conversion import conformed
 from neotoma.drafts import facts
-from neotoma.errors import NeotomaError, excerpt, invalid
+from neotoma.errors import Fault, NeotomaError, excerpt, invalid
 from neotoma.operations import entities, events, queries, searching, submitting, writes
 from neotoma.operations.access import whoami
+from neotoma.operations.entities import Snapshot
 from neotoma.operations.schemas import field_settings
 from neotoma.schemas import Settings
 from neotoma.v1.event_service_pb2 import WatchRequest, WatchResponse
 
+Fields = Annotated[
+    dict[str, Any],
+    Meta(description="Plain JSON, converted by the type's schema. Null clears a field."),
+]
+KnownAt = Annotated[str, Meta(description="A position or a time: what this instance knew then.")]
+ValidAt = Annotated[str, Meta(description="A time: what had been observed by then.")]
+Conditions = Annotated[list[str], Meta(description="Each such as total>=20. All must hold.")]
+Selected = Annotated[list[str], Meta(description="Only these fields.")]
+
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
 
-async def store(caller: Caller, _: shapes.InSpace, body: shapes.StoreRequest) -> object:
+class Strict(Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class InSpace(Strict, kw_only=True):
+    space: Annotated[str, Meta(description="Default: that of `neotoma web`.")] = ""
+
+
+class GetQuery(InSpace):
+    known_at: KnownAt = ""
+    valid_at: ValidAt = ""
+    fields: Selected = field(name="field", default_factory=list)
+
+
+class ListQuery(GetQuery):
+    type: Annotated[str, Meta(description="Default: all types.")] = ""
+    where: Conditions = field(default_factory=list)
+    sort: Annotated[str, Meta(description="FIELD, or -FIELD to descend.")] = ""
+    only_conflicted: bool = False
+    include_deleted: bool = False
+    page_size: Annotated[int, Meta(description="Default 100, at most 1,000.")] = 0
+    page_token: str = ""
+
+
+class SearchQuery(InSpace, kw_only=True):
+    text: Annotated[str, Meta(description="Words, or a question.")] = field(name="q")
+    types: list[str] = field(name="type", default_factory=list)
+    where: Conditions = field(default_factory=list)
+    limit: Annotated[int, Meta(description="At most 1,000.")] = 10
+    mode: Annotated[str, Meta(description="keyword, semantic or hybrid.")] = ""
+
+
+class WatchQuery(InSpace):
+    types: list[str] = field(name="type", default_factory=list)
+    entities: list[str] = field(name="entity", default_factory=list)
+    kinds: list[str] = field(name="kind", default_factory=list)
+    subscription: Annotated[str, Meta(description="In place of type, entity and kind.")] = ""
+    start: Annotated[
+        str, Meta(description="start, now or a cursor. A Last-Event-ID header goes before it.")
+    ] = field(name="from", default="")
+
+
+class Actor(Strict):
+    """The outside person that this is written for."""
+
+    provider: str
+    id: str
+    name: str | None = None
+    verified_by: str | None = None
+
+
+class StoreRequest(Strict):
+    """The entity is named by `key`, `entity_id` or `new`, or else by its identifying fields."""
+
+    type: str
+    fields: Fields = field(default_factory=dict)
+    key: str | None = None
+    entity_id: str | None = None
+    new: bool = False
+    remove: Annotated[dict[str, list[Any]], Meta(description="Elements to take out of sets.")] = (
+        field(default_factory=dict)
+    )
+    observed_at: Annotated[str | None, Meta(description="A day, or a time with its zone.")] = None
+    source: str | None = None
+    locator: str | None = None
+    source_id: str | None = None
+    on_behalf_of: Actor | None = None
+    reason: str | None = None
+    priority: int = 0
+    supersedes: list[str] = field(default_factory=list)
+    idempotency_key: Annotated[str, Meta(description="Makes it safe to send again.")] = ""
+    expected_version: Annotated[int | None, Meta(description="0 means create only.")] = None
+    dry_run: bool = False
+
+
+class SubmitRequest(Strict):
+    type: str
+    fields: Fields
+    name: Annotated[str, Meta(description="The guest's name. Nobody checks it.")] = ""
+    on_behalf_of: Actor | None = None
+    idempotency_key: Annotated[
+        str, Meta(description="Without a bearer token, a secret of 16 or more random characters.")
+    ] = ""
+
+
+@dataclass
+class EntityPage:
+    """A watch from `cursor` misses nothing that the list lacks."""
+
+    entities: list[Snapshot]
+    next_page_token: str
+    cursor: str
+
+
+@dataclass
+class Error:
+    """`code` is the name of a gRPC status, and `reason` says more."""
+
+    code: str
+    reason: str
+    message: str
+    faults: list[Fault]
+    fault_count: int
+
+
+@dataclass
+class Failure:
+    """The body of every response with a status from 400 up."""
+
+    error: Error
+
+
+async def store(caller: Caller, _: InSpace, body: StoreRequest) -> object:
     """Store facts about an entity."""
     declared = await caller.ask(field_settings, body.type)
     draft = facts(
         body.type,
-        _conformed(body.fields, declared),
+        json_fields(body.fields, declared),
         key=body.key,
         entity_id=body.entity_id,
         new=body.new,
-        remove=_conformed(body.remove, declared),
+        remove=json_literals(body.remove, declared),
         observed_at=observed_time(body.observed_at, "observed_at"),
         source=body.source,
         locator=body.locator,
@@ -61,12 +184,12 @@ async def store(caller: Caller, _: shapes.InSpace, body: shapes.StoreRequest) ->
     return write_document(result)
 
 
-async def get(caller: Caller, query: shapes.GetQuery, entity_id: str) -> object:
+async def get(caller: Caller, query: GetQuery, entity_id: str) -> object:
     """Get an entity's fields, who said each, and its conflicts."""
     return snapshot_document(await caller.ask(entities.get, entity_id, **_view(query)))
 
 
-async def list_entities(caller: Caller, query: shapes.ListQuery) -> object:
+async def list_entities(caller: Caller, query: ListQuery) -> object:
     """List the entities that meet conditions, a page at a time."""
     declared = await _declared(caller, query.type) if query.where and query.type else {}
     page = await caller.ask(
@@ -84,7 +207,7 @@ async def list_entities(caller: Caller, query: shapes.ListQuery) -> object:
     return {"entities": found, "next_page_token": page.next_page_token, "cursor": page.cursor}
 
 
-async def search(caller: Caller, query: shapes.SearchQuery) -> object:
+async def search(caller: Caller, query: SearchQuery) -> object:
     """Find entities by their words or their meaning."""
     is_typed = query.where and len(query.types) == 1
     declared = await caller.ask(field_settings, query.types[0]) if is_typed else {}
@@ -98,20 +221,20 @@ async def search(caller: Caller, query: shapes.SearchQuery) -> object:
     )
 
 
-async def submit(caller: Caller, _: shapes.InSpace, body: shapes.SubmitRequest) -> object:
+async def submit(caller: Caller, _: InSpace, body: SubmitRequest) -> object:
     """Submit a new entity as a guest. It needs no token."""
     declared = await caller.ask(submitting.guest_field_settings, body.type)
     return await caller.ask(
         submitting.submit,
         body.type,
-        _conformed(body.fields, declared),
+        json_fields(body.fields, declared),
         name=body.name,
         on_behalf_of=_actor(body.on_behalf_of),
         idempotency_key=body.idempotency_key,
     )
 
 
-async def watch(caller: Caller, query: shapes.WatchQuery) -> object:
+async def watch(caller: Caller, query: WatchQuery) -> object:
     """Follow changes as server-sent events. Each event's ID is a cursor."""
     request = WatchRequest(
         space=caller.session.space,
@@ -122,7 +245,7 @@ async def watch(caller: Caller, query: shapes.WatchQuery) -> object:
     return await server_sent_events(caller, request, _frames)
 
 
-async def get_source(caller: Caller, _: shapes.InSpace, source_id: str) -> object:
+async def get_source(caller: Caller, _: InSpace, source_id: str) -> object:
     """Download a source's content."""
     return await download(caller, source_id)
 
@@ -134,9 +257,9 @@ class ShortRoute:
     method: str
     path: str
     handler: Callable[..., Awaitable[object]]
-    query: type[shapes.InSpace]
+    query: type[InSpace]
     reply: type
-    body: type[shapes.Strict] | None = None
+    body: type[Strict] | None = None
     media_type: str = "application/json"
 
     def route(self, gateway: Gateway) -> Route:
@@ -145,7 +268,7 @@ class ShortRoute:
 
         async def answer(request: Request) -> Response:
             query = _shaped(self.query, _parameters(request, repeatable), strict=False)
-            if isinstance(query, shapes.WatchQuery):
+            if isinstance(query, WatchQuery):
                 query.start = request.headers.get("last-event-id") or query.start
             body = [await read_json(request, partial(_shaped, self.body))] if self.body else []
             caller = await gateway.as_bearer(request.headers.get("authorization"), query.space)
@@ -158,28 +281,24 @@ class ShortRoute:
 
 
 SHORT_ROUTES = [
-    ShortRoute("GET", "/v1/entities/{entity_id}", get, shapes.GetQuery, entities.Snapshot),
-    ShortRoute("GET", "/v1/entities", list_entities, shapes.ListQuery, shapes.EntityPage),
-    ShortRoute(
-        "POST", "/v1/entities", store, shapes.InSpace, writes.WriteResult, shapes.StoreRequest
-    ),
-    ShortRoute("GET", "/v1/search", search, shapes.SearchQuery, searching.SearchResults),
+    ShortRoute("GET", "/v1/entities/{entity_id}", get, GetQuery, entities.Snapshot),
+    ShortRoute("GET", "/v1/entities", list_entities, ListQuery, EntityPage),
+    ShortRoute("POST", "/v1/entities", store, InSpace, writes.WriteResult, StoreRequest),
+    ShortRoute("GET", "/v1/search", search, SearchQuery, searching.SearchResults),
     ShortRoute(
         "POST",
         "/v1/submissions",
         submit,
-        shapes.InSpace,
+        InSpace,
         submitting.Submitted,
-        shapes.SubmitRequest,
+        SubmitRequest,
     ),
-    ShortRoute(
-        "GET", "/v1/events", watch, shapes.WatchQuery, events.Event, None, "text/event-stream"
-    ),
+    ShortRoute("GET", "/v1/events", watch, WatchQuery, events.Event, None, "text/event-stream"),
     ShortRoute(
         "GET",
         "/v1/sources/{source_id}",
         get_source,
-        shapes.InSpace,
+        InSpace,
         bytes,
         None,
         "application/octet-stream",
@@ -204,7 +323,7 @@ def _shaped(shape: type[Shape], document: dict[str, Any], *, strict: bool = True
         raise misshapen(error, is_unknown="unknown field" in str(error)) from None
 
 
-def _view(query: shapes.GetQuery) -> dict[str, Any]:
+def _view(query: GetQuery) -> dict[str, Any]:
     return {
         "known_at": position_or_time(query.known_at or None, "known_at"),
         "valid_at": time_or_day(query.valid_at or None, "valid_at"),
@@ -226,17 +345,7 @@ async def _declared(caller: Caller, entity_type: str) -> Mapping[str, Settings]:
     return {}  # The list itself is refused, with its own reason.
 
 
-def _conformed(values: Mapping[str, Any], declared: Mapping[str, Settings]) -> dict[str, Any]:
-    converted = {}
-    for name, value in values.items():
-        try:
-            converted[name] = conformed(value, declared.get(name, {}))
-        except ValueError as error:
-            raise invalid(f"fields.{name}", str(error), "INVALID_VALUE") from None
-    return converted
-
-
-def _actor(actor: shapes.Actor | None) -> ExternalActor | None:
+def _actor(actor: Actor | None) -> ExternalActor | None:
     return ExternalActor(**msgspec.structs.asdict(actor)) if actor else None
 
 

@@ -14,8 +14,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from neotoma import v1
-from neotoma._web.bodies import misshapen, read_json
 from neotoma._web.gateway import Gateway
+from neotoma._web.http import misshapen, read_json
 from neotoma.operations.exchange import exchange
 from neotoma.operations.steps import Method
 from neotoma.values import INT64_RANGE

@@ -1,4 +1,4 @@
-"""What happened: the feed of changes, the timeline, and conversations."""
+"""What goes on: changes, the timeline, conversations, and the keys, subscriptions and peers."""
 
 import asyncio
 from datetime import date, datetime
@@ -6,13 +6,16 @@ from itertools import groupby
 
 from starlette.responses import Response
 
-from neotoma._cli.times import time_or_day
+from neotoma._documents.values import time_or_day
+from neotoma._web.gateway import server_sent_events
 from neotoma._web.inspector.visit import Visit
-from neotoma._web.streams import server_sent_events
 from neotoma.operations import graph, history
+from neotoma.operations.access import Agent, list_keys
 from neotoma.operations.entities import get, get_many
 from neotoma.operations.messages import CONVERSATION, MESSAGE, Message, messages
+from neotoma.operations.peers import list_peers
 from neotoma.operations.steps import Page
+from neotoma.operations.subscriptions import list_subscriptions
 from neotoma.v1.event_service_pb2 import WatchRequest
 from neotoma.values import Reference
 
@@ -80,6 +83,21 @@ async def conversation(visit: Visit, entity_id: str) -> Response:
     return await visit.page("conversation", thread=thread, page=page)
 
 
+async def keys(visit: Visit) -> Response:
+    page = await visit.ask(list_keys, page_token=visit.page_token)
+    grants = {agent.name: _types_by_rights(agent) for agent in page.items}
+    return await visit.page("keys", page=page, grants=grants)
+
+
+async def subscriptions(visit: Visit) -> Response:
+    page = await visit.ask(list_subscriptions, page_token=visit.page_token)
+    return await visit.page("subscriptions", page=page)
+
+
+async def peers(visit: Visit) -> Response:
+    return await visit.page("peers", page=await visit.ask(list_peers, page_token=visit.page_token))
+
+
 async def _latest(visit: Visit, thread_id: str, count: int, page_token: str = "") -> Page[Message]:
     return await visit.ask(
         messages, conversation=thread_id, newest_first=True, page_size=count, page_token=page_token
@@ -88,3 +106,18 @@ async def _latest(visit: Visit, thread_id: str, count: int, page_token: str = ""
 
 def _day_of(entry: graph.TimelineEntry) -> date:
     return entry.time.date() if isinstance(entry.time, datetime) else entry.time
+
+
+def _types_by_rights(agent: Agent) -> dict[str, list[str]]:
+    """Such as {"read, write": ["task", "note"]}."""
+    actions_by_type: dict[str, list[str]] = {}
+    for grant in agent.grants:
+        action, _, entity_type = grant.partition(":")
+        actions_by_type.setdefault(entity_type, []).append(action)
+    types: dict[str, list[str]] = {}
+    for entity_type, actions in actions_by_type.items():
+        rights = ", ".join(actions)
+        if entity_type in agent.max_priorities:
+            rights += f"; priority up to {agent.max_priorities[entity_type]}"
+        types.setdefault(rights, []).append(entity_type)
+    return types

@@ -1,5 +1,9 @@
-"""The inspector's routes, and what each demands of a browser."""
+"""The inspector's routes, and what each demands of a browser.
 
+A browser signs in by a one-time link. Links and sessions both end with the process.
+"""
+
+import secrets
 from collections.abc import Awaitable, Callable
 
 from starlette.applications import Starlette
@@ -9,14 +13,15 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from neotoma._web.gateway import Caller
-from neotoma._web.guard import is_same_origin
-from neotoma._web.inspector import activity, browsing, conflicts, entities, settings
-from neotoma._web.inspector.signing_in import SignIn
+from neotoma._web.gateway import Caller, download
+from neotoma._web.http import HttpError, is_same_origin, status_of
+from neotoma._web.inspector import activity, conflicts, entities
+from neotoma._web.inspector import activity as settings
+from neotoma._web.inspector import entities as browsing
 from neotoma._web.inspector.visit import Visit
-from neotoma._web.problems import HttpError, status_of
-from neotoma._web.streams import download
 from neotoma.errors import NeotomaError
+
+_SECRET_BYTES = 24
 
 Handler = Callable[..., Awaitable[Response]]
 
@@ -39,6 +44,39 @@ PAGES: dict[str, Handler] = {
     "/subscriptions": settings.subscriptions,
     "/peers": settings.peers,
 }
+
+
+class SignIn:
+    def __init__(self, url: str, show_link: Callable[[str], None]) -> None:
+        self._url = url
+        self._show_link = show_link
+        # Browsers keep cookies by host alone, and two inspectors may share one.
+        self._cookie = f"neotoma_{url.rpartition(':')[2]}"
+        self._code = secrets.token_urlsafe(_SECRET_BYTES)
+        self._sessions: set[str] = set()
+
+    def offer_link(self) -> None:
+        self._show_link(f"{self._url}/sign-in?code={self._code}")
+
+    def admit(self, request: Request, response: Response) -> bool:
+        """Spend the link that the request came by, and offer another for the next browser."""
+        code = request.query_params.get("code", "")
+        if not secrets.compare_digest(code.encode(), self._code.encode()):
+            return False
+        self._code, session = (secrets.token_urlsafe(_SECRET_BYTES) for _ in range(2))
+        self._sessions.add(session)
+        # Lax, so that a link from elsewhere opens. No GET changes anything.
+        is_secure = request.url.scheme == "https"
+        response.set_cookie(self._cookie, session, secure=is_secure, httponly=True, samesite="lax")
+        self.offer_link()
+        return True
+
+    def knows(self, request: Request) -> bool:
+        return request.cookies.get(self._cookie) in self._sessions
+
+    def forget(self, request: Request, response: Response) -> None:
+        self._sessions.discard(request.cookies.get(self._cookie, ""))
+        response.delete_cookie(self._cookie)
 
 
 def inspector_app(caller: Caller, sign_in: SignIn) -> Starlette:

@@ -8,10 +8,9 @@ from urllib.parse import parse_qsl
 
 from starlette.responses import RedirectResponse, Response
 
-from neotoma._cli.text import to_json
-from neotoma._web.bodies import read_body
-from neotoma._web.inspector.rendering import url
-from neotoma._web.inspector.visit import Visit, whole_number
+from neotoma._documents.results import to_json
+from neotoma._web.http import read_body
+from neotoma._web.inspector.visit import Visit, url, whole_number
 from neotoma.errors import NeotomaError, invalid
 from neotoma.operations import decisions, history, queries, revisions
 from neotoma.operations.entities import Claim, Snapshot, get

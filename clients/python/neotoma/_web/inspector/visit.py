@@ -1,20 +1,125 @@
-"""One request for a page: what it asks for, and its rendering."""
+"""One request for a page: what it asks for, and its rendering.
+
+Everything in a template is escaped; nothing is marked as safe. Pages show entities by what people
+call them, so a page is rendered once to learn which labels it needs, and again with them.
+"""
 
 import asyncio
+import re
+import zlib
+from collections.abc import Iterable
+from datetime import date, datetime
 from typing import Any
+from urllib.parse import urlencode
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from neotoma._documents.results import NAMING_FIELDS, ORIGIN_DIGITS, counted, shown
 from neotoma._web.gateway import Caller
-from neotoma._web.inspector.labels import Labels
-from neotoma._web.inspector.rendering import TEMPLATES, url
 from neotoma.errors import NeotomaError, excerpt, invalid
 from neotoma.operations.access import whoami
+from neotoma.operations.entities import Snapshot, get_many
 from neotoma.operations.instance import info
 from neotoma.operations.peers import list_peers
+from neotoma.operations.schemas import get_schema
+from neotoma.values import ENTITY_ID, Reference, entity_type_of
 
-_ORIGIN_DIGITS = 12
+_DESCRIBING_FIELDS = ("email", "number", "external_id", "domain", "memo", "text", "body")
+# A key that a client minted, or that is another entity's ID, tells a person nothing.
+_MACHINE_KEY = re.compile(r"(\w+_)?[0-9a-f]{32,}")
+_MOST_LOOKED_UP = 300
+_MOST_SCHEMAS = 10
+_MOST_CHARACTERS = 90
+
+_HUES = 8
+
+TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+
+
+class Labels(dict[str, str]):
+    """Notes the IDs that a template asks for, so that one call can then name them all."""
+
+    def __init__(self) -> None:
+        self.wanted: dict[str, None] = {}
+
+    def __missing__(self, entity_id: str) -> str:
+        if not ENTITY_ID.fullmatch(entity_id):
+            return entity_id
+        self.wanted[entity_id] = None
+        return f"{entity_type_of(entity_id)} {entity_id[-32:-26]}"
+
+    async def look_up(self, caller: Caller) -> None:
+        wanted = list(self.wanted)[:_MOST_LOOKED_UP]
+        found = await caller.ask(get_many, wanted, fields=NAMING_FIELDS + _DESCRIBING_FIELDS)
+        unnamed: dict[str, list[str]] = {}
+        for entity_id, snapshot in found.items():
+            if label := _label_of(snapshot):
+                self[entity_id] = clipped(label, _MOST_CHARACTERS)
+            else:
+                unnamed.setdefault(snapshot.type, []).append(entity_id)
+        for entity_type, entity_ids in list(unnamed.items())[:_MOST_SCHEMAS]:
+            await self._name_by_identity(caller, entity_type, entity_ids)
+
+    async def _name_by_identity(self, caller: Caller, entity_type: str, ids: list[str]) -> None:
+        try:
+            rules = (await caller.ask(get_schema, entity_type)).identity
+        except NeotomaError as error:
+            if error.reason != "SCHEMA_NOT_FOUND":
+                raise
+            return
+        for fields in rules[:1]:
+            for entity_id, snapshot in (await caller.ask(get_many, ids, fields=fields)).items():
+                if label := " · ".join(_texts(snapshot, fields)):
+                    self[entity_id] = clipped(label, _MOST_CHARACTERS)
+
+
+def clipped(text: str, max_characters: int) -> str:
+    return text if len(text) <= max_characters else text[: max_characters - 1] + "…"
+
+
+def url(path: str, /, **parameters: object) -> str:
+    """Parameters that are None or empty are left out."""
+    given = {name: value for name, value in parameters.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given, doseq=True)}" if given else path
+
+
+def _day(moment: date) -> str:
+    return f"{moment.day} {moment:%b} {moment.year}"
+
+
+def _time(moment: datetime) -> str:
+    return f"{_day(moment)}, {moment:%H:%M}"
+
+
+def _hue(entity_type: str) -> str:
+    return f"hue-{zlib.crc32(entity_type.encode()) % _HUES}"
+
+
+TEMPLATES.globals["url"] = url
+TEMPLATES.filters |= {
+    "clipped": clipped,
+    "counted": counted,
+    "day": _day,
+    "hue": _hue,
+    "shown": shown,
+    "thousands": "{:,}".format,
+    "time": _time,
+    "type_of": lambda entity_id: entity_id.rpartition("_")[0],
+}
+TEMPLATES.tests |= {
+    "list": lambda value: isinstance(value, list),
+    "reference": lambda value: isinstance(value, Reference),
+    "timestamp": lambda value: isinstance(value, datetime),
+}
 
 
 class Visit:
@@ -47,7 +152,7 @@ class Visit:
         """Empty for this instance. Another's writer may have a name that is in use here too."""
         if origin in ("", self.caller.session.instance_id):
             return ""
-        return self._origins.setdefault(origin, origin[:_ORIGIN_DIGITS])
+        return self._origins.setdefault(origin, origin[:ORIGIN_DIGITS])
 
     async def page(self, template: str, /, **context: object) -> HTMLResponse:
         """The first rendering finds out which entities and instances need their names."""
@@ -79,3 +184,18 @@ def whole_number(text: str, name: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 19):
         raise invalid(name, f"{excerpt(text)} is not a whole number.")
     return int(text)
+
+
+def _label_of(snapshot: Snapshot) -> str:
+    keys = [key for key in snapshot.keys if not _MACHINE_KEY.fullmatch(key)]
+    names = [*_texts(snapshot, NAMING_FIELDS), *keys, *_texts(snapshot, _DESCRIBING_FIELDS)]
+    return names[0] if names else ""
+
+
+def _texts(snapshot: Snapshot, fields: Iterable[str]) -> list[str]:
+    values = (snapshot.fields.get(name) for name in fields)
+    return [
+        shown(value)
+        for value in values
+        if not isinstance(value, Reference | list | dict | None) and str(value).strip()
+    ]

@@ -8,21 +8,18 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
-from neotoma._mcp.documents import author
-from neotoma._mcp.replies import (
+from neotoma._documents.briefs import (
     DEFAULT_ITEMS,
     PAGE_BYTES,
-    Document,
-    brief,
-    cut,
-    paged,
+    event_brief,
+    message_brief,
     present,
     size_of,
 )
+from neotoma._documents.results import Document
+from neotoma._mcp.tools import paged
 from neotoma.async_client import AsyncClient, AsyncStream
 from neotoma.errors import invalid
-from neotoma.operations.events import Event
-from neotoma.operations.messages import Message
 
 T = TypeVar("T")
 
@@ -30,7 +27,6 @@ T = TypeVar("T")
 MAX_WAIT_SECONDS = 50
 # After the first change, how long to wait for another of the same burst.
 _BURST_SECONDS = 0.05
-_BODY_BYTES = 4000
 
 
 async def send(
@@ -53,7 +49,7 @@ async def messages(
     read = partial(client.messages, **thread) if thread else client.inbox
     reply, listing = await paged(
         lambda size: read(newest_first=True, page_size=size, page_token=page),
-        partial(_message, client),
+        partial(message_brief, client.session),
         DEFAULT_ITEMS,
     )
     return reply | present(cursor=not page and listing.cursor)
@@ -72,11 +68,11 @@ async def wait(
     start = cursor or "now"
     if not inbox:
         events = await client.watch(types=types, entities=ids, start=start)
-        return await _arrivals(events, partial(_change, client), seconds)
+        return await _arrivals(events, partial(event_brief, client.session), seconds)
     if types or ids:
         raise invalid("inbox", "Wait for messages or for changes, not both.")
     arriving = await client.watch_inbox(start=start)
-    return await _arrivals(arriving, partial(_message, client), seconds)
+    return await _arrivals(arriving, partial(message_brief, client.session), seconds)
 
 
 async def _arrivals(
@@ -90,28 +86,3 @@ async def _arrivals(
                 async with asyncio.timeout(_BURST_SECONDS if items else seconds):
                     items.append(describe(await anext(stream)))
         return {"items": items, "cursor": stream.cursor}
-
-
-def _change(client: AsyncClient, event: Event) -> Document:
-    return brief(
-        kind=event.kind,
-        id=event.entity_id,
-        type=not event.entity_id and event.entity_type,
-        created=event.created,
-        fields=event.fields_changed,
-        in_conflict=event.conflicts_opened,
-        link=event.link_kind,
-        other_id=event.other_entity_id,
-        by=author(client, event.writer, event.origin, event.tier),
-    )
-
-
-def _message(client: AsyncClient, message: Message) -> Document:
-    return brief(
-        id=message.message_id,
-        conversation=message.conversation_id,
-        reply_to=message.reply_to,
-        by=author(client, message.sender, message.origin, message.tier),
-        at=message.sent_at.replace(microsecond=0),
-        edited=message.edited,
-    ) | {"body": cut(message.body, _BODY_BYTES)}

@@ -1,30 +1,24 @@
 """The tools that read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from neotoma._cli.conditions import conditions
-from neotoma._cli.times import position_or_time, time_or_day
-from neotoma._mcp import documents
-from neotoma._mcp.replies import (
+from neotoma._documents import briefs
+from neotoma._documents.briefs import (
     DEFAULT_ITEMS,
-    PAGE_BYTES,
-    Document,
     brief,
-    cut,
-    leading_entries,
     offset_in,
-    paged,
     present,
     sliced,
 )
-from neotoma._mcp.tools import Limit
+from neotoma._documents.conditions import conditions
+from neotoma._documents.results import NAMING_FIELDS, Document
+from neotoma._documents.values import position_or_time, time_or_day
+from neotoma._mcp.tools import Limit, paged
 from neotoma.async_client import AsyncClient
-from neotoma.operations.entities import Snapshot
-from neotoma.operations.graph import Link
-from neotoma.operations.history import LogEntry
 
 _MAX_HITS = 1000
 # With both ends named, this many links still fit a page.
@@ -51,7 +45,7 @@ async def get(
         known_at=position_or_time(known_at, "known_at"),
         valid_at=time_or_day(valid_at, "valid_at"),
     )
-    return documents.entity(client, snapshot, page)
+    return briefs.entity(client.session, snapshot, page)
 
 
 async def lookup(
@@ -59,7 +53,7 @@ async def lookup(
 ) -> Document:
     """Find entities by an exact key or identifying value, such as an email or a name."""
     found = await client.lookup(identifier, type)
-    return sliced(list(map(documents.summary, found)), page, DEFAULT_ITEMS)
+    return sliced(list(map(briefs.summary, found)), page, DEFAULT_ITEMS)
 
 
 async def list_entities(
@@ -77,7 +71,7 @@ async def list_entities(
         lambda size: client.list(
             type, where=filters, sort=sort, fields=fields, page_size=size, page_token=page
         ),
-        documents.summary,
+        briefs.summary,
         limit,
     )
     if listing.next_page_token and not page:
@@ -118,14 +112,14 @@ async def related(
             lambda size: client.links(
                 id, direction=direction, kinds=kinds, page_size=size, page_token=page
             ),
-            _link,
+            briefs.link_brief,
             _LINKS_A_PAGE,
         )
     else:
         reached = await client.traverse(id, depth=depth, direction=direction, kinds=kinds)
-        reply = sliced(list(map(_link, reached.links)), page, _LINKS_A_PAGE)
+        reply = sliced(list(map(briefs.link_brief, reached.links)), page, _LINKS_A_PAGE)
     ends = [link[end] for link in reply["items"] for end in ("from", "to")]
-    return reply | present(names=present(**await documents.names_of(client, ends)))
+    return reply | present(names=present(**await names_of(client, ends)))
 
 
 async def history(
@@ -136,30 +130,12 @@ async def history(
     page: str = "",
 ) -> Document:
     """What was recorded about an entity, or without an id about anything, newest first."""
-
-    def describe(entry: LogEntry) -> Document:
-        return {
-            **brief(kind=entry.kind, id=entry.entity_id != id and entry.entity_id),
-            **present(fields=documents.brief_fields(entry.fields)),
-            **brief(
-                type=not entry.entity_id and entry.entity_type,
-                removed=entry.removals,
-                link=entry.link_kind,
-                to=entry.other_entity_id,
-                target=entry.target_observation_id,
-                reason=entry.reason,
-                retracted=entry.retracted,
-                version=entry.position,
-            ),
-            **documents.attribution(client, entry.provenance),
-        }
-
     start = time_or_day(since, "since")
     reply, _ = await paged(
         lambda size: client.changes(
             entity_id=id, since=start, newest_first=True, page_size=size, page_token=page
         ),
-        describe,
+        lambda entry: briefs.entry_brief(client.session, entry, about=id),
         limit,
     )
     return reply
@@ -168,19 +144,7 @@ async def history(
 async def why(client: AsyncClient, id: str, field: str, page: str = "") -> Document:
     """Every claim on a field, and the rule that picked its value."""
     explanation = await client.why(id, field, limit=offset_in(page) + DEFAULT_ITEMS + 1)
-    claims = [
-        {"value": cut(claim.value), "status": claim.status}
-        | brief(removed=claim.removals, lost_by=claim.lost_by, reason=claim.reason)
-        | documents.attribution(client, claim.provenance)
-        for claim in explanation.claims
-    ]
-    verdict = present(
-        strategy=explanation.strategy,
-        rule=explanation.rule,
-        winner=explanation.winner and explanation.winner.observation_id,
-        in_conflict=explanation.in_conflict,
-    )
-    return verdict | sliced(claims, page, DEFAULT_ITEMS)
+    return briefs.explanation_brief(client.session, explanation, page)
 
 
 async def conflicts(client: AsyncClient, type: str | None = None, page: str = "") -> Document:
@@ -189,11 +153,7 @@ async def conflicts(client: AsyncClient, type: str | None = None, page: str = ""
     def fetch(size: int) -> Any:
         return client.list(type, only_conflicted=True, page_size=size, page_token=page)
 
-    def describe(snapshot: Snapshot) -> Document:
-        claims = {name: documents.rivals(client, each) for name, each in snapshot.conflicts.items()}
-        return {"id": snapshot.entity_id, "conflicts": leading_entries(claims, PAGE_BYTES // 2)}
-
-    return (await paged(fetch, describe, DEFAULT_ITEMS))[0]
+    return (await paged(fetch, partial(briefs.conflicts_brief, client.session), DEFAULT_ITEMS))[0]
 
 
 async def schemas(client: AsyncClient, type: str | None = None, page: str = "") -> Document:
@@ -215,10 +175,11 @@ async def schemas(client: AsyncClient, type: str | None = None, page: str = "") 
     return sliced([{"type": name, **about} for name, about in types.items()], page)
 
 
+async def names_of(client: AsyncClient, entity_ids: Iterable[str]) -> dict[str, str]:
+    """What a person would call each entity, or "". It spares the model a `get` for each."""
+    snapshots = await client.get_many(entity_ids, fields=NAMING_FIELDS)
+    return {asked: briefs.name_of(found) for asked, found in snapshots.items() if not found.deleted}
+
+
 async def _filters(client: AsyncClient, type: str | None, where: Sequence[str]) -> list[Any]:
     return conditions(where, await client.field_settings(type) if type and where else {}, "where")
-
-
-def _link(link: Link) -> Document:
-    ends = {"from": link.from_id, "kind": link.kind, "to": link.to_id}
-    return ends | brief(properties=link.properties, is_field=link.is_reference)

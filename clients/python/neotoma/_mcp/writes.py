@@ -7,22 +7,18 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from neotoma import statements
-from neotoma._cli.schema_input import patch_fields
-from neotoma._cli.times import observed_time
-from neotoma._mcp.problems import refusal, renamed
-from neotoma._mcp.replies import PAGE_BYTES, Document, cut, present, size_of
-from neotoma._mcp.tools import Arguments
-from neotoma._mcp.values import field_values
+from neotoma._documents.briefs import PAGE_BYTES, cut, outcome, present
+from neotoma._documents.fields import model_fields, patch_fields, refusal
+from neotoma._documents.results import Document
+from neotoma._documents.values import observed_time
+from neotoma._mcp.tools import Arguments, renamed
 from neotoma.async_client import AsyncClient
 from neotoma.drafts import Draft, facts
 from neotoma.errors import Fault, NeotomaError, excerpt, invalid
-from neotoma.operations.writes import ObservationResult
 from neotoma.schemas import Settings
 from neotoma.values import ENTITY_ID, checked_entity_id, entity_type_of
 
 MAX_ENTITIES = 50
-# What a result's IDs and flags may take.
-_RESULT_BYTES = 240
 _INDEX = re.compile(r"#([0-9]{1,3})")
 
 Source = Annotated[str | None, Field(description="Where you learned it")]
@@ -65,7 +61,7 @@ async def store(
                 continue
             if entity_type not in schemas:
                 schemas[entity_type] = await client.field_settings(entity_type)
-            values = field_values(entity.fields, schemas[entity_type])
+            values = model_fields(entity.fields, schemas[entity_type])
             naming: Document = {"key": entity.key, "entity_id": entity.id, "new": entity.new}
             subjects.append(facts(entity_type, values, source=source, observed_at=when, **naming))
         except NeotomaError as error:
@@ -87,7 +83,7 @@ async def store(
     results = dict(zip(drafts, written.results, strict=True))
     room_bytes = PAGE_BYTES // len(entities)
     outcomes = [
-        {"id": each} if isinstance(each, str) else _outcome(results[f"entities[{n}]"], room_bytes)
+        {"id": each} if isinstance(each, str) else outcome(results[f"entities[{n}]"], room_bytes)
         for n, each in enumerate(subjects)
     ]
     outranked = [path for path, result in results.items() if result.outranked_by]
@@ -113,12 +109,12 @@ async def update(
     declared = await _declared_for(client, id)
     written = await client.update(
         id,
-        field_values(fields or {}, declared),
-        remove=field_values(remove or {}, declared, "remove"),
+        model_fields(fields or {}, declared),
+        remove=model_fields(remove or {}, declared, "remove"),
         source=source,
         expected_version=expected_version,
     )
-    return _outcome(written.results[0])
+    return outcome(written.results[0])
 
 
 async def correct(
@@ -126,8 +122,8 @@ async def correct(
 ) -> Document:
     """Fix values that were wrong. A correction outranks later facts until it is corrected or
     retracted."""
-    values = field_values(fields, await _declared_for(client, id))
-    return _outcome((await client.correct(id, values, reason=reason)).results[0])
+    values = model_fields(fields, await _declared_for(client, id))
+    return outcome((await client.correct(id, values, reason=reason)).results[0])
 
 
 async def retract(
@@ -150,7 +146,7 @@ async def retract(
         written = await (client.restore if undo else client.delete)(id, reason=reason)
     else:
         raise invalid("", "Give observation_id alone, or id and link, or id alone.")
-    return _outcome(written.results[0])
+    return outcome(written.results[0])
 
 
 async def merge(
@@ -162,10 +158,10 @@ async def merge(
 ) -> Document:
     """Merge a duplicate into the entity that is the same thing. Both ids then read as that one."""
     if undo:
-        return _outcome((await client.unmerge(id, reason=reason)).results[0])
+        return outcome((await client.unmerge(id, reason=reason)).results[0])
     if into is None:
         raise invalid("into", "Give the ID of the entity that survives.")
-    return _outcome((await client.merge(id, into, reason=reason)).results[0])
+    return outcome((await client.merge(id, into, reason=reason)).results[0])
 
 
 async def define_schema(
@@ -215,22 +211,3 @@ def _faults_under(path: str, error: NeotomaError) -> list[Fault]:
 
 async def _declared_for(client: AsyncClient, entity_id: str) -> Mapping[str, Settings]:
     return await client.field_settings(entity_type_of(checked_entity_id(entity_id, "id")))
-
-
-def _outcome(result: ObservationResult, max_bytes: int = PAGE_BYTES) -> Document:
-    """Says nothing of the fields that simply took effect."""
-    notes = present(
-        outranked={each.field: each.rule for each in result.outranked},
-        outranked_by=result.outranked_by,
-        in_conflict=result.conflicts,
-        possible_duplicates=result.possible_duplicates,
-        cleared=result.cleared,
-        warnings=[
-            f"{', '.join(each.fields)}: {each.message}".removeprefix(": ")
-            for each in result.warnings
-        ],
-    )
-    if size_of(notes) > (room_bytes := max_bytes - _RESULT_BYTES):
-        notes = {"notes": cut(notes, room_bytes)}
-    ids = present(id=result.entity_id, created=result.created, observation_id=result.observation_id)
-    return ids | notes
