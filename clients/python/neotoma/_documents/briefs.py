@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from neotoma._documents.results import NAMING_FIELDS, ORIGIN_DIGITS, Document, jsonable
-from neotoma.errors import invalid
+from neotoma._protocol.errors import invalid
 
 if TYPE_CHECKING:
     from neotoma import (
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
         Provenance,
         Snapshot,
     )
-    from neotoma.session import Session
+    from neotoma._client.connection import Session
 
 T = TypeVar("T")
 

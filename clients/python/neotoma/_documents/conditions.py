@@ -12,10 +12,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from neotoma._documents.values import TIME_TYPES, from_json, from_text, parse_time, type_of
-from neotoma.errors import excerpt, invalid
+from neotoma._protocol.errors import excerpt, invalid
 
 if TYPE_CHECKING:
-    from neotoma.schemas import Settings
+    from neotoma._client.field_settings import Settings
 
 # A colon before the operator makes the value JSON.
 _OPERATOR = re.compile(

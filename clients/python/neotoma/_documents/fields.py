@@ -20,11 +20,11 @@ from neotoma._documents.values import (
     parse_json,
     to_store,
 )
-from neotoma.errors import Fault, NeotomaError, excerpt, invalid
+from neotoma._protocol.errors import Fault, NeotomaError, excerpt, invalid
 
 if TYPE_CHECKING:
-    from neotoma.actors import ExternalActor
-    from neotoma.schemas import Settings
+    from neotoma import ExternalActor
+    from neotoma._client.field_settings import Settings
 
     Reader = Callable[[Any, Settings], Any]
 
@@ -90,7 +90,7 @@ def refusal(faults: Sequence[Fault]) -> NeotomaError:
 def external_actor(
     account: str | None, name: str | None, verified_by: str | None
 ) -> ExternalActor | None:
-    from neotoma.actors import ExternalActor
+    from neotoma import ExternalActor
 
     if account is None:
         if name or verified_by:
@@ -128,7 +128,7 @@ def patch_fields(
     declared: Mapping[str, Settings],
 ) -> dict[str, dict[str, Any]]:
     """Options outrank the file. `declared` gives the types that the patch leaves as they are."""
-    from neotoma.schemas import BOUNDS
+    from neotoma._client.field_settings import BOUNDS
 
     fields: dict[str, dict[str, Any]] = {}
     for name, given in from_file.items():
@@ -158,7 +158,7 @@ def patch_fields(
 
 
 def _setting(setting: str, given: Any, field: Settings) -> Any:
-    from neotoma.schemas import BOUNDS, FLAGS, LENGTHS
+    from neotoma._client.field_settings import BOUNDS, FLAGS, LENGTHS
 
     kind: Settings = {}
     if setting in (*BOUNDS, "allowed"):

@@ -15,12 +15,12 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from neotoma.errors import excerpt, invalid
-from neotoma.limits import MAX_DECIMAL_CHARACTERS
+from neotoma._protocol.errors import excerpt, invalid
+from neotoma._protocol.limits import MAX_DECIMAL_CHARACTERS
 
 if TYPE_CHECKING:
-    from neotoma.schemas import Settings
-    from neotoma.values import Reference
+    from neotoma import Reference
+    from neotoma._client.field_settings import Settings
 
 NUMERIC_TYPES = ("integer", "decimal", "number")
 TIME_TYPES = ("date", "timestamp", "date_or_timestamp")
@@ -218,7 +218,8 @@ def _timestamp(text: str) -> datetime:
 
 
 def _reference(text: str) -> Reference | str:
-    from neotoma.values import ENTITY_ID, Reference
+    from neotoma import Reference
+    from neotoma._client.values import ENTITY_ID
 
     return Reference(text) if ENTITY_ID.fullmatch(text) else text
 

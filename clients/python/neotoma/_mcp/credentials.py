@@ -7,7 +7,8 @@ to keep, and a credential ends when its key is rotated or revoked.
 import hmac
 from pathlib import Path
 
-from neotoma.keys import Key, KeyFileError, key_path
+from neotoma import Key
+from neotoma._protocol.keys import KeyFileError, key_path
 
 _TAG = b"neotoma.mcp.credential.v1\n"
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
-from neotoma.errors import invalid
+from neotoma._protocol.errors import invalid
 
 # All that the tools can use. Erasing and administration stay with people.
 DEFAULT_GRANTS = tuple(

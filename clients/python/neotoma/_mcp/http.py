@@ -13,12 +13,11 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.middleware.authentication import AuthenticationMiddleware
 from starlette.routing import Route, Router
 
+from neotoma import AsyncClient, Key
+from neotoma._listening import Listener
 from neotoma._mcp.credentials import key_for
 from neotoma._mcp.local_server import LocalServer
 from neotoma._mcp.service import Context, Service
-from neotoma.async_client import AsyncClient
-from neotoma.keys import Key
-from neotoma.listening import Listener
 
 _PATH = "/mcp"
 # No web page may call. A rebound host name gains nothing, since every request needs a credential.

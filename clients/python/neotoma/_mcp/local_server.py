@@ -18,12 +18,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Self
 
-from neotoma.endpoint import Endpoint
-from neotoma.errors import NeotomaError
-from neotoma.keys import Key, KeyFileError, postgres_mark
-from neotoma.pins import pin_path, read_pin
-from neotoma.signing import instance_id_of
-from neotoma.tls import is_loopback
+from neotoma import Key
+from neotoma._client.connection import Endpoint, is_loopback, pin_path, read_pin
+from neotoma._protocol.errors import NeotomaError
+from neotoma._protocol.keys import KeyFileError, postgres_mark
+from neotoma._protocol.signing import instance_id_of
 
 _WAIT_SECONDS = 45
 _POLL_SECONDS = 0.05

@@ -6,19 +6,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from neotoma import AsyncClient
 from neotoma._documents import briefs
-from neotoma._documents.briefs import (
-    DEFAULT_ITEMS,
-    brief,
-    offset_in,
-    present,
-    sliced,
-)
+from neotoma._documents.briefs import DEFAULT_ITEMS, brief, offset_in, present, sliced
 from neotoma._documents.conditions import conditions
 from neotoma._documents.results import NAMING_FIELDS, Document
 from neotoma._documents.values import position_or_time, time_or_day
 from neotoma._mcp.tools import Limit, paged
-from neotoma.async_client import AsyncClient
 
 _MAX_HITS = 1000
 # With both ends named, this many links still fit a page.

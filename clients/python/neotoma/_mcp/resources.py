@@ -12,14 +12,13 @@ import mcp_types
 from mcp.server.context import ServerRequestContext
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ResourceUpdated
 
+from neotoma import AsyncClient, AsyncStream, Event
+from neotoma._client.connection import log
+from neotoma._client.consumers import CURSOR_REFUSALS
+from neotoma._client.values import ENTITY_ID
 from neotoma._documents.briefs import MAX_ITEMS, encoded, entity
 from neotoma._mcp.queries import names_of
-from neotoma.async_client import AsyncClient, AsyncStream
-from neotoma.errors import NeotomaError, excerpt, invalid
-from neotoma.operations.consuming import CURSOR_REFUSALS
-from neotoma.operations.events import Event
-from neotoma.session import log
-from neotoma.values import ENTITY_ID
+from neotoma._protocol.errors import NeotomaError, excerpt, invalid
 
 _PREFIX = "neotoma://entity/"
 _JSON = "application/json"

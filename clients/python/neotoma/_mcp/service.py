@@ -12,14 +12,14 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.shared.exceptions import MCPError
 
+from neotoma import AsyncClient
 from neotoma._documents.briefs import encoded
 from neotoma._documents.values import parse_json
 from neotoma._mcp import queries, resources, signals, writes
 from neotoma._mcp.local_server import LocalServer
 from neotoma._mcp.resources import Listeners, Subscriptions
 from neotoma._mcp.tools import Tool, explained
-from neotoma.async_client import AsyncClient
-from neotoma.errors import NeotomaError, excerpt, invalid
+from neotoma._protocol.errors import NeotomaError, excerpt, invalid
 
 Context = ServerRequestContext[Any]
 

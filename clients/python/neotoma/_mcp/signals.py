@@ -8,6 +8,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
+from neotoma import AsyncClient, AsyncStream
 from neotoma._documents.briefs import (
     DEFAULT_ITEMS,
     PAGE_BYTES,
@@ -18,8 +19,7 @@ from neotoma._documents.briefs import (
 )
 from neotoma._documents.results import Document
 from neotoma._mcp.tools import paged
-from neotoma.async_client import AsyncClient, AsyncStream
-from neotoma.errors import invalid
+from neotoma._protocol.errors import invalid
 
 T = TypeVar("T")
 

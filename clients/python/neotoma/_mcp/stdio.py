@@ -8,9 +8,9 @@ from typing import Any
 import anyio
 from mcp.server.stdio import stdio_server
 
+from neotoma import AsyncClient
 from neotoma._mcp.local_server import LocalServer
 from neotoma._mcp.service import SPELLING, Service
-from neotoma.async_client import AsyncClient
 
 
 async def serve(client: AsyncClient, local: LocalServer | None) -> None:

@@ -12,12 +12,12 @@ from typing import Annotated, Any, TypeVar
 import mcp_types
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
+from neotoma import AsyncClient, AsyncListing
 from neotoma._documents.briefs import MAX_ITEMS, cut, leading, present
 from neotoma._documents.fields import refusal
 from neotoma._documents.results import Document
 from neotoma._documents.values import parse_json
-from neotoma.async_client import AsyncClient, AsyncListing
-from neotoma.errors import Fault, NeotomaError
+from neotoma._protocol.errors import Fault, NeotomaError
 
 T = TypeVar("T")
 Limit = Annotated[int, Field(ge=1, le=MAX_ITEMS)]

@@ -6,17 +6,16 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from neotoma import statements
+from neotoma import AsyncClient, Draft, facts
+from neotoma import link as link_draft
+from neotoma._client.field_settings import Settings
+from neotoma._client.values import ENTITY_ID, checked_entity_id, entity_type_of
 from neotoma._documents.briefs import PAGE_BYTES, cut, outcome, present
 from neotoma._documents.fields import model_fields, patch_fields, refusal
 from neotoma._documents.results import Document
 from neotoma._documents.values import observed_time
 from neotoma._mcp.tools import Arguments, renamed
-from neotoma.async_client import AsyncClient
-from neotoma.drafts import Draft, facts
-from neotoma.errors import Fault, NeotomaError, excerpt, invalid
-from neotoma.schemas import Settings
-from neotoma.values import ENTITY_ID, checked_entity_id, entity_type_of
+from neotoma._protocol.errors import Fault, NeotomaError, excerpt, invalid
 
 MAX_ENTITIES = 50
 _INDEX = re.compile(r"#([0-9]{1,3})")
@@ -74,7 +73,7 @@ async def store(
         for number, link in enumerate(entity.links):
             path = f"entities[{index}].links[{number}]"
             target = _target(link.to, subjects, f"{path}.to")
-            drafts[path] = statements.link(subjects[index], link.kind, target, observed_at=when)
+            drafts[path] = link_draft(subjects[index], link.kind, target, observed_at=when)
     try:
         written = await client.write(drafts.values(), idempotency_key=idempotency_key)
     except NeotomaError as error:

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from itertools import islice, takewhile
 from typing import Any, NamedTuple, cast
 
-from neotoma.client import Client
-from neotoma.operations.consuming import Consumer
-from neotoma.operations.events import Event, EventFeed, watch
-from neotoma.operations.steps import Operation
+from neotoma import Client, Event
+from neotoma._client.consumers import Consumer
+from neotoma._client.events import EventFeed, watch
+from neotoma._client.steps import Operation
 
 
 class Batch(NamedTuple):

@@ -9,18 +9,15 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Self
 
+from neotoma import Client, Event, Link, Snapshot
+from neotoma._client.connection import log
+from neotoma._client.consumers import CURSOR_REFUSALS, CursorFile
+from neotoma._client.events import may_resume
+from neotoma._client.values import checked_entity_id, entity_type_of
 from neotoma._mirrors.batches import watch_batches
 from neotoma._mirrors.pages import STATE_FOLDER, Pages, render
-from neotoma.client import Client
-from neotoma.cursor_files import CursorFile
-from neotoma.errors import NeotomaError
-from neotoma.limits import MAX_PAGE_SIZE
-from neotoma.operations.consuming import CURSOR_REFUSALS
-from neotoma.operations.entities import Snapshot
-from neotoma.operations.events import Event, may_resume
-from neotoma.operations.graph import Link
-from neotoma.session import log
-from neotoma.values import checked_entity_id, entity_type_of
+from neotoma._protocol.errors import NeotomaError
+from neotoma._protocol.limits import MAX_PAGE_SIZE
 
 _OUTAGE_PAUSE_SECONDS = 1.0
 # Any other kind may make an entity appear, vanish or become another, and so move links to it.

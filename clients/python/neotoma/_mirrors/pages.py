@@ -11,12 +11,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from neotoma import Link, Provenance, Reference, Snapshot
+from neotoma._client.values import ENTITY_ID, entity_type_of
 from neotoma._documents.results import printable, shown
-from neotoma.errors import NeotomaError
-from neotoma.keys import sync_folder
-from neotoma.operations.entities import Provenance, Snapshot
-from neotoma.operations.graph import Link
-from neotoma.values import ENTITY_ID, Reference, entity_type_of
+from neotoma._protocol.errors import NeotomaError
+from neotoma._protocol.keys import sync_folder
 
 _LINKED_PAGE = re.compile(rf"/({ENTITY_ID.pattern})\.md\)$", re.MULTILINE)
 

@@ -12,12 +12,11 @@ from time import sleep, time
 from typing import NamedTuple
 from urllib.parse import urlsplit, urlunsplit
 
+from neotoma import Event, Key
+from neotoma._client.connection import Session, log
+from neotoma._client.steps import jittered
 from neotoma._documents.results import printable, to_json
-from neotoma.errors import NeotomaError, invalid
-from neotoma.keys import Key
-from neotoma.operations.events import Event
-from neotoma.operations.exchange import jittered
-from neotoma.session import Session, log
+from neotoma._protocol.errors import NeotomaError, invalid
 
 TIMEOUT_SECONDS = 15.0
 FIRST_PAUSE_SECONDS = 0.5

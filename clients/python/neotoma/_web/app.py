@@ -11,12 +11,12 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from neotoma._protocol.errors import NeotomaError, excerpt
 from neotoma._web.api import rpc
 from neotoma._web.api.openapi import openapi_document
 from neotoma._web.api.rest import SHORT_ROUTES
 from neotoma._web.gateway import Gateway
 from neotoma._web.http import Guard, HttpError, error_response
-from neotoma.errors import NeotomaError, excerpt
 
 _API_PATHS = ("/v1/", "/rpc/", "/openapi.json")
 

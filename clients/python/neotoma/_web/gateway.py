@@ -14,14 +14,14 @@ from urllib.parse import quote
 from google.protobuf.message import Message
 from starlette.responses import Response, StreamingResponse
 
+from neotoma import AsyncStream
+from neotoma._client.connection import Metadata, Session
+from neotoma._client.events import WATCH
+from neotoma._client.runners import AsyncRunner
+from neotoma._client.sources import DOWNLOAD
+from neotoma._client.steps import Method, Operation, Receive, exchange, handshake
 from neotoma._documents.results import error_document, printable, to_json
-from neotoma.async_client import AsyncRunner, AsyncStream
-from neotoma.errors import NeotomaError
-from neotoma.operations.events import WATCH
-from neotoma.operations.exchange import exchange, handshake
-from neotoma.operations.sources import DOWNLOAD
-from neotoma.operations.steps import Method, Operation, Receive
-from neotoma.session import Metadata, Session
+from neotoma._protocol.errors import NeotomaError
 from neotoma.v1.event_service_pb2 import WatchRequest, WatchResponse
 from neotoma.v1.source_service_pb2 import DownloadSourceRequest
 

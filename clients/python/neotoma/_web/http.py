@@ -17,8 +17,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from neotoma._documents.results import error_document, to_json
 from neotoma._documents.values import parse_json
-from neotoma.errors import NeotomaError, excerpt, invalid
-from neotoma.limits import MAX_REQUEST_BYTES
+from neotoma._protocol.errors import NeotomaError, excerpt, invalid
+from neotoma._protocol.limits import MAX_REQUEST_BYTES
 
 # As google.rpc.Code documents them.
 _STATUSES_BY_CODE = {

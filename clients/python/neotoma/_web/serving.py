@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 import uvicorn
 
+from neotoma._listening import Listener
+from neotoma._protocol.errors import excerpt, invalid
 from neotoma._web.app import build_app
 from neotoma._web.gateway import Gateway
 from neotoma._web.inspector.app import SignIn, inspector_app
-from neotoma.errors import excerpt, invalid
-from neotoma.listening import Listener
 
 _ORIGIN = re.compile(r"https?://[^/\s*]+")
 _HOST_NAME = re.compile(r"[A-Za-z0-9._-]+")

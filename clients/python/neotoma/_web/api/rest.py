@@ -15,20 +15,18 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from neotoma import ExternalActor, Snapshot, facts
+from neotoma._client import entities, events, guests, queries, writes
+from neotoma._client.access import whoami
+from neotoma._client.field_settings import Settings
+from neotoma._client.schemas import field_settings
 from neotoma._documents.conditions import conditions
 from neotoma._documents.fields import json_fields, json_literals
 from neotoma._documents.results import snapshot_document, to_json, write_document
 from neotoma._documents.values import observed_time, position_or_time, time_or_day
+from neotoma._protocol.errors import Fault, NeotomaError, excerpt, invalid
 from neotoma._web.gateway import Caller, Gateway, download, server_sent_events
 from neotoma._web.http import misshapen, read_json
-from neotoma.actors import ExternalActor
-from neotoma.drafts import facts
-from neotoma.errors import Fault, NeotomaError, excerpt, invalid
-from neotoma.operations import entities, events, queries, searching, submitting, writes
-from neotoma.operations.access import whoami
-from neotoma.operations.entities import Snapshot
-from neotoma.operations.schemas import field_settings
-from neotoma.schemas import Settings
 from neotoma.v1.event_service_pb2 import WatchRequest, WatchResponse
 
 Fields = Annotated[
@@ -212,7 +210,7 @@ async def search(caller: Caller, query: SearchQuery) -> object:
     is_typed = query.where and len(query.types) == 1
     declared = await caller.ask(field_settings, query.types[0]) if is_typed else {}
     return await caller.ask(
-        searching.search,
+        queries.search,
         query.text,
         query.types,
         where=conditions(query.where, declared, "where"),
@@ -223,9 +221,9 @@ async def search(caller: Caller, query: SearchQuery) -> object:
 
 async def submit(caller: Caller, _: InSpace, body: SubmitRequest) -> object:
     """Submit a new entity as a guest. It needs no token."""
-    declared = await caller.ask(submitting.guest_field_settings, body.type)
+    declared = await caller.ask(guests.guest_field_settings, body.type)
     return await caller.ask(
-        submitting.submit,
+        guests.submit,
         body.type,
         json_fields(body.fields, declared),
         name=body.name,
@@ -284,13 +282,13 @@ SHORT_ROUTES = [
     ShortRoute("GET", "/v1/entities/{entity_id}", get, GetQuery, entities.Snapshot),
     ShortRoute("GET", "/v1/entities", list_entities, ListQuery, EntityPage),
     ShortRoute("POST", "/v1/entities", store, InSpace, writes.WriteResult, StoreRequest),
-    ShortRoute("GET", "/v1/search", search, SearchQuery, searching.SearchResults),
+    ShortRoute("GET", "/v1/search", search, SearchQuery, queries.SearchResults),
     ShortRoute(
         "POST",
         "/v1/submissions",
         submit,
         InSpace,
-        submitting.Submitted,
+        guests.Submitted,
         SubmitRequest,
     ),
     ShortRoute("GET", "/v1/events", watch, WatchQuery, events.Event, None, "text/event-stream"),
@@ -338,7 +336,7 @@ async def _declared(caller: Caller, entity_type: str) -> Mapping[str, Settings]:
         if error.reason not in ("TOKEN_MISSING", "KEY_UNKNOWN"):
             raise
     try:
-        return await caller.ask(submitting.guest_field_settings, entity_type)
+        return await caller.ask(guests.guest_field_settings, entity_type)
     except NeotomaError as error:
         if error.reason != "CLOSED_TO_GUESTS":
             raise

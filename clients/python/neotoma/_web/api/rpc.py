@@ -14,11 +14,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from neotoma import v1
+from neotoma._client.steps import Method, exchange
+from neotoma._client.values import INT64_RANGE
 from neotoma._web.gateway import Gateway
 from neotoma._web.http import misshapen, read_json
-from neotoma.operations.exchange import exchange
-from neotoma.operations.steps import Method
-from neotoma.values import INT64_RANGE
 
 _SIGNS_OF_THE_UNKNOWN = ("has no field named", "Invalid enum value")
 _LARGEST_EXACT_DOUBLE = 2**53

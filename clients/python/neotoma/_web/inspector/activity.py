@@ -6,18 +6,18 @@ from itertools import groupby
 
 from starlette.responses import Response
 
+from neotoma import Agent, Message, Reference
+from neotoma._client import graph, history
+from neotoma._client.access import list_keys
+from neotoma._client.conversations import CONVERSATION, MESSAGE, messages
+from neotoma._client.entities import get, get_many
+from neotoma._client.events import list_subscriptions
+from neotoma._client.peers import list_peers
+from neotoma._client.steps import Page
 from neotoma._documents.values import time_or_day
 from neotoma._web.gateway import server_sent_events
 from neotoma._web.inspector.visit import Visit
-from neotoma.operations import graph, history
-from neotoma.operations.access import Agent, list_keys
-from neotoma.operations.entities import get, get_many
-from neotoma.operations.messages import CONVERSATION, MESSAGE, Message, messages
-from neotoma.operations.peers import list_peers
-from neotoma.operations.steps import Page
-from neotoma.operations.subscriptions import list_subscriptions
 from neotoma.v1.event_service_pb2 import WatchRequest
-from neotoma.values import Reference
 
 _ROWS = 40
 

@@ -13,13 +13,13 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from neotoma._protocol.errors import NeotomaError
 from neotoma._web.gateway import Caller, download
 from neotoma._web.http import HttpError, is_same_origin, status_of
 from neotoma._web.inspector import activity, conflicts, entities
 from neotoma._web.inspector import activity as settings
 from neotoma._web.inspector import entities as browsing
 from neotoma._web.inspector.visit import Visit
-from neotoma.errors import NeotomaError
 
 _SECRET_BYTES = 24
 

@@ -8,13 +8,14 @@ from urllib.parse import parse_qsl
 
 from starlette.responses import RedirectResponse, Response
 
+from neotoma import Claim, Snapshot
+from neotoma._client import history, queries, revisions
+from neotoma._client.entities import get
+from neotoma._client.steps import Page
 from neotoma._documents.results import to_json
+from neotoma._protocol.errors import NeotomaError, invalid
 from neotoma._web.http import read_body
 from neotoma._web.inspector.visit import Visit, url, whole_number
-from neotoma.errors import NeotomaError, invalid
-from neotoma.operations import decisions, history, queries, revisions
-from neotoma.operations.entities import Claim, Snapshot, get
-from neotoma.operations.steps import Page
 
 _ENTITIES = 8
 _MAX_FORM_BYTES = 4096
@@ -89,7 +90,7 @@ async def resolve(visit: Visit) -> Response:
 
 async def undo(visit: Visit) -> Response:
     observation_id = (await _form(visit)).get("observation", "")
-    await visit.ask(decisions.retract, observation_id)
+    await visit.ask(revisions.retract, observation_id)
     return _back(visit, observation_id)
 
 

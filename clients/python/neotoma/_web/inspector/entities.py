@@ -6,16 +6,16 @@ from itertools import chain
 
 from starlette.responses import Response
 
+from neotoma import LogEntry, Snapshot
+from neotoma._client import graph, queries, sources
+from neotoma._client import history as log
+from neotoma._client.entities import get
+from neotoma._client.schemas import field_settings
+from neotoma._client.steps import Page
 from neotoma._documents.conditions import conditions
 from neotoma._documents.results import NAMING_FIELDS
+from neotoma._protocol.errors import NeotomaError
 from neotoma._web.inspector.visit import Visit
-from neotoma.errors import NeotomaError
-from neotoma.operations import explanations, graph, queries, searching, sources
-from neotoma.operations import history as log
-from neotoma.operations.entities import Snapshot, get
-from neotoma.operations.history import LogEntry
-from neotoma.operations.schemas import field_settings
-from neotoma.operations.steps import Page
 
 _ROWS = 25
 _COLUMNS = 5
@@ -70,7 +70,7 @@ async def search(visit: Visit) -> Response:
     if not (text := visit.text("q").strip()):
         return await visit.page("search", text=text, named=[], hits=[], results=None)
     named, results = await asyncio.gather(
-        visit.ask(queries.lookup, text), visit.ask(searching.search, text, limit=_ROWS)
+        visit.ask(queries.lookup, text), visit.ask(queries.search, text, limit=_ROWS)
     )
     named_ids = {each.entity_id for each in named}
     hits = [hit for hit in results if hit.entity_id not in named_ids]
@@ -113,7 +113,7 @@ async def diff(visit: Visit, entity_id: str) -> Response:
     after = entity.version if after is None else after
     if before is None:
         before = next((each.position for each in versions.items if each.position < after), 0)
-    found = await visit.ask(explanations.diff, entity_id, before, after)
+    found = await visit.ask(log.diff, entity_id, before, after)
     return await visit.page(
         "diff", entity=entity, versions=versions.items, before=before, after=after, diff=found
     )
@@ -123,7 +123,7 @@ async def why(visit: Visit, entity_id: str) -> Response:
     field, version = visit.text("field"), visit.number("version")
     entity, explanation = await asyncio.gather(
         visit.ask(get, entity_id),
-        visit.ask(explanations.why, entity_id, field, known_at=version, limit=_CLAIMS),
+        visit.ask(log.why, entity_id, field, known_at=version, limit=_CLAIMS),
     )
     return await visit.page("why", entity=entity, why=explanation, version=version, most=_CLAIMS)
 

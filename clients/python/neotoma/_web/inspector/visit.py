@@ -16,15 +16,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from neotoma import Reference, Snapshot
+from neotoma._client.access import whoami
+from neotoma._client.entities import get_many
+from neotoma._client.peers import list_peers
+from neotoma._client.schemas import get_schema
+from neotoma._client.spaces import info
+from neotoma._client.values import ENTITY_ID, entity_type_of
 from neotoma._documents.results import NAMING_FIELDS, ORIGIN_DIGITS, counted, shown
+from neotoma._protocol.errors import NeotomaError, excerpt, invalid
 from neotoma._web.gateway import Caller
-from neotoma.errors import NeotomaError, excerpt, invalid
-from neotoma.operations.access import whoami
-from neotoma.operations.entities import Snapshot, get_many
-from neotoma.operations.instance import info
-from neotoma.operations.peers import list_peers
-from neotoma.operations.schemas import get_schema
-from neotoma.values import ENTITY_ID, Reference, entity_type_of
 
 _DESCRIBING_FIELDS = ("email", "number", "external_id", "domain", "memo", "text", "body")
 # A key that a client minted, or that is another entity's ID, tells a person nothing.
