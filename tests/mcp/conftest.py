@@ -4,9 +4,8 @@ from contextlib import ExitStack
 import pytest
 from anyio.from_thread import start_blocking_portal
 
-from neotoma._mcp.hosts import DEFAULT_GRANTS
 from tests.cli.conftest import cli  # noqa: F401
-from tests.mcp.hosts import NEW, Host, in_process
+from tests.mcp.hosts import DEFAULT_GRANTS, NEW, Host, in_process
 
 
 @pytest.fixture(scope="session")

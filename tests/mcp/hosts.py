@@ -14,6 +14,7 @@ from neotoma import AsyncClient
 from neotoma._mcp.service import Service
 
 NEW, OLD = "auto", "legacy"
+DEFAULT_GRANTS = ("read:*", "write:*", "correct:*", "link:*", "merge:*", "delete:*", "schema:*")
 _PATIENCE_SECONDS = 60
 
 

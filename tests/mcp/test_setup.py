@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from neotoma._mcp.hosts import DEFAULT_GRANTS
+from tests.mcp.hosts import DEFAULT_GRANTS
 
 pytestmark = pytest.mark.one_engine
 URL = "https://example.com/mcp"

@@ -1,23 +1,19 @@
 """Hosts that each run `neotoma mcp`, as `mcp-setup` told them to, with no server running."""
 
-import io
-import os
-import sys
+import json
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import psutil
 import pytest
 
-from neotoma import AsyncClient
-from neotoma._mcp import stdio
-from neotoma._mcp.local_server import LocalServer
-from neotoma.keys import Key, postgres_mark
-from neotoma.pins import pin_path, write_pin
+from neotoma import Key
+from neotoma._client.connection import pin_path, write_pin
+from neotoma._protocol.keys import postgres_mark
 from tests.cli.conftest import Cli
 from tests.harness.ports import LOOPBACK, free_port
 from tests.harness.server import Server
-from tests.harness.waiting import wait_until
 from tests.mcp.hosts import NEW, OLD, Host, over_stdio, uri
 from tests.mcp.spelt import HELLO, NUMBERS, READY, storing_numbers
 
@@ -39,8 +35,9 @@ def cli(folder, address, capsys, monkeypatch):
     monkeypatch.setenv("NEOTOMA_ADDRESS", address)
     monkeypatch.setenv("NEOTOMA_DATA_DIR", str(folder))
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    yield Cli(capsys)
-    LocalServer(address, folder).stop()
+    cli = Cli(capsys)
+    yield cli
+    cli.text("mcp-stop")
 
 
 def test_two_hosts_start_one_server_and_share_its_state(cli, folder, address, portal):
@@ -84,26 +81,15 @@ def test_two_hosts_start_one_server_and_share_its_state(cli, folder, address, po
 
 
 @pytest.mark.one_engine
-def test_numbers_are_stored_as_they_were_spelt(shared_server, portal, entity_type, monkeypatch):
-    reading, writing = os.pipe()
-    replies = io.BytesIO()
-    with open(reading) as stdin, open(writing, "w") as requests:
-        monkeypatch.setattr(sys, "stdin", stdin)
-        monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(replies))
-        client = AsyncClient(shared_server.address, data_dir=shared_server.data_dir)
-        serving = portal.start_task_soon(stdio.serve, client, None)
-        print(
-            HELLO,
-            READY,
-            "not JSON",
-            storing_numbers(entity_type),
-            sep="\n",
-            file=requests,
-            flush=True,
-        )
-        wait_until(lambda: b"observation_id" in replies.getvalue(), "the reply")
-        requests.close()
-        serving.result(60)
+def test_numbers_are_stored_as_they_were_spelt(shared_server, entity_type):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["neotoma", "mcp"], env=shared_server.env, **pipes) as serving:
+        lines = HELLO, READY, "not JSON", storing_numbers(entity_type)
+        print(*lines, sep="\n", file=serving.stdin, flush=True)
+        reply = next(line for line in serving.stdout if json.loads(line).get("id") == 2)
+        assert "observation_id" in reply
+        serving.stdin.close()
+        assert serving.wait(60) == 0
     [stored] = shared_server.client().list(entity_type)
     assert {name: str(value) for name, value in stored.fields.items()} == NUMBERS
 
@@ -117,8 +103,9 @@ def test_nothing_starts_in_place_of_another_instance(cli, folder, address):
 
 
 @pytest.mark.one_engine("postgres")
-def test_nothing_starts_on_sqlite_in_place_of_postgres(shared_server, address):
-    LocalServer(address, shared_server.data_dir).ensure_running()
+def test_nothing_starts_on_sqlite_in_place_of_postgres(cli, shared_server, monkeypatch):
+    monkeypatch.setenv("NEOTOMA_DATA_DIR", str(shared_server.data_dir))
+    assert "No server answers" in cli.error("mcp-setup", "cursor")
     assert postgres_mark(shared_server.data_dir).exists()
     assert not list(shared_server.data_dir.glob("server-*"))
 

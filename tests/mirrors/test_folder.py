@@ -10,7 +10,6 @@ import pytest
 from markdown_it import MarkdownIt
 
 from neotoma import Client, NeotomaError
-from neotoma._mirrors.folder import FolderMirror
 from tests.harness.waiting import wait_until
 
 pytestmark = pytest.mark.one_engine
@@ -20,13 +19,15 @@ def contents(root):
     return {path.stem: path.read_text() for path in root.glob("*/*.md")}
 
 
-def mirrored(client, root, types=(), entities=()):
-    with FolderMirror(client, root, types, entities) as mirror:
-        mirror.run(once=True)
+def mirrored(cli, root, types=(), entities=()):
+    scope = [*(f"--type={each}" for each in types), *(f"--entity={each}" for each in entities)]
+    cli.json("mirror", "--folder", root, "--once", *scope)
     return contents(root)
 
 
-def test_a_page_shows_fields_conflicts_and_links_and_nothing_local(client, entity_type, tmp_path):
+def test_a_page_shows_fields_conflicts_and_links_and_nothing_local(
+    cli, client, entity_type, tmp_path
+):
     def store(fields, day, **options):
         moment = datetime(2024, 5, day, tzinfo=UTC)
         return client.store(entity_type, fields, observed_at=moment, **options).results[0]
@@ -36,7 +37,7 @@ def test_a_page_shows_fields_conflicts_and_links_and_nothing_local(client, entit
     ada, bob = new.entity_id, store({"age": 3}, 3, key="bob").entity_id
     client.link(ada, "knows", bob, {"since": 1833})
     by_new = f"Observed 2024-05-02T00:00:00Z by `owner` (signed), in `{new.observation_id}`"
-    assert mirrored(client, tmp_path, [entity_type])[ada].splitlines() == [
+    assert mirrored(cli, tmp_path, [entity_type])[ada].splitlines() == [
         f"<!-- neotoma mirror wrote {entity_type}/{ada}.md, and will overwrite edits. -->",
         *("", f"# `{ada}`", "", "## Fields", ""),
         *("- `city`: `Paris`", f"  - {by_new}"),
@@ -52,7 +53,7 @@ def test_a_page_shows_fields_conflicts_and_links_and_nothing_local(client, entit
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_following_equals_listing_after_any_change(client, entity_type, tmp_path, seed):
+def test_following_equals_listing_after_any_change(cli, client, entity_type, tmp_path, seed):
     draw, types = random.Random(seed), [entity_type, f"{entity_type}x"]
     stored = [client.store(t, {"n": 0}, key=key).results[0] for t in types for key in "abc"]
     ids, observations = [r.entity_id for r in stored], [r.observation_id for r in stored]
@@ -81,8 +82,8 @@ def test_following_equals_listing_after_any_change(client, entity_type, tmp_path
     seen = set()
     for step in range(16):
         for name, scope in scopes.items():
-            followed = mirrored(client, tmp_path / name, *scope)
-            assert followed == mirrored(client, tmp_path / f"{name}{step}", *scope), step
+            followed = mirrored(cli, tmp_path / name, *scope)
+            assert followed == mirrored(cli, tmp_path / f"{name}{step}", *scope), step
             seen.add(str(followed))
         for change in draw.choices(changes, k=3):
             with contextlib.suppress(NeotomaError):  # Such as an unmerge of what is not merged.
@@ -90,7 +91,7 @@ def test_following_equals_listing_after_any_change(client, entity_type, tmp_path
     assert len(seen) > 6
 
 
-def test_files_come_and_go_with_their_entities(client, entity_type, tmp_path):
+def test_files_come_and_go_with_their_entities(cli, client, entity_type, tmp_path):
     ada, bob = (client.store(entity_type, {key: 1}, key=key).entity_id for key in "ab")
     for change, live in [
         (lambda: None, {ada, bob}),
@@ -100,18 +101,18 @@ def test_files_come_and_go_with_their_entities(client, entity_type, tmp_path):
         (lambda: client.restore(bob), {ada, bob}),
     ]:
         change()
-        assert mirrored(client, tmp_path, [entity_type]).keys() == live
+        assert mirrored(cli, tmp_path, [entity_type]).keys() == live
 
 
-def test_a_schema_change_rewrites_the_pages_of_its_type(client, entity_type, tmp_path):
+def test_a_schema_change_rewrites_the_pages_of_its_type(cli, client, entity_type, tmp_path):
     thing = client.store(entity_type, {"n": "trusted"}, key="a", priority=200).entity_id
     client.store(entity_type, {"n": "latest"}, key="a")
-    assert "`n`: `latest`" in mirrored(client, tmp_path, [entity_type])[thing]
+    assert "`n`: `latest`" in mirrored(cli, tmp_path, [entity_type])[thing]
     client.define_schema(entity_type, {"n": {"strategy": "highest_priority"}})
-    assert "`n`: `trusted`" in mirrored(client, tmp_path, [entity_type])[thing]
+    assert "`n`: `trusted`" in mirrored(cli, tmp_path, [entity_type])[thing]
 
 
-def test_users_text_never_becomes_markup(client, entity_type, tmp_path):
+def test_users_text_never_becomes_markup(cli, client, entity_type, tmp_path):
     texts = [
         "<script>x</script> [a](b) ![c](d) *e* &amp; www.example.com",
         "`",
@@ -124,7 +125,7 @@ def test_users_text_never_becomes_markup(client, entity_type, tmp_path):
     for text in texts:
         fields = {"value": text, "nested": {text: [text]}}
         client.store(entity_type, fields, key=text.replace("\n", ""), source="*crm* <b>`")
-    pages = mirrored(client, tmp_path, [entity_type])
+    pages = mirrored(cli, tmp_path, [entity_type])
     assert len(pages) == len(texts)
     literal = set()
     for page in pages.values():
@@ -154,12 +155,16 @@ def test_files_that_it_did_not_make_are_left_alone(cli, client, entity_type, tmp
     assert (page.read_text(), copy.exists()) == ("Mine now", True)
 
 
-def test_a_folder_has_one_mirror_and_one_scope(cli, client, entity_type, tmp_path):
+def test_a_folder_has_one_mirror_and_one_scope(cli, shared_server, entity_type, tmp_path):
     command = "mirror", "--folder", tmp_path, "--once"
     assert "Bad Type" in cli.error(*command, "--type", "Bad Type")
-    with FolderMirror(client, tmp_path, [entity_type], []) as mirror:
-        mirror.run(once=True)
-        assert "CURSOR_FILE_IN_USE" in cli.error(*command, "--type", entity_type)
+    running = ["neotoma", *command[:-1], "--type", entity_type]
+    with subprocess.Popen(running, env=shared_server.env, stderr=subprocess.DEVNULL) as mirror:
+        try:
+            wait_until((tmp_path / ".neotoma/cursor").exists, "the first listing")
+            assert "CURSOR_FILE_IN_USE" in cli.error(*command, "--type", entity_type)
+        finally:
+            mirror.kill()
     assert f"follows {entity_type}" in cli.error(*command, "--type", "other")
     assert "go with --url" in cli.run(*command, "--kind", "facts").err
     assert "Give one of" in cli.run("mirror").err

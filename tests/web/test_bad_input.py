@@ -5,8 +5,9 @@ import json
 import grpc
 import pytest
 
-from neotoma import NeotomaError, transport
-from neotoma.limits import MAX_REQUEST_BYTES
+from neotoma import NeotomaError
+from neotoma._protocol import channels
+from neotoma._protocol.limits import MAX_REQUEST_BYTES
 from tests.harness.wire import Signer, open_channel
 from tests.web.calling import refusal
 
@@ -42,7 +43,7 @@ def test_grpc_gives_malformed_protobuf_the_same_reason(backend):
     with open_channel(backend) as channel, pytest.raises(grpc.RpcError) as failure:
         write = channel.unary_unary("/neotoma.v1.WriteService/Write")
         write(b"\xff", metadata=Signer(backend).metadata)
-    assert transport.error_from(failure.value, backend.address).reason == "INVALID_REQUEST"
+    assert channels.error_from(failure.value, backend.address).reason == "INVALID_REQUEST"
 
 
 def nested(depth):

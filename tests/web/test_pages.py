@@ -8,9 +8,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from neotoma import Client, GuestClient, Key, Reference
+from neotoma import Client, ExternalActor, GuestClient, Key, Reference
 from neotoma._web.inspector.app import PAGES
-from neotoma.actors import ExternalActor
 from tests.harness.web import Web
 from tests.web.calling import http_client
 
