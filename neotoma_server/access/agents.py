@@ -3,22 +3,24 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from google.protobuf.message import Message
-from nacl.bindings import crypto_core_ed25519_is_valid_point
-from sqlalchemy import Connection
-
 from neotoma.keys import KEY_NAME, KEY_NAME_RULE
+
 from neotoma.v1 import access_pb2
 from neotoma.v1 import access_service_pb2 as pb
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.access_pb2 import ACTION_ADMIN, Agent, Grant
 from neotoma_server.access.grants import Caller, spelled
-from neotoma_server.access.settings import Settings, load_settings
+from neotoma_server.access.settings import (
+    Settings,
+    changing,
+    check_understood,
+    checked_lifetime,
+    is_public_key,
+)
 from neotoma_server.core.errors import Refusal, quoted
-from neotoma_server.core.limits import MAX_GRANTS, MAX_LIFETIME_SECONDS, MAX_OWN_ROTATIONS
+from neotoma_server.core.limits import MAX_GRANTS, MAX_OWN_ROTATIONS
 from neotoma_server.core.names import EVERYTHING, INSTANCE_NAME, check_entity_type
 from neotoma_server.core.values import timestamp
-from neotoma_server.core.well_formed import has_unknown_fields
 from neotoma_server.instance import Instance
 from neotoma_server.store import settings
 
@@ -30,20 +32,6 @@ _STATUS_CHANGES = {
     access_pb2.KEY_STATUS_SUSPENDED: "key suspended",
     access_pb2.KEY_STATUS_REVOKED: "key revoked",
 }
-
-
-@contextmanager
-def changing(instance: Instance, caller: Caller) -> Iterator[tuple[Connection, Settings]]:
-    """A transaction that no other change to the settings overlaps."""
-    with instance.database.writing() as connection:
-        settings.lock(connection)
-        current = load_settings(connection)
-        # A key that has just been shut out through another server must not let itself back in.
-        now = current.caller(caller.public_key, caller.space)
-        if now is None or now.is_admin != caller.is_admin:
-            raise Refusal(reasons.ERROR_REASON_NOT_GRANTED, "The key's grants have just changed.")
-        yield connection, current
-        connection.commit()
 
 
 def register_key(
@@ -169,7 +157,7 @@ def _rivals(current: Settings, agent: Agent, caller: Caller) -> list[Agent]:
 
 
 def _check_new_key(public_key: bytes, rivals: Iterable[Agent]) -> None:
-    if len(public_key) != 32 or not crypto_core_ed25519_is_valid_point(public_key):
+    if not is_public_key(public_key):
         raise Refusal(_INVALID, "The public key is not the 32 bytes of an Ed25519 public key.")
     if any(public_key in (other.public_key, *other.former_keys) for other in rivals):
         raise Refusal(_TAKEN, "That public key is, or once was, registered here. Make a new one.")
@@ -193,20 +181,3 @@ def _merged(grants: Iterable[Grant]) -> list[Grant]:
                     _INVALID, "The admin action covers a whole space, so its type is '*'."
                 )
     return [by_scope[scope] for scope in sorted(by_scope)]
-
-
-def check_understood(request: Message) -> None:
-    """To ignore a restriction that this server does not know would allow more than was meant."""
-    if has_unknown_fields(request):
-        raise unknown_setting()
-
-
-def unknown_setting() -> Refusal:
-    message = "The request has a setting that this server does not know. Upgrade the server."
-    return Refusal(reasons.ERROR_REASON_UNKNOWN_FORMAT, message)
-
-
-def checked_lifetime(seconds: int) -> int:
-    if not 0 <= seconds <= MAX_LIFETIME_SECONDS:
-        raise Refusal(_INVALID, "A lifetime is at most a year.")
-    return seconds

@@ -4,16 +4,15 @@ import re
 from contextlib import suppress
 
 from cryptography import x509
-from nacl.bindings import crypto_core_ed25519_is_valid_point
-
 from neotoma.keys import KEY_NAME, KEY_NAME_RULE
 from neotoma.signing import instance_id_of
+
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import peer_service_pb2 as pb
 from neotoma.v1.observation_pb2 import ObservationKind
 from neotoma.v1.peer_pb2 import PEER_TRANSPORT_AUTHORITIES, Peer, PeerDirection, PeerTransport
-from neotoma_server.access.agents import changing, check_understood
 from neotoma_server.access.grants import Caller
+from neotoma_server.access.settings import changing, check_understood, is_public_key
 from neotoma_server.core import limits
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.names import EVERYTHING, check_entity_type
@@ -86,7 +85,7 @@ def _checked(peer: Peer, before: Peer, caller: Caller) -> Peer:
     """With its lists in order."""
     if not KEY_NAME.fullmatch(peer.name):
         raise Refusal(_INVALID, f"A peer's name is {KEY_NAME_RULE}.")
-    if len(peer.public_key) != 32 or not crypto_core_ed25519_is_valid_point(peer.public_key):
+    if not is_public_key(peer.public_key):
         message = "The public key is not an Ed25519 key. `neotoma info` on the peer prints it."
         raise Refusal(_INVALID, message)
     for name in _LISTS:

@@ -6,19 +6,18 @@ from neotoma.v1 import access_pb2
 from neotoma.v1 import access_service_pb2 as pb
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.write_pb2 import Tier
-from neotoma_server.access.agents import (
+from neotoma_server.access.grants import Caller
+from neotoma_server.access.settings import (
     changing,
     check_understood,
     checked_lifetime,
     unknown_setting,
 )
-from neotoma_server.access.grants import Caller
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.limits import MAX_GUEST_WRITE_BYTES, MAX_SCHEMA_FIELDS
 from neotoma_server.core.names import check_entity_type, check_name, is_space
 from neotoma_server.instance import Instance
 from neotoma_server.store import settings
-from neotoma_server.store import settings as read_back
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 
@@ -77,12 +76,12 @@ def revoke_read_back(
     space, submission_id = caller.space, request.submission_id
     token_hash = hash_of(read_back_token_of(instance, space, submission_id))
     with changing(instance, caller) as (connection, _):
-        found = read_back.by_hash(connection, space, token_hash)
+        found = settings.by_hash(connection, space, token_hash)
         if found is None:
             message = f"No read-back token was given for {quoted(submission_id)}."
             raise Refusal(reasons.ERROR_REASON_ENTITY_NOT_FOUND, message)
         if not found.is_revoked:
-            read_back.revoke(connection, space, token_hash)
+            settings.revoke(connection, space, token_hash)
             settings.record_change(
                 connection, space, caller.name, "read-back revoked", submission_id
             )

@@ -1,20 +1,24 @@
-"""The local settings at one moment, and the callers that they make.
+"""The local settings: as they are at one moment, kept current, and changed.
 
-Keeps the local settings in memory, and current, so that checking a call needs no query.
+`Settings` is one version of them all, and makes the callers. The `Directory` keeps the latest in
+memory, so that checking a call needs no query, and replaces it whole when the stored version
+moves. A change never relies on that copy: `changing` loads the settings afresh, under their lock.
 """
 
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import structlog
+from google.protobuf.message import Message
+from nacl.bindings import crypto_core_ed25519_is_valid_point
+from neotoma.signing import instance_id_of
 from sqlalchemy import Connection
 
-from neotoma.signing import instance_id_of
 from neotoma.v1 import access_pb2 as pb
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.event_service_pb2 import Subscription
@@ -22,16 +26,25 @@ from neotoma.v1.peer_pb2 import Peer
 from neotoma_server.access.grants import ANONYMOUS, READS_ALL, SUBMITS, Caller
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.flows import PeerGrant, grant_of
-from neotoma_server.core.limits import DEFAULT_GUEST_LIMITS, DEFAULT_TOKEN_LIFETIME_SECONDS
+from neotoma_server.core.limits import (
+    DEFAULT_GUEST_LIMITS,
+    DEFAULT_TOKEN_LIFETIME_SECONDS,
+    MAX_LIFETIME_SECONDS,
+)
 from neotoma_server.core.names import EVERYTHING
+from neotoma_server.core.well_formed import has_unknown_fields
+from neotoma_server.instance import Instance
 from neotoma_server.store import settings
-from neotoma_server.store import settings as read_back
-from neotoma_server.store import settings as subscriptions
 from neotoma_server.store.database import Database
 from neotoma_server.store.log import space_not_found
 
 # A space and a name.
 _Key = tuple[str, str]
+
+_POLL_SECONDS = 0.4
+_PATIENCE_SECONDS = 5
+
+log = structlog.get_logger()
 
 
 @dataclass
@@ -158,19 +171,13 @@ def load_settings(connection: Connection) -> Settings:
         settings.definitions(connection, pb.Agent),
         dict(policies),
         settings.definitions(connection, pb.GuestLimits),
-        read_back.revoked_hashes(connection, policies, time.time_ns() // 1000),
-        subscriptions.every(connection),
+        settings.revoked_hashes(connection, policies, time.time_ns() // 1000),
+        settings.every(connection),
         {
             key: grant_of(peer, own_id)
             for key, peer in settings.definitions(connection, Peer).items()
         },
     )
-
-
-_POLL_SECONDS = 0.4
-_PATIENCE_SECONDS = 5
-
-log = structlog.get_logger()
 
 
 class Directory:
@@ -269,3 +276,38 @@ class Directory:
 
 def settings_changed(how: str) -> Refusal:
     return Refusal(reasons.ERROR_REASON_SETTINGS_CHANGED, f"{how} Resume from your cursor.")
+
+
+@contextmanager
+def changing(instance: Instance, caller: Caller) -> Iterator[tuple[Connection, Settings]]:
+    """A transaction that no other change to the settings overlaps."""
+    with instance.database.writing() as connection:
+        settings.lock(connection)
+        current = load_settings(connection)
+        # A key that has just been shut out through another server must not let itself back in.
+        now = current.caller(caller.public_key, caller.space)
+        if now is None or now.is_admin != caller.is_admin:
+            raise Refusal(reasons.ERROR_REASON_NOT_GRANTED, "The key's grants have just changed.")
+        yield connection, current
+        connection.commit()
+
+
+def check_understood(request: Message) -> None:
+    """To ignore a restriction that this server does not know would allow more than was meant."""
+    if has_unknown_fields(request):
+        raise unknown_setting()
+
+
+def unknown_setting() -> Refusal:
+    message = "The request has a setting that this server does not know. Upgrade the server."
+    return Refusal(reasons.ERROR_REASON_UNKNOWN_FORMAT, message)
+
+
+def checked_lifetime(seconds: int) -> int:
+    if not 0 <= seconds <= MAX_LIFETIME_SECONDS:
+        raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, "A lifetime is at most a year.")
+    return seconds
+
+
+def is_public_key(key: bytes) -> bool:
+    return len(key) == 32 and crypto_core_ed25519_is_valid_point(key)

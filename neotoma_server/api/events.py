@@ -8,16 +8,22 @@ from neotoma.v1 import event_service_pb2 as pb
 from neotoma_server.access.gate import Rule
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.limits import MAX_LISTED_CONNECTIONS
-from neotoma_server.instance import Instance
 from neotoma_server.parts import Parts
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
 from neotoma_server.rpc.service import Service
-from neotoma_server.signals import scopes
+from neotoma_server.signals import subscriptions
 from neotoma_server.signals.feed import THIS_PROCESS
-from neotoma_server.signals.streams import STALE_AFTER_US, Receiver
+from neotoma_server.signals.streams import Receiver
 from neotoma_server.store import settings
 
 service = Service(pb.DESCRIPTOR)
+
+service.change_settings(pb.CreateSubscriptionRequest, Rule.READER)(
+    subscriptions.create_subscription
+)
+service.change_settings(pb.DeleteSubscriptionRequest, Rule.MEMBER)(
+    subscriptions.delete_subscription
+)
 
 
 @service.stream(pb.WatchRequest, Rule.READER_OR_GUEST)
@@ -25,38 +31,22 @@ async def watch(parts: Parts, caller: Caller, request: pb.WatchRequest, receiver
     await parts.watches.serve(caller, request, receiver)
 
 
-@service.change_settings(pb.CreateSubscriptionRequest, Rule.READER)
-def create_subscription(
-    instance: Instance, caller: Caller, request: pb.CreateSubscriptionRequest
-) -> pb.CreateSubscriptionResponse:
-    created = scopes.create_subscription(instance, caller, request)
-    return pb.CreateSubscriptionResponse(subscription=created)
-
-
-@service.change_settings(pb.DeleteSubscriptionRequest, Rule.MEMBER)
-def delete_subscription(
-    instance: Instance, caller: Caller, request: pb.DeleteSubscriptionRequest
-) -> pb.DeleteSubscriptionResponse:
-    scopes.delete_subscription(instance, caller, request)
-    return pb.DeleteSubscriptionResponse()
-
-
 @service.unary(pb.ListSubscriptionsRequest, Rule.MEMBER)
 async def list_subscriptions(
     parts: Parts, caller: Caller, request: pb.ListSubscriptionsRequest
 ) -> pb.ListSubscriptionsResponse:
     here = parts.watches.presence.here(caller.space)
-    return await parts.reader.answer(caller, partial(_subscriptions, here), request)
+    return await parts.reader.answer(caller, partial(_with_presence, here), request)
 
 
-def _subscriptions(
+def _with_presence(
     here: tuple[list[pb.Subscription], dict[str, int]],
     view: View,
     request: pb.ListSubscriptionsRequest,
 ) -> pb.ListSubscriptionsResponse:
     """`here` is this process's presence, which is fresher than what it has stored."""
     connected, ended = here
-    stale_before_us = view.instance.clock.now_us() - STALE_AFTER_US
+    stale_before_us = view.instance.clock.now_us() - subscriptions.STALE_AFTER_US
     elsewhere = settings.presence_elsewhere(
         view.connection, view.space, THIS_PROCESS, stale_before_us
     )

@@ -1,14 +1,11 @@
-"""How server processes tell each other that a log has grown.
+"""One reader of each space's log, which serves all of this process's live streams.
 
-An announcement only wakes a reader. Losing one costs a little time, never an event.
+A feed is handed this process's own commits. For those of other processes it reads the log, when an
+announcement wakes it or a poll comes round, so losing an announcement costs only a little time.
 
-The one read of the log behind both catching up and following live.
-
-One reader of each space's log, which serves all of this process's live streams.
-
-A feed looks up the listeners that an event concerns, so streams that match nothing cost nothing.
-A listener's buffer is bounded: one that falls behind is dropped from the feed, and its stream
-reads the log by itself until it has caught up.
+It looks up the listeners that an event concerns, so streams that match nothing cost nothing. A
+listener's buffer is bounded: one that falls behind is dropped from the feed, and its stream reads
+the log by itself, through the same `LogReader`, until it has caught up.
 """
 
 import asyncio
@@ -33,15 +30,16 @@ from neotoma_server.store.log import Head
 
 THIS_PROCESS = os.urandom(8).hex()
 
+# Behind the announcements, for when one is lost or the engine has none.
+_POLL_SECONDS = 1.0
+_MAX_BUFFER_BYTES = MIB
+
+logger = structlog.get_logger()
+
 
 def announcement_of(space: str) -> str:
+    """Tells the other server processes that the space's log has grown."""
     return f"{THIS_PROCESS} {space}"
-
-
-def space_written_elsewhere(announcement: str) -> str | None:
-    """None for this process's own writes, which reach its feeds directly."""
-    process, _, space = announcement.partition(" ")
-    return None if process == THIS_PROCESS else space
 
 
 def cursor_not_in_log(problem: str) -> Refusal:
@@ -90,13 +88,6 @@ class LogReader:
                     "is ahead of the log" if chain is None else "is from another history"
                 )
         return Cursor(head.position, AFTER_ALL_EVENTS, head.chain)
-
-
-# Behind the announcements, for when one is lost or the engine has none.
-_POLL_SECONDS = 1.0
-_MAX_BUFFER_BYTES = MIB
-
-logger = structlog.get_logger()
 
 
 class Listener:
@@ -268,10 +259,11 @@ class Feeds:
             feed.publish(head_before, batches)
 
     def on_announcement(self, announcement: str) -> None:
+        process, _, space = announcement.partition(" ")
         if not announcement:
             for feed in self._feeds.values():
                 feed.wake()
-        elif (space := space_written_elsewhere(announcement)) in self._feeds:
+        elif process != THIS_PROCESS and space in self._feeds:  # Its own are published to it.
             self._feeds[space].wake()
 
     def close(self) -> None:

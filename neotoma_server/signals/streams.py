@@ -1,20 +1,12 @@
-"""One watch: attaches to the feed, reads the log up to where it attached, then listens.
+"""A watch attaches to the feed, reads the log up to where it attached, and then listens.
 
 The two parts meet at one cursor, so there is no gap and no repeat. Attaching comes first, so
 that catching up has a fixed goal however fast writes come, and never runs ahead of the feed.
-
-Tells the other servers who is connected here, and how far each has got.
-
-It is for people to look at. Delivery never depends on it.
-
-Sets up a stream for each watch, by scope or by name.
 """
 
 import asyncio
-import time
-from collections import defaultdict
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
-from contextlib import AsyncExitStack, contextmanager, suppress
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack, suppress
 from typing import NamedTuple
 
 import structlog
@@ -30,18 +22,13 @@ from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MIB
 from neotoma_server.core.values import timestamp
 from neotoma_server.instance import Instance
-from neotoma_server.signals.feed import (
-    THIS_PROCESS,
-    Feed,
-    Feeds,
-    Listener,
-    LogReader,
-    cursor_not_in_log,
-)
-from neotoma_server.signals.scopes import Selection, subscription_not_found
-from neotoma_server.store import settings
+from neotoma_server.signals.feed import Feed, Feeds, Listener, LogReader, cursor_not_in_log
+from neotoma_server.signals.scopes import Selection
+from neotoma_server.signals.subscriptions import Presence, subscription_not_found
 
 _MAX_RESPONSE_BYTES = MIB
+
+log = structlog.get_logger()
 
 
 class Receiver(NamedTuple):
@@ -54,6 +41,89 @@ class Receiver(NamedTuple):
     async def send_all(self, responses: AsyncIterable[Message]) -> None:
         async for response in responses:
             await self.send(response)
+
+
+class Enough(Exception):
+    """Raised by a receiver within the server, to end its watch."""
+
+
+class Watches:
+    """Sets up a stream for each watch, by scope or by a subscription's name."""
+
+    def __init__(
+        self, instance: Instance, directory: Directory, feeds: Feeds, heartbeat_seconds: float
+    ) -> None:
+        self.presence = Presence(instance, directory)
+        self._instance = instance
+        self._directory = directory
+        self._feeds = feeds
+        self._heartbeat_seconds = heartbeat_seconds
+
+    async def serve(self, caller: Caller, request: WatchRequest, receiver: Receiver) -> None:
+        space, name = caller.space, request.subscription
+        reader = LogReader(self._instance, space)
+        if name and caller.is_guest:
+            raise subscription_not_found(name)
+        async with AsyncExitStack() as stack:
+            subscription = await self._subscription(space, request, stack) if name else None
+            selection = Selection((subscription or request).scope, caller)
+            start = _start_of(request, subscription, reader.cursors)
+            head = await reader.head(checking=start)
+            feed = await stack.enter_async_context(self._feeds.joined(space, head))
+            stream = Stream(reader, feed, selection, start or head, receiver)
+            if subscription:
+                now = timestamp(self._instance.clock.now_us())
+                who = Connection(key_name=caller.name, address=receiver.address, connected_at=now)
+                stack.enter_context(self.presence.showing(space, subscription, stream, who))
+            try:
+                await stream.run(self._heartbeat_seconds)
+            except Enough:
+                pass
+            except BaseException:
+                if not stream.is_caught_up:
+                    # That is all: the writes stand, and the consumer may come back for them.
+                    log.warning(
+                        "delivery failed",
+                        space=space,
+                        key=caller.name,
+                        subscription=name or None,
+                        sent_position=stream.sent_position,
+                    )
+                raise
+
+    async def _subscription(
+        self, space: str, request: WatchRequest, stack: AsyncExitStack
+    ) -> Subscription:
+        name = request.subscription
+        if request.scope.ByteSize():
+            message = "Give a scope or a subscription's name, not both."
+            raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
+        await self._directory.refresh()
+        found = self._directory.subscription(space, name)
+        if found is None:
+            raise subscription_not_found(name)
+
+        def check() -> None:
+            if (current := self._directory.subscription(space, name)) is None:
+                raise subscription_not_found(name)
+            if current != found:
+                raise settings_changed("The subscription has been made anew.")
+
+        await stack.enter_async_context(self._directory.for_as_long_as(check))
+        return found
+
+
+def _start_of(
+    request: WatchRequest, subscription: Subscription | None, cursors: CursorCodec
+) -> Cursor | None:
+    """None means now."""
+    if request.HasField("cursor"):
+        return cursors.decode(request.cursor)
+    if request.from_beginning:
+        return cursors.beginning
+    return (
+        cursors.decode(subscription.start_cursor) if subscription and not request.from_now else None
+    )
 
 
 class Stream:
@@ -140,163 +210,3 @@ class Stream:
             WatchResponse(events=self._selection.shown(events), cursor=text, position=finished)
         )
         self._cursor, self._is_sending_events = cursor, False
-
-
-STALE_AFTER_US = 15_000_000
-_REPORT_SECONDS = 1.0
-_RENEW_SECONDS = 5.0
-
-log = structlog.get_logger()
-
-
-class Presence:
-    def __init__(self, instance: Instance, directory: Directory) -> None:
-        self._instance = instance
-        self._directory = directory
-        self._streams: dict[str, dict[Stream, tuple[str, Connection]]] = defaultdict(dict)
-        # By space and subscription: how far streams that have ended got, until that is stored.
-        self._ended: dict[str, dict[str, tuple[Subscription, int]]] = defaultdict(dict)
-        self._reported: dict[str, tuple[list[Subscription], float]] = {}
-
-    @contextmanager
-    def showing(
-        self, space: str, subscription: Subscription, stream: Stream, who: Connection
-    ) -> Iterator[None]:
-        name = subscription.name
-        self._streams[space][stream] = name, who
-        try:
-            yield
-        finally:
-            del self._streams[space][stream]
-            if self._directory.subscription(space, name) == subscription:
-                earlier, position = self._ended[space].get(name, (None, 0))
-                if earlier != subscription or position < stream.sent_position:
-                    self._ended[space][name] = subscription, stream.sent_position
-
-    def here(self, space: str) -> tuple[list[Subscription], dict[str, int]]:
-        """Subscriptions with just their name and connections, and how far ended streams got."""
-        by_name: dict[str, Subscription] = defaultdict(Subscription)
-        for stream, (name, who) in self._streams[space].items():
-            who.position = stream.sent_position
-            by_name[name].name = name
-            by_name[name].connections.append(who)
-        # A subscription that is made anew does not inherit the progress of its namesake.
-        ended = {
-            name: position
-            for name, (subscription, position) in self._ended[space].items()
-            if self._directory.subscription(space, name) == subscription
-        }
-        return list(by_name.values()), ended
-
-    async def report(self) -> None:
-        """Runs until cancelled. It costs one transaction a space, however many streams."""
-        while True:
-            await asyncio.sleep(_REPORT_SECONDS)
-            try:
-                await self.flush()
-            except Exception:
-                log.exception("cannot report who is connected")
-
-    async def flush(self) -> None:
-        for space in list(self._streams):
-            connected, ended = self.here(space)
-            storing = dict(self._ended[space])
-            reported, reported_at = self._reported.get(space, ([], 0.0))
-            needs_renewing = connected and time.monotonic() - reported_at > _RENEW_SECONDS
-            if connected != reported or ended or needs_renewing:
-                with suppress(Refusal):  # The database is away. The next report will do.
-                    await self._instance.database.write(self._store, space, connected, ended)
-                    self._reported[space] = connected, time.monotonic()
-                    for name, entry in storing.items():
-                        if self._ended[space][name] is entry:
-                            del self._ended[space][name]
-
-    def _store(self, space: str, connected: list[Subscription], ended: dict[str, int]) -> None:
-        now_us = self._instance.clock.now_us()
-        with self._instance.database.writing() as connection:
-            settings.note_sent(connection, space, ended)
-            settings.report_presence(
-                connection, space, THIS_PROCESS, connected, now_us, now_us - STALE_AFTER_US
-            )
-            connection.commit()
-
-
-class Enough(Exception):
-    """Raised by a receiver within the server, to end its watch."""
-
-
-class Watches:
-    def __init__(
-        self, instance: Instance, directory: Directory, feeds: Feeds, heartbeat_seconds: float
-    ) -> None:
-        self.presence = Presence(instance, directory)
-        self._instance = instance
-        self._directory = directory
-        self._feeds = feeds
-        self._heartbeat_seconds = heartbeat_seconds
-
-    async def serve(self, caller: Caller, request: WatchRequest, receiver: Receiver) -> None:
-        space, name = caller.space, request.subscription
-        reader = LogReader(self._instance, space)
-        if name and caller.is_guest:
-            raise subscription_not_found(name)
-        async with AsyncExitStack() as stack:
-            subscription = await self._subscription(space, request, stack) if name else None
-            selection = Selection((subscription or request).scope, caller)
-            start = _start_of(request, subscription, reader.cursors)
-            head = await reader.head(checking=start)
-            feed = await stack.enter_async_context(self._feeds.joined(space, head))
-            stream = Stream(reader, feed, selection, start or head, receiver)
-            if subscription:
-                now = timestamp(self._instance.clock.now_us())
-                who = Connection(key_name=caller.name, address=receiver.address, connected_at=now)
-                stack.enter_context(self.presence.showing(space, subscription, stream, who))
-            try:
-                await stream.run(self._heartbeat_seconds)
-            except Enough:
-                pass
-            except BaseException:
-                if not stream.is_caught_up:
-                    # That is all: the writes stand, and the consumer may come back for them.
-                    log.warning(
-                        "delivery failed",
-                        space=space,
-                        key=caller.name,
-                        subscription=name or None,
-                        sent_position=stream.sent_position,
-                    )
-                raise
-
-    async def _subscription(
-        self, space: str, request: WatchRequest, stack: AsyncExitStack
-    ) -> Subscription:
-        name = request.subscription
-        if request.scope.ByteSize():
-            message = "Give a scope or a subscription's name, not both."
-            raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
-        await self._directory.refresh()
-        found = self._directory.subscription(space, name)
-        if found is None:
-            raise subscription_not_found(name)
-
-        def check() -> None:
-            if (current := self._directory.subscription(space, name)) is None:
-                raise subscription_not_found(name)
-            if current != found:
-                raise settings_changed("The subscription has been made anew.")
-
-        await stack.enter_async_context(self._directory.for_as_long_as(check))
-        return found
-
-
-def _start_of(
-    request: WatchRequest, subscription: Subscription | None, cursors: CursorCodec
-) -> Cursor | None:
-    """None means now."""
-    if request.HasField("cursor"):
-        return cursors.decode(request.cursor)
-    if request.from_beginning:
-        return cursors.beginning
-    return (
-        cursors.decode(subscription.start_cursor) if subscription and not request.from_now else None
-    )

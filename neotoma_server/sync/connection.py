@@ -1,9 +1,8 @@
 """A connection to a peer's address, on which the peer has proved its key.
 
-How an instance proves its key to one that dials it, and ties that proof to its TLS certificate.
-
-Somebody in between can pass a greeting on, but not under a certificate of their own, since the
-signature covers the real one. So peers need each other's keys and no certificate authority.
+The side that dials sends a nonce, and the other signs it together with the hash of its own TLS
+certificate. Somebody in between can pass that greeting on, but not under a certificate of their
+own. So peers need each other's keys and no certificate authority.
 """
 
 import asyncio
@@ -17,10 +16,10 @@ from hashlib import sha256
 
 import grpc
 from cryptography import x509
-
 from neotoma.keys import is_signed_by
 from neotoma.signing import bearer_token
 from neotoma.transport import CHANNEL_OPTIONS, error_from
+
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.peer_pb2 import PEER_TRANSPORT_AUTHORITIES, PEER_TRANSPORT_CLEARTEXT, Peer
 from neotoma.v1.replication_service_pb2 import GreetRequest, GreetResponse
@@ -34,9 +33,29 @@ from neotoma_server.instance import Instance
 CALL_SECONDS = 60
 
 _CONNECT_SECONDS = 10
+_NONCE_BYTES = 32
+_GREETING_TAG = b"neotoma.greeting.v1\n"
 _OPTIONS = (*CHANNEL_OPTIONS, ("grpc.max_receive_message_length", MAX_REQUEST_BYTES))
 # What the other side says of this instance, in its own terms.
 _KEPT_REASONS = ("TOKEN_EXPIRED", "SETTINGS_CHANGED", "UNKNOWN_FORMAT")
+
+
+def greet(instance: Instance, nonce: bytes, certificate_hash: bytes) -> GreetResponse:
+    """The answer of the side that is dialled."""
+    if len(nonce) != _NONCE_BYTES:
+        message = f"The nonce is {_NONCE_BYTES} random bytes."
+        raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
+    return GreetResponse(
+        public_key=instance.key.public_key,
+        certificate_hash=certificate_hash,
+        signature=instance.key.sign(_GREETING_TAG + nonce + certificate_hash),
+        clock=timestamp(instance.clock.now_us()),
+    )
+
+
+def _is_from(greeting: GreetResponse, public_key: bytes, nonce: bytes) -> bool:
+    signed = _GREETING_TAG + nonce + greeting.certificate_hash
+    return is_signed_by(public_key, signed, greeting.signature)
 
 
 class Line:
@@ -52,9 +71,9 @@ class Line:
 
     async def greet(self) -> bytes:
         """Returns the hash of the certificate that the peer vouches for."""
-        peer, nonce = self._grant.peer, os.urandom(NONCE_BYTES)
+        peer, nonce = self._grant.peer, os.urandom(_NONCE_BYTES)
         answer = await self.stub.Greet(GreetRequest(nonce=nonce), timeout=_CONNECT_SECONDS)
-        if not is_from(answer, peer.public_key, nonce):
+        if not _is_from(answer, peer.public_key, nonce):
             raise Refusal(
                 reasons.ERROR_REASON_PEER_WRONG_KEY,
                 f"The instance at {peer.address} does not hold the key of the peer {peer.name}. "
@@ -170,25 +189,3 @@ def _refusal_for(failure: grpc.aio.AioRpcError, peer: Peer) -> Refusal:
 
 def _failed(message: str) -> Refusal:
     return Refusal(reasons.ERROR_REASON_LINK_FAILED, message)
-
-
-NONCE_BYTES = 32
-
-_GREETING_TAG = b"neotoma.greeting.v1\n"
-
-
-def greet(instance: Instance, nonce: bytes, certificate_hash: bytes) -> GreetResponse:
-    if len(nonce) != NONCE_BYTES:
-        message = f"The nonce is {NONCE_BYTES} random bytes."
-        raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
-    return GreetResponse(
-        public_key=instance.key.public_key,
-        certificate_hash=certificate_hash,
-        signature=instance.key.sign(_GREETING_TAG + nonce + certificate_hash),
-        clock=timestamp(instance.clock.now_us()),
-    )
-
-
-def is_from(greeting: GreetResponse, public_key: bytes, nonce: bytes) -> bool:
-    signed = _GREETING_TAG + nonce + greeting.certificate_hash
-    return is_signed_by(public_key, signed, greeting.signature)

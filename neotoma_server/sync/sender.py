@@ -1,6 +1,4 @@
-"""Reads the log for a peer, batch by batch.
-
-What one peer may be shown of the log.
+"""Reads the log for a peer, batch by batch, leaving out what the peer may not be shown.
 
 Withholding another origin's writes is not enough to keep two satellites apart, since this
 instance's own agents write *about* them: an answer, a status, a note. So whatever is on an entity
@@ -39,6 +37,38 @@ from neotoma_server.sync.cursors import advanced, place_of
 _IDLE_STRETCH_SECONDS = 0.25
 # The echo floor can rise while the log stands still, and nothing announces that.
 _LOOK_AGAIN_SECONDS = 5
+# Such as a note on a message in a conversation about a submission.
+_MAX_REFERENCE_STEPS = 4
+
+
+async def batches(
+    instance: Instance, feeds: Feeds, space: str, grant: PeerGrant, resume: Resume, once: bool
+) -> AsyncGenerator[Batch]:
+    """Each batch answers where the one before leaves its receiver.
+
+    With `once`, they end on passing where the log ended at the start, however busy it is.
+    """
+    head = await LogReader(instance, space).head()
+    loop = asyncio.get_running_loop()
+    async with feeds.joined(space, head) as feed:
+        read_to, send_by = resume, loop.time()
+        while True:
+            batch = await instance.database.read(next_batch, instance, space, grant, read_to)
+            is_new_start = batch.rolled_back or batch.sender_scope != read_to.sender_scope
+            read_to = advanced(batch)
+            is_due = once or loop.time() >= send_by
+            if batch.writes or batch.remaining or is_new_start or is_due:
+                batch.answers.CopyFrom(resume)
+                yield batch
+                resume, send_by = read_to, float("inf")
+            elif read_to != resume:
+                send_by = min(send_by, loop.time() + _IDLE_STRETCH_SECONDS)
+            if once and (batch.end.position >= head.position or not batch.remaining):
+                return
+            if not batch.remaining:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(min(send_by, loop.time() + _LOOK_AGAIN_SECONDS)):
+                        await feed.grown_past(batch.end.position)
 
 
 def next_batch(instance: Instance, space: str, grant: PeerGrant, resume: Resume) -> Batch:
@@ -91,41 +121,9 @@ def _fill(
         batch.end.CopyFrom(place_of(last.position, last.chain, write.row.recorded_at_us))
 
 
-async def batches(
-    instance: Instance, feeds: Feeds, space: str, grant: PeerGrant, resume: Resume, once: bool
-) -> AsyncGenerator[Batch]:
-    """Each batch answers where the one before leaves its receiver.
-
-    With `once`, they end on passing where the log ended at the start, however busy it is.
-    """
-    head = await LogReader(instance, space).head()
-    loop = asyncio.get_running_loop()
-    async with feeds.joined(space, head) as feed:
-        read_to, send_by = resume, loop.time()
-        while True:
-            batch = await instance.database.read(next_batch, instance, space, grant, read_to)
-            is_new_start = batch.rolled_back or batch.sender_scope != read_to.sender_scope
-            read_to = advanced(batch)
-            is_due = once or loop.time() >= send_by
-            if batch.writes or batch.remaining or is_new_start or is_due:
-                batch.answers.CopyFrom(resume)
-                yield batch
-                resume, send_by = read_to, float("inf")
-            elif read_to != resume:
-                send_by = min(send_by, loop.time() + _IDLE_STRETCH_SECONDS)
-            if once and (batch.end.position >= head.position or not batch.remaining):
-                return
-            if not batch.remaining:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout_at(min(send_by, loop.time() + _LOOK_AGAIN_SECONDS)):
-                        await feed.grown_past(batch.end.position)
-
-
-# Such as a note on a message in a conversation about a submission.
-_MAX_REFERENCE_STEPS = 4
-
-
 class Audience:
+    """What one peer may be shown of the log."""
+
     def __init__(self, connection: Connection, space: str, grant: PeerGrant) -> None:
         self._connection = connection
         self._space = space
