@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from neotoma.keys import postgres_mark
+from neotoma._protocol.keys import postgres_mark
 from neotoma_server.core.errors import StartupError
 
 DATABASE = "neotoma.db"

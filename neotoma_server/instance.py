@@ -8,9 +8,8 @@ from pathlib import Path
 from sqlalchemy import Connection, event
 from sqlalchemy.exc import DBAPIError
 
-from neotoma.clock import IncreasingClock
-from neotoma.keys import OWNER, Key, KeyFileError, key_path
-from neotoma.signing import instance_id_of
+from neotoma._protocol.keys import OWNER, Key, KeyFileError, key_path
+from neotoma._protocol.signing import IncreasingClock, instance_id_of
 from neotoma.v1.access_pb2 import KEY_STATUS_ACTIVE, Action, Agent, Grant
 from neotoma_server.core.cursors import CursorCodec
 from neotoma_server.core.errors import StartupError

@@ -135,7 +135,7 @@ def serve(
     # NumPy would start a thread for each processor, which nothing here uses.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from neotoma_server import certificates, server
-    from neotoma_server.logs import configure_logging
+    from neotoma_server.monitoring import configure_logging
     from neotoma_server.options import ServerOptions
 
     configure_logging(log_level)
@@ -271,7 +271,7 @@ def _refuse_postgres(database_url: str | None) -> None:
 
 
 def _folder(data_dir: Path | None) -> Path:
-    from neotoma.keys import default_data_dir
+    from neotoma._protocol.keys import default_data_dir
 
     return data_dir.expanduser() if data_dir else default_data_dir()
 

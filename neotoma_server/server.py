@@ -14,7 +14,7 @@ from grpc_health.v1.health import SERVICE_NAME as HEALTH_SERVICE
 from grpc_health.v1.health_pb2_grpc import add_HealthServicer_to_server
 from grpc_reflection.v1alpha import reflection
 
-from neotoma_server import metrics
+from neotoma_server import monitoring
 from neotoma_server.access.settings import Directory
 from neotoma_server.api import SERVICES
 from neotoma_server.core.errors import StartupError
@@ -53,7 +53,7 @@ def run(options: ServerOptions, on_ready: Callable[[str, str], None]) -> None:
         if options.replica_url:
             replica = stack.enter_context(closing(open_replica(options.replica_url)))
         if options.metrics_listen:
-            metrics.serve(options.metrics_listen)
+            monitoring.serve_metrics(options.metrics_listen)
         uvloop.run(
             _serve(
                 instance, replica, options, lambda address: on_ready(address, database.description)

@@ -20,11 +20,10 @@ from tempfile import TemporaryDirectory
 import structlog
 from prometheus_client import CollectorRegistry, multiprocess
 
-from neotoma_server import metrics, server
+from neotoma_server import monitoring, server
 from neotoma_server.core.errors import StartupError
 from neotoma_server.data_folder import sharing
 from neotoma_server.instance import open_instance
-from neotoma_server.logs import configure_logging
 from neotoma_server.options import ServerOptions
 
 # Not forks: gRPC's threads do not survive one.
@@ -94,7 +93,7 @@ def _launch(options: ServerOptions, reporter: Connection | None) -> BaseProcess:
 
 
 def _work(options: ServerOptions, reporter: Connection | None) -> None:
-    configure_logging(options.log_level)
+    monitoring.configure_logging(options.log_level)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
         with suppress(KeyboardInterrupt):
@@ -132,5 +131,5 @@ def _pooled_metrics(listen: str | None) -> Iterator[None]:
         if listen:
             registry = CollectorRegistry()
             multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-            metrics.serve(listen, registry)
+            monitoring.serve_metrics(listen, registry)
         yield

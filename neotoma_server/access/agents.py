@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from neotoma.keys import KEY_NAME, KEY_NAME_RULE
-
+from neotoma._protocol.keys import KEY_NAME, KEY_NAME_RULE
 from neotoma.v1 import access_pb2
 from neotoma.v1 import access_service_pb2 as pb
 from neotoma.v1 import error_pb2 as reasons

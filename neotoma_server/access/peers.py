@@ -4,9 +4,9 @@ import re
 from contextlib import suppress
 
 from cryptography import x509
-from neotoma.keys import KEY_NAME, KEY_NAME_RULE
-from neotoma.signing import instance_id_of
 
+from neotoma._protocol.keys import KEY_NAME, KEY_NAME_RULE
+from neotoma._protocol.signing import instance_id_of
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import peer_service_pb2 as pb
 from neotoma.v1.observation_pb2 import ObservationKind

@@ -16,9 +16,9 @@ from functools import cached_property
 import structlog
 from google.protobuf.message import Message
 from nacl.bindings import crypto_core_ed25519_is_valid_point
-from neotoma.signing import instance_id_of
 from sqlalchemy import Connection
 
+from neotoma._protocol.signing import instance_id_of
 from neotoma.v1 import access_pb2 as pb
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.event_service_pb2 import Subscription

@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from neotoma.signing import FORMAT_VERSION
+from neotoma._protocol.signing import FORMAT_VERSION
 from neotoma.v1 import instance_service_pb2 as pb
 from neotoma_server.access.grants import Caller
 from neotoma_server.parts import Parts

@@ -16,7 +16,7 @@ from sqlalchemy.exc import DBAPIError
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.entity_service_pb2 import GetEntityRequest, GetEntityResponse
-from neotoma_server import metrics
+from neotoma_server import monitoring
 from neotoma_server.access.grants import Caller
 from neotoma_server.access.settings import Directory
 from neotoma_server.core.errors import Refusal
@@ -159,7 +159,7 @@ class Replica:
             with suppress(Refusal, DBAPIError, TimeoutError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
                     response = await read(self._reader)
-        metrics.replica_reads.labels("primary" if response is None else "replica").inc()
+        monitoring.replica_reads.labels("primary" if response is None else "replica").inc()
         return response
 
     async def follow(self) -> None:

@@ -18,7 +18,7 @@ from google.protobuf.message import Message
 from prometheus_client import Counter, Histogram
 
 from neotoma.v1 import error_pb2 as reasons
-from neotoma_server import metrics
+from neotoma_server import monitoring
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.well_formed import parse
@@ -128,7 +128,7 @@ class Call:
 
     async def __aenter__(self) -> "Call":
         if self._is_stream:
-            metrics.open_streams.labels(self._rpc).inc()
+            monitoring.open_streams.labels(self._rpc).inc()
         return self
 
     async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> bool:
@@ -157,7 +157,7 @@ class Call:
         if timings:
             timings.observe(time.perf_counter() - self._started)
         else:
-            metrics.open_streams.labels(self._rpc).dec()
+            monitoring.open_streams.labels(self._rpc).dec()
 
     def _details(self) -> dict[str, object]:
         who = {"space": self.caller.space, "caller": self.caller.name} if self.caller else {}
@@ -168,5 +168,5 @@ class Call:
 @cache
 def _meters(rpc: str, outcome: str, is_stream: bool) -> tuple[Counter, Histogram | None]:
     """Looking them up by their labels takes longer than updating them."""
-    timings = None if is_stream else metrics.call_seconds.labels(rpc)
-    return metrics.calls.labels(rpc, outcome), timings
+    timings = None if is_stream else monitoring.call_seconds.labels(rpc)
+    return monitoring.calls.labels(rpc, outcome), timings

@@ -7,7 +7,7 @@ import structlog
 from grpc_health.v1 import health
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 
-from neotoma_server import metrics
+from neotoma_server import monitoring
 from neotoma_server.access.settings import Directory
 
 # Serves whatever the database does, for a probe that restarts the process.
@@ -38,7 +38,7 @@ class Health:
                 was_healthy = is_healthy
 
     async def _report(self, is_healthy: bool) -> None:
-        metrics.database_up.set(is_healthy)
+        monitoring.database_up.set(is_healthy)
         status = HealthCheckResponse.SERVING if is_healthy else HealthCheckResponse.NOT_SERVING
         for name in self._names:
             await self.servicer.set(name, status)

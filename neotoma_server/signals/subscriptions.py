@@ -12,8 +12,8 @@ from typing import Protocol
 
 import structlog
 from google.protobuf.json_format import MessageToDict
-from neotoma.keys import KEY_NAME, KEY_NAME_RULE
 
+from neotoma._protocol.keys import KEY_NAME, KEY_NAME_RULE
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import event_service_pb2 as pb
 from neotoma.v1.event_pb2 import Scope

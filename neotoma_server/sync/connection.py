@@ -16,10 +16,10 @@ from hashlib import sha256
 
 import grpc
 from cryptography import x509
-from neotoma.keys import is_signed_by
-from neotoma.signing import bearer_token
-from neotoma.transport import CHANNEL_OPTIONS, error_from
 
+from neotoma._protocol.channels import CHANNEL_OPTIONS, error_from
+from neotoma._protocol.keys import is_signed_by
+from neotoma._protocol.signing import bearer_token
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.peer_pb2 import PEER_TRANSPORT_AUTHORITIES, PEER_TRANSPORT_CLEARTEXT, Peer
 from neotoma.v1.replication_service_pb2 import GreetRequest, GreetResponse

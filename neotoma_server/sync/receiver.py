@@ -8,7 +8,7 @@ from hashlib import sha256
 import structlog
 from google.protobuf.message import DecodeError
 
-from neotoma.signing import WRITE_TAG, instance_id_of
+from neotoma._protocol.signing import WRITE_TAG, instance_id_of
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.peer_pb2 import HeldBack, LinkError

@@ -17,7 +17,7 @@ from typing import Generic, TypeVar
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.write_service_pb2 import WriteResponse
-from neotoma_server import metrics
+from neotoma_server import monitoring
 from neotoma_server.core import limits
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MAX_REPLY_BYTES
@@ -203,11 +203,11 @@ class Committer:
         waiting = _Waiting(submission, asyncio.get_running_loop().create_future())
         self._queues[space].append(waiting)
         self._waiting_bytes[space] += submission.size_bytes
-        metrics.waiting_writes.inc()
+        monitoring.waiting_writes.inc()
         try:
             return await waiting.reply
         finally:
-            metrics.waiting_writes.dec()
+            monitoring.waiting_writes.dec()
 
     async def commit_alone(self, space: str, work: Callable[[], Committed[Result]]) -> Result:
         """Run a transaction that locks the space's head, and signal what it has committed.
@@ -217,10 +217,10 @@ class Committer:
         async with self._turns[space]:
             started = time.perf_counter()
             committed = await self._instance.database.write(work)
-            metrics.commit_seconds.observe(time.perf_counter() - started)
+            monitoring.commit_seconds.observe(time.perf_counter() - started)
         if committed.event_batches:
             before, after = committed.head_before.position, committed.event_batches[-1].position
-            metrics.observations.inc(after - before)
+            monitoring.observations.inc(after - before)
             self._instance.database.note_growth(before, after)
         self._feeds.publish(committed.head_before, committed.event_batches)
         if committed.event_batches:

@@ -7,7 +7,6 @@ import pytest
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.access_pb2 import GuestLimits, Policy
-from neotoma_server.access import gate as allowances
 from neotoma_server.access.gate import Gate, Rule
 from neotoma_server.access.settings import Directory, Settings
 from neotoma_server.access.tokens import Tokens
@@ -85,7 +84,7 @@ def clock(monkeypatch):
         def monotonic(self):
             return self.seconds
 
-    monkeypatch.setattr(allowances, "time", frozen := Clock())
+    monkeypatch.setattr("neotoma_server.access.gate.time", frozen := Clock())
     return frozen
 
 

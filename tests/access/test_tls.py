@@ -2,12 +2,14 @@
 
 import socket
 import stat
-from datetime import timedelta
+from datetime import UTC, datetime
 from unittest.mock import Mock
 
 import grpc
 import pytest
 from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 from typer.testing import CliRunner
 
 from neotoma_server import certificates
@@ -60,7 +62,7 @@ def test_cleartext_is_refused_beyond_loopback(tmp_path, monkeypatch, listen, is_
     accepted = RuntimeError()
     monkeypatch.setattr(socket, "create_server", Mock())
     monkeypatch.setattr("neotoma_server.server.run", Mock(side_effect=accepted))
-    monkeypatch.setattr("neotoma_server.logs.configure_logging", Mock())
+    monkeypatch.setattr("neotoma_server.monitoring.configure_logging", Mock())
     monkeypatch.setenv("GRPC_VERBOSITY", "NONE")
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     certificates.make(tmp_path, [], replace=False)
@@ -88,12 +90,20 @@ def test_a_certificate_names_its_hosts_and_vouches_for_no_others(tmp_path):
     assert certificates.make(tmp_path, [], replace=True).read_bytes() != made
 
 
-def test_files_that_cannot_serve_are_refused_in_plain_words(tmp_path, monkeypatch):
+def expire(certificate_path, key_path):
+    key = load_pem_private_key(key_path.read_bytes(), password=None)
+    name = x509.load_pem_x509_certificate(certificate_path.read_bytes()).subject
+    start, end = datetime(2020, 1, 1, tzinfo=UTC), datetime(2021, 1, 1, tzinfo=UTC)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, start, end)
+    certificate_path.write_bytes(builder.sign(key, SHA256()).public_bytes(Encoding.PEM))
+
+
+def test_files_that_cannot_serve_are_refused_in_plain_words(tmp_path):
     certificates.make(tmp_path, [], replace=False)
-    monkeypatch.setattr(certificates, "_LIFETIME", timedelta(hours=1))
     certificates.make(tmp_path / "old", [], replace=False)
     certificate, key = certificates.paths_in(tmp_path)
     expired, other_key = certificates.paths_in(tmp_path / "old")
+    expire(expired, other_key)
     for paths, words in [
         ((certificate, None), "go together"),
         ((tmp_path / "absent.pem", key), "Cannot read"),

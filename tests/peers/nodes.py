@@ -5,9 +5,9 @@ from contextlib import closing
 from functools import cached_property
 
 from google.protobuf.message_factory import GetMessageClass
+from neotoma.keys import OWNER, Key, key_path
 from sqlalchemy import event
 
-from neotoma.keys import OWNER, Key, key_path
 from neotoma.v1 import peer_service_pb2 as pb
 from neotoma.v1.access_pb2 import Action
 from neotoma.v1.peer_pb2 import Peer
@@ -19,14 +19,13 @@ from neotoma_server.core.errors import Refusal
 from neotoma_server.instance import Instance, open_instance
 from neotoma_server.proofs import verification
 from neotoma_server.read import digests, entities, graph, identifiers, listing
-from neotoma_server.read import graph as timeline
 from neotoma_server.read.view import read
 from neotoma_server.store import log
 from neotoma_server.store.peers import progress
 from neotoma_server.store.sqlite import Sqlite
-from neotoma_server.sync import receiver as receiving
-from neotoma_server.sync import sender as sending
 from neotoma_server.sync.cursors import resume_under
+from neotoma_server.sync.receiver import commit_batch, screen
+from neotoma_server.sync.sender import next_batch
 from neotoma_server.write.admission import admit
 from neotoma_server.write.commit import commit_group
 from tests.model.checks import Checks
@@ -40,7 +39,7 @@ _READS = {
     "BatchGetEntities": entities.batch_get_entities,
     "ListEntities": listing.list_entities,
     "ListLinks": graph.list_links,
-    "ListTimeline": timeline.list_timeline,
+    "ListTimeline": graph.list_timeline,
     "LookUpEntities": identifiers.look_up_entities,
     "ListDuplicates": identifiers.list_duplicates,
 }
@@ -156,12 +155,12 @@ class Node:
             return resume_under(grant, progress(connection, SPACE, grant.peer_id).resume)
 
     def next_batch(self, receiver, resume):
-        return sending.next_batch(self.instance, SPACE, self.grant(receiver), resume)
+        return next_batch(self.instance, SPACE, self.grant(receiver), resume)
 
     def take(self, sender, batch):
         grant = self.grant(sender)
-        screened = receiving.screen(SPACE, grant, batch)
-        return receiving.commit_batch(self.instance, SPACE, grant, screened).result
+        screened = screen(SPACE, grant, batch)
+        return commit_batch(self.instance, SPACE, grant, screened).result
 
     def pull(self, sender):
         """Catches up with the sender, and returns the batches that moved the cursor."""
