@@ -5,9 +5,9 @@ from contextlib import closing
 from functools import cached_property
 
 from google.protobuf.message_factory import GetMessageClass
-from neotoma.keys import OWNER, Key, key_path
 from sqlalchemy import event
 
+from neotoma.keys import OWNER, Key, key_path
 from neotoma.v1 import peer_service_pb2 as pb
 from neotoma.v1.access_pb2 import Action
 from neotoma.v1.peer_pb2 import Peer
