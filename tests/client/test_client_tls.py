@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from neotoma.tls import choose_tls
 
 from neotoma import Client, NeotomaError
+from neotoma.tls import choose_tls
 from neotoma_server import certificates
 from tests.harness.programs import INSTALLED
 from tests.harness.server import Server
