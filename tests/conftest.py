@@ -3,6 +3,7 @@
 import functools
 import gc
 import os
+import signal
 import sys
 import uuid
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.harness import quick
 from tests.harness.forks import Forks
 from tests.harness.postgres import Postgres
 from tests.harness.programs import MissingProgramError
@@ -31,14 +33,33 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="skip tests that start a process")
+
+
+def pytest_configure(config):
+    if config.getoption("quick"):
+        config.option.reportchars = "fE"  # Not a line for each of hundreds of skips.
+    # A shell starts a background job with SIGINT ignored, which every descendant would inherit.
+    # A handler is not inherited, so with one they all start as they would at a terminal.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     items[:] = filter(_is_on_a_wanted_engine, items)
+    if config.getoption("quick"):  # These would all be skipped, but slowly.
+        items[:] = [item for item in items if _engine_of(item) != "postgres"]
+
+
+def _engine_of(item):
+    return item.callspec.params.get("engine") if hasattr(item, "callspec") else None
 
 
 def _is_on_a_wanted_engine(item):
     mark = item.get_closest_marker("one_engine")
-    engine = item.callspec.params.get("engine") if hasattr(item, "callspec") else None
+    engine = _engine_of(item)
     return not (mark and engine) or engine in (mark.args or ["sqlite"])
 
 
@@ -74,7 +95,11 @@ def _away_from_real_data(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _forked_servers():
+def _processes(request):
+    if request.config.getoption("quick"):
+        with quick.skipping_at_any_process():
+            yield
+        return
     with Forks() as forks:
         # On macOS, system libraries may crash a fork that goes on without an exec.
         Server.forks = forks if sys.platform == "linux" else None
@@ -130,7 +155,8 @@ def _shared_server_on(request, tmp_path_factory):
             url = None
             if engine == "postgres":
                 url = request.getfixturevalue("postgres").create_database()
-            return running.enter_context(Server(tmp_path_factory.mktemp("shared"), url))
+            with quick.allowing_processes():
+                return running.enter_context(Server(tmp_path_factory.mktemp("shared"), url))
 
         yield start
 

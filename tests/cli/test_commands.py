@@ -202,12 +202,7 @@ def test_watch_resumes_from_a_printed_cursor(cli, entity_type):
 
 def start(server, *arguments):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    # A test run in the background inherits an ignored SIGINT, unless it has a handler of its own.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        return subprocess.Popen([PROGRAM, *arguments], env=server.env, text=True, **pipes)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    return subprocess.Popen([PROGRAM, *arguments], env=server.env, text=True, **pipes)
 
 
 def test_watch_flushes_each_line_and_ctrl_c_is_quiet(shared_server, client, entity_type):
