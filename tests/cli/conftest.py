@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from neotoma._cli.main import main
+from neotoma._main import main
 
 
 @dataclass

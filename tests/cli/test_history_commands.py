@@ -4,7 +4,7 @@ from hashlib import sha256
 
 import pytest
 
-from neotoma._cli.main import build_app
+from tests.promises.commands import surface
 
 pytestmark = pytest.mark.one_engine
 
@@ -25,8 +25,9 @@ def moved(cli, entity_type):
 
 
 def test_the_help_lists_every_command_under_a_heading(cli):
-    app, lines = build_app(), cli.text("--help").splitlines()
-    names = {each.name for each in (*app.registered_commands, *app.registered_groups)}
+    lines = cli.text("--help").splitlines()
+    names = {command.split()[1] for command in surface() if command.startswith("neotoma ")}
+    assert "store" in names
     assert names <= {line.split()[0] for line in lines if line.startswith("  ")}
     assert {"Write:", "Read:", "Look back:", "Put right:"} <= set(lines)
 

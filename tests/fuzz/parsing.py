@@ -4,7 +4,7 @@ import io
 import os
 
 from neotoma import NeotomaError, check_archive, check_evidence
-from neotoma._cli.conditions import conditions
+from neotoma._documents.conditions import conditions
 from neotoma.operations.queries import filters_of
 
 _FIELDS = {

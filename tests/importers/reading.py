@@ -2,11 +2,11 @@
 
 import io
 
+from neotoma._client.values import from_values
 from neotoma._importers.files import copied
-from neotoma._importers.options import ImportOptions
+from neotoma._importers.formats import open_table
 from neotoma._importers.rows import RowReader
-from neotoma._importers.tabular import open_table
-from neotoma.values import from_values
+from neotoma._importers.tables import ImportOptions
 
 FIELDS = {"price": {"type": "decimal"}, "due_date": {"type": "date"}}
 

@@ -24,7 +24,8 @@ def respelled(*pairs):
 
 
 SAVED_AS = {
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32", "cp1252")},
+    "utf-16-be with a mark": f"\ufeff{CLEAN}".encode("utf-16-be"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "tabs": CLEAN.replace(",", "\t"),
@@ -113,16 +114,6 @@ def test_lists_are_split_only_when_asked():
 
 
 @pytest.mark.parametrize(
-    ("name", "encoding"), [("Привет", "cp1251"), ("Wałęsa", "cp1250"), ("Müller", "mac_roman")]
-)
-def test_another_encoding_is_asked_for_not_misread(name, encoding):
-    data = f"name\n{name}\n".encode(encoding)
-    with pytest.raises(NeotomaError, match=r"Line 2 .* --encoding"):
-        read(data)
-    assert read(data, encoding=encoding) == [{"name": name}]
-
-
-@pytest.mark.parametrize(
     ("content", "words"),
     [
         (b"", "empty"),
@@ -135,6 +126,45 @@ def test_another_encoding_is_asked_for_not_misread(name, encoding):
 def test_an_unreadable_file_is_explained(content, words):
     with pytest.raises(NeotomaError, match=words):
         read(content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark_is_asked_for_not_misread(encoding):
+    with pytest.raises(NeotomaError, match="--encoding, such as utf-16-le"):
+        read(CLEAN.encode(encoding))
+    assert read(CLEAN.encode(encoding), encoding=encoding) == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("name", ["Zoë", "dit«oui»", "US£net", "€5", "©®™"])
+def test_a_short_file_is_not_taken_for_another_encoding(name, encoding):
+    for end in ("", "\n"):  # One of the two has an even length, as UTF-16 does.
+        assert read(f"name\n{name}{end}".encode(encoding)) == [{"name": name}]
+
+
+@pytest.mark.parametrize("heading", ["#é", "№", "ชื่อ"])
+def test_utf_8_is_utf_8_however_it_begins(heading):
+    assert read(f"{heading}\na→b≤c\n", exact_headers=True) == [{heading: "a→b≤c"}]
+
+
+def test_the_encoding_is_that_of_the_whole_file():
+    data = ("name\n" + "Ann\n" * 5000 + "Zoë\n").encode("cp1252")
+    assert read(data)[-1] == {"name": "Zoë"}
+    with pytest.raises(NeotomaError, match="Line 5002 is not utf-8"):
+        read(data, encoding="utf-8")
+    with pytest.raises(NeotomaError, match="'hex' is not a text encoding"):
+        read(data, encoding="hex")
+
+
+def test_a_nul_is_the_fault_of_its_row_alone():
+    good, bad = read('id;note\na;"x"\nb;\0\n')
+    assert good == {"id": "a", "note": "x"}
+    assert bad.startswith("row 3, column 'note'")
+
+
+def test_a_very_long_cell_does_not_hide_the_delimiter():
+    note = "a." * 100_000
+    assert read(f"id;note\na;{note}\n") == [{"id": "a", "note": note}]
 
 
 def test_a_tsv_file_is_split_at_its_tabs_whatever_else_it_holds():

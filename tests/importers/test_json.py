@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from neotoma import NeotomaError
-from neotoma._importers import json_table
+from neotoma._importers import formats
 from tests.importers.reading import proposed, read
 
 RECORDS = [{"id": "007", "name": "Zoë", "price": 19.5}, {"id": "008", "dueDate": "25.04.2026"}]
@@ -99,7 +99,7 @@ def test_an_unreadable_file_is_explained(content, words):
 
 
 def test_only_a_whole_document_is_bounded(monkeypatch):
-    monkeypatch.setattr(json_table, "MAX_DOCUMENT_BYTES", 10)
+    monkeypatch.setattr(formats, "MAX_DOCUMENT_BYTES", 10)
     assert read(LINES) == EXPECTED
     with pytest.raises(NeotomaError, match="Turn it into JSON Lines"):
         read(DOCUMENT)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from neotoma._importers.foreign_names import link_kind, type_name
+from neotoma._importers.plans import link_kind, type_name
 
 
 def entity(name, kind, *observations):

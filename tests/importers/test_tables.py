@@ -10,16 +10,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from neotoma import facts
-from neotoma._importers import batches, files, load
-from neotoma._importers.staging import news
+from neotoma import NeotomaError, facts
+from neotoma._importers import files, loader
+from neotoma._importers.backlog import news
 from tests.harness.programs import INSTALLED
 
 
 @pytest.fixture
 def command(tmp_path, entity_type, monkeypatch):
     """Saves a file, and gives the arguments that import it in batches of two rows."""
-    monkeypatch.setattr(batches, "BATCH_ROWS", 2)
+    monkeypatch.setattr(loader, "BATCH_ROWS", 2)
 
     def save(text, key_column="id"):
         path = tmp_path / "export.csv"
@@ -84,16 +84,16 @@ def test_an_interrupted_import_is_completed_by_the_next(
     cli, client, command, entity_type, monkeypatch
 ):
     arguments = command("id,status\na,open\na,closed\na,open\nb,open\nc,open\n")
-    send = load._Load._send
+    send = loader._Load._send
 
     def lose_the_second_reply(run, placed):
         reply = send(run, placed)
         if placed[0] == "row 4":
-            raise load.NeotomaError("UNAVAILABLE", "UNREACHABLE", "Gone.")
+            raise NeotomaError("UNAVAILABLE", "UNREACHABLE", "Gone.")
         return reply
 
     with monkeypatch.context() as patch:
-        patch.setattr(load._Load, "_send", lose_the_second_reply)
+        patch.setattr(loader._Load, "_send", lose_the_second_reply)
         assert "stopped at row 4. Run it again" in cli.error(*arguments)
     report = cli.json(*arguments)
     assert (report["already_imported"], report["observations_added"]) == (4, 1)
@@ -137,7 +137,7 @@ def test_any_import_ends_at_the_files_values_and_is_then_complete(earlier, rows,
 
 @pytest.mark.one_engine
 def test_more_sources_than_are_queried_one_by_one(cli, command, monkeypatch):
-    monkeypatch.setattr(load, "_MAX_SOURCES_QUERIED", 1)
+    monkeypatch.setattr(loader, "_MAX_SOURCES_QUERIED", 1)
     cli.text(*command("site,id\naa,1\nbb,1\n"), "--source-column", "site")
     report = cli.json(*command("site,id\ncc,1\naa,1\nbb,1\n"), "--source-column", "site")
     assert report["observations_added"] == 1
@@ -228,7 +228,7 @@ def test_standard_input_is_recognised_by_its_content(shared_server, client, enti
 
 @pytest.mark.one_engine
 def test_batches_are_bounded_by_bytes(cli, command, monkeypatch):
-    monkeypatch.setattr(batches, "BATCH_ROWS", 500)
+    monkeypatch.setattr(loader, "BATCH_ROWS", 500)
     rows = "".join(f"{number},{'x' * 800_000}\n" for number in range(5))
     assert cli.json(*command("id,body\n" + rows))["observations_added"] == 5
 

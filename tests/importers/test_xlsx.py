@@ -10,7 +10,7 @@ import openpyxl
 import pytest
 
 from neotoma import NeotomaError
-from neotoma._importers import xlsx_table
+from neotoma._importers import workbooks
 from tests.importers.reading import read
 
 
@@ -107,6 +107,6 @@ def test_a_damaged_or_oversized_workbook_is_explained(monkeypatch):
     for damaged in (content[:-200], with_sheet_xml(content, rb"</sheetData>", b"")):
         with pytest.raises(NeotomaError, match="is damaged"):
             read(damaged)
-    monkeypatch.setattr(xlsx_table, "MAX_UNPACKED_BYTES", 100)
+    monkeypatch.setattr(workbooks, "MAX_UNPACKED_BYTES", 100)
     with pytest.raises(NeotomaError, match="unpacks to over"):
         read(content)

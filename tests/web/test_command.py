@@ -7,7 +7,7 @@ import ssl
 import pytest
 
 from neotoma import Key, Reference
-from neotoma._cli.main import main
+from neotoma._main import main
 from neotoma_server import certificates
 from tests.harness.server import Server
 from tests.harness.waiting import wait_until

@@ -1,4 +1,4 @@
-"""`send`, `thread` and `inbox`."""
+"""Messages between agents."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from neotoma._cli.events import Count, CursorFile, Start, Timeout
-from neotoma._cli.invocation import Invocation
-from neotoma._cli.text import as_document, counted, say, shown
-from neotoma.errors import invalid
+from neotoma._documents.results import as_document, counted
+from neotoma._protocol.errors import invalid
+from neotoma._terminal.invocation import Invocation
+from neotoma._terminal.options import Count, CursorFile, Start, Timeout
+from neotoma._terminal.output import say, to_the_second
+from neotoma._terminal.sections import Commands, Section
 
 if TYPE_CHECKING:
-    from neotoma.client import Stream
-    from neotoma.operations.messages import Message
+    from neotoma import Message, Stream
+
 
 Body = Annotated[str, typer.Argument(metavar="TEXT", help="Or - for standard input.")]
 Follow = Annotated[bool, typer.Option("--follow", help="Go on to print each new message.")]
@@ -125,8 +127,7 @@ def _read(
         if start is None and cursor_file is None:
             start = "now"
     with watching(start=start, cursor_file=cursor_file, timeout=timeout) as messages:
-        if not invocation.as_json:
-            print("Waiting. Ctrl-C stops.", file=sys.stderr, flush=True)
+        invocation.announce("Waiting. Ctrl-C stops.")
         for message in islice(messages, count):
             print_message(invocation, message, cursor=messages.cursor)
 
@@ -137,7 +138,7 @@ def print_message(invocation: Invocation, message: "Message", **further_keys: st
         return
     sender = invocation.attributed(message.sender, message.origin)
     heading = (
-        shown(message.sent_at.replace(microsecond=0)),
+        to_the_second(message.sent_at),
         f"{sender} to {', '.join(message.to)}" if message.to else sender,
         message.message_id,
         message.reply_to and f"answers {message.reply_to}",
@@ -147,3 +148,8 @@ def print_message(invocation: Invocation, message: "Message", **further_keys: st
     # Indented, so that a body cannot pass for another message's heading.
     for line in message.body.splitlines():
         say(f"    {line}")
+
+
+COMMANDS: Commands = {
+    Section.SIGNALS: {"send": send, "thread": thread, "inbox": inbox},
+}

@@ -1,31 +1,35 @@
-"""`get`, `list` and `conflicts`."""
+"""Entities as they stand: fetched, listed, searched for and counted, and their conflicts."""
 
+import sys
 from collections.abc import Iterable
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from neotoma._cli.documents import snapshot_document
-from neotoma._cli.invocation import EntityId, Invocation, Limit
-from neotoma._cli.tables import clipped, line_width, print_rows, print_table
-from neotoma._cli.text import as_document, counted, say, shown
-from neotoma._cli.times import KnownAt, ValidAt, position_or_time, time_or_day
+from neotoma._documents.conditions import conditions
+from neotoma._documents.fields import assigned_literals
+from neotoma._documents.results import counted, hit_documents, shown, snapshot_document
+from neotoma._documents.values import position_or_time, time_or_day
+from neotoma._protocol.errors import invalid
+from neotoma._terminal.invocation import Invocation
+from neotoma._terminal.options import EntityId, KnownAt, Limit, OptionalType, ValidAt, Where
+from neotoma._terminal.output import (
+    clipped,
+    line_width,
+    print_rows,
+    print_table,
+    say,
+    to_the_second,
+)
+from neotoma._terminal.sections import Commands, Section
 
 if TYPE_CHECKING:
-    from neotoma.operations.entities import Claim, Provenance, Snapshot
+    from neotoma import Claim, Provenance, Snapshot
 
-OptionalType = Annotated[str | None, typer.Argument(metavar="[TYPE]", help="Default: all types.")]
+
 Fields = Annotated[
     list[str] | None, typer.Option("--field", metavar="FIELD", help="Show only this field.")
-]
-Where = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="CONDITION",
-        help="FIELD=TEXT, also with != < <= > >=; FIELD:=JSON; 'FIELD in A,B'; "
-        "'FIELD contains TEXT'; 'FIELD exists'; 'FIELD missing'. All must hold.",
-    ),
 ]
 IncludeDeleted = Annotated[bool, typer.Option("--include-deleted", help="Deleted entities too.")]
 
@@ -57,7 +61,7 @@ def get(
     print_table(
         ("Field", "Value", *_EVIDENCE_HEADINGS),
         (
-            (name, shown(value), *evidence(invocation, snapshot.provenance[name]))
+            (name, shown(value), *evidence_cells(invocation, snapshot.provenance[name]))
             for name, value in snapshot.fields.items()
         ),
     )
@@ -84,7 +88,7 @@ def list_entities(
     limit: Limit = None,
 ) -> None:
     """List the entities that meet conditions."""
-    options = query_options(invocation, entity_type, where, known_at, valid_at)
+    options = _query_options(invocation, entity_type, where, known_at, valid_at)
     options |= {"sort": sort, "fields": fields, "include_deleted": include_deleted}
     print_snapshots(invocation, _listed(invocation, entity_type, limit, **options))
 
@@ -108,21 +112,13 @@ def conflicts(
     say(f"{counted(field_count, 'field')} in conflict, in {entities}")
 
 
-def flattened(result: Any) -> dict[str, object]:
-    """A result with the keys of its provenance among its own."""
-    document = as_document(result)
-    provenance = document.pop("provenance")
-    return document | as_document(provenance)
-
-
-def query_options(
+def _query_options(
     invocation: Invocation,
     entity_type: str | None,
     where: list[str] | None,
     known_at: str | None,
     valid_at: str | None,
 ) -> dict[str, Any]:
-    from neotoma._cli.conditions import conditions
 
     fields = invocation.client.field_settings(entity_type) if where and entity_type else {}
     return {
@@ -152,7 +148,7 @@ def _print_conflicts(invocation: Invocation, snapshot: "Snapshot") -> None:
         previous_label = None
         for claim in claims:
             label = claim_label(name, claim)
-            origin = evidence(invocation, claim.provenance)
+            origin = evidence_cells(invocation, claim.provenance)
             rows.append(("" if label == previous_label else label, shown(claim.value), *origin))
             previous_label = label
     print_table(("Field", "Claim", *_EVIDENCE_HEADINGS), rows)
@@ -196,7 +192,7 @@ def _summary(snapshot: "Snapshot") -> tuple[str, str]:
     )
 
 
-def evidence(invocation: Invocation, provenance: "Provenance") -> tuple[str, str, str]:
+def evidence_cells(invocation: Invocation, provenance: "Provenance") -> tuple[str, str, str]:
     tier = "" if provenance.tier == "SIGNED" else f" ({provenance.tier.lower()})"
     source = ", ".join(
         filter(None, (provenance.source or provenance.source_id, provenance.locator))
@@ -205,5 +201,109 @@ def evidence(invocation: Invocation, provenance: "Provenance") -> tuple[str, str
     return (
         invocation.attributed(provenance.writer, provenance.origin) + tier + actor,
         source,
-        shown(provenance.observed_at.replace(microsecond=0)),
+        to_the_second(provenance.observed_at),
     )
+
+
+def search(
+    invocation: Invocation,
+    words: Annotated[list[str], typer.Argument(metavar="TEXT", help="Words, or a question.")],
+    types: Annotated[
+        list[str] | None, typer.Option("--type", metavar="TYPE", help="Default: all types.")
+    ] = None,
+    where: Where = None,
+    limit: Annotated[int, typer.Option(metavar="N", help="At most 1,000.")] = 10,
+    mode: Annotated[
+        str | None,
+        typer.Option(
+            "--mode",
+            metavar="MODE",
+            help="keyword, semantic or hybrid. Default: hybrid, if the server has a model.",
+        ),
+    ] = None,
+    wait: Annotated[
+        float, typer.Option(metavar="SECONDS", help="For the index to reach earlier writes.")
+    ] = 10,
+) -> None:
+    """Find entities by their words or their meaning."""
+
+    client = invocation.client
+    fields = client.field_settings(types[0]) if where and types and len(types) == 1 else {}
+    filters = conditions(where or (), fields)
+    found = client.search(
+        " ".join(words), types, where=filters, limit=limit, mode=mode, wait_seconds=wait
+    )
+    if invocation.as_json:
+        invocation.print_lines(hit_documents(found))
+    else:
+        rows = (
+            (hit.entity_id, f"{hit.score:.2f}", hit.field or "(key)", hit.snippet) for hit in found
+        )
+        count = print_rows(("ID", "Score", "Field", "Text"), rows)
+        say(f"{counted(count, 'hit')}, by {found.mode} search")
+    if mode and mode != found.mode:
+        print("The server has no embedding model, so this was a keyword search.", file=sys.stderr)
+    if not found.is_current:
+        behind = f"The index is at position {found.indexed_position:,} of {found.position:,}"
+        print(f"{behind}, so the latest changes may be missing.", file=sys.stderr)
+
+
+def count(
+    invocation: Invocation,
+    entity_type: OptionalType = None,
+    where: Where = None,
+    include_deleted: IncludeDeleted = False,
+    known_at: KnownAt = None,
+    valid_at: ValidAt = None,
+) -> None:
+    """Count the entities that meet conditions."""
+    options = _query_options(invocation, entity_type, where, known_at, valid_at)
+    total = invocation.client.count(entity_type, include_deleted=include_deleted, **options)
+    invocation.report({"count": total}, str(total))
+
+
+def types(invocation: Invocation) -> None:
+    """List the types that have entities."""
+    found = invocation.client.entity_types()
+    rows = ((each.name, f"{'over ' * each.has_more}{each.entity_count:,}") for each in found)
+    invocation.print_listing(found, ("Type", "Entities"), rows, "type")
+
+
+def lookup(
+    invocation: Invocation,
+    identifier: Annotated[
+        str | None,
+        typer.Argument(metavar="[IDENTIFIER]", help="An ID, a key, or an identifying value."),
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD=TEXT", help="An identifying field, in place of IDENTIFIER."),
+    ] = None,
+    entity_type: Annotated[
+        str | None, typer.Option("--type", metavar="TYPE", help="Default: all types.")
+    ] = None,
+) -> None:
+    """Find entities by any identifier."""
+
+    client = invocation.client
+    if (identifier is None) == (not by):
+        raise invalid("", "Give either an identifier or --by FIELD=TEXT.")
+    if identifier is not None:
+        found = client.lookup(identifier, entity_type)
+    else:
+        fields = client.field_settings(entity_type) if entity_type else {}
+        found = client.lookup(assigned_literals(by or (), fields), entity_type)
+    print_snapshots(invocation, found)
+
+
+COMMANDS: Commands = {
+    Section.READ: {
+        "get": get,
+        "list": list_entities,
+        "search": search,
+        "count": count,
+        "types": types,
+        "lookup": lookup,
+    },
+    Section.REVISE: {"conflicts": conflicts},
+}

@@ -1,26 +1,37 @@
-"""`link`, `unlink`, `links`, `traverse` and `timeline`."""
+"""The links between entities, and the timeline of their dates."""
 
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from neotoma._cli.invocation import EntityId, Invocation, Limit, Types
-from neotoma._cli.tables import print_rows
-from neotoma._cli.text import as_document, assigned, counted, say, shown
-from neotoma._cli.times import NewestFirst, ObservedAt, observed_time, time_or_day
-from neotoma._cli.writes import Reason, report_decision
+from neotoma._cli.writes import report_decision
+from neotoma._documents.fields import assigned_fields
+from neotoma._documents.results import assigned, counted, link_document, shown, traversal_document
+from neotoma._documents.values import observed_time, time_or_day
+from neotoma._terminal.invocation import Invocation
+from neotoma._terminal.options import (
+    EntityId,
+    FromId,
+    Limit,
+    NewestFirst,
+    ObservedAt,
+    Reason,
+    Types,
+)
+from neotoma._terminal.output import print_rows, say
+from neotoma._terminal.sections import Commands, Section
 
 if TYPE_CHECKING:
-    from neotoma.operations.graph import Link
+    pass
 
-FromId = Annotated[str, typer.Argument(metavar="FROM_ID")]
+
 Kind = Annotated[str, typer.Argument(metavar="KIND")]
 ToId = Annotated[str, typer.Argument(metavar="TO_ID")]
 Direction = Annotated[
     str, typer.Option(metavar="both|outgoing|incoming", help="Which links to follow.")
 ]
-Kinds = Annotated[
+_LinkKinds = Annotated[
     list[str] | None, typer.Option("--kind", metavar="KIND", help="Only links of this kind.")
 ]
 
@@ -40,9 +51,8 @@ def link(
 
     Linking again replaces the properties.
     """
-    from neotoma._cli.assignments import field_values
 
-    values, moment = field_values(properties or (), {}), observed_time(observed_at)
+    values, moment = assigned_fields(properties or (), {}), observed_time(observed_at)
     result = invocation.client.link(from_id, kind, to_id, values, reason=reason, observed_at=moment)
     report_decision(invocation, result, f"Linked {from_id} {kind} {to_id}")
 
@@ -65,20 +75,19 @@ def links(
     invocation: Invocation,
     entity_id: EntityId,
     direction: Direction = "both",
-    kinds: Kinds = None,
+    kinds: _LinkKinds = None,
     limit: Limit = None,
 ) -> None:
     """List the links from an entity and to it."""
     listing = invocation.client.links(entity_id, direction=direction, kinds=kinds or ())
     found = islice(listing, limit)
-    if invocation.as_json:
-        invocation.print_lines(map(_link_document, found))
-        return
     rows = (
         (e.from_id, e.kind, e.to_id, "(reference)" if e.is_reference else assigned(e.properties))
         for e in found
     )
-    say(counted(print_rows(("From", "Kind", "To", "Properties"), rows), "link"))
+    invocation.print_listing(
+        map(link_document, found), ("From", "Kind", "To", "Properties"), rows, "link"
+    )
 
 
 def traverse(
@@ -86,7 +95,7 @@ def traverse(
     entity_id: EntityId,
     depth: Annotated[int, typer.Option(metavar="N", help="How many links away; at most 8.")] = 2,
     direction: Direction = "both",
-    kinds: Kinds = None,
+    kinds: _LinkKinds = None,
     max_entities: Annotated[
         int, typer.Option(min=1, metavar="N", help="Fail rather than reach more.")
     ] = 1000,
@@ -96,12 +105,7 @@ def traverse(
         entity_id, depth=depth, direction=direction, kinds=kinds or (), max_entities=max_entities
     )
     if invocation.as_json:
-        entities = [{"entity_id": name, "depth": steps} for name, steps in reached.depths.items()]
-        edges = [
-            {"from": e.from_id, "kind": e.kind, "to": e.to_id, "is_reference": e.is_reference}
-            for e in reached.links
-        ]
-        invocation.print_json({"entities": entities, "links": edges})
+        invocation.print_json(traversal_document(reached))
         return
     print_rows(("ID", "Depth"), ((name, str(steps)) for name, steps in reached.depths.items()))
     print()
@@ -137,13 +141,11 @@ def timeline(
         newest_first=newest_first,
     )
     entries = islice(listing, limit)
-    if invocation.as_json:
-        invocation.print_lines(entries)
-        return
     rows = ((shown(entry.time), entry.field, entry.entity_id) for entry in entries)
-    say(counted(print_rows(("When", "Field", "ID"), rows), "entry", "entries"))
+    invocation.print_listing(entries, ("When", "Field", "ID"), rows, "entry", "entries")
 
 
-def _link_document(edge: "Link") -> dict[str, object]:
-    names = {"from_id": "from", "to_id": "to"}
-    return {names.get(name, name): value for name, value in as_document(edge).items()}
+COMMANDS: Commands = {
+    Section.WRITE: {"link": link, "unlink": unlink},
+    Section.READ: {"links": links, "traverse": traverse, "timeline": timeline},
+}

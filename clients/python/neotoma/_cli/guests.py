@@ -6,19 +6,39 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from neotoma._cli.actors import ActorName, ActorVerifiedBy, OnBehalfOf, external_actor
+from neotoma._cli.access import print_policies
 from neotoma._cli.conversations import Body, body_from, print_message
-from neotoma._cli.documents import snapshot_document
-from neotoma._cli.entities import Where, print_snapshots
-from neotoma._cli.events import CursorFile, Start, Timeout
-from neotoma._cli.invocation import EntityId, Invocation, Limit
-from neotoma._cli.policies import EntityType, print_policies
-from neotoma._cli.tables import print_rows
-from neotoma._cli.text import as_document, counted, say, shown
-from neotoma._cli.writes import Assignments
+from neotoma._cli.entities import print_snapshots
+from neotoma._documents.conditions import conditions
+from neotoma._documents.fields import assigned_fields, external_actor
+from neotoma._documents.results import (
+    as_document,
+    counted,
+    guest_type_document,
+    shown,
+    snapshot_document,
+    thread_document,
+)
+from neotoma._terminal.invocation import Invocation
+from neotoma._terminal.options import (
+    ActorName,
+    ActorVerifiedBy,
+    Assignments,
+    CursorFile,
+    EntityId,
+    EntityType,
+    Limit,
+    OnBehalfOf,
+    Start,
+    Timeout,
+    Where,
+)
+from neotoma._terminal.output import print_rows, say, to_the_second
+from neotoma._terminal.sections import Commands, Group, Section
 
 if TYPE_CHECKING:
-    from neotoma.operations.read_back import Submission
+    from neotoma import Submission
+
 
 Token = Annotated[
     str,
@@ -38,7 +58,7 @@ def types(invocation: Invocation) -> None:
     """List the types that guests may submit or read."""
     found = invocation.guest.types()
     if invocation.as_json:
-        invocation.print_lines(as_document(each.policy) | {"fields": each.fields} for each in found)
+        invocation.print_lines(map(guest_type_document, found))
     else:
         say(counted(print_policies(each.policy for each in found), "type"))
 
@@ -59,11 +79,10 @@ def submit(
     ] = False,
 ) -> None:
     """Submit a new entity, and get a token to follow it."""
-    from neotoma._cli.assignments import field_values
 
     submitted = invocation.guest.submit(
         entity_type,
-        field_values(assignments or (), invocation.guest.field_settings(entity_type)),
+        assigned_fields(assignments or (), invocation.guest.field_settings(entity_type)),
         name=name,
         on_behalf_of=external_actor(on_behalf_of, actor_name, actor_verified_by),
         idempotency_key=idempotency_key,
@@ -76,7 +95,7 @@ def submit(
         verb = "Already submitted" if submitted.replayed else "Submitted"
         say(f"{verb} {submitted.submission_id}")
         if expires_at := submitted.read_back_expires_at:
-            until = shown(expires_at.replace(microsecond=0))
+            until = to_the_second(expires_at)
             say(f"Keep this token secret. It works until {until}:")
             say(f"  {submitted.read_back_token}")
 
@@ -85,7 +104,7 @@ def follow(invocation: Invocation, token: Token) -> None:
     """Show your submission as it is now, and the messages about it."""
     thread = invocation.guest.submission(token)
     if invocation.as_json:
-        invocation.print_json(as_document(thread.submission) | {"messages": thread.messages})
+        invocation.print_json(thread_document(thread))
         return
     _print_submission(thread.submission)
     for message in thread.messages:
@@ -104,13 +123,12 @@ def watch(
     timeout: Timeout = None,
 ) -> None:
     """Print your submission whenever it changes, and each message about it."""
-    from neotoma.operations.read_back import Submission
+    from neotoma import Submission
 
     with invocation.guest.watch_submission(
         token, start=start, cursor_file=cursor_file, timeout=timeout
     ) as news:
-        if not invocation.as_json:
-            print("Watching. Ctrl-C stops.", file=sys.stderr, flush=True)
+        invocation.announce("Watching. Ctrl-C stops.")
         message_count = 0
         for item in news:
             if not isinstance(item, Submission):
@@ -129,10 +147,9 @@ def reply(
 ) -> None:
     """Write in the thread about your submission."""
     replied = invocation.guest.reply(token, body_from(body), idempotency_key=idempotency_key)
-    if invocation.as_json:
-        invocation.print_json(replied)
-    else:
-        say(f"{'Already sent' if replied.replayed else 'Sent'} {replied.message_id}")
+    invocation.report(
+        replied, f"{'Already sent' if replied.replayed else 'Sent'} {replied.message_id}"
+    )
 
 
 def get(invocation: Invocation, entity_id: EntityId) -> None:
@@ -148,7 +165,6 @@ def list_entities(
     invocation: Invocation, entity_type: EntityType, where: Where = None, limit: Limit = None
 ) -> None:
     """List the entities of a type that guests may read."""
-    from neotoma._cli.conditions import conditions
 
     guest = invocation.guest
     wanted = conditions(where, guest.field_settings(entity_type)) if where else []
@@ -164,3 +180,21 @@ def _print_fields(title: str, fields: dict[str, object]) -> None:
     say(title)
     print_rows(("Field", "Value"), ((name, shown(value)) for name, value in fields.items()))
     sys.stdout.flush()
+
+
+COMMANDS: Commands = {
+    Section.ACCESS: {
+        "guest": Group(
+            "Submit and follow up without a registered key.",
+            {
+                "types": types,
+                "submit": submit,
+                "follow": follow,
+                "watch": watch,
+                "reply": reply,
+                "get": get,
+                "list": list_entities,
+            },
+        )
+    },
+}

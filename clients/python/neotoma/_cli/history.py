@@ -1,4 +1,4 @@
-"""`history`, `changes` and `observation`."""
+"""What was said and when, how an entity changed, and why a value wins."""
 
 import io
 from collections.abc import Iterable
@@ -7,19 +7,35 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from neotoma._cli.entities import evidence, flattened
-from neotoma._cli.invocation import EntityId, Invocation, Limit, Types
-from neotoma._cli.tables import clipped
-from neotoma._cli.text import assigned, counted, say, shown
-from neotoma._cli.times import NewestFirst, time_or_day
-from neotoma.errors import NeotomaError
+from neotoma import NeotomaError
+from neotoma._cli.entities import claim_label, evidence_cells
+from neotoma._documents.results import (
+    assigned,
+    counted,
+    diff_document,
+    explanation_document,
+    flattened,
+    shown,
+)
+from neotoma._documents.values import position_or_time, time_or_day
+from neotoma._terminal.invocation import Invocation
+from neotoma._terminal.options import (
+    EntityId,
+    Kinds,
+    KnownAt,
+    Limit,
+    NewestFirst,
+    ObservationId,
+    Types,
+    ValidAt,
+)
+from neotoma._terminal.output import clipped, print_rows, say, to_the_second
+from neotoma._terminal.sections import Commands, Section
 
 if TYPE_CHECKING:
-    from neotoma.operations.history import LogEntry
+    from neotoma import Difference, ExplainedClaim, LogEntry, Snapshot
 
-Kinds = Annotated[
-    list[str] | None, typer.Option("--kind", metavar="KIND", help="Such as facts or merge.")
-]
+
 Writer = Annotated[str | None, typer.Option(metavar="NAME", help="Only by this writer.")]
 SourceName = Annotated[str | None, typer.Option(metavar="NAME", help="Only from this source.")]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help="Stored from this time or day.")]
@@ -32,6 +48,13 @@ ObservedBound = Annotated[
 
 _SUMMARY_CHARACTERS = 200
 _MAX_REASON_BYTES = 2000
+
+_WINNERS = {
+    "latest": "The latest claim wins.",
+    "priority": "The claim with the highest priority wins.",
+    "correction": "A correction wins.",
+}
+_LOSSES = {"latest": "a later claim", "priority": "a higher priority", "correction": "a correction"}
 
 
 def history(
@@ -94,9 +117,7 @@ def changes(
     print_entries(invocation, islice(listing, limit))
 
 
-def observation(
-    invocation: Invocation, observation_id: Annotated[str, typer.Argument(metavar="OBSERVATION_ID")]
-) -> None:
+def observation(invocation: Invocation, observation_id: ObservationId) -> None:
     """Show one observation in full."""
     entry = invocation.client.observation(observation_id)
     document = flattened(entry)
@@ -119,9 +140,9 @@ def print_entries(
     total = 0
     for entry in entries:
         total += 1
-        writer, source, observed = evidence(invocation, entry.provenance)
+        writer, source, observed = evidence_cells(invocation, entry.provenance)
         subject = "" if entry.entity_id == subject_id else entry.entity_id or entry.entity_type
-        recorded = shown(entry.recorded_at.replace(microsecond=0))
+        recorded = to_the_second(entry.recorded_at)
         kind = entry.kind + " (retracted)" * entry.retracted
         say(f"{entry.position:>6}  {recorded}  {writer}  {kind}  {subject}".rstrip())
         cited_reason = _cited_reason(invocation, entry)
@@ -165,3 +186,115 @@ def _summary(entry: "LogEntry") -> str:
         target and f"{'of' if entry.kind in ('retract', 'reinstate') else 'restates'} {target}",
     )
     return "  ".join(part for part in parts if isinstance(part, str) and part)
+
+
+def diff(
+    invocation: Invocation,
+    entity_id: EntityId,
+    start: Annotated[str, typer.Argument(metavar="FROM", help="A version, a time or a day.")],
+    end: Annotated[str | None, typer.Argument(metavar="[TO]", help="Default: now.")] = None,
+    valid: Annotated[
+        bool, typer.Option("--valid", help="By when things were observed, not when stored.")
+    ] = False,
+) -> None:
+    """Show how an entity differs between two versions or times."""
+    found = invocation.client.diff(
+        entity_id,
+        position_or_time(start, "FROM") or 0,
+        position_or_time(end, "TO"),
+        clock="valid" if valid else "known",
+    )
+    if invocation.as_json:
+        invocation.print_json(diff_document(found))
+        return
+    say(f"Before: {_state(found.before)}")
+    say(f"After:  {_state(found.after)}")
+    rows = (_difference_row(invocation, difference) for difference in found.differences)
+    say(counted(print_rows(("Field", "Before", "After", "Writer"), rows), "difference"))
+
+
+def why(
+    invocation: Invocation,
+    entity_id: EntityId,
+    field: Annotated[str, typer.Argument(metavar="FIELD")],
+    known_at: KnownAt = None,
+    valid_at: ValidAt = None,
+    limit: Limit = None,
+) -> None:
+    """Show every claim on a field, and why one wins."""
+    explanation = invocation.client.why(
+        entity_id,
+        field,
+        known_at=position_or_time(known_at, "--known-at"),
+        valid_at=time_or_day(valid_at, "--valid-at"),
+        limit=limit,
+    )
+    if invocation.as_json:
+        invocation.print_json(explanation_document(explanation))
+        return
+    conflict = ", in conflict" * explanation.in_conflict
+    say(f"{field} of {explanation.entity_id}: strategy {explanation.strategy}{conflict}")
+    if explanation.winner is None:
+        say("Every claim is retracted.")
+    elif explanation.rule in _WINNERS and explanation.strategy not in ("union", "map"):
+        say(_WINNERS[explanation.rule])
+    for claim in explanation.claims:
+        print()
+        _print_claim(invocation, claim, explanation.entity_id)
+
+
+def _print_claim(invocation: Invocation, claim: "ExplainedClaim", survivor_id: str) -> None:
+    provenance, actor = claim.provenance, claim.provenance.on_behalf_of
+    _, source, observed = evidence_cells(invocation, provenance)
+    writer = invocation.attributed(provenance.writer, provenance.origin)
+    parts = [] if claim.removals and claim.value is None else [shown(claim.value)]
+    if claim.removals:
+        parts.append(f"removes {shown(claim.removals)}")
+    say(f"{claim.status:<9}  {'  '.join(parts)}")
+    priority = f", priority {provenance.priority}" if provenance.priority else ""
+    for line in (
+        claim.lost_by and f"lost to {_LOSSES.get(claim.lost_by, claim.lost_by)}",
+        f"{provenance.kind} by {writer} ({provenance.tier.lower()}), observed {observed}{priority}",
+        actor and f"for {actor}, verified by {actor.verified_by or 'nothing'}",
+        claim.reason and f"reason: {claim.reason}",
+        source and f"source: {source}",
+        provenance.source_id
+        and source != provenance.source_id
+        and f"stored as {provenance.source_id}",
+        claim.entity_id != survivor_id and f"made on {claim.entity_id}",
+        f"origin {provenance.origin}, version {provenance.position}",
+        f"observation {provenance.observation_id}",
+    ):
+        if line:
+            say(f"{'':11}{line}")
+
+
+def _state(snapshot: "Snapshot | None") -> str:
+    if snapshot is None:
+        return "did not exist"
+    merged = f", merged with {', '.join(snapshot.merged_ids)}" if snapshot.merged_ids else ""
+    return (
+        f"{snapshot.entity_id}, version {snapshot.version}{', deleted' * snapshot.deleted}{merged}"
+    )
+
+
+def _difference_row(invocation: Invocation, difference: "Difference") -> tuple[str, ...]:
+    before, after = difference.before, difference.after
+    either = after or before
+    label = claim_label(difference.field, either) if either else difference.field
+    return (
+        label + "[]" * difference.is_element,
+        *(shown(claim.value) if claim else "" for claim in (before, after)),
+        invocation.attributed(after.provenance.writer, after.provenance.origin) if after else "",
+    )
+
+
+COMMANDS: Commands = {
+    Section.HISTORY: {
+        "history": history,
+        "changes": changes,
+        "observation": observation,
+        "diff": diff,
+        "why": why,
+    },
+}

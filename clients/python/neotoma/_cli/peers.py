@@ -1,17 +1,22 @@
-"""`peer`: adding, changing, pausing and removing."""
+"""Other instances: what may pass between them and this one, and how far they agree."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from neotoma._cli.invocation import Invocation
-from neotoma._cli.keys import public_key_from
-from neotoma._cli.tables import print_rows
-from neotoma._cli.text import counted, say
+from neotoma._cli.access import public_key_from
+from neotoma._documents.results import counted, peer_status_document, synced_document
+from neotoma._terminal.invocation import Invocation
+from neotoma._terminal.options import Types
+from neotoma._terminal.output import print_rows, say, to_the_second
+from neotoma._terminal.progress import progress_bar
+from neotoma._terminal.sections import Commands, Group, Section
 
 if TYPE_CHECKING:
-    from neotoma.operations.peers import Peer
+    from neotoma import EntityDifference, Peer, PeerStatus, SyncProgress
+
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="What this instance calls the peer.")]
 Address = Annotated[
@@ -19,10 +24,10 @@ Address = Annotated[
     typer.Option("--address", metavar="HOST:PORT", help="Where to dial the peer. '' for nowhere."),
 ]
 Direction = Annotated[str | None, typer.Option(metavar="both|send|receive", help="What passes.")]
-Types = Annotated[
+GrantedTypes = Annotated[
     list[str] | None, typer.Option("--type", metavar="TYPE", help="Only these. '*' means all.")
 ]
-Kinds = Annotated[
+GrantedKinds = Annotated[
     list[str] | None, typer.Option("--kind", metavar="KIND", help="Only these. '*' means all.")
 ]
 _ORIGINS = "A peer's name, an instance's ID, '*' or none."
@@ -60,8 +65,8 @@ def add(
     ],
     peer_address: Address = None,
     direction: Direction = None,
-    types: Types = None,
-    kinds: Kinds = None,
+    types: GrantedTypes = None,
+    kinds: GrantedKinds = None,
     send_origins: SendOrigins = None,
     receive_origins: ReceiveOrigins = None,
     allow: Allow = None,
@@ -84,7 +89,7 @@ def add(
         transport=transport,
         tls_ca=tls_ca,
     )
-    _report(invocation, peer, f"Added {name}: {grant_in_words(peer)}.")
+    invocation.report(peer, f"Added {name}: {_grant_in_words(peer)}.")
     if not invocation.as_json:
         own_key = invocation.client.info().public_key.hex()
         dialling = "" if peer.address else " --address HOST:PORT"
@@ -97,8 +102,8 @@ def change(
     name: Name,
     peer_address: Address = None,
     direction: Direction = None,
-    types: Types = None,
-    kinds: Kinds = None,
+    types: GrantedTypes = None,
+    kinds: GrantedKinds = None,
     send_origins: SendOrigins = None,
     receive_origins: ReceiveOrigins = None,
     allow: Allow = None,
@@ -124,41 +129,36 @@ def change(
         transport=transport,
         tls_ca=tls_ca,
     )
-    _report(invocation, peer, f"Changed {name}: {grant_in_words(peer)}.")
+    invocation.report(peer, f"Changed {name}: {_grant_in_words(peer)}.")
 
 
 def pause(invocation: Invocation, name: Name) -> None:
     """Let nothing pass, whichever side dials."""
-    _report(invocation, invocation.client.pause_peer(name), f"Paused {name}.")
+    invocation.report(invocation.client.pause_peer(name), f"Paused {name}.")
 
 
 def resume(invocation: Invocation, name: Name) -> None:
     """Undo a pause."""
-    _report(invocation, invocation.client.resume_peer(name), f"Resumed {name}.")
+    invocation.report(invocation.client.resume_peer(name), f"Resumed {name}.")
 
 
 def remove(invocation: Invocation, name: Name) -> None:
     """End the link. What the peer has sent stays."""
     invocation.client.remove_peer(name)
-    if invocation.as_json:
-        invocation.print_json({"name": name})
-    else:
-        say(f"Removed {name}. What it has sent stays.")
+    invocation.report({"name": name}, f"Removed {name}. What it has sent stays.")
 
 
 def list_peers(invocation: Invocation) -> None:
     """List the space's peers and their grants."""
     peers = (status.peer for status in invocation.client.peers())
-    if invocation.as_json:
-        invocation.print_lines(peers)
-        return
     rows = (
-        (peer.name, peer.instance_id, route_in_words(peer), grant_in_words(peer)) for peer in peers
+        (peer.name, peer.instance_id, _route_in_words(peer), _grant_in_words(peer))
+        for peer in peers
     )
-    say(counted(print_rows(("Name", "ID", "Address", "Grant"), rows), "peer"))
+    invocation.print_listing(peers, ("Name", "ID", "Address", "Grant"), rows, "peer")
 
 
-def grant_in_words(peer: "Peer") -> str:
+def _grant_in_words(peer: "Peer") -> str:
     ways = {"both": "both ways", "send": "only to it", "receive": "only from it"}
     parts = [ways.get(peer.direction, peer.direction), _listed("types", peer.types)]
     if peer.kinds != ["*"]:
@@ -172,7 +172,7 @@ def grant_in_words(peer: "Peer") -> str:
     return "; ".join(parts + ["paused"] * peer.paused)
 
 
-def route_in_words(peer: "Peer") -> str:
+def _route_in_words(peer: "Peer") -> str:
     if not peer.address:
         return "it dials"
     remarks = [peer.transport] * (peer.transport != "pinned") + ["on demand"] * peer.on_demand
@@ -189,8 +189,141 @@ def _origins(given: list[str] | None) -> list[str] | None:
     return [] if given == ["none"] else given
 
 
-def _report(invocation: Invocation, peer: "Peer", line: str) -> None:
+def status(
+    invocation: Invocation,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Default: all.")] = None,
+) -> None:
+    """Show each link's state, lag, clock skew, last error and what was held back."""
+    client = invocation.client
+    statuses = list(client.peers()) if name is None else [client.peer(name)]
     if invocation.as_json:
-        invocation.print_json(peer)
-    else:
-        say(line)
+        invocation.print_lines(map(peer_status_document, statuses))
+        return
+    for number, each in enumerate(statuses):
+        if number:
+            print()
+        say(f"{each.peer.name}: {each.state.replace('_', ' ')}")
+        for label, text in (*_facts(each), *_troubles(each)):
+            say(f"  {label:<14}{text}")
+    if not statuses:
+        say("0 peers")
+
+
+def sync(
+    invocation: Invocation,
+    name: Name,
+    from_start: Annotated[
+        bool, typer.Option("--from-start", help="Go through the peer's whole log again.")
+    ] = False,
+) -> None:
+    """Dial a peer, and end once each side has what the other had."""
+    with progress_bar(invocation, f"Syncing with {name}") as show:
+        most = 0
+
+        def advance(progress: "SyncProgress") -> None:
+            nonlocal most
+            most = max(most, progress.remaining)
+            note = f"{progress.received:,} received, {progress.sent:,} sent"
+            # Never full, which would stop its clock while another direction may follow.
+            show(note, most - progress.remaining, most + 1)
+
+        synced = invocation.client.sync_peer(name, from_start=from_start, on_progress=advance)
+    if invocation.as_json:
+        invocation.print_json(synced_document(synced))
+        return
+    say(
+        f"Received {counted(synced.received, 'observation')} from {name}, and sent {synced.sent:,}."
+    )
+    for label, text in _troubles(synced.status, with_last_error=False):
+        say(f"  {label:<14}{text}")
+
+
+def compare(invocation: Invocation, name: Name, types: Types = None) -> None:
+    """Dial a peer, and name the entities that differ."""
+    with progress_bar(invocation, f"Comparing with {name}") as show:
+        found = invocation.client.compare_peer(
+            name, types=types or (), on_progress=lambda count: show(f"{count:,} entities")
+        )
+    if invocation.as_json:
+        invocation.print_json(found)
+        return
+    rows = ((each.entity_id, _difference(each, name)) for each in found.differences)
+    count = print_rows(("ID", "Difference"), rows)
+    compared = counted(found.compared, "entity", "entities")
+    say(f"Compared {compared} with {name}: {counted(count, 'difference')}.")
+
+
+def digest(
+    invocation: Invocation,
+    types: Types = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Default: as long as it takes.")
+    ] = None,
+) -> None:
+    """Print a hash of the state. It is equal on instances that hold the same."""
+    with progress_bar(invocation, "Reading every entity"):
+        found = invocation.client.digest(types=types or (), timeout=timeout)
+    invocation.report(found, found.digest)
+
+
+def _facts(status: "PeerStatus") -> Iterator[tuple[str, str]]:
+    yield "Instance", status.peer.instance_id
+    yield "Address", _route_in_words(status.peer)
+    yield "Grant", _grant_in_words(status.peer)
+    yield (
+        "Last contact",
+        to_the_second(status.last_contact_at) if status.last_contact_at else "never",
+    )
+    yield "Lag", f"{counted(status.lag_in, 'position')} in, {status.lag_out:,} out"
+    if (skew := status.clock_skew_seconds) is not None:
+        way = "ahead" if skew > 0 else "behind"
+        yield "Its clock", f"{abs(skew):,.1f} s {way}" if abs(skew) >= 0.5 else "in step"
+
+
+def _troubles(status: "PeerStatus", with_last_error: bool = True) -> Iterator[tuple[str, str]]:
+    if with_last_error and (error := status.last_error):
+        yield "Last error", f"{to_the_second(error.occurred_at)}  {error.message} ({error.reason})"
+    if status.held_back_count:
+        yield "Held back", f"{counted(status.held_back_count, 'observation')} from it. The latest:"
+        for held in status.held_back:
+            count = f"{held.observation_count:,} of write {held.write_id[:12]}"
+            yield "", f"{count}: {held.message} ({held.reason})"
+    if status.held_back_by_peer_count:
+        yield "It held back", f"{counted(status.held_back_by_peer_count, 'observation')} from here"
+    if count_here := status.held_back_erasure_count:
+        yield "Not erased", f"here: {counted(count_here, 'erasure')} held back. See --allow erase."
+    if count_there := status.unapplied_erasure_count:
+        yield "Not erased", f"there: {counted(count_there, 'erasure')} not known to be applied"
+    if status.unapplied_erasure_count:
+        yield "Not applied", f"{counted(status.unapplied_erasure_count, 'erasure')} from here"
+    if status.missing_source_count:
+        yield "Yet to come", counted(status.missing_source_count, "cited source")
+    if status.rollbacks_noticed:
+        yield "Rolled back", f"its log, {counted(status.rollbacks_noticed, 'time')}"
+
+
+def _difference(difference: "EntityDifference", name: str) -> str:
+    if difference.exists_here and difference.exists_there:
+        return "differs"
+    return "only here" if difference.exists_here else f"only on {name}"
+
+
+COMMANDS: Commands = {
+    Section.PEERS: {
+        "peer": Group(
+            "Keep other instances in step with this one.",
+            {
+                "add": add,
+                "change": change,
+                "pause": pause,
+                "resume": resume,
+                "remove": remove,
+                "list": list_peers,
+                "status": status,
+                "sync": sync,
+                "compare": compare,
+            },
+        ),
+        "digest": digest,
+    },
+}

@@ -1,27 +1,37 @@
-"""`checkpoint`, `prove`, `evidence`, `check` and `verify`."""
+"""Proofs of what the log holds, and the files that take it away: evidence and exports."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from neotoma._cli.archive_imports import described, opened
-from neotoma._cli.entities import flattened
-from neotoma._cli.exports import Overwrite
-from neotoma._cli.invocation import EntityId, Invocation
-from neotoma._cli.progress import staged_bar
-from neotoma._cli.text import as_document, assigned, counted, say, shown
+from neotoma._documents.results import (
+    assigned,
+    counted,
+    evidence_document,
+    proof_document,
+    shown,
+    verification_document,
+)
+from neotoma._protocol.errors import invalid
+from neotoma._terminal.invocation import Invocation
+from neotoma._terminal.options import EntityId, ObservationId, Overwrite
+from neotoma._terminal.output import archive_in_words, say, to_the_second
+from neotoma._terminal.progress import staged_bar
+from neotoma._terminal.sections import Commands, Section
 
 if TYPE_CHECKING:
-    from neotoma.operations.history import LogEntry
-    from neotoma.operations.verifying import Damage, Verification
-    from neotoma.proofs.checkpoints import Checkpoint
-    from neotoma.proofs.evidence import Evidence
+    from neotoma import Checkpoint, Damage, Evidence, LogEntry, Verification
+
 
 _KeptIn = Annotated[
     Path | None,
     typer.Option("--checkpoint-file", metavar="FILE", help="Default: one in the data folder."),
 ]
+
+_Format = Literal["archive", "jsonl", "csv"]
+_FORMATS_BY_SUFFIX: dict[str, _Format] = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 
 
 def checkpoint(
@@ -47,13 +57,11 @@ def checkpoint(
     say(f"Kept in {found.file}")
 
 
-def prove(
-    invocation: Invocation, observation_id: Annotated[str, typer.Argument(metavar="OBSERVATION_ID")]
-) -> None:
+def prove(invocation: Invocation, observation_id: ObservationId) -> None:
     """Check the proof that an observation is in the log."""
     proof = invocation.client.prove(observation_id)
     if invocation.as_json:
-        invocation.print_json(as_document(proof) | {"observation": _document(proof.observation)})
+        invocation.print_json(proof_document(proof))
         return
     say(f"Proven: instance {_signed(proof.checkpoint)}, and it holds:")
     _say_entry(proof.observation, proof.checkpoint)
@@ -69,7 +77,7 @@ def evidence(
     """Write the history of an entity or a field, with proofs, for an auditor."""
     found = invocation.client.evidence(entity_id, field, to=output, overwrite=overwrite)
     if invocation.as_json:
-        invocation.print_json(_evidence_document(found))
+        invocation.print_json(evidence_document(found))
         return
     say(f"Wrote {counted(len(found.observations), 'observation')} with proofs to {output}")
     key = invocation.client.info().public_key.hex()
@@ -84,21 +92,20 @@ def check(
     ],
 ) -> None:
     """Check an evidence file or an archive, without a server."""
-    from neotoma.proofs.archives import check_archive
-    from neotoma.proofs.evidence import check_evidence
-    from neotoma.proofs.part_files import ARCHIVE
+    from neotoma import check_archive, check_evidence
+    from neotoma._client.offline.part_files import ARCHIVE
 
-    content = opened(invocation, file)
+    content = invocation.open_input(file)
     if not ARCHIVE.starts(content):
         found = check_evidence(content, public_key)
-        invocation.print_json(_evidence_document(found)) if invocation.as_json else _explain(found)
+        if invocation.as_json:
+            invocation.print_json(evidence_document(found))
+        else:
+            _explain(found)
         return
     with staged_bar(invocation, "Checking") as on_progress:
         archive = check_archive(content, public_key, on_progress=on_progress)
-    if invocation.as_json:
-        invocation.print_json(archive)
-    else:
-        say(f"The archive is sound: {described(archive)}.")
+    invocation.report(archive, f"The archive is sound: {archive_in_words(archive)}.")
 
 
 def verify(
@@ -125,7 +132,7 @@ def verify(
             by_client = run(only="client")
             found = by_server.result().joined_with(by_client)
     if invocation.as_json:
-        invocation.print_json({"sound": found.sound} | as_document(found))
+        invocation.print_json(verification_document(found))
     elif found.sound:
         _say_sound(found, only)
     else:
@@ -197,18 +204,57 @@ def _say_entry(entry: "LogEntry", signed: "Checkpoint", field: str | None = None
 def _signed(signed: "Checkpoint") -> str:
     return (
         f"{signed.instance_id} signed the log of space {signed.space} up to position "
-        f"{signed.position} at {shown(signed.signed_at.replace(microsecond=0))}"
+        f"{signed.position} at {to_the_second(signed.signed_at)}"
     )
 
 
 def _kept(kept: "Checkpoint") -> str:
-    when = shown(kept.signed_at.replace(microsecond=0))
+    when = to_the_second(kept.signed_at)
     return f"the checkpoint of {when} (position {kept.position})"
 
 
-def _document(entry: "LogEntry") -> dict[str, object]:
-    return {key: value for key, value in flattened(entry).items() if key != "retracted"}
+def export(
+    invocation: Invocation,
+    file: Annotated[str, typer.Argument(metavar="[FILE]", help="Default: standard output.")] = "-",
+    format: Annotated[
+        _Format | None, typer.Option(help="Default: archive, unless FILE is .csv or .jsonl.")
+    ] = None,
+    entity_type: Annotated[
+        str | None, typer.Option("--type", metavar="TYPE", help="For jsonl and csv.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the space as an archive, or its snapshots as JSON Lines or CSV."""
+    format = format or _FORMATS_BY_SUFFIX.get(Path(file).suffix.lower(), "archive")
+    is_piped = file == "-"
+    if format == "archive" and entity_type:
+        raise invalid("--type", "An archive holds the whole space. Give --format jsonl or csv.")
+    # Text in a CSV file could hold terminal escapes.
+    if is_piped and format != "jsonl" and (sys.stdout.isatty() or invocation.as_json):
+        raise invalid("", "Name a FILE, or redirect the output and leave out --json.")
+    client, to = invocation.client, sys.stdout.buffer if is_piped else file
+    with staged_bar(invocation, "Exporting") as show:
+        result: object
+        if format == "archive":
+            result = archive = client.export_archive(to, overwrite=overwrite, on_progress=show)
+            summary = archive_in_words(archive)
+        else:
+            result = plain = client.export_snapshots(
+                to, format, entity_type, overwrite=overwrite, on_progress=show
+            )
+            entities = counted(plain.entities, "entity", "entities")
+            summary = f"{entities}, as of position {plain.position:,},"
+    if not is_piped:
+        invocation.report(result, f"Wrote {summary} to {file}")
 
 
-def _evidence_document(found: "Evidence") -> dict[str, object]:
-    return as_document(found) | {"observations": list(map(_document, found.observations))}
+COMMANDS: Commands = {
+    Section.PROOFS: {
+        "checkpoint": checkpoint,
+        "prove": prove,
+        "evidence": evidence,
+        "check": check,
+        "verify": verify,
+        "export": export,
+    },
+}

@@ -1,31 +1,50 @@
-"""`correct`, `resolve`, `retract`, `reinstate`, `split`, `merge`, `delete` and their undoing."""
+"""Putting right what was stored: corrections, retractions, merges, deletion and erasure."""
 
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Annotated
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from neotoma._cli.actors import ActorName, ActorVerifiedBy, OnBehalfOf, external_actor
-from neotoma._cli.invocation import EntityId, Invocation
-from neotoma._cli.text import counted, say
-from neotoma._cli.times import ObservedAt, observed_time
+from neotoma import NeotomaError
 from neotoma._cli.writes import (
-    Assignments,
-    DryRun,
     ExpectedVersion,
     Locator,
-    Reason,
     Source,
-    SourceId,
     declared_fields,
-    report,
     report_decision,
-    write_document,
+    report_write,
 )
-from neotoma.errors import invalid
+from neotoma._documents.fields import assigned_fields, external_actor
+from neotoma._documents.results import counted, erasure_document, printable, write_document
+from neotoma._documents.values import observed_time
+from neotoma._protocol.errors import invalid
+from neotoma._terminal.invocation import Invocation
+from neotoma._terminal.options import (
+    ActorName,
+    ActorVerifiedBy,
+    Assignments,
+    DryRun,
+    EntityId,
+    FromId,
+    Limit,
+    ObservationId,
+    ObservedAt,
+    OnBehalfOf,
+    OptionalType,
+    Reason,
+    SourceId,
+)
+from neotoma._terminal.output import say
+from neotoma._terminal.sections import Commands, Section
 
-ObservationId = Annotated[str, typer.Argument(metavar="OBSERVATION_ID")]
-FromId = Annotated[str, typer.Argument(metavar="FROM_ID")]
+if TYPE_CHECKING:
+    from neotoma import ErasableEntity, ErasableSource, ErasurePlan
+
+_MAX_LISTED_REFERRERS = 20
 
 
 def correct(
@@ -46,11 +65,10 @@ def correct(
 
     To change them again, correct again, or retract the correction.
     """
-    from neotoma._cli.assignments import field_values
 
     result = invocation.client.correct(
         entity_id,
-        field_values(assignments or (), declared_fields(invocation, entity_id)),
+        assigned_fields(assignments or (), declared_fields(invocation, entity_id)),
         reason=reason,
         source=source,
         locator=locator,
@@ -59,7 +77,7 @@ def correct(
         expected_version=expected_version,
         dry_run=dry_run,
     )
-    report(invocation, result, dry_run, "correct")
+    report_write(invocation, result, dry_run, "correct")
 
 
 def resolve(
@@ -76,7 +94,6 @@ def resolve(
     dry_run: DryRun = False,
 ) -> None:
     """Settle a conflict with a value, or with one of its claims."""
-    from neotoma._cli.assignments import field_values
 
     settle = partial(
         invocation.client.resolve,
@@ -89,11 +106,11 @@ def resolve(
     if observation_id is not None:
         result = settle(choice, observation_id=observation_id)
     elif "=" in choice:
-        [(field, value)] = field_values([choice], declared_fields(invocation, entity_id)).items()
+        [(field, value)] = assigned_fields([choice], declared_fields(invocation, entity_id)).items()
         result = settle(field, value)
     else:
         raise invalid("", "Give FIELD=TEXT, or FIELD with --observation ID.")
-    report(invocation, result, dry_run, "resolve")
+    report_write(invocation, result, dry_run, "resolve")
 
 
 def retract(
@@ -142,6 +159,23 @@ def split(
     say(f"{'Would move' if dry_run else 'Moved'} {moved} to {result.entity_id}")
 
 
+def duplicates(
+    invocation: Invocation,
+    entity_type: OptionalType = None,
+    entity_id: Annotated[
+        str | None, typer.Option("--entity", metavar="ID", help="Only this entity's groups.")
+    ] = None,
+    limit: Limit = None,
+) -> None:
+    """List entities that share an identifier."""
+    groups = islice(invocation.client.duplicates(entity_type, entity_id=entity_id), limit)
+    rows = (
+        (" + ".join(group.fields), f"{group.entity_count:,}", " ".join(group.entity_ids))
+        for group in groups
+    )
+    invocation.print_listing(groups, ("Same", "Count", "Entities"), rows, "group")
+
+
 def merge(
     invocation: Invocation,
     from_id: FromId,
@@ -186,3 +220,112 @@ def restore(
     moment = observed_time(observed_at)
     result = invocation.client.restore(entity_id, reason=reason, observed_at=moment)
     report_decision(invocation, result, f"Restored {result.entity_id}")
+
+
+def erase(
+    invocation: Invocation,
+    entity_ids: Annotated[list[str] | None, typer.Argument(metavar="ID...")] = None,
+    source_ids: Annotated[
+        list[str] | None, typer.Option("--source", metavar="ID", help="A stored source to erase.")
+    ] = None,
+    with_sources: Annotated[
+        bool, typer.Option("--with-sources", help="Also every source that they cite.")
+    ] = False,
+    with_threads: Annotated[
+        bool, typer.Option("--with-threads", help="Also the threads about them, or citing them.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only show and check what would go.")
+    ] = False,
+) -> None:
+    """Destroy entities and sources, with their history, for good."""
+    client = invocation.client
+    plan = client.plan_erasure(
+        *entity_ids or (),
+        source_ids=source_ids or (),
+        with_sources=with_sources,
+        with_threads=with_threads,
+    )
+    must_ask = not (yes or dry_run)
+    if must_ask or not invocation.as_json:
+        for line in _described(plan):
+            print(printable(line), file=sys.stderr if must_ask else sys.stdout, flush=True)
+    if must_ask:
+        _confirm()
+    erased = client.erase(plan, dry_run=dry_run)
+    if invocation.as_json:
+        invocation.print_json(erasure_document(erased, plan, dry_run=dry_run))
+    elif dry_run:
+        say("Dry run: nothing was erased.")
+    else:
+        say("Erased.")
+        if erased.pending_peers:
+            say(f"Not yet applied by: {', '.join(erased.pending_peers)}. See `peer status`.")
+
+
+def _confirm() -> None:
+    if not (sys.stdin and sys.stdin.isatty()):
+        message = "Nothing was erased. Without a terminal to ask on, it needs --yes."
+    elif typer.confirm("This cannot be undone. Erase?", err=True):
+        return
+    else:
+        message = "Nothing was erased."
+    raise NeotomaError("FAILED_PRECONDITION", "NOT_CONFIRMED", message)
+
+
+def _described(plan: "ErasurePlan") -> Iterator[str]:
+    referrers = plan.referrer_ids[:_MAX_LISTED_REFERRERS]
+    if unlisted := len(plan.referrer_ids) - len(referrers):
+        referrers.append(f"and {unlisted:,} more, which --json lists")
+    sections: dict[str, Iterable[str]] = {
+        "Entities to erase:": _entity_lines(plan.entities),
+        "Threads to erase:": _thread_lines(plan.threads),
+        "Sources to erase:": map(_source_line, plan.sources),
+        "Threads that stay, without --with-threads:": _thread_lines(plan.kept_threads),
+        "Sources that stay, without --with-sources:": map(_source_line, plan.kept_sources),
+        "Entities that stay, but refer to these and may name them:": referrers,
+    }
+    for heading, lines in sections.items():
+        if indented := [f"  {line}" for line in lines]:
+            yield from (heading, *indented)
+
+
+def _entity_lines(entities: "list[ErasableEntity]") -> Iterator[str]:
+    for entity in entities:
+        observations = counted(entity.observation_count, "observation")
+        yield f"{entity.entity_id}  {observations}, {counted(entity.link_count, 'link')}"
+        yield from (f"  with {member}, which is merged into it" for member in entity.merged_ids)
+
+
+def _thread_lines(parts: "list[ErasableEntity]") -> Iterator[str]:
+    message_counts: Counter[str] = Counter()
+    for part in parts:
+        thread_id = part.conversation_id or part.entity_id
+        message_counts[thread_id] += part.entity_id != part.conversation_id
+    for thread_id, count in message_counts.items():
+        yield f"{thread_id}  {counted(count, 'message')}"
+
+
+def _source_line(source: "ErasableSource") -> str:
+    facts = [source.name, counted(source.size_bytes, "byte")]
+    if source.other_citing_types:
+        facts.append(f"also cited by other entities ({', '.join(source.other_citing_types)})")
+    return f"{source.source_id}  {', '.join(filter(None, facts))}"
+
+
+COMMANDS: Commands = {
+    Section.REVISE: {
+        "resolve": resolve,
+        "correct": correct,
+        "retract": retract,
+        "reinstate": reinstate,
+        "duplicates": duplicates,
+        "merge": merge,
+        "unmerge": unmerge,
+        "split": split,
+        "delete": delete,
+        "restore": restore,
+        "erase": erase,
+    },
+}

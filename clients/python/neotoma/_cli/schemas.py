@@ -1,16 +1,16 @@
-"""`schema define`, `schema show` and `schema list`."""
+"""The schemas of entity types."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from neotoma._cli.invocation import Invocation
-from neotoma._cli.tables import print_table
-from neotoma._cli.text import say, shown
-from neotoma._cli.writes import DryRun, write_document
-
-EntityType = Annotated[str, typer.Argument(metavar="TYPE")]
+from neotoma._documents.fields import patch_fields, read_patch
+from neotoma._documents.results import shown, write_document
+from neotoma._terminal.invocation import Invocation
+from neotoma._terminal.options import DryRun, EntityType
+from neotoma._terminal.output import print_table, say
+from neotoma._terminal.sections import Commands, Group, Section
 
 
 def define(
@@ -43,7 +43,6 @@ def define(
     dry_run: DryRun = False,
 ) -> None:
     """Define a type's schema, or patch it. What is not mentioned stays as it was."""
-    from neotoma._cli.schema_input import patch_fields, read_patch
 
     patch: dict[str, Any] = read_patch(file) if file else {}
     declared = invocation.client.field_settings(entity_type)
@@ -87,8 +86,7 @@ def list_schemas(invocation: Invocation) -> None:
     """List the schemas, built-in ones included."""
     schemas = invocation.client.schemas()
     if invocation.as_json:
-        for schema in schemas:
-            invocation.print_json(schema)
+        invocation.print_lines(schemas)
         return
     print_table(
         ("Type", "Fields", "Identified by", "Description"),
@@ -102,3 +100,13 @@ def _rules(options: list[str] | None) -> list[list[str]]:
 
 def _identity(rules: list[list[str]]) -> str:
     return ", ".join([*(" + ".join(rule) for rule in rules), "key"])
+
+
+COMMANDS: Commands = {
+    Section.SCHEMAS: {
+        "schema": Group(
+            "Define and read the schemas of entity types.",
+            {"define": define, "patch": define, "show": show, "list": list_schemas},
+        )
+    },
+}

@@ -1,4 +1,4 @@
-"""`source add`, `source get`, `source show`, `source list` and `source learned`."""
+"""The stored files that observations cite."""
 
 import shutil
 import sys
@@ -10,12 +10,14 @@ from typing import Annotated
 import typer
 
 from neotoma._cli.history import print_entries
-from neotoma._cli.invocation import Invocation, Limit
-from neotoma._cli.tables import print_rows
-from neotoma._cli.text import counted, say, shown
-from neotoma.errors import invalid
+from neotoma._documents.results import counted
+from neotoma._protocol.errors import invalid
+from neotoma._terminal.invocation import Invocation
+from neotoma._terminal.options import Limit, Overwrite
+from neotoma._terminal.output import say, to_the_second
+from neotoma._terminal.sections import Commands, Group, Section
 
-SourceId = Annotated[str, typer.Argument(metavar="SOURCE_ID")]
+StoredId = Annotated[str, typer.Argument(metavar="SOURCE_ID")]
 
 
 def add(
@@ -31,20 +33,17 @@ def add(
     """Store a file, under the hash of its content."""
     content = sys.stdin.buffer if file == "-" else file
     stored = invocation.client.upload_source(content, name=name, media_type=media_type)
-    if invocation.as_json:
-        invocation.print_json(stored)
-    else:
-        say(f"Stored {counted(stored.size_bytes, 'byte')} as {stored.source_id}")
+    invocation.report(stored, f"Stored {counted(stored.size_bytes, 'byte')} as {stored.source_id}")
 
 
 def get(
     invocation: Invocation,
-    source_id: SourceId,
+    source_id: StoredId,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Default: standard output."),
     ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Fetch a source's content, checked against its hash."""
     if output is None or str(output) == "-":
@@ -57,13 +56,10 @@ def get(
             shutil.copyfileobj(content, sys.stdout.buffer)
         return
     source = invocation.client.download_source(source_id, output, overwrite=overwrite)
-    if invocation.as_json:
-        invocation.print_json(source)
-    else:
-        say(f"Wrote {counted(source.size_bytes, 'byte')} to {output}")
+    invocation.report(source, f"Wrote {counted(source.size_bytes, 'byte')} to {output}")
 
 
-def show(invocation: Invocation, source_id: SourceId) -> None:
+def show(invocation: Invocation, source_id: StoredId) -> None:
     """Show a source's name, type and size."""
     source = invocation.client.source(source_id)
     if invocation.as_json:
@@ -71,21 +67,28 @@ def show(invocation: Invocation, source_id: SourceId) -> None:
         return
     say(source.source_id)
     details = (source.name, source.media_type, counted(source.size_bytes, "byte"))
-    stored = shown(source.recorded_at.replace(microsecond=0))
+    stored = to_the_second(source.recorded_at)
     say(f"{', '.join(filter(None, details))}, stored {stored}")
 
 
 def list_sources(invocation: Invocation, limit: Limit = None) -> None:
     """List the stored sources."""
     sources = islice(invocation.client.sources(), limit)
-    if invocation.as_json:
-        invocation.print_lines(sources)
-        return
     rows = ((source.source_id, f"{source.size_bytes:,}", source.name) for source in sources)
-    say(counted(print_rows(("ID", "Bytes", "Name"), rows), "source"))
+    invocation.print_listing(sources, ("ID", "Bytes", "Name"), rows, "source")
 
 
-def learned(invocation: Invocation, source_id: SourceId, limit: Limit = None) -> None:
+def learned(invocation: Invocation, source_id: StoredId, limit: Limit = None) -> None:
     """List the observations that cite a source."""
     invocation.client.source(source_id)  # An unknown ID is an error, not an empty list.
     print_entries(invocation, islice(invocation.client.changes(source_id=source_id), limit))
+
+
+COMMANDS: Commands = {
+    Section.SCHEMAS: {
+        "source": Group(
+            "Store and fetch the files that observations cite.",
+            {"add": add, "get": get, "show": show, "list": list_sources, "learned": learned},
+        )
+    },
+}

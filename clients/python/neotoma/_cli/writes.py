@@ -6,28 +6,39 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from neotoma._cli.actors import ActorName, ActorVerifiedBy, OnBehalfOf, external_actor
-from neotoma._cli.invocation import EntityId, Invocation
-from neotoma._cli.text import as_document, say
-from neotoma._cli.times import ObservedAt, observed_time
-from neotoma.errors import invalid
+from neotoma._documents.fields import assigned_fields, assigned_literals, external_actor
+from neotoma._documents.results import write_document
+from neotoma._documents.values import observed_time
+from neotoma._protocol.errors import invalid
+from neotoma._terminal.invocation import Invocation
+from neotoma._terminal.options import (
+    ActorName,
+    ActorVerifiedBy,
+    Assignments,
+    DryRun,
+    EntityId,
+    EntityType,
+    ObservedAt,
+    OnBehalfOf,
+    Reason,
+    SourceId,
+)
+from neotoma._terminal.output import say
+from neotoma._terminal.sections import Commands, Section
 
 if TYPE_CHECKING:
-    from neotoma.operations.writes import ObservationResult, WriteResult
+    from neotoma import ObservationResult, WriteResult
 
-Assignments = Annotated[list[str] | None, typer.Argument(metavar="[FIELD=TEXT | FIELD:=JSON]...")]
+
 Removals = Annotated[
     list[str] | None, typer.Option(metavar="FIELD=TEXT", help="Take an element out of a set.")
 ]
 Source = Annotated[str | None, typer.Option(metavar="NAME", help="Where this was learned.")]
 Locator = Annotated[str | None, typer.Option(metavar="PLACE", help="Where in the source.")]
-SourceId = Annotated[str | None, typer.Option(metavar="ID", help="A stored source to cite.")]
-Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the record.")]
 Priority = Annotated[int, typer.Option(metavar="N", help="For highest_priority fields.")]
 ExpectedVersion = Annotated[
     int | None, typer.Option(metavar="V", help="Only at this version; 0 means create only.")
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Check, but store nothing.")]
 
 _DONE = {"update": "Updated", "correct": "Corrected", "resolve": "Resolved"}
 _WHY_OUTRANKED = {"latest": "is later", "priority": "has priority", "correction": "is a correction"}
@@ -35,7 +46,7 @@ _WHY_OUTRANKED = {"latest": "is later", "priority": "has priority", "correction"
 
 def store(
     invocation: Invocation,
-    entity_type: Annotated[str, typer.Argument(metavar="TYPE")],
+    entity_type: EntityType,
     assignments: Assignments = None,
     key: Annotated[str | None, typer.Option(metavar="K", help="Your name for the entity.")] = None,
     entity_id: Annotated[
@@ -68,7 +79,6 @@ def store(
 
     FIELD=TEXT is converted to the type that the schema gives the field. FIELD:=null clears it.
     """
-    from neotoma._cli.assignments import field_values
 
     if source_file and source_id:
         raise invalid("", "Give either --source-file or --source-id.")
@@ -76,11 +86,11 @@ def store(
     write = partial(
         invocation.client.store,
         entity_type,
-        field_values(assignments or (), fields),
+        assigned_fields(assignments or (), fields),
         key=key,
         entity_id=entity_id,
         new=new,
-        remove=field_values(remove or (), fields),
+        remove=assigned_literals(remove or (), fields),
         observed_at=observed_time(observed_at),
         source=source_file.name if source_file and source is None else source,
         locator=locator,
@@ -97,7 +107,7 @@ def store(
         if not idempotency_key:  # A retry's content includes the citation.
             write(dry_run=True)  # A refused write must not leave its file behind.
         source_id = invocation.client.upload_source(source_file).source_id
-    report(invocation, write(source_id=source_id, dry_run=dry_run), dry_run)
+    report_write(invocation, write(source_id=source_id, dry_run=dry_run), dry_run)
 
 
 def update(
@@ -120,13 +130,12 @@ def update(
 
     This settles their conflicts.
     """
-    from neotoma._cli.assignments import field_values
 
     fields = declared_fields(invocation, entity_id)
     result = invocation.client.update(
         entity_id,
-        field_values(assignments or (), fields),
-        remove=field_values(remove or (), fields),
+        assigned_fields(assignments or (), fields),
+        remove=assigned_literals(remove or (), fields),
         source=source,
         locator=locator,
         source_id=source_id,
@@ -136,23 +145,13 @@ def update(
         expected_version=expected_version,
         dry_run=dry_run,
     )
-    report(invocation, result, dry_run)
+    report_write(invocation, result, dry_run)
 
 
 def declared_fields(invocation: Invocation, entity_id: str) -> dict[str, dict[str, Any]]:
-    from neotoma.values import entity_type_of
+    from neotoma._client.values import entity_type_of
 
     return invocation.client.field_settings(entity_type_of(entity_id))
-
-
-def write_document(result: "WriteResult") -> dict[str, object]:
-    results = [
-        as_document(outcome)
-        | {"outranked": [loss.field for loss in outcome.outranked]}
-        | {"outranked_by": outcome.outranked, "overridden_by": outcome.outranked_by}
-        for outcome in result.results
-    ]
-    return {"position": result.position, "replayed": result.replayed, "results": results}
 
 
 def report_decision(invocation: Invocation, result: "WriteResult", done: str) -> None:
@@ -168,7 +167,7 @@ def report_decision(invocation: Invocation, result: "WriteResult", done: str) ->
     _describe(outcome)
 
 
-def report(
+def report_write(
     invocation: Invocation, result: "WriteResult", dry_run: bool, action: str = "update"
 ) -> None:
     if invocation.as_json:
@@ -200,3 +199,8 @@ def _describe(outcome: "ObservationResult") -> None:
     for warning in outcome.warnings:
         names_given = f" ({', '.join(warning.fields)})" if warning.fields else ""
         say(f"  warning: {warning.message}{names_given}")
+
+
+COMMANDS: Commands = {
+    Section.WRITE: {"store": store, "update": update},
+}

@@ -5,7 +5,6 @@ that instance, so they are of no use to another. It is trusted on first use: a p
 address in the data folder, remembers it, and any other instance at that address is refused.
 """
 
-import codecs
 import contextlib
 import ipaddress
 import logging
@@ -22,6 +21,7 @@ from urllib.parse import quote
 from weakref import WeakSet
 
 from neotoma._client.values import checked_flag, checked_text
+from neotoma._encodings import read_text
 from neotoma._protocol.errors import NeotomaError, excerpt, invalid
 from neotoma._protocol.keys import (
     KEY_NAME,
@@ -232,10 +232,7 @@ def certificates_in(path: Path) -> bytes:
     from cryptography.hazmat.primitives.serialization import Encoding
 
     try:
-        saved = path.read_bytes()
-        if saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # As PowerShell saves it.
-            saved = saved.decode("utf-16").encode()
-        certificates = x509.load_pem_x509_certificates(saved)
+        certificates = x509.load_pem_x509_certificates(read_text(path).encode())
     except OSError as error:
         raise invalid("tls_ca", f"Cannot read {path}: {error.strerror}.", "TLS_CA_FILE") from None
     except ValueError:

@@ -20,6 +20,7 @@ from neotoma._documents.values import (
     parse_json,
     to_store,
 )
+from neotoma._encodings import read_text
 from neotoma._protocol.errors import Fault, NeotomaError, excerpt, invalid
 
 if TYPE_CHECKING:
@@ -104,7 +105,7 @@ def external_actor(
 
 def read_patch(path: Path) -> dict[str, Any]:
     try:
-        patch = parse_json(path.read_text("utf-8-sig"))
+        patch = parse_json(read_text(path))
     except ValueError as error:
         raise invalid(str(path), str(error), "INVALID_FILE") from None
     if not isinstance(patch, dict):

@@ -1,7 +1,26 @@
-"""Files to observations.
+"""`neotoma import`: files to observations.
 
-A tabular format's reader (`csv_table`, `json_table`, `xlsx_table`) gives a `Table` of cells, which
-`rows` turns into observations by the type's schema. `mcp_memory` and `typescript` make theirs
-directly. Each comes to a `Plan`, and `load` carries that out: it checks every observation, leaves
-out those that the log has (`staging`), and writes the rest in batches.
+An importer reads a private copy of its file and comes to a `Plan`: observations, each with its
+place in the file. The loader carries that out. It has the server check them all, leaves out those
+that the log has, and writes the rest in batches. So a bad file stores nothing, and an import can be
+run again.
+
+    commands            the command, which chooses the importer and reports the outcome
+    files               the copy, and its text
+    plans               what an importer hands to the loader, and the report that it gets back
+    loader, backlog     checking and writing; and the checked observations, on disk
+
+A table goes from a format's reader, by way of a `Table` of cells, to a plan:
+
+    formats, workbooks  CSV and JSON; and xlsx
+    tables              the user's options, `Table`, and how its header is found
+    rows                which column is which field, and what each row says
+    cells               numbers and dates as people write them, and the type that a column suggests
+
+The other systems' records become observations directly:
+
+    mcp_memory          the file of the MCP reference memory server
+    typescript_folder, typescript_history     a data folder of the TypeScript Neotoma
+
+A new format of table needs a reader, a case in `formats.open_table`, and its name in `--format`.
 """

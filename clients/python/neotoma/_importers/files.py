@@ -1,4 +1,4 @@
-"""The file to import, and which format it is in."""
+"""The file to import: a private copy, and that copy's text."""
 
 import io
 import os
@@ -8,20 +8,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
-from pathlib import PurePath
 from typing import IO, Any
 
-from neotoma._importers.encodings import CHUNK_BYTES, evident_encoding
-from neotoma._importers.plan import Attachment
-from neotoma.errors import invalid
-from neotoma.limits import MAX_SOURCE_BYTES
+from neotoma import NeotomaError
+from neotoma._encodings import encoding_of
+from neotoma._importers.plans import Attachment
+from neotoma._protocol.errors import excerpt, invalid
+from neotoma._protocol.limits import MAX_SOURCE_BYTES
 
-_FORMATS_BY_SUFFIX = {
-    **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
-    **dict.fromkeys((".tsv", ".tab"), "tsv"),
-    ".json": "json",
-    ".csv": "csv",
-}
+CHUNK_BYTES = 1 << 20
+
+_NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"%PDF-")
+_ADVICE = "Name its encoding with --encoding"
+
+
+def bad_file(description: str) -> NeotomaError:
+    return invalid("", description, "INVALID_FILE")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +38,6 @@ class Copy:
     def open(self) -> io.BufferedReader:
         return io.BufferedReader(_OwnPosition(self._file))
 
-    def text(self, encoding: str) -> io.TextIOWrapper:
-        return io.TextIOWrapper(self.open(), encoding)
-
     def as_attachment(self) -> dict[str, Attachment]:
         if self.size_bytes > MAX_SOURCE_BYTES:
             problem = f"A source holds at most {MAX_SOURCE_BYTES // 2**20} MiB"
@@ -46,18 +45,50 @@ class Copy:
             raise invalid(self.name, f"{problem}. {advice}", "LIMIT_EXCEEDED")
         return {self.source_id: Attachment(self.name, self.open)}
 
-    def likely_format(self) -> str:
-        start = self.open().read(4096)
-        if start.startswith(b"PK\x03\x04"):
-            return "xlsx"
-        text = start.decode(evident_encoding(start) or "utf-8", errors="replace")
-        named = _FORMATS_BY_SUFFIX.get(PurePath(self.name).suffix.lower())
-        if named == "tsv" and "\t" not in text:
-            return "csv"
-        first = text.lstrip("\ufeff \t\r\n")[:1]
-        if named == "jsonl" and first == "[":
-            return "json"
-        return named or ("json" if first in ("{", "[") else "csv")
+
+class Text:
+    """A copy as text, which can be read any number of times. A byte-order mark may begin it."""
+
+    def __init__(self, file: Copy, encoding: str | None) -> None:
+        self.file = file
+        if file.open().peek().startswith(_NOT_TEXT):
+            problem = "This is an old or locked workbook, a PDF or an archive"
+            raise bad_file(f"{problem}. Save it as CSV.")
+        found = encoding or encoding_of(file.open().read())
+        if found is None:
+            problem = "The file is neither UTF-8 nor Windows-1252"
+            raise bad_file(f"{problem}. {_ADVICE}, such as cp1250 or utf-16-le.")
+        try:
+            "a".encode(found)
+        except (LookupError, UnicodeError):
+            raise bad_file(f"{excerpt(found)} is not a text encoding.") from None
+        self._encoding = found
+        if "\0" in self.start(4096).lstrip().partition("\n")[0]:
+            raise bad_file(f"The file begins with NULs, not text. {_ADVICE}, such as utf-16-le.")
+        # For the report, so that a wrong guess is not silent.
+        self.notes: list[str] = []
+        if not encoding and found != "utf_8":
+            name = found.replace("cp", "Windows-").replace("utf_", "UTF-")
+            self.notes.append(f"Read as {name}. --encoding chooses another.")
+
+    def lines(self) -> Iterator[str]:
+        number = 1
+        try:
+            for line in io.TextIOWrapper(self.file.open(), self._encoding):
+                yield line
+                number += 1
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):  # It comes from reading ahead.
+                number += error.object[: error.start].count(b"\n")
+            raise bad_file(f"Line {number} is not {self._encoding}. {_ADVICE}.") from None
+
+    def start(self, characters: int) -> str:
+        """For a guess at what the file holds. `lines` reports what cannot be decoded."""
+        reader = io.TextIOWrapper(self.file.open(), self._encoding, errors="replace")
+        try:
+            return reader.read(characters).lstrip("\ufeff")
+        except UnicodeError:  # UTF-16 without its mark.
+            return ""
 
 
 @contextmanager

@@ -5,33 +5,33 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from neotoma import Draft, Fault, NeotomaError, facts, link
+from neotoma._client.values import checked_text
 from neotoma._importers.cells import storable
-from neotoma._importers.encodings import choose_encoding
-from neotoma._importers.files import Copy
-from neotoma._importers.foreign_names import link_kind, type_name
-from neotoma._importers.json_table import json_lines
-from neotoma._importers.plan import ImportReport, Item, Load, Plan, fault_at
-from neotoma.drafts import Draft, facts
-from neotoma.errors import Fault, NeotomaError, excerpt
-from neotoma.identity import entity_id_by_key
-from neotoma.statements import link
-from neotoma.values import checked_text
+from neotoma._importers.files import Copy, Text
+from neotoma._importers.formats import json_lines
+from neotoma._importers.plans import ImportReport, Item, Load, Plan, fault_at, link_kind, type_name
+from neotoma._protocol.errors import excerpt
+from neotoma._protocol.identity import entity_id_by_key
 
 # Of an entity that only relations name. Older versions of the server allowed those.
 _UNKNOWN_TYPE = "unknown"
 _TEXTS_BY_KIND = {"entity": ("name", "entityType"), "relation": ("from", "to", "relationType")}
 
 
-def is_memory_file(file: Copy) -> bool:
+def memory_text(file: Copy, encoding: str | None) -> Text | None:
+    """None unless the file begins as a memory file does."""
     with suppress(NeotomaError, StopIteration):
-        _, first = next(json_lines(file, choose_encoding(file.open(), None)[0]))
-        return isinstance(first, dict) and not {"entityType", "relationType"}.isdisjoint(first)
-    return False
+        text = Text(file, encoding)
+        _, first = next(json_lines(text))
+        if isinstance(first, dict) and not {"entityType", "relationType"}.isdisjoint(first):
+            return text
+    return None
 
 
-def import_memory(file: Copy, load: Load, *, source: str | None, keep_file: bool) -> ImportReport:
-    encoding, notes = choose_encoding(file.open(), None)
-    graph = _Graph(file, encoding, source or file.name, file.source_id if keep_file else None)
+def import_memory(text: Text, load: Load, *, source: str | None, keep_file: bool) -> ImportReport:
+    file, notes = text.file, list(text.notes)
+    graph = _Graph(text, source or file.name, file.source_id if keep_file else None)
     cited = file.as_attachment() if keep_file else {}
     report = load(Plan(name=file.name, items=graph.items(), cited=cited))
     report.notes = notes
@@ -45,8 +45,8 @@ def import_memory(file: Copy, load: Load, *, source: str | None, keep_file: bool
 
 
 class _Graph:
-    def __init__(self, file: Copy, encoding: str, source: str, source_id: str | None) -> None:
-        self._lines = partial(json_lines, file, encoding)
+    def __init__(self, text: Text, source: str, source_id: str | None) -> None:
+        self._lines = partial(json_lines, text)
         self._source = source
         self._source_id = source_id
         # By name, which is all that a relation gives of its ends.

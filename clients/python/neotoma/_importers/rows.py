@@ -2,20 +2,60 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from neotoma._importers.cells import CellReader
-from neotoma._importers.options import ImportOptions
-from neotoma._importers.plan import Item, fault_at
-from neotoma._importers.proposals import propose_types
-from neotoma._importers.table import Parsed, Table, Unreadable, bad_file, loose_name, tidy_name
-from neotoma.drafts import facts
-from neotoma.errors import Fault, NeotomaError, excerpt
-from neotoma.schemas import Settings
+from neotoma import Client, Fault, NeotomaError, facts, schema_patch
+from neotoma._client.field_settings import Settings
+from neotoma._importers.cells import CellReader, propose_types
+from neotoma._importers.files import Copy, bad_file
+from neotoma._importers.formats import open_table
+from neotoma._importers.plans import ImportReport, Item, Load, Plan, fault_at
+from neotoma._importers.tables import (
+    ImportOptions,
+    Parsed,
+    Table,
+    Unreadable,
+    loose_name,
+    tidy_name,
+)
+from neotoma._protocol.errors import excerpt
 from neotoma.v1.observation_pb2 import Observation
 
 _TOTAL_LABEL = re.compile(r"((grand |sub-?)?totals?|sum):?", re.IGNORECASE)
+
+
+def import_table(client: Client, file: Copy, options: ImportOptions, load: Load) -> ImportReport:
+    cited = {}
+    if options.source_id is not None:
+        client.source(options.source_id)
+    elif options.keep_file:
+        cited, options = file.as_attachment(), replace(options, source_id=file.source_id)
+    with open_table(file, options) as table:
+        proposal, patches = None, []
+        try:
+            reader = RowReader(table, client.schema(options.type).fields, options)
+        except NeotomaError as error:
+            if error.reason != "SCHEMA_NOT_FOUND":
+                raise
+            reader = RowReader(table, {}, options)
+            proposal = reader.proposed_fields()
+        if proposal and options.accept_schema:
+            reader = RowReader(table, proposal, options)
+            patches = [schema_patch(options.type, proposal)]
+        report = load(
+            Plan(
+                name=table.name,
+                items=reader.items(),
+                patches=patches,
+                cited=cited,
+                locate=reader.locate,
+            )
+        )
+    report.fields, report.notes = reader.field_names, table.notes
+    report.set_source(options.source_id)
+    report.proposed_schema = {"fields": proposal} if proposal else None
+    return report
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,319 @@
+"""Carries out a plan: checks all of it, leaves out what the log has, and writes the rest.
+
+Every bad row is found before the first is stored, and the server has the last word on each. Both
+checking and writing go in batches, and the server is kept busy with one while the next is made.
+
+Each batch is one write. An import that is cut short leaves whole batches, and the next one finds
+them in the log.
+"""
+
+import re
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from hashlib import sha256
+from itertools import groupby
+from operator import attrgetter, itemgetter
+from typing import Any, TypeVar
+
+from neotoma import Client, Draft, Fault, NeotomaError
+from neotoma._client.writes import check, log_entries, send, signed
+from neotoma._importers.backlog import Backlog, Staged
+from neotoma._importers.plans import Attachment, ImportReport, Plan
+from neotoma._protocol.limits import MAX_PAGE_SIZE
+from neotoma.v1.history_service_pb2 import ListObservationsRequest, LogEntry
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, Observation
+from neotoma.v1.value_pb2 import Value
+from neotoma.v1.write_pb2 import SignedWrite
+from neotoma.v1.write_service_pb2 import WriteResponse
+
+_IMPORT_TAG = b"neotoma.import.v1\n"
+# Beyond this, one pass over the types' observations beats a query for each source.
+_MAX_SOURCES_QUERIED = 100
+_TYPES_PER_QUERY = 1000
+
+# Is told the stage, how many observations it has dealt with, and of how many if that is known.
+Progress = Callable[[str, int, int | None], None]
+
+_MAX_FAULTS_SHOWN = 20
+_FAULT_PATH = re.compile(r"observations\[(\d+)\]\.?(.*)", re.DOTALL)
+
+_Batch = list[tuple[str, Observation]]
+
+T = TypeVar("T")
+Result = TypeVar("Result")
+
+BATCH_ROWS = 500
+# Small enough that the reply, which names each field again, stays within its own limit.
+BATCH_BYTES = 512 * 1024
+
+
+def load(
+    client: Client,
+    plan: Plan,
+    *,
+    dry_run: bool = False,
+    include_erased: bool = False,
+    progress: Progress = lambda *_: None,
+) -> ImportReport:
+    """Raises NeotomaError, with a fault for each bad row, before anything is stored."""
+    try:
+        with closing(Backlog()) as backlog:
+            run = _Load(client, plan, backlog, progress)
+            run.prepare(include_erased)
+            return run.rehearse() if dry_run else run.store()
+    except sqlite3.OperationalError as error:
+        message = f"The import's temporary file failed: {error}. TMPDIR chooses its folder."
+        raise NeotomaError("RESOURCE_EXHAUSTED", "INVALID_FILE", message) from None
+
+
+class _Load:
+    def __init__(self, client: Client, plan: Plan, backlog: Backlog, progress: Progress) -> None:
+        self._client = client
+        self._plan = plan
+        self._backlog = backlog
+        self._progress = progress
+        self._report = ImportReport()
+        # The position of the last earlier import or erasure, which sets this import apart.
+        self._since = 0
+        # By ID, the sources to store.
+        self._attachments: dict[str, Attachment] = {}
+
+    def prepare(self, include_erased: bool) -> None:
+        report, backlog = self._report, self._backlog
+        writer_name = self._client.whoami().name
+        checker = _Checker(self._client, self._plan)
+        for report.rows in checker.stage(backlog):
+            self._progress("Checking", report.rows, None)
+        erasures = self._log(kinds=[OBSERVATION_KIND_ERASE])
+        erased_at = {entry.entity_id: entry.provenance.position for entry in erasures}
+        holding_erased: set[str] = set()
+        if not include_erased:
+            entity_ids = filter(None, erased_at)  # The erasure of a source names no entity.
+            report.left_out_as_erased, holding_erased = backlog.drop_erased(entity_ids)
+        last_imported = backlog.drop_logged(self._imported_before(writer_name))
+        self._since = max([last_imported, *erased_at.values()])
+        report.already_imported = report.rows - report.left_out_as_erased - len(backlog)
+        checker.check_required_fields(backlog)
+        for source_id in backlog.distinct("source_id"):
+            if (attachment := self._plan.cited.get(source_id)) and source_id in holding_erased:
+                report.sources_left_out.append(source_id)  # To keep it would undo the erasure.
+            elif attachment:
+                self._attachments[source_id] = attachment
+        self._attachments |= self._plan.uncited
+
+    def rehearse(self) -> ImportReport:
+        self._report.observations_added = len(self._backlog)
+        self._report.entities_created = None
+        return self._report
+
+    def store(self) -> ImportReport:
+        report, plan, total = self._report, self._plan, len(self._backlog)
+        self._keep_sources()
+        for patch in plan.patches:
+            self._client.write([patch])
+        done = created = 0
+        writes = map(self._signed, _batches(self._backlog, attrgetter("observation")))
+        for (place, _), call in _overlapped(self._send, writes):
+            try:
+                reply = call.result()
+            except NeotomaError as error:
+                if done or error.code != "INVALID_ARGUMENT":
+                    error.message += (
+                        f" The import stopped at {place}. Run it again to store the rest."
+                    )
+                raise
+            done += len(reply.results)
+            if reply.replayed:
+                report.already_imported += len(reply.results)
+            else:
+                report.observations_added += len(reply.results)
+                created += sum(result.created for result in reply.results[:])
+                report.position = reply.position
+            self._progress("Storing", done, total)
+        report.entities_created = created
+        return report
+
+    def _imported_before(self, writer_name: str) -> Iterator[LogEntry]:
+        names = self._backlog.distinct("source_name", _MAX_SOURCES_QUERIED + 1)
+        if "" in names or len(names) > _MAX_SOURCES_QUERIED:
+            names = [""]
+        entries = (e for n in names for e in self._log(writer_name=writer_name, source_name=n))
+        for count, entry in enumerate(entries):
+            if count % MAX_PAGE_SIZE == 0:
+                self._progress("Comparing", count, None)
+            yield entry
+
+    def _log(self, **conditions: Any) -> Iterator[LogEntry]:
+        """Of the staged types, as far as this key may read them."""
+        session, types = self._client.session, self._backlog.distinct("entity_type")
+        for start in range(0, len(types), _TYPES_PER_QUERY):
+            request = ListObservationsRequest(
+                space=session.space,
+                entity_types=types[start : start + _TYPES_PER_QUERY],
+                page_size=MAX_PAGE_SIZE,
+                **conditions,
+            )
+            try:
+                yield from self._client._run_paged(log_entries(session, request))
+            except NeotomaError as error:
+                if error.reason != "NOT_GRANTED":
+                    raise
+
+    def _keep_sources(self) -> None:
+        for done, (source_id, attachment) in enumerate(self._attachments.items()):
+            self._progress("Keeping sources", done, len(self._attachments))
+            try:
+                with attachment.open() as content:
+                    name, media_type = attachment.name, attachment.media_type
+                    self._client.upload_source(content, name=name, media_type=media_type)
+            except NeotomaError as error:
+                if error.reason != "SOURCE_ERASED":
+                    error.message = f"{attachment.name}: {error.message}"
+                    raise
+                self._report.sources_left_out.append(source_id)
+
+    def _signed(self, batch: list[Staged]) -> tuple[str, SignedWrite]:
+        """The idempotency key makes a repeat harmless where the log could not show it: two imports
+        at once, or a key that may not read. Made by signing, it cannot confirm a guess at the file.
+        """
+        session, observations = self._client.session, [each.observation for each in batch]
+        content = sha256(b"%d\n" % self._since)
+        left_out = set(self._report.sources_left_out)
+        for observation in observations:
+            if left_out and observation.source.source_id in left_out:
+                observation.source.ClearField("source_id")
+            content.update(sha256(observation.SerializeToString(deterministic=True)).digest())
+        signature = session.key.sign(_IMPORT_TAG + content.digest())
+        key = f"import-{sha256(signature).hexdigest()[:40]}"
+        return batch[0].place, signed(session, observations, key)
+
+    def _send(self, placed: tuple[str, SignedWrite]) -> WriteResponse:
+        return self._client._run(send(self._client.session, placed[1]))
+
+
+class _Checker:
+    def __init__(self, client: Client, plan: Plan) -> None:
+        self._client = client
+        self._plan = plan
+        self._faults: list[Fault] = []
+        self._fault_count = 0
+
+    def stage(self, backlog: Backlog) -> Iterator[int]:
+        """Stages the plan's observations, and yields how many are done."""
+        done = 0
+        for batch, call in _overlapped(self._check, _batches(self._readable(), itemgetter(1))):
+            places, observations = zip(*batch, strict=True)
+            try:
+                backlog.add(zip(places, call.result(), observations, strict=True))
+            except NeotomaError as error:
+                self._record_refusal(places, error, first=len(self._patches_for(batch)))
+            done += len(batch)
+            yield done
+        self._raise_faults()
+
+    def check_required_fields(self, backlog: Backlog) -> None:
+        """Only the entity can show whether it has what a row leaves out, so this takes dry runs."""
+        for entity_type in backlog.distinct("entity_type"):
+            fields = self._client.field_settings(entity_type)
+            if not (required := [name for name in fields if fields[name].get("required")]):
+                continue
+            doubtful = _lacking(required, backlog.by_entity(entity_type))
+            for batch in _batches(doubtful, attrgetter("observation")):
+                try:
+                    self._client.write([Draft(each.observation) for each in batch], dry_run=True)
+                except NeotomaError as error:
+                    self._record_refusal([each.place for each in batch], error)
+        self._raise_faults()
+
+    def _readable(self) -> Iterator[tuple[str, Observation]]:
+        for place, outcome in self._plan.items:
+            if isinstance(outcome, list):
+                self._record(outcome, len(outcome))
+            else:
+                yield place, outcome
+
+    def _check(self, batch: _Batch) -> list[str]:
+        patches = self._patches_for(batch)
+        checking = check(self._client.session, [*patches, *map(itemgetter(1), batch)])
+        return self._client._run(checking)[len(patches) :]
+
+    def _patches_for(self, batch: _Batch) -> list[Observation]:
+        patches = [patch.observation for patch in self._plan.patches]
+        types = {observation.entity_type for _, observation in batch} if patches else ()
+        return [patch for patch in patches if patch.entity_type in types]
+
+    def _record_refusal(self, places: Sequence[str], error: NeotomaError, first: int = 0) -> None:
+        """`first` is the index in the request of the first place. Raises what is no row's fault."""
+        faults = []
+        for fault in error.faults:
+            if not (found := _FAULT_PATH.fullmatch(fault.field)) or int(found[1]) < first:
+                raise error
+            within = Fault(found[2], fault.description, fault.reason)
+            faults.append(self._plan.locate(places[int(found[1]) - first], within))
+        if not faults and error.reason == "LIMIT_EXCEEDED" and len(places) == 1:
+            faults = [Fault(places[0], error.message, error.reason)]
+        if not faults:
+            raise error
+        self._record(faults, max(error.fault_count, len(faults)))
+
+    def _record(self, faults: list[Fault], count: int) -> None:
+        self._faults = sorted([*self._faults, *faults], key=_first_number)[:_MAX_FAULTS_SHOWN]
+        self._fault_count += count
+
+    def _raise_faults(self) -> None:
+        if faults := self._faults:
+            problems = f"{self._fault_count:,} problem{'s' * (self._fault_count > 1)}"
+            message = f"{self._plan.name} has {problems}, so nothing was stored."
+            reason = faults[0].reason
+            raise NeotomaError("INVALID_ARGUMENT", reason, message, faults, self._fault_count)
+
+
+def _lacking(required: Sequence[str], by_entity: Iterable[Staged]) -> Iterator[Staged]:
+    """The facts that lack a required field, even with what the rows before them will have set."""
+    for _, of_entity in groupby(by_entity, attrgetter("entity_id")):
+        known: dict[str, Value] = {}
+        for staged in of_entity:
+            if not staged.observation.HasField("facts"):
+                continue
+            values = staged.observation.facts.fields
+            known |= {name: values[name] for name in required if name in values}
+            if len(known) < len(required) or any(v.HasField("null") for v in known.values()):
+                for name in known.keys() - values.keys():
+                    values[name].CopyFrom(known[name])
+                staged.observation.source.ClearField("source_id")  # It is not stored yet.
+                yield staged
+
+
+def _first_number(fault: Fault) -> int:
+    found = re.search(r"\d{1,18}", fault.field)
+    return int(found[0]) if found else 0
+
+
+def _batches(items: Iterable[T], observation_of: Callable[[T], Observation]) -> Iterator[list[T]]:
+    batch: list[T] = []
+    batch_bytes = 0
+    for item in items:
+        size_bytes = observation_of(item).ByteSize()
+        if batch and (len(batch) == BATCH_ROWS or batch_bytes + size_bytes > BATCH_BYTES):
+            yield batch
+            batch, batch_bytes = [], 0
+        batch.append(item)
+        batch_bytes += size_bytes
+    if batch:
+        yield batch
+
+
+def _overlapped(
+    call: Callable[[T], Result], items: Iterable[T]
+) -> Iterator[tuple[T, "Future[Result]"]]:
+    """Gives each item with its call. The next call starts when the caller has dealt with that."""
+    with ThreadPoolExecutor(1) as thread:
+        running = None
+        for item in items:
+            if running:
+                yield running
+            running = item, thread.submit(call, item)
+        if running:
+            yield running

@@ -1,0 +1,211 @@
+"""`mcp`, `mcp-setup` and `mcp-stop`."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from neotoma import NeotomaError
+from neotoma._documents.results import printable
+from neotoma._mcp import hosts
+from neotoma._mcp.hosts import Host
+from neotoma._protocol.errors import invalid
+from neotoma._terminal.agents import (
+    Allow,
+    Talk,
+    chosen_grants,
+    create_and_register,
+    grants_in_words,
+    key_file,
+)
+from neotoma._terminal.invocation import Invocation
+from neotoma._terminal.options import AllowCleartext, TlsCert, TlsKey
+from neotoma._terminal.output import say
+from neotoma._terminal.sections import Commands, Section
+
+if TYPE_CHECKING:
+    from neotoma import Agent
+    from neotoma._client.connection import Session
+    from neotoma._listening import Listener
+    from neotoma._mcp.local_server import LocalServer
+
+
+# Hosts pass on little of the user's environment. The model is for a server that is started.
+_PATHS = ("NEOTOMA_TLS_CA", "NEOTOMA_MODEL")
+_VARIABLES = ("NEOTOMA_TLS", "NEOTOMA_SEMANTIC", *_PATHS)
+
+NoStart = Annotated[bool, typer.Option("--no-start", help="Never start a local server.")]
+
+
+def mcp(
+    invocation: Invocation,
+    listen: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Serve streamable HTTP. Port 0 picks a free one."),
+    ] = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    allow_cleartext: AllowCleartext = False,
+    no_start: NoStart = False,
+) -> None:
+    """Serve MCP to a host on standard input and output, or to many over HTTP.
+
+    Over HTTP, each host acts as the key that its credential names. `mcp-setup` makes both.
+    """
+    if listen is None:
+        if tls_cert or tls_key or allow_cleartext:
+            raise typer.BadParameter("The TLS options go with --listen.")
+        _serve_stdio(invocation, _launched(invocation, no_start))
+        return
+    if invocation.client.session.chosen_key is not None:
+        raise typer.BadParameter("Over HTTP, each host brings its own key. Leave --as out.")
+    from neotoma._listening import Listener
+
+    listener = Listener.open(listen, tls_cert, tls_key, allow_cleartext)
+    _serve_http(invocation, listener, _launched(invocation, no_start))
+
+
+def setup(
+    invocation: Invocation,
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="The host, as provenance shows it: claude-code, claude-desktop, cursor, codex, "
+            "or a name of your own.",
+        ),
+    ],
+    host: Annotated[
+        Host | None, typer.Option(help="Whose configuration to print, if NAME is your own.")
+    ] = None,
+    url: Annotated[
+        str | None,
+        typer.Option("--url", metavar="URL", help="Connect over HTTP, to `mcp --listen`."),
+    ] = None,
+    allow: Allow = None,
+    talk: Talk = False,
+    no_start: NoStart = False,
+) -> None:
+    """Make a key for an MCP host, and print the host's configuration.
+
+    Without --allow or --talk, the key may do all but erase and administer.
+    """
+    from neotoma import Key
+    from neotoma._mcp.credentials import credential_of
+
+    host = host or Host.named(name)
+    if url is not None:
+        hosts.check_url(host, url)
+    if local := _local_server(invocation, no_start):
+        local.ensure_running()
+    agent, path = _key_of_host(invocation, name, chosen_grants(allow, talk))
+    if url is None:
+        command = _command(invocation.client.session, name, no_start)
+        entry = hosts.stdio_entry(command, _environment())
+    else:
+        entry = hosts.http_entry(host, url, credential_of(name, Key.load(path)))
+    configuration = hosts.configuration(host, entry)
+    if invocation.as_json:
+        about = {"name": name, "path": str(path), "grants": agent.grants}
+        invocation.print_json(about | {"server": entry, "configuration": configuration})
+        return
+    # Standard output holds the configuration alone, for a file or the clipboard.
+    granted = f"{name} is allowed to: {grants_in_words(agent)}."
+    print(printable(granted), hosts.WHERE_IT_GOES[host], "", sep="\n", file=sys.stderr)
+    print(configuration)
+
+
+def stop(invocation: Invocation) -> None:
+    """Stop the server that `mcp` or `mcp-setup` started."""
+    from neotoma._mcp.local_server import LocalServer
+
+    session = invocation.client.session
+    stopped = LocalServer(session.address, session.data_dir).stop()
+    if invocation.as_json:
+        invocation.print_json({"stopped": stopped})
+    elif stopped:
+        say(f"Stopped the server at {session.address}. A host's next call starts it again.")
+    else:
+        say(f"No server that `mcp` started is running at {session.address}.")
+
+
+def _serve_stdio(invocation: Invocation, local: "LocalServer | None") -> None:
+    import asyncio
+
+    from neotoma import AsyncClient
+    from neotoma._mcp import stdio
+
+    # A thread that is reading cannot be interrupted, so Ctrl-C would wait for another line.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    asyncio.run(stdio.serve(invocation.connect(AsyncClient), local))
+
+
+def _serve_http(invocation: Invocation, listener: "Listener", local: "LocalServer | None") -> None:
+    from neotoma import AsyncClient
+    from neotoma._mcp.http import Hosts, HttpServer
+
+    data_dir = invocation.client.session.data_dir
+    callers = Hosts(data_dir, lambda key: invocation.connect(AsyncClient, key=key))
+    server = HttpServer(listener, callers, local)
+    invocation.report(
+        {"url": server.url},
+        f"MCP is at {server.url}. To let a host in: neotoma mcp-setup NAME --url {server.url}",
+    )
+    server.run()
+
+
+def _local_server(invocation: Invocation, no_start: bool) -> "LocalServer | None":
+    from neotoma._mcp.local_server import LocalServer
+
+    return None if no_start else LocalServer.behind(invocation.client)
+
+
+def _launched(invocation: Invocation, no_start: bool) -> "LocalServer | None":
+    """The server starts while the SDK is imported."""
+    if local := _local_server(invocation, no_start):
+        local.launch()
+    return local
+
+
+def _key_of_host(invocation: Invocation, name: str, grants: list[str]) -> tuple["Agent", Path]:
+    """A key that exists is kept, so that the configuration can be printed again."""
+    from neotoma import Client
+
+    with key_file(invocation, name) as path:
+        if not path.exists():
+            return create_and_register(invocation, name, grants or hosts.DEFAULT_GRANTS)
+    with invocation.connect(Client, key=path) as as_host:
+        try:
+            agent = as_host.whoami()
+        except NeotomaError as error:
+            if error.reason != "KEY_UNKNOWN":  # It is new to this space, or a setup was cut off.
+                raise
+            public_key, wanted = as_host.session.key.public_key, grants or hosts.DEFAULT_GRANTS
+            return invocation.client.register_key(name, public_key, wanted), path
+    if grants and set(grants) != set(agent.grants):
+        advice = f"`neotoma key grant {name}` changes them."
+        raise invalid("--allow", f"{name} exists already, with other grants. {advice}")
+    return agent, path
+
+
+def _command(session: "Session", name: str, no_start: bool) -> list[str]:
+    from neotoma._mcp.local_server import program
+
+    folder = str(session.data_dir.absolute())
+    place = ["--address", session.address, "--space", session.space, "--data-dir", folder]
+    return [program("neotoma"), "mcp", "--as", name, *place, *(["--no-start"] if no_start else [])]
+
+
+def _environment() -> dict[str, str]:
+    """Paths are made absolute, since a host runs its servers in a folder of its own choice."""
+    chosen = {name: text for name in _VARIABLES if (text := os.environ.get(name))}
+    paths = {name: Path(chosen[name]).expanduser() for name in _PATHS if name in chosen}
+    return chosen | {name: str(path.absolute()) for name, path in paths.items() if path.exists()}
+
+
+COMMANDS: Commands = {
+    Section.MCP: {"mcp": mcp, "mcp-setup": setup, "mcp-stop": stop},
+}
