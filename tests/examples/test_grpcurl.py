@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from neotoma.keys import Key
+from neotoma import Key
 from tests.harness.docs import blocks, running
 from tests.harness.programs import find_program
 from tests.harness.server import Server
