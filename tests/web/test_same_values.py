@@ -22,7 +22,6 @@ SCHEMA = {
     "colours": "list",
     "tags": {"strategy": "union"},
 }
-INTERFACES = ("http", "mcp")
 
 
 @pytest.fixture
@@ -54,7 +53,7 @@ def exactly(fields):
     return {name: repr(value) for name, value in fields.items()}
 
 
-@pytest.mark.parametrize("interface", INTERFACES)
+@pytest.mark.parametrize("interface", ["http", "mcp", "command"])
 def test_a_declared_type_is_read_however_it_is_spelt(stored):
     given = {"count": "5", "whole": 5.0, "done": "yes", "ratio": "0.5", "due": "2026-05-01"}
     meant = {"count": 5, "whole": 5, "done": True, "ratio": 0.5, "due": date(2026, 5, 1)}

@@ -94,7 +94,6 @@ def setup(
     Without --allow or --talk, the key may do all but erase and administer.
     """
     from neotoma import Key
-    from neotoma._mcp.credentials import credential_of
 
     host = host or Host.named(name)
     if url is not None:
@@ -106,7 +105,7 @@ def setup(
         command = _command(invocation.client.session, name, no_start)
         entry = hosts.stdio_entry(command, _environment())
     else:
-        entry = hosts.http_entry(host, url, credential_of(name, Key.load(path)))
+        entry = hosts.http_entry(host, url, hosts.credential_of(name, Key.load(path)))
     configuration = hosts.configuration(host, entry)
     if invocation.as_json:
         about = {"name": name, "path": str(path), "grants": agent.grants}
@@ -136,16 +135,16 @@ def _serve_stdio(invocation: Invocation, local: "LocalServer | None") -> None:
     import asyncio
 
     from neotoma import AsyncClient
-    from neotoma._mcp import stdio
+    from neotoma._mcp.transports import serve_stdio
 
     # A thread that is reading cannot be interrupted, so Ctrl-C would wait for another line.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    asyncio.run(stdio.serve(invocation.connect(AsyncClient), local))
+    asyncio.run(serve_stdio(invocation.connect(AsyncClient), local))
 
 
 def _serve_http(invocation: Invocation, listener: "Listener", local: "LocalServer | None") -> None:
     from neotoma import AsyncClient
-    from neotoma._mcp.http import Hosts, HttpServer
+    from neotoma._mcp.transports import Hosts, HttpServer
 
     data_dir = invocation.client.session.data_dir
     callers = Hosts(data_dir, lambda key: invocation.connect(AsyncClient, key=key))

@@ -1,18 +1,32 @@
-"""How each host is told of an MCP server."""
+"""How each host is told of an MCP server, and the credential that it sends over HTTP.
 
+A credential is the host's name, and a secret that derives from its key. The key stays in the data
+folder, where `neotoma mcp` signs with it. So there is no list of secrets to keep, and a credential
+ends when its key is rotated or revoked.
+"""
+
+from __future__ import annotations
+
+import hmac
 import json
 import shlex
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from neotoma._protocol.errors import invalid
+
+if TYPE_CHECKING:
+    from neotoma import Key
 
 # All that the tools can use. Erasing and administration stay with people.
 DEFAULT_GRANTS = tuple(
     f"{action}:*" for action in ("read", "write", "correct", "link", "merge", "delete", "schema")
 )
 _SERVER_NAME = "neotoma"
+
+_TAG = b"neotoma.mcp.credential.v1\n"
 
 
 class Host(StrEnum):
@@ -23,7 +37,7 @@ class Host(StrEnum):
     OTHER = "other"
 
     @classmethod
-    def named(cls, name: str) -> "Host":
+    def named(cls, name: str) -> Host:
         return cls(name) if name in list(cls) else cls.OTHER
 
 
@@ -64,6 +78,24 @@ def configuration(host: Host, entry: Mapping[str, Any]) -> str:
         settings = (f"{name} = {_toml(value)}" for name, value in entry.items())
         return "\n".join([f"[mcp_servers.{_SERVER_NAME}]", *settings])
     return json.dumps({"mcpServers": {_SERVER_NAME: entry}}, indent=2)
+
+
+def credential_of(name: str, key: Key) -> str:
+    seed = key.as_cryptography_key().private_bytes_raw()
+    return f"{name}.{hmac.digest(seed, _TAG + name.encode(), 'sha256').hex()}"
+
+
+def key_for(credential: str, data_dir: Path) -> Key | None:
+    """None unless it is the credential of a key in the folder."""
+    from neotoma._protocol.keys import Key, KeyFileError, key_path  # Slow, for `--help`.
+
+    name = credential.rpartition(".")[0]
+    try:
+        key = Key.load(key_path(data_dir, name))
+    except KeyFileError:
+        return None
+    is_right = hmac.compare_digest(credential.encode(), credential_of(name, key).encode())
+    return key if is_right else None
 
 
 def _toml(value: object) -> str:

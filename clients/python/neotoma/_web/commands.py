@@ -34,7 +34,7 @@ def web(
     """
     from neotoma._listening import Listener
     from neotoma._web.gateway import Gateway
-    from neotoma._web.serving import WebServer
+    from neotoma._web.server import WebServer
 
     def show_link(link: str) -> None:
         invocation.report(

@@ -1,13 +1,22 @@
-"""Serving many hosts over streamable HTTP, each under the key that its credential names."""
+"""The two ways in: standard input and output, and streamable HTTP.
 
+The first serves the one host that started this process. The second serves many, each under the key
+that its credential names.
+"""
+
+import json
 import socket
-from collections.abc import Callable
+import sys
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import Any
 
+import anyio
 import uvicorn
 from mcp.server.auth.middleware.bearer_auth import BearerAuthBackend, RequireAuthMiddleware
 from mcp.server.auth.provider import AccessToken
+from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.middleware.authentication import AuthenticationMiddleware
@@ -15,13 +24,21 @@ from starlette.routing import Route, Router
 
 from neotoma import AsyncClient, Key
 from neotoma._listening import Listener
-from neotoma._mcp.credentials import key_for
+from neotoma._mcp.hosts import key_for
 from neotoma._mcp.local_server import LocalServer
-from neotoma._mcp.service import Context, Service
+from neotoma._mcp.service import SPELLING, Context, Service
 
 _PATH = "/mcp"
 # No web page may call. A rebound host name gains nothing, since every request needs a credential.
 _SECURITY = TransportSecuritySettings(validate_host=False, allowed_origins=[])
+
+
+async def serve_stdio(client: AsyncClient, local: LocalServer | None) -> None:
+    """Until the host closes its end."""
+    server = Service(lambda _: client, local).server
+    lines: Any = _lines()  # The SDK asks for a file, and only iterates over it.
+    async with client, stdio_server(lines) as (reading, writing):
+        await server.run(reading, writing, server.create_initialization_options())
 
 
 class Hosts:
@@ -75,3 +92,20 @@ class HttpServer(uvicorn.Server):
         self._service.listeners.close()  # They would never end by themselves.
         await super().shutdown([self._socket])
         await self._running.aclose()
+
+
+async def _lines() -> AsyncIterator[str]:
+    async for line in anyio.wrap_file(sys.stdin.buffer):
+        yield _with_spelling(line.decode(errors="replace"))
+
+
+def _with_spelling(line: str) -> str:
+    try:
+        message = json.loads(line)
+        if message["method"] != "tools/call":
+            return line
+        params = message["params"]
+        params["_meta"] = {**(params.get("_meta") or {}), SPELLING: line}
+        return json.dumps(message)
+    except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
+        return line  # The SDK says what is wrong with it.
