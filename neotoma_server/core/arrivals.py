@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from neotoma import authenticity
-from neotoma.identity import observation_id_of
-from neotoma.signing import FORMAT_VERSION, SALT_BYTES, instance_id_of
+from neotoma._protocol import signing
+from neotoma._protocol.identity import observation_id_of
+from neotoma._protocol.signing import FORMAT_VERSION, SALT_BYTES, instance_id_of
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import AcceptedWrite, Receipt, Resolution, Tier, WriteHeader, Writer
@@ -37,7 +37,7 @@ class Arrival:
     def record_of(self, index: int, body: bytes) -> Record:
         """Refuses an observation that is altered or malformed."""
         with _refusing():
-            authenticity.check_body(self.header, index, body)
+            signing.check_body(self.header, index, body)
         observation, resolution = parse(Observation, body, "It"), self.receipt.resolutions[index]
         if has_unknown_fields(observation) or len(observation.salt) != SALT_BYTES:
             raise Refusal(_INVALID, "An observation has fields that its format does not define.")
@@ -54,13 +54,13 @@ class Arrival:
 
 def receipt_of(accepted: AcceptedWrite) -> Receipt:
     with _refusing():
-        return authenticity.checked_receipt(accepted)
+        return signing.checked_receipt(accepted)
 
 
 def arrival_of(accepted: AcceptedWrite, receipt: Receipt, space: str) -> Arrival:
     """Only a write in a newer format is refused with UNKNOWN_FORMAT."""
     with _refusing():
-        header = authenticity.checked_header(accepted, receipt)
+        header = signing.checked_header(accepted, receipt)
     if (header.space or DEFAULT_SPACE) != space:
         message = f"The write was made for the space {quoted(header.space or DEFAULT_SPACE)}."
         raise Refusal(reasons.ERROR_REASON_WRONG_SPACE, message)
@@ -112,7 +112,7 @@ def _suits(resolution: Resolution, observation: Observation) -> bool:
 def _refusing() -> Iterator[None]:
     try:
         yield
-    except authenticity.NotAuthentic as error:
+    except signing.NotAuthentic as error:
         raise Refusal(reasons.ERROR_REASON_BAD_SIGNATURE, str(error)) from None
-    except authenticity.NewerFormat as error:
+    except signing.NewerFormat as error:
         raise Refusal(reasons.ERROR_REASON_UNKNOWN_FORMAT, str(error)) from None

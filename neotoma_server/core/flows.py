@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 
-from neotoma.signing import instance_id_of
+from neotoma._protocol.signing import instance_id_of
 from neotoma.v1.observation_pb2 import (
     OBSERVATION_KIND_ERASE,
     OBSERVATION_KIND_SCHEMA,

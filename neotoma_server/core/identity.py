@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from itertools import chain
 
-from neotoma.signing import WRITE_TAG
+from neotoma._protocol.signing import WRITE_TAG
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.names import type_of
 from neotoma_server.core.values import number_of, timestamp_text

@@ -7,7 +7,7 @@ left child is such a subtree. A right child is made from its own children, down 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from neotoma.merkle import root_over
+from neotoma._protocol.merkle import root_over
 
 
 class Span(NamedTuple):
