@@ -24,7 +24,7 @@ from neotoma._encodings import read_text
 from neotoma._protocol.errors import Fault, NeotomaError, excerpt, invalid
 
 if TYPE_CHECKING:
-    from neotoma import ExternalActor
+    from neotoma._client.drafts import ExternalActor
     from neotoma._client.field_settings import Settings
 
     Reader = Callable[[Any, Settings], Any]
@@ -91,7 +91,7 @@ def refusal(faults: Sequence[Fault]) -> NeotomaError:
 def external_actor(
     account: str | None, name: str | None, verified_by: str | None
 ) -> ExternalActor | None:
-    from neotoma import ExternalActor
+    from neotoma._client.drafts import ExternalActor
 
     if account is None:
         if name or verified_by:

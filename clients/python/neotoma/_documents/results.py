@@ -63,7 +63,7 @@ def jsonable(value: Any) -> object:
         return format(value, "f")
     if isinstance(value, bytes):
         return value.hex()
-    from neotoma import Reference
+    from neotoma._client.values import Reference
 
     if isinstance(value, Reference):
         return str(value)

@@ -19,8 +19,8 @@ from neotoma._protocol.errors import excerpt, invalid
 from neotoma._protocol.limits import MAX_DECIMAL_CHARACTERS
 
 if TYPE_CHECKING:
-    from neotoma import Reference
     from neotoma._client.field_settings import Settings
+    from neotoma._client.values import Reference
 
 NUMERIC_TYPES = ("integer", "decimal", "number")
 TIME_TYPES = ("date", "timestamp", "date_or_timestamp")
@@ -218,8 +218,7 @@ def _timestamp(text: str) -> datetime:
 
 
 def _reference(text: str) -> Reference | str:
-    from neotoma import Reference
-    from neotoma._client.values import ENTITY_ID
+    from neotoma._client.values import ENTITY_ID, Reference
 
     return Reference(text) if ENTITY_ID.fullmatch(text) else text
 
