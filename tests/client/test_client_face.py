@@ -113,6 +113,6 @@ def test_every_exported_name_loads():
 
 
 def test_the_package_and_the_cli_start_without_their_heavy_libraries():
-    heavy = {"grpc", "google.protobuf", "jwt", "rich", "charset_normalizer", "clevercsv"}
+    heavy = {"grpc", "google.protobuf", "jwt", "rich", "chardet", "clevercsv"}
     code = f"import sys, neotoma._main; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

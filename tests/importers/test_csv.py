@@ -24,7 +24,8 @@ def respelled(*pairs):
 
 
 SAVED_AS = {
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32", "cp1252")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")},
+    **{name: CLEAN.encode(name) for name in ("utf-16-le", "utf-32")},
     "utf-16-be with a mark": f"\ufeff{CLEAN}".encode("utf-16-be"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -126,13 +127,6 @@ def test_lists_are_split_only_when_asked():
 def test_an_unreadable_file_is_explained(content, words):
     with pytest.raises(NeotomaError, match=words):
         read(content)
-
-
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-def test_utf_16_without_a_mark_is_asked_for_not_misread(encoding):
-    with pytest.raises(NeotomaError, match="--encoding, such as utf-16-le"):
-        read(CLEAN.encode(encoding))
-    assert read(CLEAN.encode(encoding), encoding=encoding) == EXPECTED
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])

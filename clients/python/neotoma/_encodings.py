@@ -1,35 +1,41 @@
 """Which encoding a user's text file is in.
 
-charset-normalizer decides, and its arguments make it predictable. Left to judge how plausible each
-reading is, it takes some short files of UTF-8 or Windows-1252 for Chinese in UTF-16, and some UTF-8
-with symbols for Windows-1252. So it is given one byte to judge, and no threshold. What counts is
-then a byte-order mark, and whether the whole file decodes.
-
-Other code pages pass for Windows-1252, and UTF-16 without a mark is no candidate. Users name those.
+chardet decides, among the encodings that can be told apart. One code page cannot be told from
+another in a short file, so all pass for Windows-1252, and users name the others.
 """
 
-import math
 from pathlib import Path
 
+_CANDIDATES = (
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "cp1252",
+)
 
-def encoding_of(content: bytes) -> str | None:
-    """The name of a codec, which may leave a byte-order mark at the start of the text."""
-    from charset_normalizer import from_bytes  # Slow to load.
 
-    match = from_bytes(
+def encoding_of(content: bytes) -> str:
+    """The name of a codec. For what is no text at all, decoding will fail and say where."""
+    from chardet import detect  # Slow to load.
+
+    found = detect(
         content,
-        cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
-        steps=1,
-        chunk_size=1,
-        threshold=math.inf,
-        preemptive_behaviour=False,  # A cell that says "charset=…" declares nothing.
-    ).best()
-    return match.encoding if match else None
+        include_encodings=_CANDIDATES,
+        max_bytes=len(content) + 1,
+        compat_names=False,
+        no_match_encoding=None,
+    )
+    return found["encoding"] or "utf-8"
 
 
 def read_text(path: Path) -> str:
     """For a small file. Raises ValueError with a sentence for the user."""
     content = path.read_bytes()
-    if (encoding := encoding_of(content)) is None:
-        raise ValueError("Its encoding is not known. Save it as UTF-8.")
-    return content.decode(encoding).removeprefix("\ufeff")
+    try:
+        return content.decode(encoding_of(content))
+    except UnicodeError:
+        raise ValueError("Its encoding is not known. Save it as UTF-8.") from None

@@ -55,9 +55,6 @@ class Text:
             problem = "This is an old or locked workbook, a PDF or an archive"
             raise bad_file(f"{problem}. Save it as CSV.")
         found = encoding or encoding_of(file.open().read())
-        if found is None:
-            problem = "The file is neither UTF-8 nor Windows-1252"
-            raise bad_file(f"{problem}. {_ADVICE}, such as cp1250 or utf-16-le.")
         try:
             "a".encode(found)
         except (LookupError, UnicodeError):
@@ -67,8 +64,8 @@ class Text:
             raise bad_file(f"The file begins with NULs, not text. {_ADVICE}, such as utf-16-le.")
         # For the report, so that a wrong guess is not silent.
         self.notes: list[str] = []
-        if not encoding and found != "utf_8":
-            name = found.replace("cp", "Windows-").replace("utf_", "UTF-")
+        if not encoding and found not in ("ascii", "utf-8", "utf-8-sig"):
+            name = found.upper().replace("CP", "Windows-")
             self.notes.append(f"Read as {name}. --encoding chooses another.")
 
     def lines(self) -> Iterator[str]:
