@@ -9,13 +9,12 @@ import typer
 
 from neotoma._documents.conditions import conditions
 from neotoma._documents.fields import assigned_literals
-from neotoma._documents.results import counted, hit_documents, shown, snapshot_document
+from neotoma._documents.results import clipped, counted, hit_documents, shown, snapshot_document
 from neotoma._documents.values import position_or_time, time_or_day
 from neotoma._protocol.errors import invalid
 from neotoma._terminal.invocation import Invocation
 from neotoma._terminal.options import EntityId, KnownAt, Limit, OptionalType, ValidAt, Where
 from neotoma._terminal.output import (
-    clipped,
     line_width,
     print_rows,
     print_table,

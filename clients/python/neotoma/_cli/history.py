@@ -11,6 +11,7 @@ from neotoma import NeotomaError
 from neotoma._cli.entities import claim_label, evidence_cells
 from neotoma._documents.results import (
     assigned,
+    clipped,
     counted,
     diff_document,
     explanation_document,
@@ -29,7 +30,7 @@ from neotoma._terminal.options import (
     Types,
     ValidAt,
 )
-from neotoma._terminal.output import clipped, print_rows, say, to_the_second
+from neotoma._terminal.output import print_rows, say, to_the_second
 from neotoma._terminal.sections import Commands, Section
 
 if TYPE_CHECKING:

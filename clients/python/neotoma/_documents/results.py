@@ -197,6 +197,10 @@ def assigned(values: Mapping[str, object]) -> str:
     return "  ".join(f"{name}={shown(value)}" for name, value in values.items())
 
 
+def clipped(text: str, max_characters: int) -> str:
+    return text if len(text) <= max_characters else text[: max_characters - 1] + "…"
+
+
 def counted(count: int, singular: str, plural: str = "") -> str:
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
 

@@ -53,10 +53,6 @@ def line_width() -> int:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNBOUNDED_WIDTH
 
 
-def clipped(text: str, max_characters: int) -> str:
-    return text if len(text) <= max_characters else text[: max_characters - 1] + "…"
-
-
 def to_the_second(moment: datetime) -> str:
     return shown(moment.replace(microsecond=0))
 

@@ -23,7 +23,7 @@ from neotoma._client.peers import list_peers
 from neotoma._client.schemas import get_schema
 from neotoma._client.spaces import info
 from neotoma._client.values import ENTITY_ID, entity_type_of
-from neotoma._documents.results import NAMING_FIELDS, ORIGIN_DIGITS, counted, shown
+from neotoma._documents.results import NAMING_FIELDS, ORIGIN_DIGITS, clipped, counted, shown
 from neotoma._protocol.errors import NeotomaError, excerpt, invalid
 from neotoma._web.gateway import Caller
 
@@ -81,10 +81,6 @@ class Labels(dict[str, str]):
             for entity_id, snapshot in (await caller.ask(get_many, ids, fields=fields)).items():
                 if label := " · ".join(_texts(snapshot, fields)):
                     self[entity_id] = clipped(label, _MOST_CHARACTERS)
-
-
-def clipped(text: str, max_characters: int) -> str:
-    return text if len(text) <= max_characters else text[: max_characters - 1] + "…"
 
 
 def url(path: str, /, **parameters: object) -> str:
