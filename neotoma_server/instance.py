@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from sqlalchemy import Connection, event
-from sqlalchemy.exc import DBAPIError
 
 from neotoma._protocol.keys import OWNER, Key, KeyFileError, key_path
 from neotoma._protocol.signing import IncreasingClock, instance_id_of
@@ -14,7 +12,7 @@ from neotoma.v1.access_pb2 import KEY_STATUS_ACTIVE, Action, Agent, Grant
 from neotoma_server.core.cursors import CursorCodec
 from neotoma_server.core.errors import StartupError
 from neotoma_server.core.names import DEFAULT_SPACE, EVERYTHING, INSTANCE_NAME
-from neotoma_server.store import settings
+from neotoma_server.store import Connection, DatabaseFailure, settings
 from neotoma_server.store.catalogs import Catalogs
 from neotoma_server.store.database import Database
 from neotoma_server.store.opening import migrate, open_database
@@ -32,7 +30,7 @@ class Instance:
         self.instance_id = instance_id_of(self.key.public_key)
         # Ed25519 is deterministic, so every process derives the same, and it is never sent.
         self._secret = self.key.sign(b"neotoma.secret.v1\n")
-        event.listen(self.database.engine, "connect", self.catalogs.forget)
+        self.database.on_connect(self.catalogs.forget)
 
     def seal(self, message: bytes) -> bytes:
         """A MAC that only this instance's processes can make."""
@@ -58,7 +56,7 @@ def open_instance(
                 raise StartupError(f"No server has used the database {database.description}.")
             key = _identify(connection, data_dir)
             connection.commit()
-    except DBAPIError as error:
+    except DatabaseFailure as error:
         cause = str(error.orig).strip().splitlines()[0].split(": ")[-1].strip().rstrip(".")
         raise StartupError(f"Cannot use the database {database.description}: {cause}.") from None
     except OSError as error:

@@ -192,7 +192,7 @@ def make_certificate(
 @app.command()
 def recover_owner(database_url: DatabaseUrl = None, data_dir: DataDir = None) -> None:
     """Give the owner a new key and all of its grants. The server may be running."""
-    from neotoma_server.maintenance.instances import recover_owner
+    from neotoma_server.maintenance.owner import recover_owner
 
     path = recover_owner(_folder(data_dir), database_url)
     print(f"The owner's new key is in {path}. The old one no longer works.")

@@ -17,7 +17,7 @@ from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.limits import MAX_GUEST_WRITE_BYTES, MAX_SCHEMA_FIELDS
 from neotoma_server.core.names import check_entity_type, check_name, is_space
 from neotoma_server.instance import Instance
-from neotoma_server.store import settings
+from neotoma_server.store import read_backs, settings
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 
@@ -76,12 +76,12 @@ def revoke_read_back(
     space, submission_id = caller.space, request.submission_id
     token_hash = hash_of(read_back_token_of(instance, space, submission_id))
     with changing(instance, caller) as (connection, _):
-        found = settings.by_hash(connection, space, token_hash)
+        found = read_backs.by_hash(connection, space, token_hash)
         if found is None:
             message = f"No read-back token was given for {quoted(submission_id)}."
             raise Refusal(reasons.ERROR_REASON_ENTITY_NOT_FOUND, message)
         if not found.is_revoked:
-            settings.revoke(connection, space, token_hash)
+            read_backs.revoke(connection, space, token_hash)
             settings.record_change(
                 connection, space, caller.name, "read-back revoked", submission_id
             )

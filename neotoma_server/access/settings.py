@@ -16,7 +16,6 @@ from functools import cached_property
 import structlog
 from google.protobuf.message import Message
 from nacl.bindings import crypto_core_ed25519_is_valid_point
-from sqlalchemy import Connection
 
 from neotoma._protocol.signing import instance_id_of
 from neotoma.v1 import access_pb2 as pb
@@ -34,7 +33,7 @@ from neotoma_server.core.limits import (
 from neotoma_server.core.names import EVERYTHING
 from neotoma_server.core.well_formed import has_unknown_fields
 from neotoma_server.instance import Instance
-from neotoma_server.store import settings
+from neotoma_server.store import Connection, read_backs, settings, subscriptions
 from neotoma_server.store.database import Database
 from neotoma_server.store.log import space_not_found
 
@@ -171,8 +170,8 @@ def load_settings(connection: Connection) -> Settings:
         settings.definitions(connection, pb.Agent),
         dict(policies),
         settings.definitions(connection, pb.GuestLimits),
-        settings.revoked_hashes(connection, policies, time.time_ns() // 1000),
-        settings.every(connection),
+        read_backs.revoked_hashes(connection, policies, time.time_ns() // 1000),
+        subscriptions.every(connection),
         {
             key: grant_of(peer, own_id)
             for key, peer in settings.definitions(connection, Peer).items()

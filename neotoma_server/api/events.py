@@ -14,7 +14,7 @@ from neotoma_server.rpc.service import Service
 from neotoma_server.signals import subscriptions
 from neotoma_server.signals.feed import THIS_PROCESS
 from neotoma_server.signals.streams import Receiver
-from neotoma_server.store import settings
+from neotoma_server.store import subscriptions as stored
 
 service = Service(pb.DESCRIPTOR)
 
@@ -47,7 +47,7 @@ def _with_presence(
     """`here` is this process's presence, which is fresher than what it has stored."""
     connected, ended = here
     stale_before_us = view.instance.clock.now_us() - subscriptions.STALE_AFTER_US
-    elsewhere = settings.presence_elsewhere(
+    elsewhere = stored.presence_elsewhere(
         view.connection, view.space, THIS_PROCESS, stale_before_us
     )
     connections: dict[str, list[pb.Connection]] = defaultdict(list)
@@ -56,7 +56,7 @@ def _with_presence(
     tokens, end = PageTokens(str, view, request), view.head.position
 
     def listed() -> Iterator[tuple[str, pb.Subscription]]:
-        for found, sent in settings.after(view.connection, view.space, tokens.place() or ""):
+        for found, sent in stored.after(view.connection, view.space, tokens.place() or ""):
             if view.caller.is_admin or found.created_by == view.caller.name:
                 theirs = connections[found.name]
                 for connection in theirs:

@@ -10,7 +10,7 @@ from neotoma_server.parts import Parts
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of, read
 from neotoma_server.rpc.service import Service
 from neotoma_server.signals.streams import Receiver
-from neotoma_server.store import sources, tables
+from neotoma_server.store import sources
 from neotoma_server.write import sources as uploads
 
 service = Service(pb.DESCRIPTOR)
@@ -29,11 +29,8 @@ async def upload_source(
 @service.read(pb.GetSourceRequest, Rule.READER)
 def get_source(view: View, request: pb.GetSourceRequest) -> pb.GetSourceResponse:
     if is_source_id(request.source_id):
-        wanted, types = (
-            tables.sources.c.source_id == request.source_id,
-            view.caller.readable_types(),
-        )
-        for source in sources.in_id_order(view.connection, view.space, wanted, types, limit=1):
+        types = view.caller.readable_types()
+        for source in sources.described(view.connection, view.space, [request.source_id], types):
             return pb.GetSourceResponse(source=source)
     raise source_not_found(request.source_id)
 
@@ -41,11 +38,8 @@ def get_source(view: View, request: pb.GetSourceRequest) -> pb.GetSourceResponse
 @service.read(pb.ListSourcesRequest, Rule.READER)
 def list_sources(view: View, request: pb.ListSourcesRequest) -> pb.ListSourcesResponse:
     tokens, size = PageTokens(str, view, request), page_size_of(request.page_size)
-    onward, types = (
-        tables.sources.c.source_id > (tokens.place() or ""),
-        view.caller.readable_types(),
-    )
-    found = sources.in_id_order(view.connection, view.space, onward, types, size + 1)
+    after, types = tokens.place() or "", view.caller.readable_types()
+    found = sources.page_after(view.connection, view.space, after, types, size + 1)
     response = pb.ListSourcesResponse()
     placed = ((source.source_id, source) for source in found)
     response.next_page_token = fill(response.sources, placed, tokens, size)

@@ -22,9 +22,9 @@ from neotoma_server.core.references import references_in
 from neotoma_server.read.messages import messages_at
 from neotoma_server.read.past import Past
 from neotoma_server.read.view import View
-from neotoma_server.store import queries, settings
+from neotoma_server.store import queries, read_backs
 from neotoma_server.store.history import Moment
-from neotoma_server.store.settings import ReadBack
+from neotoma_server.store.read_backs import ReadBack
 
 # As in an index entry: a message's sort key, its ID, and an empty field.
 Place = tuple[str, str, str]
@@ -45,7 +45,7 @@ def reader_for(guest: Caller, submission_id: str) -> Caller:
 
 class OwnSubmission:
     def __init__(self, view: View, token: str) -> None:
-        found = settings.by_hash(view.connection, view.space, hash_of(token))
+        found = read_backs.by_hash(view.connection, view.space, hash_of(token))
         if not found or found.is_revoked or found.expires_at_us <= view.instance.clock.now_us():
             raise invalid_read_back()
         self.read_back: ReadBack = found

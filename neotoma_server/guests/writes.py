@@ -26,8 +26,8 @@ from neotoma_server.guests.submissions import (
 )
 from neotoma_server.instance import Instance
 from neotoma_server.read.view import Response, View, read
-from neotoma_server.store import settings
-from neotoma_server.store.settings import ReadBack
+from neotoma_server.store import read_backs
+from neotoma_server.store.read_backs import ReadBack
 from neotoma_server.write.admission import Submission, admit
 from neotoma_server.write.commit import Committer
 
@@ -114,7 +114,7 @@ class GuestWrites:
 
 
 def _stored_read_back(view: View, token: str) -> ReadBack | None:
-    return settings.by_hash(view.connection, view.space, hash_of(token))
+    return read_backs.by_hash(view.connection, view.space, hash_of(token))
 
 
 def _guest_name(name: str) -> str:

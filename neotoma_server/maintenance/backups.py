@@ -1,12 +1,8 @@
-"""`neotoma-server backup`.
+"""`neotoma-server backup` and `restore`.
 
-A backup is a data folder with a list of checksums. It is made under another name and then
-renamed, so one that exists is whole.
-
-`neotoma-server restore`.
-
-The backup is copied into the data folder under another name and checked there. Only then do files
-change places, and those that were in the way are kept.
+A backup is a data folder with a list of checksums. Both ways, the work is done in a draft folder
+under another name. A backup is then renamed, so one that exists is whole. A restore is verified in
+its draft; only then do files change places, and those that were in the way are kept.
 """
 
 import filecmp
@@ -14,27 +10,30 @@ import hashlib
 import os
 import re
 import shutil
-import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
 from neotoma.keys import Key, sync_folder
+
 from neotoma_server.core.errors import StartupError
 from neotoma_server.data_folder import DATABASE, INSTANCE_KEY, RESTORING, alone_in, sharing
 from neotoma_server.instance import Instance
-from neotoma_server.maintenance.instances import check_exists, in_plain_words, opened, progress
+from neotoma_server.maintenance.instances import check_exists, in_plain_words, opened
+from neotoma_server.maintenance.progress import progress
 from neotoma_server.proofs.verification import verify
-from neotoma_server.store import log, settings
+from neotoma_server.store import log, settings, sqlite
 
 # In the format of sha256sum.
 CHECKSUMS = "SHA256SUMS"
 KEY_FOLDERS = ("keys", "tls")
 
-_BUSY_TIMEOUT_SECONDS = 30
-_STEPS_PER_REPORT = 20_000
+_DRAFT_PREFIX = ".restoring-"
+_DATABASE_FILES = (DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", f"{DATABASE}-journal")
+_NAMES = [re.escape(DATABASE), re.escape(INSTANCE_KEY), *(f"{f}/[^/\0]+" for f in KEY_FOLDERS)]
+_CHECKSUM_LINE = re.compile(rf"([0-9a-f]{{64}})  ({'|'.join(_NAMES)})")
 
 
 def back_up(data_dir: Path, to: Path) -> None:
@@ -44,14 +43,14 @@ def back_up(data_dir: Path, to: Path) -> None:
         if os.path.lexists(to):
             raise StartupError(f"{to} exists already. Name a new folder for each backup.")
         to.parent.mkdir(parents=True, exist_ok=True)
-        with draft_folder(to.parent, f".{to.name}.partial-") as draft:
+        with _draft_folder(to.parent, f".{to.name}.partial-") as draft:
             _copy_database(data_dir / DATABASE, draft / DATABASE)
             # After the database, so that a key that it knows has been saved by now.
             keys = [INSTANCE_KEY, *_key_files(data_dir)]
             for name in keys:
-                copy_privately(data_dir / name, draft / name)
+                _copy_privately(data_dir / name, draft / name)
             _check_key(draft, data_dir)
-            lines = [f"{checksum(draft / name)}  {name}\n" for name in (DATABASE, *keys)]
+            lines = [f"{_checksum(draft / name)}  {name}\n" for name in (DATABASE, *keys)]
             (draft / CHECKSUMS).touch(mode=0o600)
             (draft / CHECKSUMS).write_text("".join(lines), "utf-8")
             sync_tree(draft)
@@ -66,55 +65,16 @@ def _key_files(data_dir: Path) -> list[str]:
 
 
 def _copy_database(source: Path, target: Path) -> None:
-    """VACUUM INTO reads one moment, and leaves behind the free pages, where erased rows linger."""
     target.touch(mode=0o600)
-    with (
-        closing(sqlite3.connect(source, timeout=_BUSY_TIMEOUT_SECONDS)) as database,
-        progress("Backing up", source.stat().st_size) as on_progress,
-    ):
-        database.set_progress_handler(lambda: on_progress(target.stat().st_size), _STEPS_PER_REPORT)
-        database.execute("VACUUM INTO ?", [str(target.absolute())])
+    with progress("Backing up", source.stat().st_size) as on_progress:
+        sqlite.copy_file(source, target, lambda: on_progress(target.stat().st_size))
 
 
 def _check_key(draft: Path, data_dir: Path) -> None:
-    with closing(sqlite3.connect(draft / DATABASE)) as database:
-        recorded = database.execute("SELECT public_key FROM instance").fetchone()
-    if recorded != (Key.load(data_dir / INSTANCE_KEY).public_key,):
+    if sqlite.instance_key_in(draft / DATABASE) != Key.load(data_dir / INSTANCE_KEY).public_key:
         raise StartupError(
             f"{data_dir / INSTANCE_KEY} is not the database's key, so a backup would be of no use."
         )
-
-
-@contextmanager
-def draft_folder(parent: Path, prefix: str) -> Iterator[Path]:
-    """A private folder, which is removed unless it has been renamed."""
-    draft = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
-    try:
-        yield draft
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def copy_privately(source: Path, target: Path) -> None:
-    target.parent.mkdir(mode=0o700, exist_ok=True)
-    target.touch(mode=0o600)
-    shutil.copyfile(source, target)
-
-
-def checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def sync_tree(folder: Path) -> None:
-    for path in (*folder.rglob("*"), folder):
-        sync_folder(path)  # It does the same for a file.
-
-
-_DRAFT_PREFIX = ".restoring-"
-_DATABASE_FILES = (DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", f"{DATABASE}-journal")
-_NAMES = [re.escape(DATABASE), re.escape(INSTANCE_KEY), *(f"{f}/[^/\0]+" for f in KEY_FOLDERS)]
-_CHECKSUM_LINE = re.compile(rf"([0-9a-f]{{64}})  ({'|'.join(_NAMES)})")
 
 
 def restore(backup: Path, data_dir: Path, may_replace: bool) -> None:
@@ -133,7 +93,7 @@ def restore(backup: Path, data_dir: Path, may_replace: bool) -> None:
                 )
             for left_over in data_dir.glob(f"{_DRAFT_PREFIX}*"):
                 shutil.rmtree(left_over)
-            with draft_folder(data_dir, _DRAFT_PREFIX) as draft:
+            with _draft_folder(data_dir, _DRAFT_PREFIX) as draft:
                 sizes = _copy_and_check(backup, checksums, draft)
                 aside = _put_in_place(draft, list(checksums), data_dir)
     for space, size in sizes.items():
@@ -164,17 +124,15 @@ def _is_in_way(name: str, source: Path, data_dir: Path) -> bool:
 def _copy_and_check(backup: Path, checksums: dict[str, str], draft: Path) -> dict[str, int]:
     """Returns the size of each space's log."""
     for name, expected in checksums.items():
-        copy_privately(backup / name, draft / name)
-        if checksum(draft / name) != expected:
+        _copy_privately(backup / name, draft / name)
+        if _checksum(draft / name) != expected:
             raise StartupError(f"{backup / name} has changed since. Nothing was restored.")
     with opened(draft, None) as instance:
         with instance.database.reading() as connection:
             sizes = {s: log.read_head(connection, s).position for s in settings.spaces(connection)}
         for space, size in sizes.items():
             _verify(instance, space, size)
-        with instance.database.engine.connect() as connection:
-            # Only the main file is moved.
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        sqlite.gather_in_main_file(instance.database)  # Only that one is moved.
     sync_tree(draft)
     return sizes
 
@@ -208,7 +166,7 @@ def _put_in_place(draft: Path, names: list[str], data_dir: Path) -> Path | None:
         _move(in_way, data_dir, aside)
         # With its key, which the backup may share, it is a data folder again.
         if INSTANCE_KEY not in in_way and (data_dir / INSTANCE_KEY).exists():
-            copy_privately(data_dir / INSTANCE_KEY, aside / INSTANCE_KEY)
+            _copy_privately(data_dir / INSTANCE_KEY, aside / INSTANCE_KEY)
         sync_tree(aside)
     _move(names, draft, data_dir)
     (data_dir / RESTORING).unlink()
@@ -221,3 +179,29 @@ def _move(names: list[str], source: Path, target: Path) -> None:
         (target / name).parent.mkdir(mode=0o700, exist_ok=True)
         shutil.move(source / name, target / name)
         sync_folder((target / name).parent)
+
+
+@contextmanager
+def _draft_folder(parent: Path, prefix: str) -> Iterator[Path]:
+    """A private folder, which is removed unless it has been renamed."""
+    draft = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _copy_privately(source: Path, target: Path) -> None:
+    target.parent.mkdir(mode=0o700, exist_ok=True)
+    target.touch(mode=0o600)
+    shutil.copyfile(source, target)
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def sync_tree(folder: Path) -> None:
+    for path in (*folder.rglob("*"), folder):
+        sync_folder(path)  # It does the same for a file.

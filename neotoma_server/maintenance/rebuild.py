@@ -1,6 +1,4 @@
-"""`neotoma-server rebuild`.
-
-Makes all of a space's derived state again, from its log alone.
+"""`neotoma-server rebuild`: makes a space's derived state again, from its log alone.
 
 It is one transaction. Readers see the old state until it commits, and an interruption changes
 nothing. The log is not touched, so positions, cursors and checkpoints stay valid. It must have been
@@ -10,22 +8,24 @@ checked: the state that is thrown away may be the last good copy of what a damag
 from collections.abc import Callable
 from pathlib import Path
 
-from sqlalchemy import delete
-
 from neotoma.v1.event_pb2 import Event
 from neotoma_server.core.errors import StartupError
 from neotoma_server.core.limits import MIB
 from neotoma_server.core.records import Record
 from neotoma_server.core.schemas import Catalog
 from neotoma_server.instance import Instance
-from neotoma_server.maintenance.instances import existing_instance, progress
+from neotoma_server.maintenance.instances import existing_instance
+from neotoma_server.maintenance.progress import progress
 from neotoma_server.proofs.damage import Damaged
 from neotoma_server.proofs.log_checks import LogChecks
-from neotoma_server.store import log, settings, tables, writes
+from neotoma_server.store import log, settings, surveys, writes
 from neotoma_server.store.writes import StoredWrite
 from neotoma_server.write.log import add_events, events_of
 from neotoma_server.write.reduction import reduce_records
 from neotoma_server.write.workspace import Affected, Outcome, Workspace
+
+# Entities are kept until this much has been read, or the page ends.
+_BYTES_BETWEEN_SAVES = 8 * MIB
 
 
 def rebuild_spaces(data_dir: Path, database_url: str | None, wanted: list[str]) -> None:
@@ -56,17 +56,12 @@ def _checked_size(instance: Instance, space: str) -> int:
     return checks.checked
 
 
-# Entities are kept until this much has been read, or the page ends.
-_BYTES_BETWEEN_SAVES = 8 * MIB
-
-
 def rebuild(instance: Instance, space: str, on_progress: Callable[[int], None]) -> int:
     """Returns the log's size. `on_progress` is given the position that has been reached."""
     with instance.database.writing() as connection:
         workspace = Workspace(instance, connection, space, Catalog())
         workspace.note_direct_change()
-        for table in tables.DERIVED:
-            connection.execute(delete(table).where(table.c.space == space))
+        surveys.drop_derived(connection, space)
         for page in writes.pages(connection, space, workspace.head.position):
             _reduce_page(workspace, page)
             on_progress(page[-1].observations[-1].position)

@@ -1,17 +1,16 @@
-"""Streams a space as an archive.
+"""Streams a space's log and sources as an archive, and takes in an archive's writes.
 
-Each response is a short read of its own, so a slow receiver holds no connection. That is still one
-moment of the log, because nothing before the checkpoint changes, erasure aside.
-
-Takes in the writes of an archive.
+Each response of an export is a short read of its own, so a slow receiver holds no connection. That
+is still one moment of the log, because nothing before the checkpoint changes, erasure aside. An
+import checks each write's signatures, and adds it as it would a peer's.
 """
 
 from collections.abc import AsyncGenerator, Callable
 from hashlib import sha256
 
 from google.protobuf.message import DecodeError
-
 from neotoma.signing import ARCHIVE_TAG, FORMAT_VERSION, description_of
+
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.access_pb2 import ACTION_ERASE
 from neotoma.v1.archive_service_pb2 import (
@@ -35,7 +34,7 @@ from neotoma_server.instance import Instance
 from neotoma_server.proofs.checkpoints import checkpoint_of
 from neotoma_server.read.view import Request, Response, View, read
 from neotoma_server.signals.feed import announcement_of
-from neotoma_server.store import erasures, sources, tables, writes
+from neotoma_server.store import erasures, sources, writes
 from neotoma_server.write.commit import Committed
 from neotoma_server.write.log import receive
 from neotoma_server.write.workspace import Workspace
@@ -53,7 +52,7 @@ async def export(
 
     async def fetch(answer: Callable[[View, Request], Response], wanted: Request) -> Response:
         def unless_erased(view: View, wanted: Request) -> Response:
-            if erasures.count(view.connection, view.space, tables.observations.c.position > size):
+            if erasures.count(view.connection, view.space, after=size):
                 message = "Something was erased during the export. Export again."
                 raise Refusal(reasons.ERROR_REASON_ERASED_MEANWHILE, message)
             return answer(view, wanted)
@@ -113,8 +112,7 @@ def _writes_after(view: View, bounds: tuple[int, int]) -> ExportResponse:
 def _sources_after(view: View, after: str | None) -> list[Source]:
     if after is None:
         return []
-    onward = tables.sources.c.source_id > after
-    return sources.in_id_order(view.connection, view.space, onward, None, _SOURCES_PER_READ)
+    return sources.page_after(view.connection, view.space, after, None, _SOURCES_PER_READ)
 
 
 def _piece(view: View, wanted: tuple[str, int]) -> bytes:

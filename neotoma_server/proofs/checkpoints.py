@@ -1,6 +1,8 @@
 """Signs the state of a log, and proves what it holds.
 
-The evidence for an entity or a field: what bears on it, each with its proof.
+A checkpoint signs the root of the log's Merkle tree. Paths from that root show that it extends an
+earlier one, or that it includes an observation. Evidence is every observation that bears on an
+entity or a field, each with its path, under a signature that says the list is whole.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,6 +12,7 @@ from itertools import groupby
 
 from neotoma.merkle import Frontier
 from neotoma.signing import ATTESTATION_TAG, CHECKPOINT_TAG
+
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import proof_service_pb2 as pb
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_SCHEMA
@@ -33,8 +36,10 @@ from neotoma_server.read.history import readable_history, readable_record
 from neotoma_server.read.view import View
 from neotoma_server.store import log, writes
 from neotoma_server.store.bounded import chunks
-from neotoma_server.store.tables import observations
 from neotoma_server.store.writes import StoredTree
+
+# With their proofs, these fit a message beside the largest write.
+_OBSERVATIONS_PER_PART = 100
 
 
 def checkpoint_of(view: View) -> SignedCheckpoint:
@@ -84,10 +89,6 @@ def proven(view: View, tree: StoredTree, records: Sequence[Record], size: int) -
     )
 
 
-# With their proofs, these fit a message beside the largest write.
-_OBSERVATIONS_PER_PART = 100
-
-
 def get_evidence(view: View, request: GetEvidenceRequest) -> Iterator[GetEvidenceResponse]:
     stored, field = view.survivor_or_erased(request.entity_id), request.field
     attestation = Attestation(entity_id=stored.entity_id, field=field)
@@ -122,11 +123,10 @@ def get_evidence(view: View, request: GetEvidenceRequest) -> Iterator[GetEvidenc
 
 def _history(view: View, entity_id: str) -> Iterator[Record]:
     """With the schema's patches, since those say how claims are ranked."""
-    columns = observations.c
-    is_patch = (columns.entity_id == "", columns.kind == OBSERVATION_KIND_SCHEMA)
-    patches = log.records(
-        view.connection, view.space, *is_patch, columns.entity_type == type_of(entity_id)
+    is_patch = log.Filter(
+        entity_ids=[""], kinds=[OBSERVATION_KIND_SCHEMA], entity_types=[type_of(entity_id)]
     )
+    patches = log.records(view.connection, view.space, is_patch)
     return merge(readable_history(view, entity_id), patches, key=lambda record: record.position)
 
 
@@ -139,7 +139,7 @@ def _bears_on(view: View, record: Record, field: str) -> bool:
     if record.kind in CLAIM_KINDS:
         return _claims(record, field)
     if record.kind in RETRACTION_KINDS:
-        is_target = observations.c.observation_id == bytes.fromhex(record.target or "")
+        is_target = log.Filter(observation_id=record.target or "")
         return any(_claims(t, field) for t in log.records(view.connection, view.space, is_target))
     if record.kind == OBSERVATION_KIND_SCHEMA:
         return field in record.observation.schema.fields

@@ -1,13 +1,11 @@
-"""Checks the stored log against its own signatures, and every column against the signed bytes.
+"""Checks what cannot be made again, the log and the sources, and the events that tell of the log.
 
-Nothing vouches for two things: which peer a write came by, and whether an erased claim was a
-correction.
+The log is checked against its own signatures, and all that is stored beside the signed bytes
+against those. Nothing vouches for two things: which peer a write came by, and whether an erased
+claim was a correction. A source must be what its ID says, and none may have gone or come back.
 
-Checks that each write has its events, and that they name its observations and its writer.
-
-What an event says had changed is not checked, since only reducing the log in order would tell.
-
-Checks that each source is what its ID says, and that none has gone or come back.
+Each write must have its events, and they must name its observations and its writer. What an event
+says had changed is not checked, since only reducing the log in order would tell.
 """
 
 from collections.abc import Iterator
@@ -15,13 +13,11 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
-from typing import Any
 
 from google.protobuf.message import DecodeError
-from sqlalchemy import Connection
-
 from neotoma.identity import observation_id_of
 from neotoma.merkle import Frontier, leaf_hash
+
 from neotoma.v1.event_service_pb2 import WatchResponse
 from neotoma.v1.observation_pb2 import (
     OBSERVATION_KIND_LINK,
@@ -35,9 +31,9 @@ from neotoma_server.core.kinds import ERASABLE_KINDS
 from neotoma_server.core.names import type_of
 from neotoma_server.core.records import Record, placeholder_for
 from neotoma_server.proofs.damage import Damaged, unreadable_as
-from neotoma_server.store import erasures, events, log, sources, surveys, tables, writes
+from neotoma_server.store import Connection, erasures, events, log, sources, surveys, writes
 from neotoma_server.store.packing import decompress
-from neotoma_server.store.writes import StoredWrite
+from neotoma_server.store.writes import ObservationRow, StoredWrite
 
 _OUT_OF_PLACE = "An observation is missing or out of place."
 
@@ -82,13 +78,11 @@ class LogChecks:
         rows = [row for write in page for row in write.observations]
         ends = {end for row in rows for end in (row.entity_id, row.target) if end}
         until_us = self._erased_until_us = {}
-        for entity_id, body, accepted_at_us in surveys.erasure_rows(
-            self._connection, self._space, ends
-        ):
+        for erasure in surveys.erasure_rows(self._connection, self._space, ends):
             with suppress(DecodeError, TypeError):
-                observation = Observation.FromString(body)
+                observation, entity_id = Observation.FromString(erasure.body), erasure.entity_id
                 if observation.HasField("erase") and observation.entity_id == entity_id:
-                    until_us[entity_id] = max(until_us.get(entity_id, 0), accepted_at_us)
+                    until_us[entity_id] = max(until_us.get(entity_id, 0), erasure.accepted_at_us)
 
     def _check_write(self, write: StoredWrite) -> None:
         row = write.row
@@ -112,7 +106,7 @@ class LogChecks:
             self.checked += 1
 
     def _check_observation(
-        self, write: StoredWrite, arrival: Arrival, receipt_hash: bytes, row: Any
+        self, write: StoredWrite, arrival: Arrival, receipt_hash: bytes, row: ObservationRow
     ) -> None:
         position, index, body = self.checked + 1, row.write_index, write.body(row)
         hashes = arrival.header.observation_hashes
@@ -126,10 +120,7 @@ class LogChecks:
 
         chain = self._chain = next_chain(self._chain, record.observation_id)
         subtree = self._frontier.add(leaf_hash(receipt_hash, index, self._recorded_at_us))
-        expected = log.observation_row(
-            self._space, record, write.row.position, chain, subtree, body
-        )
-        if expected[1:-1] != row[:-1]:
+        if not write.is_stored_as(row, record, chain, subtree):
             if (row.chain, row.subtree) != (chain, subtree):
                 raise self._damaged("The tree was not built from this observation, at this place.")
             raise self._damaged("The row of an observation differs from its signed bytes.")
@@ -159,7 +150,7 @@ class LogChecks:
             raise Damaged(message, position=max(size, 1))
 
 
-def _record_of(arrival: Arrival, row: Any, body: bytes) -> Record:
+def _record_of(arrival: Arrival, row: ObservationRow, body: bytes) -> Record:
     """From what is signed, except for the kind of an erased observation."""
     index = row.write_index
     resolution = arrival.receipt.resolutions[index]
@@ -211,10 +202,10 @@ class EventChecks:
         with unreadable_as(damaged):
             for write in page:
                 last = write.observations[-1]
-                position, chain, body = next(rows, (0, b"", b""))
-                if (position, chain) != (last.position, last.chain):
+                row, position = next(rows, None), last.position
+                if row is None or (row.position, row.chain) != (position, last.chain):
                     raise damaged()
-                body = body or events.body_at(self._connection, self._space, position)
+                body = row.body or events.body_at(self._connection, self._space, position)
                 if not self._describe(WatchResponse.FromString(decompress(body)), write):
                     raise damaged()
                 self._position = position
@@ -258,7 +249,7 @@ def check_sources(connection: Connection, instance_id: str, space: str) -> Itera
 
 
 def _is_whole(connection: Connection, space: str, source_id: str) -> bool:
-    found = sources.in_id_order(connection, space, tables.sources.c.source_id == source_id, None, 1)
+    found = sources.described(connection, space, [source_id], None)
     if not found:
         return False
     digest, size_bytes, count = sha256(), 0, sources.piece_count(found[0])

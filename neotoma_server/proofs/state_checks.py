@@ -22,32 +22,18 @@ from neotoma_server.core.replay import Replay
 from neotoma_server.proofs.damage import Damaged, unreadable_as
 from neotoma_server.read.past import Past
 from neotoma_server.read.view import View
-from neotoma_server.store import erasures, surveys, tables
+from neotoma_server.store import erasures, surveys
 from neotoma_server.store.entities import StoredEntity, cells_of, status_of, stored_entity
 from neotoma_server.store.history import History, Moment
+from neotoma_server.store.links import LinkRow
 from neotoma_server.store.packing import unpack_state
 from neotoma_server.store.queries import comparables_members
+from neotoma_server.store.surveys import CellRow, DerivedRow, IndexRow
 
 # These can change an entity that they neither name nor link to.
 _FAR_REACHING_KINDS = (*MERGE_KINDS, OBSERVATION_KIND_SCHEMA, OBSERVATION_KIND_ERASE)
 _BUCKETS = 1 << 14
 _BUCKETS_LOOKED_INTO = 64
-# The columns by which rows that cannot be fetched by entity are compared. Its ID comes first.
-_SURVEYED = (
-    tables.index_entries.c["entity_id", "index_name", "key", "field", "detail"],
-    tables.cells.c["entity_id", "field", "part", "comparable"],
-    tables.links.c[
-        "from_id",
-        "kind",
-        "to_id",
-        "position",
-        "is_linked",
-        "from_survivor",
-        "to_survivor",
-        "observation_id",
-        "sort_order",
-    ],
-)
 
 
 def check_state(view: View) -> Iterator[tuple[int, int]]:
@@ -73,8 +59,9 @@ class _Sums:
         self.group_of = group_of
         self._sums: Counter[Any] = Counter()
 
-    def add(self, row: tuple[Any, ...], sign: int = 1) -> None:
-        if (group := self.group_of(row[0])) is not None:
+    def add(self, row: DerivedRow, sign: int = 1) -> None:
+        entity_id = row.from_id if isinstance(row, LinkRow) else row.entity_id
+        if (group := self.group_of(entity_id)) is not None:
             self._sums[group] += sign * hash(row)
 
     def left_over(self) -> list[Any]:
@@ -96,11 +83,10 @@ class _Pass:
             if entity_ids:
                 self._check_or_narrow(entity_ids)
             yield len(entity_ids), self._record_count
-        for columns in _SURVEYED:
-            for rows in surveys.rows(self._connection, self._space, list(columns)):
-                for row in rows:
-                    self._sums.add(row, -1)
-                yield 0, 0
+        for rows in surveys.derived_rows(self._connection, self._space):
+            for row in rows:
+                self._sums.add(row, -1)
+            yield 0, 0
 
     def _check_or_narrow(self, entity_ids: list[str]) -> None:
         """If the page cannot be read, its entities are tried one by one, to name the right one."""
@@ -136,8 +122,8 @@ class _Pass:
                 last = max(last_positions.get(entity_id, 0), merges.touched_at(entity_id))
                 self._check_version(entity_id, row.version, last, state.merged_ids)
         self._add_links(entity_ids)
-        for entity_id, position, packed in surveys.keyframes(connection, space, entity_ids):
-            self._check_keyframe(entity_id, position, packed)
+        for keyframe in surveys.keyframes(connection, space, entity_ids):
+            self._check_keyframe(keyframe.entity_id, keyframe.position, keyframe.packed)
 
     def _check_version(self, entity_id: str, version: int, last: int, members: list[str]) -> None:
         connection, space = self._connection, self._space
@@ -184,27 +170,18 @@ class _Pass:
             raise Damaged("Its state is not the one that the log gives.", entity_id=entity_id)
         schema = self._view.schema_of(entity_id)
         for entry in entries_of(state, schema) | absences_of(state, schema):
-            self._sums.add((entity_id, *entry))
+            self._sums.add(IndexRow(entity_id, *entry))
         for (name, part), _ in cells_of(state) if stored.is_spilled else ():
-            self._sums.add((entity_id, name, part, cell_comparable(state.fields[name], part)))
+            self._sums.add(
+                CellRow(entity_id, name, part, cell_comparable(state.fields[name], part))
+            )
 
     def _add_links(self, entity_ids: list[str]) -> None:
         found = self._history.links_from(entity_ids)
         merges = self._history.merges({end for r in found for end in (r.entity_id, r.to_entity_id)})
         for record in found:
-            named = record.entity_id, record.link_kind, record.to_entity_id
-            is_linked = record.observation.HasField("link")
             survivors = map(merges.survivor, (record.entity_id, record.to_entity_id))
-            self._sums.add(
-                (
-                    *named,
-                    record.position,
-                    is_linked,
-                    *survivors,
-                    record.observation_id,
-                    record.order,
-                )
-            )
+            self._sums.add(LinkRow.of(self._space, record, *survivors))
 
     def _check_keyframe(self, entity_id: str, position: int, packed: bytes) -> None:
         """Each is checked from the one before, which has been checked."""

@@ -4,8 +4,6 @@ import time
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 
-from sqlalchemy import Connection
-
 from neotoma.v1.proof_service_pb2 import VerifyResponse
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.names import INSTANCE_NAME
@@ -14,6 +12,7 @@ from neotoma_server.proofs.damage import Damaged
 from neotoma_server.proofs.log_checks import EventChecks, LogChecks, check_sources
 from neotoma_server.proofs.state_checks import check_state
 from neotoma_server.read.view import View
+from neotoma_server.store import Connection
 from neotoma_server.store.catalogs import Catalogs
 
 _PROGRESS_SECONDS = 0.2

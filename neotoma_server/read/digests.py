@@ -8,13 +8,11 @@ from neotoma.v1.replication_service_pb2 import EntityDigest
 from neotoma_server.core.digests import DIGEST_TAG, entity_digest
 from neotoma_server.core.names import type_of
 from neotoma_server.read.view import View
-from neotoma_server.store import entities, links, tables
-from neotoma_server.store.bounded import type_in
-from neotoma_server.store.entities import Status, StoredEntity, cells_of
+from neotoma_server.store import entities, links
+from neotoma_server.store.entities import StoredEntity, cells_of
 from neotoma_server.store.packing import unpack_cell
 
 _ENTITIES_PER_PAGE = 500
-_IS_SHOWN = tables.entities.c.status.not_in([Status.MERGED.value, Status.ABSENT.value])
 
 
 def get_digest(view: View, request: GetDigestRequest) -> Iterator[GetDigestResponse]:
@@ -36,28 +34,16 @@ def digest_pages(
     view: View, entity_types: Collection[str] | None, after: str = ""
 ) -> Iterator[list[EntityDigest]]:
     """In `digest_order`. Links to other types are left out. None means all types."""
-    columns = tables.entities.c
     for entity_type in entities.entity_types(view.connection, view.space):
         if entity_type < type_of(after) or not (
             entity_types is None or entity_type in entity_types
         ):
             continue
-        # A range of the primary key, since an ID is its type, "_" and hex digits.
-        last_id = after if entity_type == type_of(after) else f"{entity_type}_"
-        of_type = (
-            columns.entity_id < f"{entity_type}_g",
-            type_in(columns.entity_id, [entity_type]),
-        )
-        while page := entities.in_id_order(
-            view.connection,
-            view.space,
-            *of_type,
-            _IS_SHOWN,
-            after=last_id,
-            limit=_ENTITIES_PER_PAGE,
+        last_id = after if entity_type == type_of(after) else ""
+        for page in entities.shown_pages(
+            view.connection, view.space, entity_type, last_id, _ENTITIES_PER_PAGE
         ):
             yield _digests_of(view, page, entity_types)
-            last_id = page[-1].entity_id
 
 
 def _digests_of(

@@ -24,7 +24,7 @@ from neotoma_server.core.names import (
 )
 from neotoma_server.core.references import keys_that_may_refer_to, references_in
 from neotoma_server.read.view import View
-from neotoma_server.store import entities, erasures, queries, sources, tables
+from neotoma_server.store import entities, erasures, queries, sources
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.entities import Status, StoredEntity
 
@@ -126,7 +126,9 @@ def _references_to(view: View, keys: Collection[str]) -> Iterator[tuple[str, str
         while rows := queries.referrers(
             view.connection, view.space, chunk, (), after, MAX_PAGE_SIZE
         ):
-            yield from (row[:3] for row in rows if view.may_read(row[0]))
+            yield from (
+                (row.entity_id, row.field, row.key) for row in rows if view.may_read(row.entity_id)
+            )
             after = rows[-1]
     # A deleted entity is in no index, and still holds its text.
     for stored in _deleted(view) if keys else ():
@@ -136,15 +138,12 @@ def _references_to(view: View, keys: Collection[str]) -> Iterator[tuple[str, str
 
 
 def _deleted(view: View) -> Iterator[StoredEntity]:
-    connection, columns = view.connection, tables.entities.c
+    connection = view.connection
     for entity_type in filter(view.caller.may_read, entities.entity_types(connection, view.space)):
-        wanted = columns.entity_type == entity_type, columns.status == Status.DELETED.value
-        after = ""
-        while page := entities.in_id_order(
-            connection, view.space, *wanted, after=after, limit=MAX_PAGE_SIZE
+        for page in entities.pages_of_type(
+            connection, view.space, entity_type, Status.DELETED, MAX_PAGE_SIZE
         ):
             yield from page
-            after = page[-1].entity_id
 
 
 def _references_from(view: View, stored: StoredEntity) -> Iterator[tuple[str, str]]:
@@ -204,8 +203,7 @@ def _sources(
 ) -> Iterator[pb.ErasableSource]:
     connection, space, readable = view.connection, view.space, view.caller.readable_types()
     for chunk in chunks(sorted({*named, *own_citations}), MAX_PAGE_SIZE):
-        is_wanted = tables.sources.c.source_id.in_(chunk)
-        held = sources.in_id_order(connection, space, is_wanted, readable, len(chunk))
+        held = sources.described(connection, space, chunk, readable)
         by_id = {source.source_id: source for source in held}
         erased = erasures.erased_sources(connection, space, chunk)
         for source_id in chunk:

@@ -18,7 +18,7 @@ from neotoma_server.core.values import TIME_FAMILY
 from neotoma_server.read.identifiers import resolve_references
 from neotoma_server.read.past import checked_us
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
-from neotoma_server.store import links, log, queries, tables
+from neotoma_server.store import links, log, queries
 from neotoma_server.store.entities import StoredEntity
 
 # Which of the four runs of edges, and two texts that order the edges within it.
@@ -161,12 +161,13 @@ class _Edges:
             rows = queries.referrers(
                 view.connection, view.space, keys, self._kinds, start, self._batch_size
             )
-            texts = {Reference(schema.entity_type, text=text) for *_, text in rows if text}
+            texts = {Reference(schema.entity_type, text=row.detail) for row in rows if row.detail}
             # The same key covers texts that mean another entity, or several.
             meant = resolve_references(view, texts)
             fitting = {"", *(ref.text for ref, meaning in meant.items() if meaning == entity_id)}
-            referrers = view.survivors(row[0] for row in rows if row[3] in fitting)
-            for referrer_id, field, _, text in rows:
+            referrers = view.survivors(row.entity_id for row in rows if row.detail in fitting)
+            for row in rows:
+                referrer_id, field, text = row.entity_id, row.field, row.detail
                 if text in fitting and referrer_id in referrers and (referrer_id, field) != after:
                     after = referrer_id, field
                     yield after, self._reference_edge(referrers[referrer_id], field, entity_id)
@@ -201,14 +202,12 @@ def list_timeline(view: View, request: pb.ListTimelineRequest) -> pb.ListTimelin
             and (after is None or (place < after if descending else place > after))
         ]
     else:
-        key = tables.index_entries.c.key
         dated = [name for name in types or () if view.catalog.schema(name).dated]
         places = queries.entries_in_order(
             view.connection,
             view.space,
             [TIMELINE] if types is None else list(map(timeline_of, dated)),
-            key >= start,
-            key < end,
+            key_range=(start, end),
             after=after,
             descending=descending,
             limit=size + 1,

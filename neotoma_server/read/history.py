@@ -1,20 +1,17 @@
 """How things came to be: the log itself, what differs between two moments, and why a value won."""
 
-from collections.abc import Collection, Iterable, Iterator
-from heapq import merge
-from itertools import groupby, islice
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import history_service_pb2 as pb
 from neotoma.v1 import snapshot_pb2
-from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, ObservationKind
+from neotoma.v1.observation_pb2 import ObservationKind
 from neotoma.v1.write_service_pb2 import RULE_LATEST, Rule
 from neotoma_server.core.claims import Claim, Register, Stamp, Strategy, deciding_rule
-from neotoma_server.core.conversations import MESSAGE
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.fields import (
     HEAD,
@@ -35,14 +32,6 @@ from neotoma_server.read.past import Past, checked_us, moment_of
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
 from neotoma_server.store import log
 from neotoma_server.store.history import Moment
-from neotoma_server.store.tables import (
-    HAS_SOURCE_ID,
-    HAS_SOURCE_NAME,
-    IS_ERASURE,
-    IS_OF_A_MESSAGE,
-    observations,
-    writes,
-)
 
 # A field, a part, and whether the part is an element of a set.
 _Key = tuple[str, str, bool]
@@ -60,26 +49,28 @@ def get_observation(view: View, request: pb.GetObservationRequest) -> pb.GetObse
 
 def readable_record(view: View, observation_id: str) -> Record:
     if is_observation_id(observation_id):
-        wanted = observations.c.observation_id == bytes.fromhex(observation_id)
-        for record in log.records(view.connection, view.space, wanted, *_readable(view, [])):
+        wanted = _filter(view, observation_id=observation_id)
+        for record in log.records(view.connection, view.space, wanted):
             return record
     raise observation_not_found(observation_id)
 
 
 def readable_history(view: View, entity_id: str) -> Iterator[Record]:
-    return _in_order(view, entity_id, list(_readable(view, [])))
+    wanted = _filter(view, concerning=_members(view, entity_id))
+    return log.records(view.connection, view.space, wanted)
 
 
-def _in_order(
-    view: View, entity_id: str, conditions: list[ColumnElement[bool]], **options: Any
-) -> Iterator[Record]:
-    """`options` are those of `log.records`."""
-    runs = [
-        log.records(view.connection, view.space, *conditions, *narrowing, **options)
-        for narrowing in _entity_conditions(view, entity_id)
-    ]
-    merged = merge(*runs, key=lambda r: r.position, reverse=options.get("newest_first", False))
-    return (next(same) for _, same in groupby(merged, key=lambda record: record.position))
+def _filter(view: View, **parts: Any) -> log.Filter:
+    """With those parts, of what the caller may read."""
+    types = view.caller.readable_types()
+    return log.Filter(entity_types=view.readable_among([]), readable_types=types, **parts)
+
+
+def _members(view: View, entity_id: str) -> list[str] | None:
+    if not entity_id:
+        return None
+    stored = view.survivor_or_erased(entity_id)
+    return [stored.entity_id, *stored.state.merged_ids]
 
 
 def list_observations(
@@ -90,11 +81,10 @@ def list_observations(
     after, up_to = _recorded_positions(view, request.recorded)
     if (last := tokens.place()) is not None:
         after, up_to = (after, last - 1) if newest_first else (last, up_to)
-    conditions = [*_readable(view, request.entity_types), *_conditions(request)]
-    records = _in_order(
-        view,
-        request.entity_id,
-        conditions,
+    records = log.records(
+        view.connection,
+        view.space,
+        _filter_of(view, request),
         after=after,
         up_to=up_to,
         newest_first=newest_first,
@@ -107,42 +97,25 @@ def list_observations(
     return response
 
 
-def _readable(view: View, entity_types: Collection[str]) -> Iterator[ColumnElement[bool]]:
-    if (types := view.readable_among(entity_types)) is not None:
-        yield observations.c.entity_type.in_(types)
-        if types == [MESSAGE]:
-            yield IS_OF_A_MESSAGE
-    if (readable := view.caller.readable_types()) is not None:
-        yield log.is_readable(readable)
-
-
-def _conditions(request: pb.ListObservationsRequest) -> Iterator[ColumnElement[bool]]:
-    if request.kinds:
-        if not set(request.kinds) <= set(ObservationKind.values()):
-            message = "`kinds` names one that this server does not know."
-            raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
-        yield observations.c.kind.in_(set(request.kinds))
-        if set(request.kinds) == {OBSERVATION_KIND_ERASE}:
-            yield IS_ERASURE
-    for name, column, has_index in (
-        ("writer_name", writes.c.writer_name, []),
-        ("source_name", observations.c.source_name, [HAS_SOURCE_NAME]),
-        ("source_id", observations.c.source_id, [HAS_SOURCE_ID]),
-    ):
+def _filter_of(view: View, request: pb.ListObservationsRequest) -> log.Filter:
+    types, observed = view.readable_among(request.entity_types), request.observed
+    if not set(request.kinds) <= set(ObservationKind.values()):
+        message = "`kinds` names one that this server does not know."
+        raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
+    for name in ("writer_name", "source_name", "source_id"):
         if text := getattr(request, name):
             check_name(text, name)
-            yield from (column == text, *has_index)
-    if request.observed.HasField("start"):
-        yield observations.c.observed_at_us >= checked_us(request.observed.start)
-    if request.observed.HasField("end"):
-        yield observations.c.observed_at_us < checked_us(request.observed.end)
-
-
-def _entity_conditions(view: View, entity_id: str) -> list[list[ColumnElement[bool]]]:
-    if not entity_id:
-        return [[]]
-    stored = view.survivor_or_erased(entity_id)
-    return list(log.runs_concerning([stored.entity_id, *stored.state.merged_ids]))
+    return log.Filter(
+        entity_types=types,
+        readable_types=view.caller.readable_types(),
+        kinds=set(request.kinds) or None,
+        writer_name=request.writer_name or None,
+        source_name=request.source_name or None,
+        source_id=request.source_id or None,
+        observed_from_us=checked_us(observed.start) if observed.HasField("start") else None,
+        observed_before_us=checked_us(observed.end) if observed.HasField("end") else None,
+        concerning=_members(view, request.entity_id),
+    )
 
 
 def _recorded_positions(view: View, recorded: pb.TimeRange) -> tuple[int, int]:
@@ -241,8 +214,7 @@ def explain_field(view: View, request: pb.ExplainFieldRequest) -> pb.ExplainFiel
     history = log.records(
         view.connection,
         view.space,
-        observations.c.entity_id.in_(members),
-        observations.c.kind.in_(CLAIM_KINDS),
+        log.Filter(entity_ids=members, kinds=CLAIM_KINDS),
         up_to=min(before - 1, moment.position),
         newest_first=True,
     )

@@ -14,8 +14,7 @@ from neotoma_server.core.values import check_value
 from neotoma_server.read.entities import Renderer
 from neotoma_server.read.past import Past
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
-from neotoma_server.store import entities, queries, tables
-from neotoma_server.store.bounded import type_in
+from neotoma_server.store import entities, queries
 from neotoma_server.store.entities import StoredEntity
 from neotoma_server.store.history import Moment
 
@@ -89,22 +88,16 @@ def resolve_references(view: View, references: Collection[Reference]) -> dict[Re
 
 
 def list_duplicates(view: View, request: pb.ListDuplicatesRequest) -> pb.ListDuplicatesResponse:
-    key, conditions = tables.index_entries.c.key, []
     types = view.readable_among([request.entity_type] if request.entity_type else [])
-    if types is not None:
-        conditions.append(type_in(key, types))
-    if request.entity_type:
-        conditions += [key >= f"{request.entity_type}_0", key < f"{request.entity_type}_g"]
+    among: Collection[str] | None = None
     if request.entity_id:
         stored = view.survivor(request.entity_id)
-        conditions.append(
-            key.in_(_rules_by_identifier(view, stored) if stored.state.is_live else [])
-        )
+        among = list(_rules_by_identifier(view, stored)) if stored.state.is_live else []
 
     tokens = PageTokens(str, view, request)
     size = page_size_of(request.page_size)
     shared = queries.shared_identifiers(
-        view.connection, view.space, *conditions, after=tokens.place() or "", limit=size + 1
+        view.connection, view.space, types, among, after=tokens.place() or "", limit=size + 1
     )
     response = pb.ListDuplicatesResponse()
     response.next_page_token = fill(response.groups, _groups(view, dict(shared)), tokens, size)

@@ -12,7 +12,6 @@ from functools import partial
 from typing import NamedTuple
 
 import structlog
-from sqlalchemy.exc import DBAPIError
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.entity_service_pb2 import GetEntityRequest, GetEntityResponse
@@ -25,7 +24,7 @@ from neotoma_server.core.names import is_entity_id, type_of
 from neotoma_server.instance import Instance
 from neotoma_server.read.entities import get_entity, present_response
 from neotoma_server.read.view import Request, Response, View, read
-from neotoma_server.store import entities, settings
+from neotoma_server.store import DatabaseFailure, entities, settings
 from neotoma_server.store.database import READER_THREADS, Database, Interruptible
 
 _GETS_PER_QUERY = 64
@@ -156,7 +155,7 @@ class Replica:
         response = None
         # A later page must be no older than the first. Without the primary, a key may be revoked.
         if not (self._problem or getattr(request, "page_token", "")) and self._directory.is_current:
-            with suppress(Refusal, DBAPIError, TimeoutError):
+            with suppress(Refusal, DatabaseFailure, TimeoutError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
                     response = await read(self._reader)
         monitoring.replica_reads.labels("primary" if response is None else "replica").inc()
@@ -180,7 +179,7 @@ class Replica:
                 key = await self._instance.database.read_urgently(self._instance_key)
         except (Refusal, TimeoutError):
             return "it does not answer"
-        except DBAPIError:
+        except DatabaseFailure:
             key = None
         return None if key == self._instance.key.public_key else "it is not of this instance"
 

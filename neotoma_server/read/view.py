@@ -21,7 +21,6 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from google.protobuf.message import Message
-from sqlalchemy import Connection
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.access.grants import Caller
@@ -36,7 +35,7 @@ from neotoma_server.core.names import check_entity_type, entity_not_found, is_en
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.instance import Instance
-from neotoma_server.store import entities, log
+from neotoma_server.store import Connection, entities, log
 from neotoma_server.store.entities import CellReader, StoredEntity, add_cell
 from neotoma_server.store.packing import unpack_cell
 

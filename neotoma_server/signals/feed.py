@@ -15,7 +15,6 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 import structlog
-from sqlalchemy import Connection
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.event_pb2 import Event
@@ -24,7 +23,7 @@ from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MIB
 from neotoma_server.instance import Instance
 from neotoma_server.signals.scopes import Selection, topics_of
-from neotoma_server.store import events, log
+from neotoma_server.store import Connection, events, log
 from neotoma_server.store.events import EventBatch
 from neotoma_server.store.log import Head
 

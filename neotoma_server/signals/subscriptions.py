@@ -26,7 +26,7 @@ from neotoma_server.core.values import timestamp
 from neotoma_server.instance import Instance
 from neotoma_server.signals.feed import THIS_PROCESS
 from neotoma_server.signals.scopes import check_scope
-from neotoma_server.store import log, settings
+from neotoma_server.store import log, settings, subscriptions
 
 STALE_AFTER_US = 15_000_000
 _REPORT_SECONDS = 1.0
@@ -56,12 +56,12 @@ def create_subscription(
     )
     with instance.database.writing() as connection:
         settings.lock(connection)
-        if existing := settings.named(connection, space, name):
+        if existing := subscriptions.named(connection, space, name):
             if existing.scope == scope:
                 return pb.CreateSubscriptionResponse(subscription=existing)
             message = f"There is a subscription {name} with another scope. Delete it first."
             raise Refusal(reasons.ERROR_REASON_ALREADY_EXISTS, message)
-        if settings.count(connection, space) >= MAX_SUBSCRIPTIONS:
+        if subscriptions.count(connection, space) >= MAX_SUBSCRIPTIONS:
             message = f"A space may have at most {MAX_SUBSCRIPTIONS} subscriptions."
             raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
         cursors = instance.cursors(space)
@@ -73,7 +73,7 @@ def create_subscription(
             created_by=caller.name,
             created_at=timestamp(instance.clock.now_us()),
         )
-        settings.add(connection, space, created, start.position)
+        subscriptions.add(connection, space, created, start.position)
         settings.record_change(
             connection,
             space,
@@ -92,13 +92,13 @@ def delete_subscription(
     name, space = request.name, caller.space
     with instance.database.writing() as connection:
         settings.lock(connection)
-        existing = KEY_NAME.fullmatch(name) and settings.named(connection, space, name)
+        existing = KEY_NAME.fullmatch(name) and subscriptions.named(connection, space, name)
         if not existing:
             raise subscription_not_found(name)
         if existing.created_by != caller.name and not caller.is_admin:
             message = f"Only its creator or an admin may delete the subscription {name}."
             raise Refusal(reasons.ERROR_REASON_NOT_GRANTED, message)
-        settings.remove(connection, space, name)
+        subscriptions.remove(connection, space, name)
         settings.record_change(connection, space, caller.name, "subscription deleted", name)
         connection.commit()
     return pb.DeleteSubscriptionResponse()
@@ -176,8 +176,8 @@ class Presence:
     def _store(self, space: str, connected: list[Subscription], ended: dict[str, int]) -> None:
         now_us = self._instance.clock.now_us()
         with self._instance.database.writing() as connection:
-            settings.note_sent(connection, space, ended)
-            settings.report_presence(
+            subscriptions.note_sent(connection, space, ended)
+            subscriptions.report_presence(
                 connection, space, THIS_PROCESS, connected, now_us, now_us - STALE_AFTER_US
             )
             connection.commit()

@@ -10,7 +10,7 @@ class Catalogs:
     def __init__(self) -> None:
         self._latest: dict[str, Catalog] = {}
 
-    def forget(self, *_: object) -> None:
+    def forget(self) -> None:
         """For each new connection, since a restore or a failover may have put another log there."""
         self._latest = {}
 

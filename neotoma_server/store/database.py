@@ -3,7 +3,8 @@
 All database code is synchronous and runs on a small pool of threads. Connections are in
 autocommit mode and transactions begin explicitly, so that both engines behave alike.
 
-Stops work in the database once nobody is waiting for it.
+A thread cannot be cancelled, so a read that nobody is waiting for any more is *abandoned*: the
+engine interrupts its statement, it may start no other, and its connection is thrown away.
 """
 
 import asyncio
@@ -42,6 +43,11 @@ ENGINE_OPTIONS: dict[str, Any] = {
 
 log = structlog.get_logger()
 
+# Most work ends sooner by itself, and stopping it costs its connection.
+_ABANDON_AFTER_SECONDS = 0.05
+
+_this_thread = threading.local()
+
 
 class Database(ABC):
     begin_reading: ClassVar[str]
@@ -56,6 +62,9 @@ class Database(ABC):
         self._writers = ThreadPoolExecutor(_WRITER_THREADS, "writer")
         self._urgent = ThreadPoolExecutor(1, "urgent")
         self._scans = asyncio.Semaphore(_SCANS)
+
+    def on_connect(self, listener: Callable[[], None]) -> None:
+        event.listen(self.engine, "connect", lambda *_: listener())
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -197,12 +206,6 @@ def _reconnecting(work: Callable[[], Result]) -> Result:
         if not error.connection_invalidated:
             raise
     return work()
-
-
-# Most work ends sooner by itself, and stopping it costs its connection.
-_ABANDON_AFTER_SECONDS = 0.05
-
-_this_thread = threading.local()
 
 
 class Abandoned(Exception):

@@ -16,7 +16,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, select, tuple
 from neotoma_server.core.claims import Register
 from neotoma_server.core.fields import HEAD
 from neotoma_server.core.reducer import EntityState
-from neotoma_server.store.bounded import chunks, if_small, in_keyset_order
+from neotoma_server.store.bounded import chunks, if_small, in_keyset_order, type_in
 from neotoma_server.store.log import Head
 from neotoma_server.store.packing import Cell, unpack_state
 from neotoma_server.store.statements import Lookup
@@ -129,13 +129,35 @@ def latest_keyframe(
     return (row.position, unpack_state(row.state)) if row else None
 
 
-def in_id_order(
-    connection: Connection, space: str, *conditions: ColumnElement[bool], after: str, limit: int
-) -> list[StoredEntity]:
-    query = _ENTITIES.where(entities.c.space == space, entities.c.entity_id > after, *conditions)
-    return list(
-        map(stored_entity, connection.execute(query.order_by(entities.c.entity_id).limit(limit)))
+def pages_of_type(
+    connection: Connection, space: str, entity_type: str, status: Status, size: int
+) -> Iterator[list[StoredEntity]]:
+    """In order of ID."""
+    wanted = entities.c.entity_type == entity_type, entities.c.status == status.value
+    return _pages(connection, space, wanted, "", size)
+
+
+def shown_pages(
+    connection: Connection, space: str, entity_type: str, after: str, size: int
+) -> Iterator[list[StoredEntity]]:
+    """The type's live and deleted entities together, in order of ID."""
+    wanted = (
+        # A range of the primary key, since an ID is its type, "_" and hex digits.
+        entities.c.entity_id < f"{entity_type}_g",
+        type_in(entities.c.entity_id, [entity_type]),
+        entities.c.status.not_in([Status.MERGED.value, Status.ABSENT.value]),
     )
+    return _pages(connection, space, wanted, after or f"{entity_type}_", size)
+
+
+def _pages(
+    connection: Connection, space: str, wanted: Sequence[ColumnElement[bool]], after: str, size: int
+) -> Iterator[list[StoredEntity]]:
+    query = _ENTITIES.where(entities.c.space == space, *wanted)
+    query = query.order_by(entities.c.entity_id).limit(size)
+    while rows := connection.execute(query.where(entities.c.entity_id > after)).all():
+        yield list(map(stored_entity, rows))
+        after = rows[-1].entity_id
 
 
 def ids_in_order(

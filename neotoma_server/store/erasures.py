@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 
@@ -81,10 +81,31 @@ def erased_sources(connection: Connection, space: str, source_ids: Collection[st
     return {record.observation.erase.source_id for record in found}
 
 
-def count(connection: Connection, space: str, *conditions: ColumnElement[Any]) -> int:
-    """The conditions may be on `observations` and on `writes`."""
+def count(
+    connection: Connection,
+    space: str,
+    *,
+    after: int = 0,
+    up_to: int | None = None,
+    entity_types: Collection[str] | None = None,
+    origins: Collection[str] | None = None,
+    unknown_to: str | None = None,
+) -> int:
+    """`unknown_to` is a peer's ID, and leaves out what was made there or came from there."""
     query = select(func.count()).select_from(log.OBSERVATIONS_WITH_WRITES)
-    query = query.where(observations.c.space == space, IS_ERASURE, *conditions)
+    query = query.where(observations.c.space == space, IS_ERASURE)
+    if after:
+        query = query.where(observations.c.position > after)
+    if up_to is not None:
+        query = query.where(observations.c.position <= up_to)
+    if entity_types is not None:
+        query = query.where(observations.c.entity_type.in_(entity_types))
+    if origins is not None:
+        query = query.where(writes.c.origin.in_(origins))
+    if unknown_to is not None:
+        query = query.where(
+            writes.c.via.is_distinct_from(unknown_to), writes.c.origin != unknown_to
+        )
     return int(connection.execute(query).scalar_one())
 
 

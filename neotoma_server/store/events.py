@@ -9,6 +9,7 @@ from neotoma.v1.event_pb2 import Event
 from neotoma.v1.event_service_pb2 import WatchResponse
 from neotoma_server.store.bounded import if_small
 from neotoma_server.store.packing import compress, decompress
+from neotoma_server.store.row_changes import RowChanges
 from neotoma_server.store.tables import events
 
 _WRITES_PER_READ = 500
@@ -32,9 +33,9 @@ class EventBatch(NamedTuple):
     events: Sequence[Event]
 
 
-def event_row(space: str, batch: EventBatch) -> tuple[object, ...]:
+def queue_events(changes: RowChanges, space: str, batch: EventBatch) -> None:
     body = WatchResponse(events=batch.events).SerializeToString()
-    return space, batch.position, batch.chain, compress(body)
+    changes.inserts[events].append((space, batch.position, batch.chain, compress(body)))
 
 
 def body_at(connection: Connection, space: str, position: int) -> bytes:

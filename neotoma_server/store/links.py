@@ -4,9 +4,9 @@ A row keeps the ends as they were named, so an unmerge can part them again. Merg
 several rows the same survivors, and the latest of those decides.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from sqlalchemy import (
     ColumnElement,
@@ -20,8 +20,10 @@ from sqlalchemy import (
     update,
 )
 
+from neotoma_server.core.records import Record
 from neotoma_server.store.bounded import chunks, in_keyset_order
 from neotoma_server.store.entities import Status
+from neotoma_server.store.row_changes import RowChanges
 from neotoma_server.store.tables import entities, links
 
 
@@ -37,6 +39,21 @@ class LinkRow(NamedTuple):
     observation_id: str
     sort_order: bytes
 
+    @classmethod
+    def of(cls, space: str, record: Record, from_survivor: str, to_survivor: str) -> Self:
+        return cls(
+            space,
+            record.entity_id,
+            record.link_kind,
+            record.to_entity_id,
+            record.position,
+            record.observation.HasField("link"),
+            from_survivor,
+            to_survivor,
+            record.observation_id,
+            record.order,
+        )
+
 
 _GROUP_COLUMNS = ("from_survivor", "kind", "to_survivor")
 _GROUPS_PER_QUERY = 25
@@ -46,6 +63,14 @@ _IS_OVERRIDDEN = exists().where(
     *(_later.c[name] == links.c[name] for name in ("space", *_GROUP_COLUMNS)),
     _later.c.sort_order > links.c.sort_order,
 )
+
+
+def queue(changes: RowChanges, rows: Iterable[LinkRow]) -> None:
+    changes.upserts[links] += rows
+
+
+def are_queued(changes: RowChanges) -> bool:
+    return links in changes.upserts
 
 
 def between(

@@ -1,21 +1,30 @@
-"""Reads a space's log, and builds the rows that extend it."""
+"""Reads a space's log, and queues the rows that extend it."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from heapq import merge
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from sqlalchemy import BindParameter, ColumnElement, Connection, and_, bindparam, func, select
 
 from neotoma.v1 import error_pb2 as reasons
-from neotoma.v1.observation_pb2 import OBSERVATION_KIND_MERGE, Observation
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, OBSERVATION_KIND_MERGE, Observation
 from neotoma.v1.write_pb2 import SignedReceipt, SignedWrite, Writer
+from neotoma_server.core.conversations import MESSAGE
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.kinds import LINK_KINDS, MERGE_KINDS, kind_of
 from neotoma_server.core.records import Record, WriteContext
 from neotoma_server.store.bounded import chunks, if_small, type_in
+from neotoma_server.store.row_changes import RowChanges
 from neotoma_server.store.statements import Lookup
 from neotoma_server.store.tables import (
     CLAIMS_NOTHING,
+    HAS_SOURCE_ID,
+    HAS_SOURCE_NAME,
     HAS_TARGET,
+    IS_ERASURE,
+    IS_OF_A_MESSAGE,
     entities,
     heads,
     observations,
@@ -48,6 +57,30 @@ class Known(NamedTuple):
     position: int
     observed_at_us: int
 
+
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    """Which observations to read. Each part that is given must hold."""
+
+    observation_id: str | None = None
+    # Their own observations. The empty ID stands for those of no entity.
+    entity_ids: Collection[str] | None = None
+    # Their own, and the links and merges that lead to them.
+    concerning: Sequence[str] | None = None
+    entity_types: Sequence[str] | None = None
+    # The reader's. A link needs both of its ends.
+    readable_types: Collection[str] | None = None
+    kinds: Collection[int] | None = None
+    writer_name: str | None = None
+    source_name: str | None = None
+    source_id: str | None = None
+    observed_from_us: int | None = None
+    observed_before_us: int | None = None
+    # A peer's ID. What came from it is left out.
+    not_via: str | None = None
+
+
+_EVERYTHING = Filter()
 
 OBSERVATIONS_WITH_WRITES = observations.join(
     writes,
@@ -170,7 +203,8 @@ def is_readable(types: Collection[str]) -> ColumnElement[bool]:
 def records(
     connection: Connection,
     space: str,
-    *conditions: ColumnElement[bool],
+    wanted: Filter = _EVERYTHING,
+    *,
     after: int = 0,
     up_to: int = END_OF_ANY_LOG,
     newest_first: bool = False,
@@ -178,18 +212,57 @@ def records(
 ) -> Iterator[Record]:
     """The matching observations in order of position, in bounded memory."""
     position = observations.c.position
-    query = _RECORDS.where(observations.c.space == space, *conditions).limit(rows_per_query)
-    query = query.order_by(position.desc() if newest_first else position)
-    while True:
-        rows = connection.execute(query.where(position > after, position <= up_to)).all()
-        yield from _records_of(connection, space, rows)
-        if len(rows) < rows_per_query:
-            return
-        after, up_to = (after, rows[-1][0] - 1) if newest_first else (rows[-1][0], up_to)
+    query = _RECORDS.where(observations.c.space == space, *_conditions(wanted))
+    query = query.order_by(position.desc() if newest_first else position).limit(rows_per_query)
+
+    def run(query: Any, after: int, up_to: int) -> Iterator[Record]:
+        while True:
+            rows = connection.execute(query.where(position > after, position <= up_to)).all()
+            yield from _records_of(connection, space, rows)
+            if len(rows) < rows_per_query:
+                return
+            after, up_to = (after, rows[-1][0] - 1) if newest_first else (rows[-1][0], up_to)
+
+    if wanted.concerning is None:
+        return run(query, after, up_to)
+    runs = [run(query.where(*each), after, up_to) for each in _runs_concerning(wanted.concerning)]
+    merged = merge(*runs, key=lambda record: record.position, reverse=newest_first)
+    return (next(same) for _, same in groupby(merged, key=lambda record: record.position))
 
 
-def runs_concerning(entity_ids: Sequence[str]) -> Iterator[list[ColumnElement[bool]]]:
-    """Conditions for `records` that together give what is said of the entities, and towards them.
+def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
+    """With that of any partial index which can serve."""
+    columns = observations.c
+    if wanted.observation_id is not None:
+        yield columns.observation_id == bytes.fromhex(wanted.observation_id)
+    if wanted.entity_ids is not None:
+        yield columns.entity_id.in_(wanted.entity_ids)
+    if wanted.entity_types is not None:
+        yield columns.entity_type.in_(wanted.entity_types)
+        if list(wanted.entity_types) == [MESSAGE]:
+            yield IS_OF_A_MESSAGE
+    if wanted.readable_types is not None:
+        yield is_readable(wanted.readable_types)
+    if wanted.kinds is not None:
+        yield columns.kind.in_(wanted.kinds)
+        if set(wanted.kinds) == {OBSERVATION_KIND_ERASE}:
+            yield IS_ERASURE
+    if wanted.writer_name is not None:
+        yield writes.c.writer_name == wanted.writer_name
+    if wanted.source_name is not None:
+        yield from (columns.source_name == wanted.source_name, HAS_SOURCE_NAME)
+    if wanted.source_id is not None:
+        yield from (columns.source_id == wanted.source_id, HAS_SOURCE_ID)
+    if wanted.observed_from_us is not None:
+        yield columns.observed_at_us >= wanted.observed_from_us
+    if wanted.observed_before_us is not None:
+        yield columns.observed_at_us < wanted.observed_before_us
+    if wanted.not_via is not None:
+        yield writes.c.via.is_distinct_from(wanted.not_via)
+
+
+def _runs_concerning(entity_ids: Sequence[str]) -> Iterator[list[ColumnElement[bool]]]:
+    """Conditions that together give what is said of the entities, and towards them.
 
     An index is in order of position only within one entity, or one target and kind. Asked for
     more at once, a planner walks the whole log instead.
@@ -347,16 +420,21 @@ def receipt_at(connection: Connection, space: str, write_position: int) -> Signe
     return SignedReceipt(receipt=receipt, signature=signature)
 
 
-def write_row(
+def queue_head(changes: RowChanges, head: Head) -> None:
+    changes.upserts[heads].append(head)
+
+
+def queue_write(
+    changes: RowChanges,
     space: str,
     position: int,
     write: WriteContext,
     signed: SignedWrite,
     receipt: SignedReceipt,
     via: str | None,
-) -> tuple[object, ...]:
+) -> None:
     writer = write.writer
-    return (
+    row = (
         space,
         position,
         write.write_id,
@@ -374,6 +452,20 @@ def write_row(
         receipt.receipt,
         signed.header,
     )
+    changes.inserts[writes].append(row)
+
+
+def queue_observation(
+    changes: RowChanges,
+    space: str,
+    record: Record,
+    write_position: int,
+    chain: bytes,
+    subtree: bytes,
+    body: bytes,
+) -> None:
+    row = observation_row(space, record, write_position, chain, subtree, body)
+    changes.inserts[observations].append(row)
 
 
 def observation_row(

@@ -9,6 +9,7 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.peer_pb2 import PeerStatus
 from neotoma.v1.replication_service_pb2 import Resume, Standing
 from neotoma_server.core.errors import Refusal
+from neotoma_server.store.row_changes import RowChanges
 from neotoma_server.store.tables import (
     observations,
     peer_links,
@@ -69,6 +70,10 @@ def remove(connection: Connection, space: str, peer_id: str) -> None:
         connection.execute(delete(table).filter_by(space=space, peer_id=peer_id))
 
 
+def queue_progress(changes: RowChanges, space: str, peer_id: str, progress: Progress) -> None:
+    changes.upserts[peer_progress].append(progress.row(space, peer_id))
+
+
 def progress(connection: Connection, space: str, peer_id: str) -> Progress:
     row = connection.execute(_PROGRESS, {"space": space, "peer_id": peer_id}).first()
     if row is None:
@@ -115,6 +120,10 @@ _IS_STILL_MISSING = ~exists().where(
     sources.c.space == wanted_sources.c.space, sources.c.source_id == wanted_sources.c.source_id
 )
 _WANTED = select(wanted_sources.c.source_id).where(_IS_STILL_MISSING)
+
+
+def queue_wanted(changes: RowChanges, space: str, peer_id: str, source_id: str) -> None:
+    changes.inserts[wanted_sources].append((space, source_id, peer_id))
 
 
 def wanted_after(

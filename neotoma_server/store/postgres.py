@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -13,7 +14,17 @@ import psycopg
 import structlog
 from psycopg.adapt import Dumper
 from psycopg.pq import Format
-from sqlalchemy import URL, Connection, Table, create_engine, event, make_url
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Dialect,
+    Table,
+    create_engine,
+    event,
+    literal_column,
+    make_url,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.pool import ConnectionPoolEntry
 
@@ -27,7 +38,6 @@ from neotoma_server.store.row_changes import (
     key_list,
     on_conflict_update,
 )
-from neotoma_server.store.statements import Encoded, array_of, type_name_of
 from neotoma_server.store.tables import metadata
 
 _CHANNEL = "neotoma"
@@ -46,6 +56,17 @@ _CONNECTION_DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
+
+# An array's header: the number of dimensions, whether there are nulls, the elements' type, a
+# length and a first index.
+_HEADER = struct.Struct(">iiIii").pack
+_LENGTH = struct.Struct(">i").pack
+_NULL = _LENGTH(-1)
+_BIGINT = struct.Struct(">iq").pack
+_INTEGER = struct.Struct(">ii").pack
+_BOOLEAN = struct.Struct(">i?").pack
+_JSONB_VERSION = b"\1"
+_OIDS = {"boolean": 16, "bytea": 17, "bigint": 20, "integer": 23, "text": 25, "jsonb": 3802}
 
 log = structlog.get_logger()
 
@@ -86,7 +107,7 @@ class Postgres(Database):
             for table, rows in rows_by_table.items():
                 steps.append((action, table))
                 columns = zip(*rows, strict=True)
-                parameters += map(array_of, self._type_names(action, table), columns)
+                parameters += map(_array_of, self._type_names(action, table), columns)
         if announcement:
             parameters.append(announcement)
         statements.run(connection, self._statement(tuple(steps), bool(announcement)), parameters)
@@ -94,7 +115,7 @@ class Postgres(Database):
     @cache  # noqa: B019 - there is one of these in a process
     def _type_names(self, action: Action, table: Table) -> list[str]:
         columns = table.primary_key if action is Action.DELETE else table.columns
-        return [type_name_of(column, self.engine.dialect) for column in columns]
+        return [_type_name_of(column, self.engine.dialect) for column in columns]
 
     @cache  # noqa: B019
     def _statement(self, steps: tuple[tuple[Action, Table], ...], announces: bool) -> str:
@@ -140,10 +161,63 @@ class Postgres(Database):
             await asyncio.sleep(_RELISTEN_SECONDS)
 
 
+def _sized(values: Sequence[bytes | None]) -> list[bytes]:
+    return [_NULL if value is None else _LENGTH(len(value)) + value for value in values]
+
+
+def _texts(values: Sequence[str | None], prefix: bytes = b"") -> list[bytes]:
+    return _sized([None if value is None else prefix + value.encode() for value in values])
+
+
+_ELEMENTS: dict[str, Callable[[Sequence[Any]], list[bytes]]] = {
+    "bytea": _sized,
+    "text": _texts,
+    "jsonb": lambda values: _texts(values, _JSONB_VERSION),
+    "bigint": lambda values: [_BIGINT(8, value) for value in values],
+    "integer": lambda values: [_INTEGER(4, value) for value in values],
+    "boolean": lambda values: [_BOOLEAN(1, value) for value in values],
+}
+
+
+class _Encoded(bytes):
+    """A parameter that is sent as it is. The statement's cast says what it is."""
+
+
+def _type_name_of(column: ColumnElement[Any], dialect: Dialect) -> str:
+    return column.type.compile(dialect).split()[0].lower()
+
+
+def _array_of(type_name: str, values: Sequence[Any]) -> _Encoded:
+    # Postgres finds the nulls by itself, whatever the header says.
+    header = _HEADER(1, 1, _OIDS[type_name], len(values), 1)
+    return _Encoded(header + b"".join(_ELEMENTS[type_name](values)))
+
+
+def _look_up(
+    connection: Connection, lookup: statements.Lookup, space: str, keys: Sequence[object]
+) -> list[statements.Row]:
+    statement, key_type = _key_by_key(lookup, connection.dialect)
+    return statements.run(connection, statement, [space, _array_of(key_type, keys)])
+
+
+@cache
+def _key_by_key(lookup: statements.Lookup, dialect: Dialect) -> tuple[str, str]:
+    """Given a list, Postgres reads through the whole space if it takes that to be small.
+
+    `OFFSET 0` keeps it from making a join of this.
+    """
+    assert lookup.by is not None
+    query = lookup.query.where(lookup.by == literal_column("wanted"))
+    one = statements.compiled(query, dialect, ["space"])
+    key_type = _type_name_of(lookup.by, dialect)
+    keys = f"unnest($2::{key_type}[]) AS wanted"
+    return f"SELECT found.* FROM {keys}, LATERAL ({one} OFFSET 0) AS found", key_type
+
+
 class _EncodedDumper(Dumper):
     format = Format.BINARY
 
-    def dump(self, obj: Encoded) -> bytes:
+    def dump(self, obj: _Encoded) -> bytes:
         return obj
 
 
@@ -184,7 +258,7 @@ def _configure(connection: psycopg.Connection[Any], record: ConnectionPoolEntry)
     )
     connection.commit()
     connection.prepared_max = _PREPARED_STATEMENTS
-    connection.adapters.register_dumper(Encoded, _EncodedDumper)
+    connection.adapters.register_dumper(_Encoded, _EncodedDumper)
 
     def run(statement: str, parameters: Sequence[object]) -> list[statements.Row]:
         if not parameters:
@@ -194,3 +268,4 @@ def _configure(connection: psycopg.Connection[Any], record: ConnectionPoolEntry)
         return cursor.execute(statement, parameters, prepare=True, binary=True).fetchall()
 
     record.info[statements.RUNNER] = run
+    record.info[statements.ARRAY_LOOKUP] = _look_up

@@ -1,9 +1,8 @@
-"""Runs filters, sorts and counts in the database.
+"""Finds entities in the database: by filter and sort, or by their entries in an index.
 
-An entity's comparable texts always decide whether it matches. An index only narrows the
-candidates and gives their order, so adding one never changes an answer.
-
-Finds entities by their index entries.
+An entity's comparable texts always decide whether it matches a filter. An index only narrows the
+candidates and gives their order, so adding one never changes an answer. Identifiers, references,
+dates and messages are entries of the same table, and only live entities have any.
 """
 
 import re
@@ -11,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from sqlalchemy import (
@@ -48,7 +47,7 @@ from neotoma_server.core.queries import (
 )
 from neotoma_server.core.schemas import TypeSchema
 from neotoma_server.core.values import TEXT_FAMILY, member_token, shortened
-from neotoma_server.store.bounded import chunks, in_keyset_order
+from neotoma_server.store.bounded import chunks, in_keyset_order, type_in
 from neotoma_server.store.entities import ENTITY_COLUMNS, Status, StoredEntity, stored_entity
 from neotoma_server.store.tables import IN_CONFLICT, cells, entities, index_entries
 
@@ -57,6 +56,24 @@ _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # An entity's sort key, or None if it lacks the sort field or there is none; then its ID.
 Place = tuple[str | None, str]
 _AnySelect = Select[*tuple[Any, ...]]
+
+_HOLDERS = (
+    select(index_entries.c.key, index_entries.c.entity_id)
+    .where(
+        index_entries.c.space == bindparam("space"),
+        index_entries.c.index_name == IDENTIFIERS,
+        index_entries.c.key.in_(bindparam("keys", expanding=True)),
+    )
+    .order_by(index_entries.c.key, index_entries.c.entity_id)
+    .limit(bindparam("limit"))
+)
+_HOLDERS_BY_ID = (
+    _HOLDERS.with_only_columns(index_entries.c.entity_id)
+    .where(index_entries.c.entity_id > bindparam("after"))
+    .distinct()
+    .order_by(None)
+    .order_by(index_entries.c.entity_id)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +86,14 @@ class Selection:
     conditions: Sequence[Condition]
     only_conflicted: bool
     include_deleted: bool
+
+
+class Referrer(NamedTuple):
+    entity_id: str
+    field: str
+    key: str
+    # The text by which it refers, unless that is an ID.
+    detail: str
 
 
 def comparables_members(comparables: Mapping[str, str]) -> dict[str, str]:
@@ -268,25 +293,6 @@ def _has(text: ColumnElement[str], part: str) -> ColumnElement[bool]:
     return func.replace(text, part, "") != text
 
 
-_HOLDERS = (
-    select(index_entries.c.key, index_entries.c.entity_id)
-    .where(
-        index_entries.c.space == bindparam("space"),
-        index_entries.c.index_name == IDENTIFIERS,
-        index_entries.c.key.in_(bindparam("keys", expanding=True)),
-    )
-    .order_by(index_entries.c.key, index_entries.c.entity_id)
-    .limit(bindparam("limit"))
-)
-_HOLDERS_BY_ID = (
-    _HOLDERS.with_only_columns(index_entries.c.entity_id)
-    .where(index_entries.c.entity_id > bindparam("after"))
-    .distinct()
-    .order_by(None)
-    .order_by(index_entries.c.entity_id)
-)
-
-
 def holders_of(
     connection: Connection,
     space: str,
@@ -326,14 +332,17 @@ def entries_in_order(
     connection: Connection,
     space: str,
     index_names: Collection[str],
-    *conditions: ColumnElement[bool],
+    *,
+    key_range: tuple[str, str] | None = None,
     after: Sequence[str] | None,
     descending: bool,
     limit: int,
 ) -> list[tuple[str, str, str]]:
-    """Keys, entity IDs and fields from several indexes, as if they were one."""
+    """Keys, entity IDs and fields from several indexes as one. A range excludes its end."""
     columns = index_entries.c["key", "entity_id", "field"]
-    query = select(*columns).where(index_entries.c.space == space, *conditions).limit(limit)
+    query = select(*columns).where(index_entries.c.space == space).limit(limit)
+    if key_range:
+        query = query.where(index_entries.c.key >= key_range[0], index_entries.c.key < key_range[1])
     query = in_keyset_order(query, list(columns), after, descending)
     found = [
         (key, entity_id, field)
@@ -352,9 +361,9 @@ def referrers(
     fields: Collection[str],
     after: Sequence[str] | None,
     limit: int,
-) -> list[tuple[str, str, str, str]]:
-    """Entity ID, field, key and detail of the reference entries under any of the keys."""
-    columns = index_entries.c["entity_id", "field", "key", "detail"]
+) -> list[Referrer]:
+    """The reference entries under any of the keys."""
+    columns = index_entries.c[Referrer._fields]
     query = select(*columns).where(
         index_entries.c.space == space,
         index_entries.c.index_name == REFERENCES,
@@ -363,14 +372,26 @@ def referrers(
     if fields:
         query = query.where(index_entries.c.field.in_(fields))
     query = in_keyset_order(query, list(columns), after).limit(limit)
-    return [tuple(row) for row in connection.execute(query)]
+    return list(map(Referrer._make, connection.execute(query)))
 
 
 def shared_identifiers(
-    connection: Connection, space: str, *conditions: ColumnElement[bool], after: str, limit: int
+    connection: Connection,
+    space: str,
+    types: Collection[str] | None,
+    among: Collection[str] | None,
+    after: str,
+    limit: int,
 ) -> list[tuple[str, int]]:
     """Identifiers that more than one live entity has, and how many have each."""
-    key = index_entries.c.key
+    key, conditions = index_entries.c.key, []
+    if types is not None:
+        conditions.append(type_in(key, types))
+        if len(types) == 1:  # An identifier is its type, "_" and hex digits.
+            (only,) = types
+            conditions += [key >= f"{only}_0", key < f"{only}_g"]
+    if among is not None:
+        conditions.append(key.in_(among))
     query = (
         select(key, func.count())
         .where(index_entries.c.space == space, index_entries.c.index_name == IDENTIFIERS)

@@ -47,7 +47,7 @@ def citable(
 
 
 def add_uploader(connection: Connection, space: str, source_id: str, public_key: bytes) -> None:
-    """Raises IntegrityError if another transaction is adding the same."""
+    """Raises AlreadyStored if another transaction is adding the same."""
     if not connection.scalar(select(_is_uploader(space, source_id, public_key))):
         connection.execute(insert(source_uploaders).values((space, source_id, public_key)))
 
@@ -62,7 +62,7 @@ def _is_uploader(
 
 
 def add(connection: Connection, space: str, source: Source, content: IO[bytes]) -> None:
-    """Raises IntegrityError if it is stored already."""
+    """Raises AlreadyStored if it is stored already."""
     key = {"space": space, "source_id": source.source_id}
     connection.execute(
         insert(sources).values(
@@ -77,7 +77,28 @@ def add(connection: Connection, space: str, source: Source, content: IO[bytes]) 
         connection.execute(insert(source_pieces), key | {"number": number, "content": piece})
 
 
-def in_id_order(
+def described(
+    connection: Connection,
+    space: str,
+    source_ids: Collection[str],
+    cited_by_types: Collection[str] | None,
+) -> list[Source]:
+    """Those of a few that are here, in order of ID. With types, only if one of them cites it."""
+    wanted = sources.c.source_id.in_(source_ids)
+    return _in_id_order(connection, space, wanted, cited_by_types, len(source_ids))
+
+
+def page_after(
+    connection: Connection,
+    space: str,
+    after: str,
+    cited_by_types: Collection[str] | None,
+    limit: int,
+) -> list[Source]:
+    return _in_id_order(connection, space, sources.c.source_id > after, cited_by_types, limit)
+
+
+def _in_id_order(
     connection: Connection,
     space: str,
     condition: ColumnElement[bool],

@@ -6,7 +6,7 @@ import secrets
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -29,6 +29,10 @@ _SCRUBBED, _NEEDS_TRUNCATION = 0, -1
 _SCRUB_AT_ONCE_BYTES = 64 * MIB
 _SCRUB_PAUSE_SECONDS = 10
 _SCRUB_WAIT_MS = 250
+_STEPS_PER_REPORT = 20_000
+
+# What the functions raise that take a file's path, and so have no engine to wrap it.
+FileFailure = sqlite3.Error
 
 
 class Sqlite(Database):
@@ -147,6 +151,25 @@ class Sqlite(Database):
     async def listen(self, on_announcement: Callable[[str], None]) -> None:
         """SQLite announces nothing. Another process's writes are found by polling."""
         await asyncio.Event().wait()
+
+
+def copy_file(source: Path, target: Path, on_step: Callable[[], None]) -> None:
+    """VACUUM INTO reads one moment, and leaves behind the free pages, where erased rows linger."""
+    with closing(sqlite3.connect(source, timeout=_BUSY_TIMEOUT_SECONDS)) as database:
+        database.set_progress_handler(on_step, _STEPS_PER_REPORT)
+        database.execute("VACUUM INTO ?", [str(target.absolute())])
+
+
+def instance_key_in(path: Path) -> bytes | None:
+    """Of a file in any format. It is not migrated."""
+    with closing(sqlite3.connect(path)) as database:
+        row = database.execute("SELECT public_key FROM instance").fetchone()
+    return row[0] if row else None
+
+
+def gather_in_main_file(database: Database) -> None:
+    with database.engine.connect() as connection:
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 @cache

@@ -1,22 +1,27 @@
-"""Walks through whole tables of a space, a page at a time, to check them."""
+"""Goes through whole tables of a space, to check them a page at a time or to rebuild them."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Connection, bindparam, func, select
+from sqlalchemy import Column, ColumnElement, Connection, Table, bindparam, delete, func, select
 
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE
 from neotoma_server.core.kinds import LINK_KINDS
 from neotoma_server.store.bounded import chunks, if_small, in_keyset_order
 from neotoma_server.store.entities import ENTITY_COLUMNS
+from neotoma_server.store.links import LinkRow
 from neotoma_server.store.log import OBSERVATIONS_WITH_WRITES, Head
 from neotoma_server.store.tables import (
     CLAIMS_NOTHING,
+    DERIVED,
     HAS_SOURCE_ID,
     HAS_TARGET,
+    cells,
     entities,
     events,
     heads,
+    index_entries,
+    links,
     observations,
     source_pieces,
     sources,
@@ -46,6 +51,43 @@ _ERASURES = (
     .select_from(OBSERVATIONS_WITH_WRITES)
     .where(_IN_SPACE, CLAIMS_NOTHING, _OF_ENTITIES, observations.c.kind == OBSERVATION_KIND_ERASE)
 )
+
+
+class ErasureRow(NamedTuple):
+    entity_id: str
+    body: bytes
+    accepted_at_us: int
+
+
+class EventRow(NamedTuple):
+    position: int
+    chain: bytes
+    # None if large.
+    body: bytes | None
+
+
+class Keyframe(NamedTuple):
+    entity_id: str
+    position: int
+    packed: bytes
+
+
+class IndexRow(NamedTuple):
+    entity_id: str
+    index_name: str
+    key: str
+    field: str
+    detail: str
+
+
+class CellRow(NamedTuple):
+    entity_id: str
+    field: str
+    part: str
+    comparable: str | None
+
+
+DerivedRow = IndexRow | CellRow | LinkRow
 
 
 def head(connection: Connection, space: str) -> Head | None:
@@ -102,10 +144,9 @@ def piece_count(connection: Connection, space: str, source_id: str) -> int:
     return connection.execute(query.filter_by(space=space, source_id=source_id)).scalar_one()
 
 
-def erasure_rows(connection: Connection, space: str, ids: Collection[str]) -> list[Any]:
-    """The entity, the body and the time accepted."""
+def erasure_rows(connection: Connection, space: str, ids: Collection[str]) -> list[ErasureRow]:
     return [
-        row
+        ErasureRow(*row)
         for chunk in chunks(ids)
         for row in connection.execute(_ERASURES, {"space": space, "ids": chunk})
     ]
@@ -113,12 +154,12 @@ def erasure_rows(connection: Connection, space: str, ids: Collection[str]) -> li
 
 def event_rows(
     connection: Connection, space: str, after: int, up_to: int, limit: int
-) -> Sequence[Any]:
-    """The position, the chain and, if it is small, the body."""
+) -> list[EventRow]:
     query = select(events.c.position, events.c.chain, if_small(events.c.body)).where(
         events.c.space == space, events.c.position > after, events.c.position <= up_to
     )
-    return connection.execute(query.order_by(events.c.position).limit(limit)).all()
+    rows = connection.execute(query.order_by(events.c.position).limit(limit))
+    return list(map(EventRow._make, rows))
 
 
 def last_positions(connection: Connection, space: str, ids: Collection[str]) -> dict[str, int]:
@@ -144,9 +185,7 @@ def entity_rows(connection: Connection, space: str, ids: Collection[str]) -> dic
     return {row.entity_id: row for row in connection.execute(query).all()}
 
 
-def keyframes(
-    connection: Connection, space: str, ids: Collection[str]
-) -> Iterator[tuple[str, int, bytes]]:
+def keyframes(connection: Connection, space: str, ids: Collection[str]) -> Iterator[Keyframe]:
     table = keyframes_table
     in_space = table.c.space == space
     keys = select(table.c.entity_id, table.c.position).where(in_space, table.c.entity_id.in_(ids))
@@ -154,17 +193,22 @@ def keyframes(
         query = (
             select(table.c.state).where(in_space).filter_by(entity_id=entity_id, position=position)
         )
-        yield entity_id, position, connection.execute(query).scalar_one()
+        yield Keyframe(entity_id, position, connection.execute(query).scalar_one())
 
 
-def rows(
-    connection: Connection, space: str, columns: Sequence[Column[Any]]
-) -> Iterator[list[tuple[Any, ...]]]:
-    """The columns must include the table's key, but for the space."""
-    table = columns[0].table
-    key = [column for column in table.primary_key if column.name != "space"]
-    query = select(*columns).where(table.c.space == space).limit(_ROWS_PER_QUERY)
-    after = None
-    while page := connection.execute(in_keyset_order(query, key, after)).all():
-        yield list(map(tuple, page))
-        after = [getattr(page[-1], column.name) for column in key]
+def derived_rows(connection: Connection, space: str) -> Iterator[list[DerivedRow]]:
+    """In pages, all the rows that cannot be fetched by entity."""
+    row_types: dict[Table, Any] = {index_entries: IndexRow, cells: CellRow, links: LinkRow}
+    for table, row_type in row_types.items():
+        key = [column for column in table.primary_key if column.name != "space"]
+        query = select(*table.c[row_type._fields]).where(table.c.space == space)
+        query, after = query.limit(_ROWS_PER_QUERY), None
+        while page := connection.execute(in_keyset_order(query, key, after)).all():
+            yield list(map(row_type._make, page))
+            after = [getattr(page[-1], column.name) for column in key]
+
+
+def drop_derived(connection: Connection, space: str) -> None:
+    """Everything that can be made again from the log."""
+    for table in DERIVED:
+        connection.execute(delete(table).where(table.c.space == space))

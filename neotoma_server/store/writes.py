@@ -1,8 +1,7 @@
-"""The log as whole writes, with their exact bytes: for peers, archives and checks.
+"""The log as it was signed: whole writes with their exact bytes, and the tree over them.
 
-First replies, kept so that a repeated write gets the same answer.
-
-Reads hashes of the log's Merkle tree.
+Peers, archives and proofs need those bytes, where log.py gives what the observations say. Beside
+each write that was made here lies its first reply, so that a repeat gets the same answer.
 """
 
 from collections import defaultdict
@@ -10,13 +9,20 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
-from typing import Any
-
-from sqlalchemy import Column, Connection, bindparam, select
+from typing import Any, NamedTuple
 
 from neotoma.merkle import leaf_hash
-from neotoma.v1.observation_pb2 import Observation
-from neotoma.v1.write_pb2 import AcceptedWrite, SignedReceipt, SignedWrite, WriteHeader, Writer
+from sqlalchemy import Column, Connection, bindparam, select
+
+from neotoma.v1.observation_pb2 import Observation, ObservationKind
+from neotoma.v1.write_pb2 import (
+    AcceptedWrite,
+    SignedReceipt,
+    SignedWrite,
+    Tier,
+    WriteHeader,
+    Writer,
+)
 from neotoma.v1.write_service_pb2 import WriteResponse
 from neotoma_server.core.errors import log_damaged
 from neotoma_server.core.kinds import LINK_KINDS
@@ -26,6 +32,7 @@ from neotoma_server.core.records import Record, WriteContext, placeholder_for
 from neotoma_server.store import log
 from neotoma_server.store.bounded import chunks, if_small
 from neotoma_server.store.packing import compress, decompress
+from neotoma_server.store.row_changes import RowChanges
 from neotoma_server.store.statements import Lookup
 from neotoma_server.store.tables import observations, replies, writes
 
@@ -57,6 +64,56 @@ _OBSERVATIONS = (
     )
     .order_by(observations.c.position)
 )
+_REPLIES = Lookup(
+    select(replies.c.replay_key, replies.c.write_position, replies.c.body).where(
+        replies.c.space == bindparam("space")
+    ),
+    by=replies.c.replay_key,
+)
+_SUBTREES = select(*observations.c["position", "subtree", "write_position", "write_index"]).where(
+    observations.c.space == bindparam("space"),
+    observations.c.position.in_(bindparam("positions", expanding=True)),
+)
+_RECEIPT = select(writes.c.receipt, writes.c.recorded_at_us).where(
+    writes.c.space == bindparam("space"), writes.c.position == bindparam("position")
+)
+
+
+class WriteRow(NamedTuple):
+    position: int
+    write_id: bytes
+    written_at_us: int
+    accepted_at_us: int
+    recorded_at_us: int
+    writer_name: str
+    writer_key: bytes
+    writer_first_key: bytes
+    tier: Tier.ValueType
+    origin: str
+    via: str | None
+    signature: bytes
+    receipt_signature: bytes
+    # None if large.
+    receipt: bytes | None
+    header: bytes | None
+
+
+class ObservationRow(NamedTuple):
+    position: int
+    write_position: int
+    observed_at_us: int
+    write_index: int
+    kind: ObservationKind.ValueType
+    observation_id: bytes
+    chain: bytes
+    subtree: bytes
+    entity_type: str
+    entity_id: str
+    target: str | None
+    source_name: str | None
+    source_id: str | None
+    # None if large, and empty if erased.
+    body: bytes | None
 
 
 @dataclass
@@ -65,15 +122,22 @@ class StoredWrite:
 
     connection: Connection
     space: str
-    row: Any
+    row: WriteRow
     # All of the write's observations, or the part of them that a peer was sent.
-    observations: list[Any]
+    observations: list[ObservationRow]
 
-    def body(self, observation: Any) -> bytes:
+    def body(self, observation: ObservationRow) -> bytes:
         return self._whole(observation, observations.c.body)
 
-    def is_erased(self, observation: Any) -> bool:
-        return bool(observation.body == b"")
+    def is_erased(self, observation: ObservationRow) -> bool:
+        return observation.body == b""
+
+    def is_stored_as(
+        self, row: ObservationRow, record: Record, chain: bytes, subtree: bytes
+    ) -> bool:
+        """Whether logging the record would give this row, its body aside."""
+        expected = log.observation_row(self.space, record, self.row.position, chain, subtree, b"")
+        return expected[1:-1] == row[:-1]
 
     @cached_property
     def context(self) -> WriteContext:
@@ -89,13 +153,13 @@ class StoredWrite:
             row.write_id, row.written_at_us, row.recorded_at_us, writer, row.accepted_at_us
         )
 
-    def record(self, row: Any) -> Record:
+    def record(self, row: ObservationRow) -> Record:
         """One that has been erased gets a placeholder."""
         if body := self.body(row):
             observation = Observation.FromString(body)
         else:
             observation = placeholder_for(row.entity_type, row.kind)
-        far_end = row.target if row.kind in LINK_KINDS else ""
+        far_end = (row.target or "") if row.kind in LINK_KINDS else ""
         return Record(
             row.position,
             row.observation_id.hex(),
@@ -122,7 +186,7 @@ class StoredWrite:
             ),
         )
 
-    def _whole(self, row: Any, column: Column[bytes]) -> bytes:
+    def _whole(self, row: WriteRow | ObservationRow, column: Column[bytes]) -> bytes:
         content: bytes | None = getattr(row, column.name)
         if content is not None:
             return content
@@ -133,13 +197,15 @@ class StoredWrite:
 def page_after(connection: Connection, space: str, after: int, up_to: int) -> list[StoredWrite]:
     """The writes that begin within the next thousand positions. Both bounds lie between writes."""
     parameters = {"space": space, "after": after, "last": min(after + POSITIONS_PER_PAGE, up_to)}
-    rows = connection.execute(_WRITES, parameters).all()
+    rows = list(map(WriteRow._make, connection.execute(_WRITES, parameters).all()))
     if not rows:
         return []
     last = rows[-1].position
     parameters |= {"last": last, "end": min(last + MAX_WRITE_OBSERVATIONS, up_to)}
     by_write = defaultdict(list)
-    for observation in connection.execute(_OBSERVATIONS, parameters).all():
+    for observation in map(
+        ObservationRow._make, connection.execute(_OBSERVATIONS, parameters).all()
+    ):
         by_write[observation.write_position].append(observation)
     return [StoredWrite(connection, space, row, by_write[row.position]) for row in rows]
 
@@ -151,7 +217,12 @@ def holding(connection: Connection, space: str, positions: Collection[int]) -> S
     query = select(*_columns_of(writes)).where(
         writes.c.space == space, writes.c.position == rows[0].write_position
     )
-    return StoredWrite(connection, space, connection.execute(query).one(), list(rows))
+    return StoredWrite(
+        connection,
+        space,
+        WriteRow._make(connection.execute(query).one()),
+        list(map(ObservationRow._make, rows)),
+    )
 
 
 def pages(connection: Connection, space: str, up_to: int) -> Iterator[list[StoredWrite]]:
@@ -162,39 +233,20 @@ def pages(connection: Connection, space: str, up_to: int) -> Iterator[list[Store
         after = last.row.position + max(len(last.observations) - 1, 0)
 
 
-_BY_KEYS = Lookup(
-    select(replies.c.replay_key, replies.c.write_position, replies.c.body).where(
-        replies.c.space == bindparam("space")
-    ),
-    by=replies.c.replay_key,
-)
-
-
-def reply_row(space: str, replay_key: bytes, reply: WriteResponse) -> tuple[object, ...]:
+def queue_reply(changes: RowChanges, space: str, replay_key: bytes, reply: WriteResponse) -> None:
     without_receipt = WriteResponse(position=reply.position, results=reply.results)
     body = compress(without_receipt.SerializeToString())
-    return space, replay_key, reply.results[0].position, body
+    changes.inserts[replies].append((space, replay_key, reply.results[0].position, body))
 
 
 def first_replies(
     connection: Connection, space: str, replay_keys: Collection[bytes]
 ) -> dict[bytes, WriteResponse]:
     found = {}
-    for replay_key, write_position, body in _BY_KEYS.rows(connection, space, replay_keys):
+    for replay_key, write_position, body in _REPLIES.rows(connection, space, replay_keys):
         reply = found[replay_key] = WriteResponse.FromString(decompress(body))
         reply.receipt.CopyFrom(log.receipt_at(connection, space, write_position))
     return found
-
-
-_AT_POSITIONS = select(
-    *observations.c["position", "subtree", "write_position", "write_index"]
-).where(
-    observations.c.space == bindparam("space"),
-    observations.c.position.in_(bindparam("positions", expanding=True)),
-)
-_RECEIPT = select(writes.c.receipt, writes.c.recorded_at_us).where(
-    writes.c.space == bindparam("space"), writes.c.position == bindparam("position")
-)
 
 
 class StoredTree:
@@ -212,9 +264,7 @@ class StoredTree:
     def _load(self, pieces: Iterable[Span]) -> None:
         for chunk in chunks(pieces):
             parameters = {"space": self._space, "positions": [piece.end for piece in chunk]}
-            rows = {
-                row.position: row for row in self._connection.execute(_AT_POSITIONS, parameters)
-            }
+            rows = {row.position: row for row in self._connection.execute(_SUBTREES, parameters)}
             for piece in chunk:
                 if (row := rows.get(piece.end)) is None:
                     raise log_damaged(piece.end)

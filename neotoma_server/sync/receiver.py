@@ -21,7 +21,7 @@ from neotoma_server.core.flows import Flow, PeerGrant
 from neotoma_server.core.values import timestamp
 from neotoma_server.instance import Instance
 from neotoma_server.signals.feed import announcement_of
-from neotoma_server.store import erasures, peers, sources, tables
+from neotoma_server.store import erasures, peers, sources
 from neotoma_server.store.peers import Progress
 from neotoma_server.sync.cursors import advanced, resume_under, starts_from_zero
 from neotoma_server.write.commit import Committed, Committer
@@ -148,7 +148,7 @@ def commit_batch(
         if screened.batch.offers_sources:
             response.wants_sources = _want_sources(workspace, grant.peer_id, screened.arrivals)
         after = _progress_after(before, screened, workspace)
-        workspace.changes.upserts[tables.peer_progress].append(after.row(space, grant.peer_id))
+        peers.queue_progress(workspace.changes, space, grant.peer_id, after)
         workspace.commit(announcement_of(space))
     response.resume.CopyFrom(after.resume)
     if screened.batch.rolled_back:
@@ -188,7 +188,7 @@ def _want_sources(workspace: Workspace, peer_id: str, arrivals: list[Arrival]) -
     missing -= erasures.erased_sources(connection, space, missing)
     if missing:
         for source_id in missing - peers.wanted_among(connection, space, peer_id, missing):
-            workspace.changes.inserts[tables.wanted_sources].append((space, source_id, peer_id))
+            peers.queue_wanted(workspace.changes, space, peer_id, source_id)
     return bool(missing)
 
 
@@ -198,5 +198,5 @@ def start_again(instance: Instance, space: str, grant: PeerGrant) -> None:
         workspace = Workspace(instance, connection, space)
         progress = peers.progress(connection, space, grant.peer_id)
         progress.resume.at.CopyFrom(Resume().at)
-        workspace.changes.upserts[tables.peer_progress].append(progress.row(space, grant.peer_id))
+        peers.queue_progress(workspace.changes, space, grant.peer_id, progress)
         workspace.commit("")

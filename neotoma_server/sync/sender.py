@@ -14,8 +14,6 @@ from collections.abc import AsyncGenerator, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection
-
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.replication_service_pb2 import Batch, LogPlace, Resume
@@ -29,7 +27,7 @@ from neotoma_server.core.names import is_entity_id, type_of
 from neotoma_server.core.records import Record, facts_of
 from neotoma_server.instance import Instance
 from neotoma_server.signals.feed import Feeds, LogReader
-from neotoma_server.store import log, peers, writes
+from neotoma_server.store import Connection, log, peers, writes
 from neotoma_server.store.writes import StoredWrite
 from neotoma_server.sync.cursors import advanced, place_of
 

@@ -8,9 +8,6 @@ from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import suppress
 from typing import IO
 
-from sqlalchemy import Connection
-from sqlalchemy.exc import IntegrityError
-
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.source_service_pb2 import Source
 from neotoma_server.core.errors import Refusal
@@ -18,7 +15,7 @@ from neotoma_server.core.flows import PeerGrant
 from neotoma_server.core.limits import MAX_MATCHED_SOURCES
 from neotoma_server.core.names import is_source_id, source_not_found
 from neotoma_server.instance import Instance
-from neotoma_server.store import log, peers, sources, tables
+from neotoma_server.store import AlreadyStored, Connection, log, peers, sources
 from neotoma_server.sync.sender import Audience
 from neotoma_server.write.sources import spooled, store_source
 
@@ -56,9 +53,8 @@ class PeerSources:
             return True
         if sources.citable(connection, space, [source_id], grant.peer.public_key, ()):
             return True
-        cites = tables.observations.c.source_id == source_id
-        by_others = tables.writes.c.via.is_distinct_from(grant.peer_id)
-        citing = log.records(connection, space, cites, by_others, rows_per_query=50)
+        by_others = log.Filter(source_id=source_id, not_via=grant.peer_id)
+        citing = log.records(connection, space, by_others, rows_per_query=50)
         return any(map(Audience(connection, space, grant).may_see, citing))
 
     async def described(self, source_id: str) -> Source:
@@ -69,8 +65,7 @@ class PeerSources:
 
     def _described(self, source_id: str) -> list[Source]:
         with self._database.reading() as connection:
-            wanted = tables.sources.c.source_id == source_id
-            return sources.in_id_order(connection, self._space, wanted, None, limit=1)
+            return sources.described(connection, self._space, [source_id], None)
 
     async def pieces(self, source: Source) -> AsyncGenerator[bytes]:
         for number in range(sources.piece_count(source)):
@@ -96,7 +91,7 @@ class PeerSources:
 
     def _store(self, source: Source, spool: IO[bytes]) -> None:
         store_source(self._instance, self._space, source, spool)
-        with suppress(IntegrityError), self._database.writing() as connection:
+        with suppress(AlreadyStored), self._database.writing() as connection:
             sources.add_uploader(
                 connection, self._space, source.source_id, self._grant.peer.public_key
             )

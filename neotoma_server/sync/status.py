@@ -1,8 +1,7 @@
 """How a link is doing: what the two sides tell each other, and what an operator is shown."""
 
 import time
-
-from sqlalchemy import Connection
+from functools import partial
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import peer_pb2 as pb
@@ -11,7 +10,7 @@ from neotoma_server.core.errors import Refusal
 from neotoma_server.core.flows import PeerGrant
 from neotoma_server.core.values import is_timestamp, microseconds, timestamp
 from neotoma_server.instance import Instance
-from neotoma_server.store import erasures, log, peers, tables
+from neotoma_server.store import Connection, erasures, log, peers
 from neotoma_server.store import writes as stored_writes
 from neotoma_server.store.peers import Contact
 from neotoma_server.sync.cursors import resume_under
@@ -95,13 +94,10 @@ def status_of(
 def _unapplied_erasures(
     connection: Connection, space: str, grant: PeerGrant, theirs: Standing
 ) -> int:
-    flow, observations, writes = grant.outgoing, tables.observations.c, tables.writes.c
-    concern_it = [writes.via.is_distinct_from(grant.peer_id), writes.origin != grant.peer_id]
-    if flow.entity_types is not None:
-        concern_it.append(observations.entity_type.in_(flow.entity_types))
-    reached_it = [observations.position <= (theirs.resume.at.position if flow.is_open else 0)]
-    if flow.origins is not None:
-        reached_it.append(writes.origin.in_(flow.origins))
-    taken = erasures.count(connection, space, *concern_it, *reached_it)
+    flow = grant.outgoing
+    count = partial(
+        erasures.count, connection, space, entity_types=flow.entity_types, unknown_to=grant.peer_id
+    )
+    taken = count(up_to=theirs.resume.at.position if flow.is_open else 0, origins=flow.origins)
     taken -= min(taken, max(0, theirs.held_back_erasure_count))
-    return erasures.count(connection, space, *concern_it) - taken
+    return count() - taken

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 
 from google.protobuf.message import Message
-
 from neotoma.keys import is_signed_by
 from neotoma.signing import FORMAT_VERSION, SALT_BYTES, WRITE_TAG, salted, unsigned_write
+
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import TIER_SIGNED, SignedWrite, WriteHeader, Writer
@@ -22,7 +22,7 @@ from neotoma_server.core.records import lasting_key
 from neotoma_server.core.values import is_timestamp, microseconds
 from neotoma_server.core.well_formed import has_unknown_fields, observation_faults, parse
 from neotoma_server.instance import Instance
-from neotoma_server.store.settings import ReadBack
+from neotoma_server.store.read_backs import ReadBack
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 

@@ -23,7 +23,7 @@ from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MAX_REPLY_BYTES
 from neotoma_server.instance import Instance
 from neotoma_server.signals.feed import Feeds, announcement_of
-from neotoma_server.store import tables, writes
+from neotoma_server.store import read_backs, writes
 from neotoma_server.store.database import Abandoned, Interruptible
 from neotoma_server.store.events import EventBatch
 from neotoma_server.store.log import Head
@@ -120,7 +120,7 @@ def _carry_out(workspace: Workspace, plan: Plan) -> Answer:
         record_if_absent(workspace, observation)
     record_built_in_schemas(workspace, submission.observations)
     if submission.read_back:
-        workspace.changes.inserts[tables.read_back_tokens].append(submission.read_back)
+        read_backs.queue(workspace.changes, submission.read_back)
     receipt, outcomes = accept(
         workspace,
         submission.signed,
@@ -152,8 +152,7 @@ def _finish_replies(workspace: Workspace, stored: list[tuple[Submission, WriteRe
                 reasons.ERROR_REASON_LIMIT_EXCEEDED,
                 "The write sets so many fields that its reply would pass 4 MiB. Split it.",
             )
-        row = writes.reply_row(workspace.space, submission.replay_key, reply)
-        workspace.changes.inserts[tables.replies].append(row)
+        writes.queue_reply(workspace.changes, workspace.space, submission.replay_key, reply)
 
 
 @dataclass(slots=True)

@@ -11,7 +11,7 @@ from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import Resolution
 from neotoma_server.core.kinds import ERASABLE_KINDS
 from neotoma_server.core.records import Record
-from neotoma_server.store import erasures, log, tables
+from neotoma_server.store import erasures, links, log
 from neotoma_server.store.search import forget
 from neotoma_server.write.links import row_of
 from neotoma_server.write.replay import replay_entity
@@ -85,5 +85,5 @@ def _destroy(workspace: Workspace, record: Record) -> None:
     history = workspace.history(record.position - 1)
     remaining = [*history.links_from([entity_id]), *history.links_to([entity_id])]
     if latest := {link.position: row_of(workspace, link) for link in remaining}:
-        workspace.changes.upserts[tables.links] += latest.values()
+        links.queue(workspace.changes, latest.values())
         workspace.flush()

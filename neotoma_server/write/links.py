@@ -8,7 +8,7 @@ from neotoma_server.core.errors import Fault
 from neotoma_server.core.limits import MAX_REFERENCE_EVENTS
 from neotoma_server.core.records import Record
 from neotoma_server.core.references import reference_changes
-from neotoma_server.store import links, tables
+from neotoma_server.store import links
 from neotoma_server.store.links import LinkRow
 from neotoma_server.write.workspace import Affected, Outcome, Workspace
 
@@ -16,7 +16,7 @@ from neotoma_server.write.workspace import Affected, Outcome, Workspace
 def apply_links(workspace: Workspace, records: list[Record]) -> list[Outcome]:
     workspace.load_entities(end for r in records for end in (r.entity_id, r.to_entity_id))
     rows = [row_of(workspace, record) for record in records]
-    if tables.links in workspace.changes.upserts:
+    if links.are_queued(workspace.changes):
         workspace.flush()
     # Rows by the survivors that they join, then by the entities that they name.
     groups: dict[tuple[str, str, str], dict[tuple[str, str], LinkRow]] = {
@@ -26,32 +26,22 @@ def apply_links(workspace: Workspace, records: list[Record]) -> list[Outcome]:
         groups[_survivors(stored)][stored.from_id, stored.to_id] = stored
 
     outcomes = []
-    unsaved: dict[tuple[object, ...], LinkRow] = {}
+    unsaved: dict[tuple[str, str, str], LinkRow] = {}
     for record, row in zip(records, rows, strict=True):
         group = groups[_survivors(row)]
         deciding = max(group.values(), key=lambda other: other.sort_order, default=None)
         outcomes.append(_outcome(workspace, record, row, deciding))
         named = row.from_id, row.to_id
         if named not in group or group[named].sort_order < row.sort_order:
-            group[named] = unsaved[row[:4]] = row
+            group[named] = unsaved[row.from_id, row.kind, row.to_id] = row
     if unsaved:
-        workspace.changes.upserts[tables.links] += unsaved.values()
+        links.queue(workspace.changes, unsaved.values())
     return outcomes
 
 
 def row_of(workspace: Workspace, record: Record) -> LinkRow:
-    return LinkRow(
-        workspace.space,
-        record.entity_id,
-        record.link_kind,
-        record.to_entity_id,
-        record.position,
-        is_linked=record.observation.HasField("link"),
-        from_survivor=workspace.entity(record.entity_id).entity_id,
-        to_survivor=workspace.entity(record.to_entity_id).entity_id,
-        observation_id=record.observation_id,
-        sort_order=record.order,
-    )
+    near, far = workspace.entity(record.entity_id), workspace.entity(record.to_entity_id)
+    return LinkRow.of(workspace.space, record, near.entity_id, far.entity_id)
 
 
 def _survivors(row: LinkRow) -> tuple[str, str, str]:

@@ -11,6 +11,7 @@ from hashlib import sha256
 from neotoma.identity import observation_id_of
 from neotoma.merkle import Frontier, leaf_hash
 from neotoma.signing import RECEIPT_TAG, sign_write
+
 from neotoma.v1.event_pb2 import Event
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import (
@@ -30,8 +31,8 @@ from neotoma_server.core.limits import MAX_EVENT_FIELDS
 from neotoma_server.core.names import INSTANCE_NAME, type_of
 from neotoma_server.core.records import Record, WriteContext, facts_of
 from neotoma_server.core.values import timestamp
-from neotoma_server.store import log, tables, writes
-from neotoma_server.store.events import EventBatch, event_row
+from neotoma_server.store import log, writes
+from neotoma_server.store.events import EventBatch, queue_events
 from neotoma_server.write.admission import replay_key_of
 from neotoma_server.write.erasure import earliest_acceptance_us, is_erased_already
 from neotoma_server.write.reduction import reduce_records
@@ -128,17 +129,15 @@ def append(
 ) -> list[Outcome]:
     """Log and reduce records that take the next positions. This checks and refuses nothing."""
     space, first, write = workspace.space, records[0].position, records[0].write
-    inserts = workspace.changes.inserts
-    inserts[tables.writes].append(log.write_row(space, first, write, signed, receipt, via))
+    changes = workspace.changes
+    log.queue_write(changes, space, first, write, signed, receipt, via)
     head, chains = workspace.head, {}
     chain, frontier = head.chain, Frontier(head.position, head.frontier)
     receipt_hash, bodies = sha256(receipt.receipt).digest(), signed.observations
     for record in records:
         chain = chains[record.position] = next_chain(chain, record.observation_id)
         subtree = frontier.add(leaf_hash(receipt_hash, record.index, write.recorded_at_us))
-        inserts[tables.observations].append(
-            log.observation_row(space, record, first, chain, subtree, bodies[record.index])
-        )
+        log.queue_observation(changes, space, record, first, chain, subtree, bodies[record.index])
 
     outcomes = reduce_records(workspace, records)
 
@@ -159,7 +158,7 @@ def add_events(
 ) -> None:
     """Those of the write that ends at the position `last`."""
     batch = EventBatch(last, chains[last], events)
-    workspace.changes.inserts[tables.events].append(event_row(workspace.space, batch))
+    queue_events(workspace.changes, workspace.space, batch)
     workspace.event_batches.append(batch)
 
 
@@ -275,5 +274,4 @@ def _restore_replies(workspace: Workspace, own: dict[bytes, list[Record]]) -> No
             for record in own[replay_key]
         ]
         reply = WriteResponse(position=results[-1].position, results=results)
-        row = writes.reply_row(workspace.space, replay_key, reply)
-        workspace.changes.inserts[tables.replies].append(row)
+        writes.queue_reply(workspace.changes, workspace.space, replay_key, reply)

@@ -21,10 +21,10 @@ from neotoma_server.core.replay import (
     deciding_retractions,
 )
 from neotoma_server.core.schemas import TypeSchema
-from neotoma_server.store import entities, links, tables
+from neotoma_server.store import entities, links
 from neotoma_server.store.entities import KEYFRAME_INTERVAL, Status, StoredEntity
 from neotoma_server.store.row_changes import RowChanges
-from neotoma_server.write.working_entity import WorkingEntity
+from neotoma_server.store.working_entity import WorkingEntity
 from neotoma_server.write.workspace import Affected, Outcome, Workspace
 
 _ENTITIES_PER_STEP = 500
@@ -151,19 +151,11 @@ class _Refitting:
         self.replayed_count = 0
 
     def steps(self) -> Iterator[list[StoredEntity]]:
-        table, workspace = tables.entities, self._workspace
+        connection, space = self._workspace.connection, self._workspace.space
         for status in (Status.LIVE, Status.DELETED):
-            last_id = ""
-            while step := entities.in_id_order(
-                workspace.connection,
-                workspace.space,
-                table.c.entity_type == self._after.entity_type,
-                table.c.status == status.value,
-                after=last_id,
-                limit=_ENTITIES_PER_STEP,
-            ):
-                yield step
-                last_id = step[-1].entity_id
+            yield from entities.pages_of_type(
+                connection, space, self._after.entity_type, status, _ENTITIES_PER_STEP
+            )
 
     def changes_for(self, step: list[StoredEntity]) -> RowChanges:
         changes, history = RowChanges(), self._workspace.history(self._after.version)

@@ -7,8 +7,6 @@ from hashlib import sha256
 from tempfile import TemporaryFile
 from typing import IO
 
-from sqlalchemy.exc import IntegrityError
-
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.source_service_pb2 import Source, UploadSourceRequest, UploadSourceResponse
 from neotoma_server.access.grants import Caller
@@ -17,7 +15,7 @@ from neotoma_server.core.limits import MAX_SOURCE_BYTES
 from neotoma_server.core.names import check_name, is_source_id
 from neotoma_server.core.values import timestamp
 from neotoma_server.instance import Instance
-from neotoma_server.store import erasures, log, sources
+from neotoma_server.store import AlreadyStored, erasures, log, sources
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 
@@ -69,7 +67,7 @@ async def spooled(
 
 def store_source(instance: Instance, space: str, source: Source, spool: IO[bytes]) -> None:
     spool.seek(0)
-    with suppress(IntegrityError), instance.database.writing() as connection:
+    with suppress(AlreadyStored), instance.database.writing() as connection:
         if not sources.existing(connection, space, [source.source_id]):
             sources.add(connection, space, source, spool)
         # Last, so that writes wait only briefly. Under the lock, no erasure can slip in between.
@@ -84,6 +82,6 @@ def _store(instance: Instance, caller: Caller, source: Source, spool: IO[bytes])
     space = caller.space
     store_source(instance, space, source, spool)
     # Apart, since it must happen even if another upload of the same content got in first.
-    with suppress(IntegrityError), instance.database.writing() as connection:
+    with suppress(AlreadyStored), instance.database.writing() as connection:
         sources.add_uploader(connection, space, source.source_id, caller.public_key)
         connection.commit()

@@ -31,8 +31,8 @@ from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.core.values import NULL
 from neotoma_server.core.well_formed import has_unknown_fields, observation_faults
 from neotoma_server.store import erasures, sources
+from neotoma_server.store.working_entity import WorkingEntity
 from neotoma_server.write.admission import Submission, check_size, located
-from neotoma_server.write.working_entity import WorkingEntity
 from neotoma_server.write.workspace import Outcome, Workspace
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST

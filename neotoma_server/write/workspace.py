@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 
 from msgspec import Struct, field
-from sqlalchemy import Connection
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.event_pb2 import REFERENCE_CHANGE_UNSPECIFIED, ReferenceChange
@@ -14,13 +13,13 @@ from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import Change
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.instance import Instance
-from neotoma_server.store import entities, log, tables
+from neotoma_server.store import Connection, entities, log
 from neotoma_server.store.database import interrupted_by
 from neotoma_server.store.entities import CellReader, StoredEntity
 from neotoma_server.store.events import EventBatch
 from neotoma_server.store.history import History, Moment
 from neotoma_server.store.row_changes import RowChanges, Spool
-from neotoma_server.write.working_entity import WorkingEntity
+from neotoma_server.store.working_entity import WorkingEntity
 
 
 class Workspace:
@@ -138,7 +137,7 @@ class Workspace:
 
     def commit(self, announcement: str) -> None:
         if self.head != self.first_head:
-            self.changes.upserts[tables.heads].append(self.head)
+            log.queue_head(self.changes, self.head)
             self.flush(announcement)
         self.flush()
         self.connection.commit()

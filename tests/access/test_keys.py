@@ -8,16 +8,16 @@ from contextlib import closing
 
 import jwt
 import pytest
+from neotoma.keys import Key
+from neotoma.signing import bearer_token
 from sqlalchemy import inspect
 from sqlalchemy.exc import DBAPIError
 
-from neotoma.keys import Key
-from neotoma.signing import bearer_token
 from neotoma.v1.access_pb2 import Agent
 from neotoma_server.core.errors import StartupError
 from neotoma_server.core.limits import MAX_OWN_ROTATIONS
 from neotoma_server.instance import open_instance
-from neotoma_server.maintenance.instances import recover_owner
+from neotoma_server.maintenance.owner import recover_owner
 from neotoma_server.store import settings
 from neotoma_server.store.opening import open_database
 from tests.access.parties import Admin, drain, fresh, grant, on_one_engine, outcome

@@ -9,11 +9,12 @@ from contextlib import closing, contextmanager
 
 import psycopg
 import pytest
+from neotoma.keys import Key, postgres_mark
 
 from neotoma import Client, facts
-from neotoma.keys import Key, postgres_mark
 from neotoma_server.core.errors import StartupError
-from neotoma_server.maintenance import backups, copy
+from neotoma_server.maintenance import backups
+from neotoma_server.store import transfer
 from tests.fixtures import story
 from tests.harness.server import Server, ServerExitedError
 from tests.operations.commands import events_of, paused, run, shown_by
@@ -206,7 +207,7 @@ def test_no_server_starts_on_half_of_a_restore(original, backup, stopped, tmp_pa
 def test_copy_and_then_pg_dump_keep_every_row(
     original, stopped, postgres, empty_url, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(copy, "_BYTES_PER_COPY", 20_000)
+    monkeypatch.setattr(transfer, "BYTES_PER_COPY", 20_000)
     assert "Do not serve it again" in run("copy", "--to", empty_url, "--data-dir", stopped)
     assert postgres_mark(stopped).exists()
     with pytest.raises(StartupError, match="has an instance in it"):

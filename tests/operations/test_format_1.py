@@ -10,9 +10,9 @@ from sqlalchemy import MetaData, create_engine, inspect
 
 from neotoma import NeotomaError
 from neotoma_server.data_folder import DATABASE
-from neotoma_server.maintenance.copy import copy_table
 from neotoma_server.store.opening import migrate
 from neotoma_server.store.postgres import Postgres
+from neotoma_server.store.transfer import copy_table
 from tests.fixtures import stored, story
 from tests.harness.server import Server
 from tests.operations.commands import events_of, place_of, run
