@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-
 from neotoma._protocol.keys import OWNER, Key, KeyFileError, key_path
 from neotoma._protocol.signing import IncreasingClock, instance_id_of
 from neotoma.v1.access_pb2 import KEY_STATUS_ACTIVE, Action, Agent, Grant

@@ -16,8 +16,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from neotoma.keys import Key, sync_folder
-
+from neotoma._protocol.keys import Key, sync_folder
 from neotoma_server.core.errors import StartupError
 from neotoma_server.data_folder import DATABASE, INSTANCE_KEY, RESTORING, alone_in, sharing
 from neotoma_server.instance import Instance

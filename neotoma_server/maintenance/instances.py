@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from neotoma.keys import KeyFileError
-
+from neotoma._protocol.keys import KeyFileError
 from neotoma_server.core.errors import Refusal, StartupError
 from neotoma_server.data_folder import DATABASE, INSTANCE_KEY, check_whole, sharing
 from neotoma_server.instance import Instance, open_instance

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from neotoma.keys import OWNER, Key, KeyFileError, key_path
-
+from neotoma._protocol.keys import OWNER, Key, KeyFileError, key_path
 from neotoma.v1.access_pb2 import Agent
 from neotoma_server.core.errors import StartupError
 from neotoma_server.core.names import EVERYTHING, INSTANCE_NAME

@@ -9,8 +9,8 @@ from collections.abc import AsyncGenerator, Callable
 from hashlib import sha256
 
 from google.protobuf.message import DecodeError
-from neotoma.signing import ARCHIVE_TAG, FORMAT_VERSION, description_of
 
+from neotoma._protocol.signing import ARCHIVE_TAG, FORMAT_VERSION, description_of
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.access_pb2 import ACTION_ERASE
 from neotoma.v1.archive_service_pb2 import (

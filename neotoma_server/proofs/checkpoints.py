@@ -10,9 +10,8 @@ from hashlib import sha256
 from heapq import merge
 from itertools import groupby
 
-from neotoma.merkle import Frontier
-from neotoma.signing import ATTESTATION_TAG, CHECKPOINT_TAG
-
+from neotoma._protocol.merkle import Frontier
+from neotoma._protocol.signing import ATTESTATION_TAG, CHECKPOINT_TAG
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import proof_service_pb2 as pb
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_SCHEMA

@@ -15,9 +15,9 @@ from functools import partial
 from hashlib import sha256
 
 from google.protobuf.message import DecodeError
-from neotoma.identity import observation_id_of
-from neotoma.merkle import Frontier, leaf_hash
 
+from neotoma._protocol.identity import observation_id_of
+from neotoma._protocol.merkle import Frontier, leaf_hash
 from neotoma.v1.event_service_pb2 import WatchResponse
 from neotoma.v1.observation_pb2 import (
     OBSERVATION_KIND_LINK,

@@ -1,4 +1,8 @@
-"""Postgres, the reference engine."""
+"""Postgres, the reference engine.
+
+A write's rows go as one array for each column, encoded here in the binary format of `array_send`.
+psycopg can encode arrays too, but takes 23 µs of CPU for 100 hashes, where this takes 13.
+"""
 
 import asyncio
 import re

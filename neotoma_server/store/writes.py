@@ -11,9 +11,9 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from neotoma.merkle import leaf_hash
 from sqlalchemy import Column, Connection, bindparam, select
 
+from neotoma._protocol.merkle import leaf_hash
 from neotoma.v1.observation_pb2 import Observation, ObservationKind
 from neotoma.v1.write_pb2 import (
     AcceptedWrite,

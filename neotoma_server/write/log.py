@@ -8,10 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
 
-from neotoma.identity import observation_id_of
-from neotoma.merkle import Frontier, leaf_hash
-from neotoma.signing import RECEIPT_TAG, sign_write
-
+from neotoma._protocol.identity import observation_id_of
+from neotoma._protocol.merkle import Frontier, leaf_hash
+from neotoma._protocol.signing import RECEIPT_TAG, sign_write
 from neotoma.v1.event_pb2 import Event
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import (

@@ -16,14 +16,14 @@ from tests.server.raw import Raw
 # The program, but its progress bars wait for a line of input when they first move.
 _PAUSING = """
 import contextlib, sys
-from neotoma_server.maintenance import instances
+from neotoma_server.maintenance import progress
 
 @contextlib.contextmanager
 def pausing(description, total):
     pauses = [description] if description == wanted else []
     yield lambda done: pauses and input(f"{pauses.pop()}: {done} of {total}\\n")
 
-wanted, instances.progress = sys.argv.pop(1), pausing
+wanted, progress.progress = sys.argv.pop(1), pausing
 from neotoma_server.main import main
 main()
 """

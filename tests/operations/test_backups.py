@@ -9,9 +9,9 @@ from contextlib import closing, contextmanager
 
 import psycopg
 import pytest
-from neotoma.keys import Key, postgres_mark
 
 from neotoma import Client, facts
+from neotoma.keys import Key, postgres_mark
 from neotoma_server.core.errors import StartupError
 from neotoma_server.maintenance import backups
 from neotoma_server.store import transfer
