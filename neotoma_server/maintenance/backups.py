@@ -49,7 +49,7 @@ def back_up(data_dir: Path, to: Path) -> None:
             for name in keys:
                 _copy_privately(data_dir / name, draft / name)
             _check_key(draft, data_dir)
-            lines = [f"{_checksum(draft / name)}  {name}\n" for name in (DATABASE, *keys)]
+            lines = [f"{checksum(draft / name)}  {name}\n" for name in (DATABASE, *keys)]
             (draft / CHECKSUMS).touch(mode=0o600)
             (draft / CHECKSUMS).write_text("".join(lines), "utf-8")
             sync_tree(draft)
@@ -124,7 +124,7 @@ def _copy_and_check(backup: Path, checksums: dict[str, str], draft: Path) -> dic
     """Returns the size of each space's log."""
     for name, expected in checksums.items():
         _copy_privately(backup / name, draft / name)
-        if _checksum(draft / name) != expected:
+        if checksum(draft / name) != expected:
             raise StartupError(f"{backup / name} has changed since. Nothing was restored.")
     with opened(draft, None) as instance:
         with instance.database.reading() as connection:
@@ -196,7 +196,7 @@ def _copy_privately(source: Path, target: Path) -> None:
     shutil.copyfile(source, target)
 
 
-def _checksum(path: Path) -> str:
+def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

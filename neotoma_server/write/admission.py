@@ -6,8 +6,8 @@ from hashlib import sha256
 
 from google.protobuf.message import Message
 
-from neotoma.keys import is_signed_by
-from neotoma.signing import FORMAT_VERSION, SALT_BYTES, WRITE_TAG, salted, unsigned_write
+from neotoma._protocol.keys import is_signed_by
+from neotoma._protocol.signing import FORMAT_VERSION, SALT_BYTES, WRITE_TAG, salted, unsigned_write
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import TIER_SIGNED, SignedWrite, WriteHeader, Writer

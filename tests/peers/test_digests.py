@@ -12,8 +12,7 @@ from neotoma.v1.write_pb2 import TIER_AUTHENTICATED
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.identity import entity_id_by_key
 from neotoma_server.read import digests
-from neotoma_server.store import entities
-from neotoma_server.write import working_entity
+from neotoma_server.store import entities, working_entity
 from tests.access.parties import Admin
 from tests.core.histories import value_of
 from tests.harness.wire import open_channel
