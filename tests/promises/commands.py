@@ -28,13 +28,6 @@ def surface():
     return found
 
 
-def keeps(promised, found):
-    """Every word stays, and nothing more is demanded."""
-    old, new = set(promised.split()), set(found.split())
-    demands = {word for word in new if word.endswith("!")}
-    return demands <= old and {word.rstrip("!") for word in old} <= {w.rstrip("!") for w in new}
-
-
 def _described(path, command):
     if not hasattr(command, "list_commands"):
         return {path: " ".join(_words(command))}

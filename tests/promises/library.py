@@ -47,6 +47,8 @@ def surface_at(paths):
 def keeps(promised, found):
     if promised.startswith("(") and found.startswith("("):
         return _takes_every_call(_parameters(promised), _parameters(found))
+    if promised.startswith("= (") and found.startswith("= ("):
+        return set(ast.literal_eval(promised[2:])) <= set(ast.literal_eval(found[2:]))
     return promised in ("", found)
 
 

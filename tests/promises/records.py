@@ -21,7 +21,10 @@ def write(part, surface):
 
 
 def has_every_word(promised, found):
-    return set(promised.split()) <= set(found.split())
+    """A word that ends in `!` is something that the caller must give, so none may be added."""
+    old, new = set(promised.split()), set(found.split())
+    demands = {word for word in new if word.endswith("!")}
+    return demands <= old and {word.rstrip("!") for word in old} <= {w.rstrip("!") for w in new}
 
 
 def broken(part, today, keeps=has_every_word):

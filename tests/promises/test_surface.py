@@ -12,7 +12,7 @@ def test_python_names_keep_their_paths_and_signatures():
 
 
 def test_commands_keep_their_arguments_and_flags():
-    assert broken("commands", commands.surface(), commands.keeps) == []
+    assert broken("commands", commands.surface()) == []
 
 
 @pytest.mark.parametrize(
