@@ -8,11 +8,11 @@ from contextlib import closing
 
 import jwt
 import pytest
-from neotoma.keys import Key
-from neotoma.signing import bearer_token
 from sqlalchemy import inspect
 from sqlalchemy.exc import DBAPIError
 
+from neotoma.keys import Key
+from neotoma.signing import bearer_token
 from neotoma.v1.access_pb2 import Agent
 from neotoma_server.core.errors import StartupError
 from neotoma_server.core.limits import MAX_OWN_ROTATIONS
