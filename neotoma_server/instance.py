@@ -91,5 +91,6 @@ def as_owner(agent: Agent) -> Agent:
     """Make the agent active, with every grant in every space."""
     agent.status, agent.all_spaces = KEY_STATUS_ACTIVE, True
     del agent.grants[:]
-    agent.grants.extend(Grant(action=a, entity_type=EVERYTHING) for a in Action.values() if a)
+    actions = (a for a in Action.values() if a and a != Action.ACTION_REVERT)  # An admin has that.
+    agent.grants.extend(Grant(action=action, entity_type=EVERYTHING) for action in actions)
     return agent

@@ -84,6 +84,8 @@ const (
 	ErrAgentNotFound Reason = "AGENT_NOT_FOUND"
 	// NOT_FOUND: no peer has this name.
 	ErrPeerNotFound Reason = "PEER_NOT_FOUND"
+	// NOT_FOUND: a revert would cover no observation that still counts.
+	ErrNothingToRevert Reason = "NOTHING_TO_REVERT"
 	// ALREADY_EXISTS: the writer has used this idempotency key for other content.
 	ErrIdempotencyKeyReused Reason = "IDEMPOTENCY_KEY_REUSED"
 	// ALREADY_EXISTS: the name or the public key is taken.

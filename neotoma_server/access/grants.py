@@ -10,7 +10,7 @@ from neotoma.v1 import write_pb2 as tiers
 from neotoma.v1.observation_pb2 import Observation
 from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.flows import PeerGrant
-from neotoma_server.core.kinds import definition_of
+from neotoma_server.core.kinds import Family, definition_of, types_of
 from neotoma_server.core.limits import DEFAULT_TOKEN_LIFETIME_SECONDS
 from neotoma_server.core.names import EVERYTHING, GUEST_PREFIX, is_entity_type
 
@@ -67,7 +67,8 @@ class Caller:
 
     def may(self, action: Action, entity_type: str) -> bool:
         types = self.types_by_action.get(action, frozenset())
-        return EVERYTHING in types or entity_type in types
+        is_granted = EVERYTHING in types or entity_type in types
+        return is_granted or (action == pb.ACTION_REVERT and self.is_admin)
 
     def may_read(self, entity_type: str) -> bool:
         return self.may(pb.ACTION_READ, entity_type)
@@ -110,10 +111,12 @@ class Caller:
     def require_for(self, observations: Iterable[Observation], tier: Tier) -> None:
         """Check everything that a write of these needs, but for the far ends of links."""
         for kind, entity_type, priority, reads_state in {
-            (definition_of(o), o.entity_type, o.facts.priority, _reads_state(o))
+            (definition_of(o), entity_type, o.facts.priority, _reads_state(o))
             for o in observations
+            for entity_type in types_of(o)
         }:
-            if kind and is_entity_type(entity_type):  # Anything else is refused as a fault.
+            # Anything else is refused as a fault.
+            if kind and (is_entity_type(entity_type) or kind.family is Family.REVERT):
                 self.require(kind.action, entity_type)
                 self.require_tier(tier, entity_type)
                 if reads_state:

@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from neotoma._protocol.signing import FORMAT_VERSION
+from neotoma._protocol.signing import NEWEST_FORMAT_VERSION
 from neotoma.v1 import instance_service_pb2 as pb
 from neotoma_server.access.grants import Caller
 from neotoma_server.parts import Parts
@@ -22,7 +22,7 @@ async def get_info(
         instance_id=parts.instance.instance_id,
         public_key=parts.instance.key.public_key,
         server_version=_SERVER_VERSION,
-        format_version=FORMAT_VERSION,
+        format_version=NEWEST_FORMAT_VERSION,
     )
     if caller and caller.types_by_action:
         info.position = (await LogReader(parts.instance, caller.space).head()).position

@@ -28,9 +28,10 @@ def list_schemas(view: View, request: pb.ListSchemasRequest) -> pb.ListSchemasRe
     tokens = PageTokens(str, view, request)
     after, size = tokens.place() or "", page_size_of(request.page_size)
     schemas = (
-        (entity_type, view.catalog.schema_or_built_in(entity_type).message)
+        (entity_type, schema.message)
         for entity_type in sorted({*view.catalog.recorded, *BUILT_IN_SCHEMAS})
         if entity_type > after and view.caller.may_use(entity_type)
+        if (schema := view.catalog.schema_or_built_in(entity_type)).is_defined
     )
     response = pb.ListSchemasResponse()
     response.next_page_token = fill(response.schemas, schemas, tokens, size)

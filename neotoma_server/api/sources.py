@@ -28,11 +28,15 @@ async def upload_source(
 
 @service.read(pb.GetSourceRequest, Rule.READER)
 def get_source(view: View, request: pb.GetSourceRequest) -> pb.GetSourceResponse:
-    if is_source_id(request.source_id):
+    return pb.GetSourceResponse(source=_described(view, request.source_id))
+
+
+def _described(view: View, source_id: str) -> pb.Source:
+    if is_source_id(source_id):
         types = view.caller.readable_types()
-        for source in sources.described(view.connection, view.space, [request.source_id], types):
-            return pb.GetSourceResponse(source=source)
-    raise source_not_found(request.source_id)
+        for source in sources.described(view.connection, view.space, [source_id], types):
+            return source
+    raise source_not_found(source_id)
 
 
 @service.read(pb.ListSourcesRequest, Rule.READER)
@@ -52,8 +56,7 @@ async def download_source(
 ) -> None:
     """Each piece is a read of its own, so a slow receiver holds no connection."""
     instance, database, source_id = parts.instance, parts.database, request.source_id
-    described = pb.GetSourceRequest(source_id=source_id)
-    source = (await database.read(read, instance, caller, get_source, described)).source
+    source = await database.read(read, instance, caller, _described, source_id)
     await receiver.send(pb.DownloadSourceResponse(source=source))
     for number in range(sources.piece_count(source)):
         content = await database.read(read, instance, caller, _piece, (source_id, number))

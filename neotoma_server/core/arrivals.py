@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from neotoma._protocol import signing
 from neotoma._protocol.identity import observation_id_of
-from neotoma._protocol.signing import FORMAT_VERSION, SALT_BYTES, instance_id_of
+from neotoma._protocol.signing import FORMAT_VERSION, SALT_BYTES, format_version_of, instance_id_of
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import AcceptedWrite, Receipt, Resolution, Tier, WriteHeader, Writer
@@ -18,7 +18,12 @@ from neotoma_server.core.limits import MAX_ACCEPTED_WRITE_BYTES, MAX_WRITE_OBSER
 from neotoma_server.core.names import DEFAULT_SPACE, is_entity_id, name_problem, type_of
 from neotoma_server.core.records import Record, WriteContext
 from neotoma_server.core.values import is_timestamp, microseconds
-from neotoma_server.core.well_formed import has_unknown_fields, observation_faults, parse
+from neotoma_server.core.well_formed import (
+    has_unknown_fields,
+    is_of_an_entity,
+    observation_faults,
+    parse,
+)
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 
@@ -39,7 +44,8 @@ class Arrival:
         with _refusing():
             signing.check_body(self.header, index, body)
         observation, resolution = parse(Observation, body, "It"), self.receipt.resolutions[index]
-        if has_unknown_fields(observation) or len(observation.salt) != SALT_BYTES:
+        is_too_new = format_version_of([observation]) > self.header.format_version
+        if is_too_new or has_unknown_fields(observation) or len(observation.salt) != SALT_BYTES:
             raise Refusal(_INVALID, "An observation has fields that its format does not define.")
         is_by_origin = self.header.writer_key == self.receipt.origin_key
         for fault in observation_faults(observation, index):
@@ -83,7 +89,7 @@ def arrival_of(accepted: AcceptedWrite, receipt: Receipt, space: str) -> Arrival
 
 def _is_well_formed(header: WriteHeader, receipt: Receipt) -> bool:
     return (
-        header.format_version == FORMAT_VERSION
+        header.format_version >= FORMAT_VERSION
         and not (has_unknown_fields(header) or has_unknown_fields(receipt))
         and len(header.observation_hashes) <= MAX_WRITE_OBSERVATIONS
         and is_timestamp(header.written_at)
@@ -97,7 +103,7 @@ def _is_well_formed(header: WriteHeader, receipt: Receipt) -> bool:
 def _suits(resolution: Resolution, observation: Observation) -> bool:
     entity_id, far_id = resolution.entity_id, resolution.to_entity_id
     statement = observation.WhichOneof("statement")
-    if statement == "schema" or observation.erase.source_id:
+    if not is_of_an_entity(observation):
         return not (entity_id or far_id)
     if not is_entity_id(entity_id) or type_of(entity_id) != observation.entity_type:
         return False

@@ -14,9 +14,12 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.core.errors import Refusal
 
 CHAIN_BYTES = 8
-AFTER_ALL_EVENTS = 0xFFFF
+AFTER_ALL_EVENTS = 0xFFFF_FFFF
 
 _LAYOUT = struct.Struct(f">4sqH{CHAIN_BYTES}s")
+# Only a revert gives more events than this. Their cursors have the whole index at the end.
+_SHORT_AFTER_ALL = 0xFFFF
+_LONG_INDEX_BYTES = 4
 
 
 class Cursor(NamedTuple):
@@ -42,12 +45,23 @@ class CursorCodec:
         self._log_tag = self.beginning.chain[:4]
 
     def encode(self, position: int, chain: bytes, event_index: int = AFTER_ALL_EVENTS) -> str:
+        short = min(event_index, _SHORT_AFTER_ALL)
+        packed = _LAYOUT.pack(self._log_tag, position, short, chain)
+        if _SHORT_AFTER_ALL <= event_index < AFTER_ALL_EVENTS:
+            packed += event_index.to_bytes(_LONG_INDEX_BYTES)
         # Hex never starts with "-", which a command line would take for an option.
-        return _LAYOUT.pack(self._log_tag, position, event_index, chain).hex()
+        return packed.hex()
 
     def decode(self, text: str) -> Cursor:
         try:
-            log_tag, position, event_index, chain = _LAYOUT.unpack(binascii.unhexlify(text))
+            packed = binascii.unhexlify(text)
+            log_tag, position, event_index, chain = _LAYOUT.unpack_from(packed)
+            if rest := packed[_LAYOUT.size :]:
+                if len(rest) != _LONG_INDEX_BYTES or event_index != _SHORT_AFTER_ALL:
+                    raise ValueError
+                event_index = int.from_bytes(rest)
+            elif event_index == _SHORT_AFTER_ALL:
+                event_index = AFTER_ALL_EVENTS
         except (ValueError, struct.error):
             raise Refusal(
                 reasons.ERROR_REASON_INVALID_CURSOR,

@@ -1,5 +1,6 @@
 """What a peer's grant lets pass, in each direction."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -30,10 +31,11 @@ class Flow:
     def allows_type(self, entity_type: str) -> bool:
         return self.entity_types is None or entity_type in self.entity_types
 
-    def lack(self, entity_type: str, kind: Kind, to_entity_id: str) -> str:
+    def lack(self, entity_types: Collection[str], kind: Kind, to_entity_id: str) -> str:
         """What the grant lacks for such an observation to pass; empty if nothing."""
-        if not self.allows_type(entity_type):
-            return f"the type {entity_type}"
+        for entity_type in entity_types:
+            if not self.allows_type(entity_type):
+                return f"the type {entity_type}"
         if to_entity_id and not self.allows_type(type_of(to_entity_id)):
             return f"the type {type_of(to_entity_id)}"
         if kind in self.barred_kinds:

@@ -4,12 +4,14 @@ A kind is one field of `Observation.statement`, with the value of `ObservationKi
 name. Importing this module fails if the protos hold one that the table lacks.
 """
 
+from collections.abc import Collection
 from enum import Enum, auto
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 from neotoma.v1 import access_pb2 as actions
 from neotoma.v1.observation_pb2 import Observation, ObservationKind
+from neotoma_server.core.names import EVERYTHING
 
 Kind: TypeAlias = ObservationKind.ValueType
 
@@ -31,6 +33,8 @@ class Family(Enum):
     SCHEMA = auto()
     # Destroys bodies, which a replay then never meets.
     ERASURE = auto()
+    # Folded into the catalog, which says which observations a replay leaves out.
+    REVERT = auto()
 
 
 class Definition(NamedTuple):
@@ -43,8 +47,10 @@ class Definition(NamedTuple):
     is_erasable: bool = False
     # It can change any number of entities, so its write shares no transaction.
     goes_alone: bool = False
+    is_revertible: bool = True
 
 
+_OVER_THE_LOG = {"goes_alone": True, "is_revertible": False}
 _BY_STATEMENT = {
     "facts": Definition(Family.CLAIM, actions.ACTION_WRITE, is_erasable=True),
     "correction": Definition(Family.CLAIM, actions.ACTION_CORRECT, is_erasable=True),
@@ -57,7 +63,9 @@ _BY_STATEMENT = {
     "delete": Definition(Family.DELETION, actions.ACTION_DELETE),
     "restore": Definition(Family.DELETION, actions.ACTION_DELETE),
     "schema": Definition(Family.SCHEMA, actions.ACTION_SCHEMA, goes_alone=True),
-    "erase": Definition(Family.ERASURE, actions.ACTION_ERASE, "source_id", goes_alone=True),
+    "erase": Definition(Family.ERASURE, actions.ACTION_ERASE, "source_id", **_OVER_THE_LOG),
+    "revert": Definition(Family.REVERT, actions.ACTION_REVERT, "", **_OVER_THE_LOG),
+    "unrevert": Definition(Family.REVERT, actions.ACTION_REVERT, "revert_id", **_OVER_THE_LOG),
 }
 
 _KIND_OF_STATEMENT = {
@@ -81,6 +89,8 @@ RETRACTION_KINDS = _kinds_of(Family.RETRACTION)
 LINK_KINDS = _kinds_of(Family.LINK)
 MERGE_KINDS = _kinds_of(Family.MERGE)
 DELETION_KINDS = _kinds_of(Family.DELETION)
+REVERT_KINDS = _kinds_of(Family.REVERT)
+CATALOG_KINDS = (*_kinds_of(Family.SCHEMA), *REVERT_KINDS)
 ERASABLE_KINDS = tuple(kind for kind, definition in KINDS.items() if definition.is_erasable)
 
 
@@ -92,6 +102,13 @@ def definition_of(observation: Observation) -> Definition | None:
     """None for an observation that says nothing, which is never stored."""
     statement = observation.WhichOneof("statement")
     return _BY_STATEMENT[statement] if statement else None
+
+
+def types_of(observation: Observation) -> Collection[str]:
+    """The types that a grant must cover. A revert that is not confined reaches every type."""
+    if observation.HasField("revert") or observation.HasField("unrevert"):
+        return observation.revert.entity_types or observation.unrevert.entity_types or [EVERYTHING]
+    return [observation.entity_type]
 
 
 def name_of(kind: Kind) -> str:

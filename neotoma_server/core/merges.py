@@ -60,6 +60,14 @@ class Merges:
             members += pointing.get(member, [])
         return sorted(members[1:])
 
+    def members_by_survivor(self) -> dict[str, list[str]]:
+        """`merged_into`, for every survivor that has members."""
+        members: dict[str, list[str]] = {}
+        for entity_id in sorted(self._deciding):
+            if (survivor_id := self.survivor(entity_id)) != entity_id:
+                members.setdefault(survivor_id, []).append(entity_id)
+        return members
+
     def touched_at(self, survivor_id: str) -> int:
         """The position of the last merge or unmerge that affected it."""
         return self._touched_at.get(survivor_id, 0)

@@ -1,6 +1,7 @@
 """Reduces an entity from its whole history, for when one more step will not do.
 
-Retractions apply first, then merges, then the survivor's deletion flag, then fields.
+What is reverted is left out. Then retractions apply, then merges, then the survivor's deletion
+flag, then fields.
 """
 
 from collections.abc import Collection, Iterable
@@ -16,6 +17,7 @@ from neotoma_server.core.reducer import (
     assertions_of,
     note_existence,
 )
+from neotoma_server.core.reverts import Reverts
 from neotoma_server.core.schemas import TypeSchema
 from neotoma_server.core.values import encode
 
@@ -42,10 +44,14 @@ class Replay:
         survivor_id: str,
         state: EntityState,
         schema: TypeSchema,
+        reverts: Reverts,
         retracted: Collection[Retracted] = (),
     ) -> None:
         self.record_count = 0
         self.last_position = 0
+        # The same, of those that are not reverted.
+        self.last_counted = 0
+        self._reverts = reverts
         self._survivor_id = survivor_id
         self.state = state
         self._schema = schema
@@ -57,16 +63,21 @@ class Replay:
         for record in records:
             self.record_count += 1
             self.last_position = max(self.last_position, record.position)
-            if record.kind in CLAIM_KINDS:
-                self._take_claims(record)
-            elif record.kind in DELETION_KINDS and record.entity_id == self._survivor_id:
-                apply_deletion(state, record)
+            if not self._reverts.covering(record):
+                self._apply(record)
             self._seen.add(record.observation_id)
             state.awaited.pop(record.observation_id, None)
         state.awaited_retracted += sorted(
             target for target in self._retracted if target[1] not in self._seen
         )
         return state
+
+    def _apply(self, record: Record) -> None:
+        self.last_counted = max(self.last_counted, record.position)
+        if record.kind in CLAIM_KINDS:
+            self._take_claims(record)
+        elif record.kind in DELETION_KINDS and record.entity_id == self._survivor_id:
+            apply_deletion(self.state, record)
 
     def _take_claims(self, record: Record) -> None:
         note_existence(self.state, record)

@@ -4,7 +4,7 @@ Patches are observations, so the fold does not depend on their order of arrival:
 goes to its highest-ranked patch, where any user's outranks a built-in one, and then the latest.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
@@ -15,7 +15,9 @@ from neotoma_server.core.built_in_schemas import BUILT_IN_SCHEMAS
 from neotoma_server.core.claims import Strategy
 from neotoma_server.core.constraints import FieldConstraints
 from neotoma_server.core.identity import Rule
+from neotoma_server.core.kinds import REVERT_KINDS
 from neotoma_server.core.records import Record
+from neotoma_server.core.reverts import Reverts
 
 _Rank = tuple[bool, bytes]
 _RuleFields = tuple[str, ...]
@@ -59,6 +61,16 @@ class TypeSchema:
         return TypeSchema(
             self.entity_type, position, is_built_in, settings, appearances, strategies, positions
         )
+
+    def refolded(self, patches: Iterable[Record], position: int) -> "TypeSchema":
+        """What it becomes at the position, where just these patches count."""
+        schema = TypeSchema(self.entity_type)
+        for patch in patches:
+            schema = schema.patched(patch.observation.schema, patch.order, position)
+        names = {*self.strategies, *schema.strategies}
+        changed = (name for name in names if schema.strategy(name) != self.strategy(name))
+        positions = {**self.strategy_positions, **dict.fromkeys(changed, position)}
+        return replace(schema, strategy_positions=positions)
 
     @property
     def is_defined(self) -> bool:
@@ -161,10 +173,14 @@ def _rule_fields(rule: IdentityRule) -> _RuleFields:
 
 @dataclass(frozen=True)
 class Catalog:
-    """The schemas of a space, as of the patch at `position`."""
+    """What decides how a space's log is read: its schemas and its reverts, as of `position`."""
 
     position: int = 0
+    # A type stays here, undefined, when all of its patches are reverted.
     recorded: Mapping[str, TypeSchema] = field(default_factory=dict)
+    # By type, reverted ones too.
+    patches: Mapping[str, tuple[Record, ...]] = field(default_factory=dict)
+    reverts: Reverts = field(default_factory=Reverts)
 
     def schema(self, entity_type: str) -> TypeSchema:
         return self.recorded.get(entity_type) or TypeSchema(entity_type)
@@ -178,15 +194,39 @@ class Catalog:
     def lacks_built_in(self, entity_type: str) -> bool:
         return entity_type in BUILT_IN_SCHEMAS and entity_type not in self.recorded
 
+    def types_changed_since(self, earlier: "Catalog") -> list[str]:
+        return sorted(
+            t for t, schema in self.recorded.items() if schema is not earlier.recorded.get(t)
+        )
+
     def patched(self, records: Iterable[Record]) -> "Catalog":
-        position, recorded = self.position, dict(self.recorded)
+        """Takes schema patches, reverts and unreverts, in order of position."""
+        position, reverts = self.position, self.reverts
+        recorded, patches = dict(self.recorded), dict(self.patches)
         for record in records:
             position, entity_type = record.position, record.observation.entity_type
-            schema = recorded.get(entity_type) or TypeSchema(entity_type)
-            recorded[entity_type] = schema.patched(
-                record.observation.schema, record.order, position
-            )
-        return replace(self, position=position, recorded=recorded)
+            if record.kind in REVERT_KINDS:
+                before, reverts = reverts, reverts.after(record)
+                for name, counted in _recounted(patches, before, reverts):
+                    recorded[name] = recorded[name].refolded(counted, position)
+                continue
+            patches[entity_type] = (*patches.get(entity_type, ()), record)
+            schema = recorded.setdefault(entity_type, TypeSchema(entity_type))
+            if not reverts.covering(record):
+                patch = record.observation.schema
+                recorded[entity_type] = schema.patched(patch, record.order, position)
+        return Catalog(position, recorded, patches, reverts)
+
+
+def _recounted(
+    patches: Mapping[str, tuple[Record, ...]], before: Reverts, after: Reverts
+) -> Iterator[tuple[str, list[Record]]]:
+    """Each type of which a patch has stopped or started counting, with those that count now."""
+    differences = before.differences(after)
+    for entity_type, of_type in patches.items():
+        named = (patch for patch in of_type if any(r.covers(patch) for r in differences))
+        if any(bool(before.covering(patch)) != bool(after.covering(patch)) for patch in named):
+            yield entity_type, [patch for patch in of_type if not after.covering(patch)]
 
 
 @cache

@@ -1,17 +1,18 @@
 """The checks on an observation that need neither a schema nor the log."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
 from neotoma.v1 import error_pb2 as reasons
-from neotoma.v1.observation_pb2 import Facts, Link, Observation
+from neotoma.v1.observation_pb2 import Facts, Link, Observation, Revert, Selector
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core import limits
 from neotoma_server.core.conversations import MESSAGE, message_faults
 from neotoma_server.core.errors import Fault, Refusal
-from neotoma_server.core.kinds import KINDS, kind_of
+from neotoma_server.core.kinds import KINDS, definition_of, kind_of
 from neotoma_server.core.names import (
     TYPE_RULE,
     is_entity_id,
@@ -24,7 +25,7 @@ from neotoma_server.core.names import (
 )
 from neotoma_server.core.records import facts_of
 from neotoma_server.core.schema_checks import patch_faults
-from neotoma_server.core.values import check_value, comparable, is_timestamp
+from neotoma_server.core.values import check_value, comparable, is_timestamp, microseconds
 
 Parsed = TypeVar("Parsed", bound=Message)
 
@@ -32,6 +33,8 @@ _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 _TOO_MANY = reasons.ERROR_REASON_LIMIT_EXCEEDED
 _NOT_AN_ENTITY_ID = "An ID is a type, '_' and 32 hex digits."
 _NOT_AN_OBSERVATION_ID = "An observation's ID is 40 hex digits."
+_REVERTS = ("revert", "unrevert")
+_INSTANCE_ID = re.compile("[0-9a-f]{32}")
 _NOT_EARLIER = "The index must be that of an earlier observation in this write."
 
 
@@ -53,14 +56,25 @@ def has_unknown_fields(message: Message) -> bool:
     return message.ByteSize() != size
 
 
+def is_of_an_entity(observation: Observation) -> bool:
+    statement = observation.WhichOneof("statement")
+    return statement not in ("schema", *_REVERTS) and not observation.erase.source_id
+
+
 def observation_faults(observation: Observation, index: int) -> Iterator[Fault]:
     """Paths are relative to the observation, which is at `index` in its write."""
-    if not is_entity_type(observation.entity_type):
+    statement = observation.WhichOneof("statement")
+    if statement in _REVERTS:
+        if observation.entity_type or observation.WhichOneof("entity") or observation.supersedes:
+            yield Fault(_INVALID, statement, f"`{statement}` has no type, entity or `supersedes`.")
+    elif not is_entity_type(observation.entity_type):
         yield Fault(_INVALID, "entity_type", f"A type is {TYPE_RULE}.")
+    if observation.based_on:
+        yield from _basis_faults(observation)
     yield from _envelope_faults(observation)
     if observation.HasField("entity_of") and observation.entity_of >= index:
         yield Fault(_INVALID, "entity_of", _NOT_EARLIER)
-    match statement := observation.WhichOneof("statement"):
+    match statement:
         case "facts" | "correction":
             yield from _facts_faults(facts_of(observation))
             if observation.correction.removals:
@@ -80,6 +94,12 @@ def observation_faults(observation: Observation, index: int) -> Iterator[Fault]:
             yield from patch_faults(observation.schema)
         case "erase":
             yield from _erasure_faults(observation)
+        case "revert":
+            yield from _revert_faults(observation.revert)
+        case "unrevert":
+            yield from _type_faults("unrevert.entity_types", observation.unrevert.entity_types)
+            if not is_observation_id(observation.unrevert.revert_id):
+                yield Fault(_INVALID, "unrevert.revert_id", _NOT_AN_OBSERVATION_ID)
         case None:
             yield Fault(_INVALID, "statement", "The observation says nothing. Set `facts`.")
     if observation.entity_type == MESSAGE:
@@ -90,9 +110,7 @@ def observation_faults(observation: Observation, index: int) -> Iterator[Fault]:
 
 def _permanent_text_faults(observation: Observation, statement: str) -> Iterator[Fault]:
     """Erasure keeps the kinds that hold the log's structure, so those may hold no free text."""
-    if not (
-        statement == "schema" or observation.erase.source_id or observation.WhichOneof("entity")
-    ):
+    if is_of_an_entity(observation) and not observation.WhichOneof("entity"):
         yield Fault(reasons.ERROR_REASON_NO_IDENTITY, "entity_id", "Give the entity's ID.")
     if not KINDS[kind_of(observation)].is_erasable and (
         observation.key
@@ -129,6 +147,61 @@ def _erasure_faults(observation: Observation) -> Iterator[Fault]:
             yield Fault(_INVALID, "erase.source_id", "A source's ID is 64 hex digits.")
         if observation.WhichOneof("entity") or observation.HasField("expected_version"):
             yield Fault(_INVALID, "erase", "An erasure names an entity or a source, not both.")
+
+
+def _basis_faults(observation: Observation) -> Iterator[Fault]:
+    if not ((kind := definition_of(observation)) and kind.is_erasable):
+        yield Fault(_INVALID, "based_on", "Only facts, corrections and links have a basis.")
+    elif len(observation.based_on) > limits.MAX_BASES:
+        yield Fault(_TOO_MANY, "based_on", f"Name at most {limits.MAX_BASES:,} observations.")
+    elif not all(map(is_observation_id, observation.based_on)):
+        yield Fault(_INVALID, "based_on", _NOT_AN_OBSERVATION_ID)
+
+
+def _revert_faults(revert: Revert) -> Iterator[Fault]:
+    yield from _type_faults("revert.entity_types", revert.entity_types)
+    if len(revert.observation_ids) + len(revert.write_ids) > limits.MAX_REVERT_IDS:
+        yield Fault(_TOO_MANY, "revert", f"List at most {limits.MAX_REVERT_IDS:,} IDs.")
+    elif not all(map(is_observation_id, revert.observation_ids)):
+        yield Fault(_INVALID, "revert.observation_ids", _NOT_AN_OBSERVATION_ID)
+    elif not all(map(is_source_id, revert.write_ids)):  # Each is a SHA-256.
+        yield Fault(_INVALID, "revert.write_ids", "A write's ID is 64 hex digits.")
+    if revert.HasField("selector"):
+        yield from _type_faults("revert.selector.entity_types", revert.selector.entity_types)
+        if problem := _selector_problem(revert.selector):
+            yield Fault(_INVALID, "revert.selector", problem)
+    elif not (revert.observation_ids or revert.write_ids):
+        message = "It names nothing. Give a writer, an origin, a source, a type, a time or IDs."
+        yield Fault(_INVALID, "revert", message)
+
+
+def _selector_problem(selector: Selector) -> str:
+    parts = {part.name for part, _ in selector.ListFields()}
+    times = [getattr(selector, end) for end in ("since", "until") if end in parts]
+    if parts <= {"until"}:
+        return "It names everything. Give a writer, an origin, a source, a type or a start."
+    if not {len(selector.writer_key), len(selector.source_hash)} <= {0, 32}:
+        return "`writer_key` and `source_hash` are 32 bytes each."
+    if selector.writer_name and (
+        selector.writer_key or not selector.origin or name_problem(selector.writer_name)
+    ):
+        return "`writer_name` is for a writer with no key, and needs `origin`."
+    if selector.origin and not _INSTANCE_ID.fullmatch(selector.origin):
+        return "An origin's ID is 32 hex digits."
+    if selector.source_id and not is_source_id(selector.source_id):
+        return "A source's ID is 64 hex digits."
+    if not all(map(is_timestamp, times)):
+        return "A time lies in the years 1 to 9999."
+    if len(times) == 2 and microseconds(times[0]) >= microseconds(times[1]):
+        return "Its window ends before it begins."
+    return ""
+
+
+def _type_faults(path: str, entity_types: Collection[str]) -> Iterator[Fault]:
+    if len(entity_types) > limits.MAX_REVERT_TYPES:
+        yield Fault(_TOO_MANY, path, f"Name at most {limits.MAX_REVERT_TYPES:,} types.")
+    elif not all(map(is_entity_type, entity_types)):
+        yield Fault(_INVALID, path, f"A type is {TYPE_RULE}.")
 
 
 def _merge_faults(observation: Observation) -> Iterator[Fault]:

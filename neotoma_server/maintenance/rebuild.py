@@ -22,7 +22,8 @@ from neotoma_server.store import log, settings, surveys, writes
 from neotoma_server.store.writes import StoredWrite
 from neotoma_server.write.log import add_events, events_of
 from neotoma_server.write.reduction import reduce_records
-from neotoma_server.write.workspace import Affected, Outcome, Workspace
+from neotoma_server.write.reverts import apply_nothing
+from neotoma_server.write.workspace import Workspace
 
 # Entities are kept until this much has been read, or the page ends.
 _BYTES_BETWEEN_SAVES = 8 * MIB
@@ -100,23 +101,7 @@ def _reduce(workspace: Workspace, write: StoredWrite) -> int:
             run.append(record)
             continue
         end_run()
-        events.extend(events_of(workspace, [_outcome_of_erased(workspace, record)], chains))
+        events.extend(events_of(workspace, [apply_nothing(workspace, record)], chains))
     end_run()
     add_events(workspace, write.observations[-1].position, chains, events)
     return size_bytes
-
-
-def _outcome_of_erased(workspace: Workspace, record: Record) -> Outcome:
-    """It says nothing any more, but it still counts for its entities' versions."""
-    near = workspace.entity(record.entity_id)
-    far = workspace.entity(record.to_entity_id or record.entity_id)
-    outcome = Outcome(record, [Affected(near.entity_id)])
-    if record.to_entity_id:
-        outcome.affected[0].other_entity_id = far.entity_id
-    if far is not near:
-        outcome.affected.append(
-            Affected(far.entity_id, other_entity_id=near.entity_id, is_target=True)
-        )
-    workspace.touch(near, record.position)
-    workspace.touch(far, record.position)
-    return outcome

@@ -89,7 +89,7 @@ def proven(view: View, tree: StoredTree, records: Sequence[Record], size: int) -
 
 
 def get_evidence(view: View, request: GetEvidenceRequest) -> Iterator[GetEvidenceResponse]:
-    stored, field = view.survivor_or_erased(request.entity_id), request.field
+    stored, field = view.survivor_ever(request.entity_id), request.field
     attestation = Attestation(entity_id=stored.entity_id, field=field)
     if field:
         check_name(field, "A field's name")
@@ -121,12 +121,19 @@ def get_evidence(view: View, request: GetEvidenceRequest) -> Iterator[GetEvidenc
 
 
 def _history(view: View, entity_id: str) -> Iterator[Record]:
-    """With the schema's patches, since those say how claims are ranked."""
-    is_patch = log.Filter(
-        entity_ids=[""], kinds=[OBSERVATION_KIND_SCHEMA], entity_types=[type_of(entity_id)]
-    )
-    patches = log.records(view.connection, view.space, is_patch)
-    return merge(readable_history(view, entity_id), patches, key=lambda record: record.position)
+    """With the schema's patches, which rank the claims, and the reverts that cover any of it."""
+
+    def records() -> Iterator[Record]:
+        patches = view.catalog.patches.get(type_of(entity_id), ())
+        return merge(readable_history(view, entity_id), patches, key=lambda r: r.position)
+
+    reverts = view.catalog.reverts
+    others, bearing = set(reverts.by_id.values()), list[Record]()
+    for record in records() if others else ():
+        for revert in [revert for revert in others if revert.covers(record)]:
+            others.remove(revert)
+            bearing += [revert.record, *reverts.unreverts.get(revert.revert_id, ())]
+    return merge(records(), sorted(bearing, key=lambda r: r.position), key=lambda r: r.position)
 
 
 def _claims(record: Record, field: str) -> bool:

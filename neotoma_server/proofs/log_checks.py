@@ -21,13 +21,12 @@ from neotoma._protocol.merkle import Frontier, leaf_hash
 from neotoma.v1.event_service_pb2 import WatchResponse
 from neotoma.v1.observation_pb2 import (
     OBSERVATION_KIND_LINK,
-    OBSERVATION_KIND_SCHEMA,
     Observation,
 )
 from neotoma_server.core.arrivals import Arrival, arrival_of, receipt_of
 from neotoma_server.core.cursors import AFTER_ALL_EVENTS, CursorCodec, first_chain, next_chain
 from neotoma_server.core.errors import Refusal
-from neotoma_server.core.kinds import ERASABLE_KINDS
+from neotoma_server.core.kinds import CATALOG_KINDS, ERASABLE_KINDS
 from neotoma_server.core.names import type_of
 from neotoma_server.core.records import Record, placeholder_for
 from neotoma_server.proofs.damage import Damaged, unreadable_as
@@ -48,7 +47,7 @@ class LogChecks:
         self.checked = 0
         self._frontier = Frontier()
         self._chain = first_chain(instance_id, space)
-        self._schema_position = 0
+        self._catalog_position = 0
         self._recorded_at_us = 0
         # By entity, for the page at hand.
         self._erased_until_us: dict[str, int] = {}
@@ -67,7 +66,7 @@ class LogChecks:
 
     def head(self) -> log.Head:
         """The head that the log gives, as far as it has been checked."""
-        end = self._chain, self._frontier.packed(), self._schema_position, self._recorded_at_us
+        end = self._chain, self._frontier.packed(), self._catalog_position, self._recorded_at_us
         return log.Head(self._space, self.checked, *end)
 
     def _damaged(self, message: str) -> Damaged:
@@ -124,8 +123,8 @@ class LogChecks:
             if (row.chain, row.subtree) != (chain, subtree):
                 raise self._damaged("The tree was not built from this observation, at this place.")
             raise self._damaged("The row of an observation differs from its signed bytes.")
-        if row.kind == OBSERVATION_KIND_SCHEMA:
-            self._schema_position = position
+        if row.kind in CATALOG_KINDS:
+            self._catalog_position = position
 
     def _check_erasure(self, record: Record, is_blank: bool) -> None:
         is_erased = record.kind in ERASABLE_KINDS and any(

@@ -11,9 +11,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, OBSERVATION_KIND_SCHEMA
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE
 from neotoma_server.core.index_entries import absences_of, entries_of
-from neotoma_server.core.kinds import MERGE_KINDS
+from neotoma_server.core.kinds import CATALOG_KINDS, MERGE_KINDS
 from neotoma_server.core.merges import Merges
 from neotoma_server.core.names import type_of
 from neotoma_server.core.queries import cell_comparable, comparables_of
@@ -24,14 +24,14 @@ from neotoma_server.read.past import Past
 from neotoma_server.read.view import View
 from neotoma_server.store import erasures, surveys
 from neotoma_server.store.entities import StoredEntity, cells_of, status_of, stored_entity
-from neotoma_server.store.history import History, Moment
+from neotoma_server.store.history import Moment
 from neotoma_server.store.links import LinkRow
 from neotoma_server.store.packing import unpack_state
 from neotoma_server.store.queries import comparables_members
 from neotoma_server.store.surveys import CellRow, DerivedRow, IndexRow
 
 # These can change an entity that they neither name nor link to.
-_FAR_REACHING_KINDS = (*MERGE_KINDS, OBSERVATION_KIND_SCHEMA, OBSERVATION_KIND_ERASE)
+_FAR_REACHING_KINDS = (*MERGE_KINDS, *CATALOG_KINDS, OBSERVATION_KIND_ERASE)
 _BUCKETS = 1 << 14
 _BUCKETS_LOOKED_INTO = 64
 
@@ -72,7 +72,7 @@ class _Pass:
     def __init__(self, view: View, sums: _Sums) -> None:
         self._view = view
         self._connection, self._space = view.connection, view.space
-        self._history = History(view.connection, view.space, Moment(view.head.position))
+        self._history = Past(view, Moment(view.head.position)).history
         self._sums = sums
         self._record_count = 0
 
@@ -184,8 +184,9 @@ class _Pass:
             self._sums.add(LinkRow.of(self._space, record, *survivors))
 
     def _check_keyframe(self, entity_id: str, position: int, packed: bytes) -> None:
-        """Each is checked from the one before, which has been checked."""
-        then = Past(self._view, Moment(position)).rebuilt(entity_id, keyframes_up_to=position - 1)
+        """Each is checked from the one before, which has been checked, unless a revert made it."""
+        up_to = 0 if position in self._view.catalog.reverts.positions else position - 1
+        then = Past(self._view, Moment(position)).rebuilt(entity_id, keyframes_up_to=up_to)
         if position > self._view.head.position or not _agree(unpack_state(packed), then.state):
             message = f"Its state at position {position} is not the one that the log gives."
             raise Damaged(message, entity_id=entity_id)

@@ -48,7 +48,7 @@ def _steps(
         yield
     # Schemas are read only now that they are known to be sound, and not from the server's cache.
     afresh, head = replace(instance, catalogs=Catalogs()), log_checks.head()
-    catalog = afresh.catalogs.at(connection, space, head.schema_position)
+    catalog = afresh.catalogs.at(connection, space, head.catalog_position)
     view = View(afresh, connection, Caller(INSTANCE_NAME, b"", space, {}), head, catalog)
     for entity_count, record_count in check_state(view):
         progress.entities_checked += entity_count

@@ -1,7 +1,7 @@
 """How things came to be: the log itself, what differs between two moments, and why a value won."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any
 
 from msgspec.structs import replace
@@ -41,7 +41,7 @@ _MAX_RECORDS_PER_PAGE = 5000
 
 def get_observation(view: View, request: pb.GetObservationRequest) -> pb.GetObservationResponse:
     response = pb.GetObservationResponse(
-        entry=_entry(readable_record(view, request.observation_id))
+        entry=entry_of(view, readable_record(view, request.observation_id))
     )
     _mark_retracted(view, [response.entry])
     return response
@@ -69,7 +69,7 @@ def _filter(view: View, **parts: Any) -> log.Filter:
 def _members(view: View, entity_id: str) -> list[str] | None:
     if not entity_id:
         return None
-    stored = view.survivor_or_erased(entity_id)
+    stored = view.survivor_ever(entity_id)
     return [stored.entity_id, *stored.state.merged_ids]
 
 
@@ -90,7 +90,7 @@ def list_observations(
         newest_first=newest_first,
         rows_per_query=size + 1,
     )
-    entries = ((record.position, _entry(record)) for record in records)
+    entries = ((record.position, entry_of(view, record)) for record in records)
     response = pb.ListObservationsResponse()
     response.next_page_token = fill(response.entries, entries, tokens, size)
     _mark_retracted(view, response.entries)
@@ -127,25 +127,30 @@ def _recorded_positions(view: View, recorded: pb.TimeRange) -> tuple[int, int]:
     return after, up_to
 
 
-def _entry(record: Record) -> pb.LogEntry:
+def entry_of(view: View, record: Record) -> pb.LogEntry:
     return pb.LogEntry(
         provenance=record.provenance(),
         entity_id=record.entity_id,
         to_entity_id=record.to_entity_id,
         observation=record.observation,
         recorded_at=timestamp(record.write.recorded_at_us),
+        reverted_by=view.catalog.reverts.covering(record),
+        write_id=record.write.write_id.hex(),
+        accepted_at=timestamp(record.write.accepted_at_us),
     )
 
 
 def _mark_retracted(view: View, entries: Iterable[pb.LogEntry]) -> None:
     claims = {e.provenance.observation_id: e for e in entries if e.provenance.kind in CLAIM_KINDS}
     retractions = log.statements_about(view.connection, view.space, claims, RETRACTION_KINDS)
-    for entity_id, observation_id in retracted_by(retractions):
+    for entity_id, observation_id in retracted_by(
+        filterfalse(view.catalog.reverts.covering, retractions)
+    ):
         claims[observation_id].retracted |= claims[observation_id].entity_id == entity_id
 
 
 def diff_entity(view: View, request: pb.DiffEntityRequest) -> pb.DiffEntityResponse:
-    present = view.survivor(request.entity_id)
+    present = view.survivor_ever(request.entity_id)
     tokens = PageTokens(tuple[list[Moment], _Key], view, request)
     moments, start = tokens.place() or (
         [moment_of(view, request.before), moment_of(view, request.after)],
@@ -224,9 +229,11 @@ def explain_field(view: View, request: pb.ExplainFieldRequest) -> pb.ExplainFiel
         for record in islice(history, _MAX_RECORDS_PER_PAGE):
             scanned.append(record.position)
             facts = facts_of(record.observation)
-            if (name in facts.fields or name in facts.removals) and past.history.counts(record):
+            if (name in facts.fields or name in facts.removals) and past.history.knows(record):
                 is_retracted = (record.entity_id, record.observation_id) in retracted
-                yield (moment, record.position), verdicts.explain(record, name, is_retracted)
+                is_reverted = not past.history.counts(record)
+                claim = verdicts.explain(record, name, is_retracted, is_reverted)
+                yield (moment, record.position), claim
 
     response = pb.ExplainFieldResponse(entity_id=stored.entity_id, strategy=verdicts.strategy)
     token = fill(response.claims, claims(), tokens, page_size_of(request.page_size))
@@ -271,7 +278,9 @@ class _Verdicts:
         rivals.append(self._field.claims[-1].stamp)
         return max(deciding_rule(winner, rival, self.strategy) for rival in rivals)
 
-    def explain(self, record: Record, name: str, is_retracted: bool) -> pb.ExplainedClaim:
+    def explain(
+        self, record: Record, name: str, is_retracted: bool, is_reverted: bool
+    ) -> pb.ExplainedClaim:
         facts = facts_of(record.observation)
         claim = pb.ExplainedClaim(
             value=facts.fields.get(name),
@@ -281,7 +290,9 @@ class _Verdicts:
             reason=facts.reason,
             recorded_at=timestamp(record.write.recorded_at_us),
         )
-        if is_retracted:
+        if is_reverted:
+            claim.status = pb.CLAIM_STATUS_REVERTED
+        elif is_retracted:
             claim.status = pb.CLAIM_STATUS_RETRACTED
         elif record.observation_id in self._winning:
             claim.status = pb.CLAIM_STATUS_WINNING

@@ -125,7 +125,7 @@ def _matches(
 ) -> Iterator[tuple[StoredEntity, dict[str, str]]]:
     """Those that were survivors then and matched, with their comparable texts."""
     fields = {condition.field for condition in selection.conditions}
-    present = past.view.survivors(entity_ids)
+    present = past.view.survivors_ever(entity_ids)
     for entity_id in filter(present.__contains__, entity_ids):
         stored = past.version_of(entity_id, present[entity_id])
         if stored is None or stored.entity_id != entity_id:

@@ -53,13 +53,16 @@ class Past:
         self.view = view
         self.moment = moment
         self._ignores_valid_time = moment.observed_by_us == FOR_EVER_US
-        self.history = History(view.connection, view.space, moment)
 
     @cached_property
     def catalog(self) -> Catalog:
         view = self.view
-        position = min(self.moment.position, view.head.schema_position)
+        position = min(self.moment.position, view.head.catalog_position)
         return view.instance.catalogs.at(view.connection, view.space, position)
+
+    @cached_property
+    def history(self) -> History:
+        return History(self.view.connection, self.view.space, self.moment, self.catalog.reverts)
 
     def schema_of(self, entity_id: str) -> TypeSchema:
         return self.catalog.schema(type_of(entity_id))
@@ -72,7 +75,7 @@ class Past:
     def survivors(self, entity_ids: Iterable[str]) -> dict[str, StoredEntity]:
         """By the ID asked for, leaving out those that did not exist then."""
         found = {}
-        for entity_id, present in self.view.survivors(entity_ids).items():
+        for entity_id, present in self.view.survivors_ever(entity_ids).items():
             stored = self.version_of(entity_id, present)
             if stored and (present.state.is_live or not self.view.caller.is_guest):
                 found[entity_id] = stored
@@ -81,7 +84,7 @@ class Past:
     def version_of(self, entity_id: str, present: StoredEntity) -> StoredEntity | None:
         """The entity's survivor at the moment, given its survivor now."""
         if self._ignores_valid_time and present.version <= self.moment.position:
-            return present
+            return present if present.state.exists else None
         stored = self.rebuilt(entity_id, keyframes_up_to=self.moment.position)
         return stored if stored.state.exists else None
 

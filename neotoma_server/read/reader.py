@@ -114,7 +114,7 @@ class Reader:
             head, found = entities.whole_with_head(connection, space, wanted)
             if head is None:
                 return [None] * len(gets)
-            catalog = instance.catalogs.at(connection, space, head.schema_position)
+            catalog = instance.catalogs.at(connection, space, head.catalog_position)
             for caller, request, _ in gets:
                 view = View(instance, connection, caller, head, catalog)
                 stored = None if self._is_behind(view) else found.get(request.entity_id)

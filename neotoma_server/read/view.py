@@ -93,14 +93,25 @@ class View:
             return stored
         raise entity_not_found(entity_id)
 
-    def survivor_or_erased(self, entity_id: str) -> StoredEntity:
-        """An entity that was erased does not exist, but its history shows the erasure."""
-        if self.may_read(entity_id):
-            own = entities.by_ids(self.connection, self.space, [entity_id]).get(entity_id)
-            if own and own.erased_until_us:
-                survivor_id = own.survivor_id or entity_id
-                return entities.by_ids(self.connection, self.space, [survivor_id])[survivor_id]
-        return self.survivor(entity_id)
+    def survivors_ever(self, entity_ids: Iterable[str]) -> dict[str, StoredEntity]:
+        """With those that an erasure or a revert may have ended, and that still have a past."""
+        wanted = set(filter(self.may_read, entity_ids))
+        found = self.survivors(wanted)
+        ended = {
+            entity_id: own.survivor_id or entity_id
+            for entity_id, own in self._rows(wanted - found.keys()).items()
+            if own.erased_until_us or self.catalog.reverts.by_id
+        }
+        rows = self._rows(set(ended.values()))
+        return found | {entity_id: rows[survivor_id] for entity_id, survivor_id in ended.items()}
+
+    def _rows(self, entity_ids: Iterable[str]) -> dict[str, StoredEntity]:
+        return entities.by_ids(self.connection, self.space, entity_ids)
+
+    def survivor_ever(self, entity_id: str) -> StoredEntity:
+        if stored := self.survivors_ever([entity_id]).get(entity_id):
+            return stored
+        raise entity_not_found(entity_id)
 
     def cells(self, entity_id: str) -> CellReader:
         return CellReader(self.connection, self.space, entity_id)
@@ -149,7 +160,7 @@ def scan(
 
 def _view(instance: Instance, connection: Connection, caller: Caller) -> View:
     head = log.read_head(connection, caller.space)
-    catalog = instance.catalogs.at(connection, caller.space, head.schema_position)
+    catalog = instance.catalogs.at(connection, caller.space, head.catalog_position)
     return View(instance, connection, caller, head, catalog)
 
 

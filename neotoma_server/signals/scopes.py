@@ -4,12 +4,11 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.event_pb2 import Event, Scope
 from neotoma.v1.observation_pb2 import (
     OBSERVATION_KIND_ERASE,
-    OBSERVATION_KIND_SCHEMA,
     ObservationKind,
 )
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.errors import Refusal, quoted
-from neotoma_server.core.kinds import DELETION_KINDS, MERGE_KINDS
+from neotoma_server.core.kinds import CATALOG_KINDS, DELETION_KINDS, MERGE_KINDS, REVERT_KINDS
 from neotoma_server.core.limits import MAX_SCOPE_ENTRIES
 from neotoma_server.core.names import check_entity_type, is_entity_id, type_of
 
@@ -33,9 +32,13 @@ def check_scope(scope: Scope) -> None:
         raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
 
 
+def _is_of_a_schema(event: Event) -> bool:
+    return event.kind in CATALOG_KINDS and not event.entity_id
+
+
 def topics_of(event: Event) -> tuple[str, ...]:
     """A stream can match the event only if it has one of these topics."""
-    if event.kind == OBSERVATION_KIND_SCHEMA:
+    if _is_of_a_schema(event):
         return _EVERY_TOPIC, event.entity_type, f"schema {event.entity_type}"
     return _EVERY_TOPIC, event.entity_type, f"entity {event.entity_id}"
 
@@ -67,6 +70,7 @@ class Selection:
             entity_type=event.entity_type,
             entity_id=event.entity_id,
             created=event.created,
+            vanished=event.vanished,
             fields_changed=[name for name in event.fields_changed if name in (visible or [name])],
             recorded_at=event.recorded_at,
         )
@@ -77,12 +81,13 @@ class Selection:
         comes_or_goes = event.created or event.kind in (
             *DELETION_KINDS,
             *MERGE_KINDS,
+            *REVERT_KINDS,
             OBSERVATION_KIND_ERASE,
         )
         return comes_or_goes or bool(self._for_guest(event).fields_changed)
 
     def matches(self, event: Event) -> bool:
-        if self._kinds and event.kind not in self._kinds:
+        if event.reverted or (self._kinds and event.kind not in self._kinds):
             return False
         if self._caller.is_guest and not self._shows_to_guest(event):
             return False
@@ -92,6 +97,6 @@ class Selection:
             return False
         if not self._is_narrow:
             return True
-        if event.kind == OBSERVATION_KIND_SCHEMA and not (event.entities_changed or self._kinds):
+        if _is_of_a_schema(event) and not (event.entities_changed or self._kinds):
             return False
         return not self.topics.isdisjoint(topics_of(event))

@@ -1,4 +1,4 @@
-"""Each space's schemas, folded from the log and remembered."""
+"""Each space's schemas and reverts, folded from the log and remembered."""
 
 from sqlalchemy import Connection
 
@@ -15,13 +15,13 @@ class Catalogs:
         self._latest = {}
 
     def at(self, connection: Connection, space: str, position: int) -> Catalog:
-        """The schemas as of a committed position. With a head's `schema_position`, no query."""
+        """The catalog as of a committed position. With a head's `catalog_position`, no query."""
         remembered = self._latest
         latest = remembered.get(space) or Catalog()
         if latest.position == position:
             return latest
         base = latest if latest.position < position else Catalog()
-        catalog = base.patched(log.schema_records(connection, space, base.position, position))
+        catalog = base.patched(log.catalog_records(connection, space, base.position, position))
         if catalog.position > latest.position:
             remembered[space] = catalog
         return catalog

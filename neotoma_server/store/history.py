@@ -1,7 +1,7 @@
 """The log as it stood at one moment, and the entities that replaying it gives.
 
-Every replay is set up here: a write's after a retraction, a merge, an erasure or a change of
-schema, a read's of the past, and verify's. So they agree on which observations count.
+Every replay is set up here: a write's after a retraction, a merge, an erasure, a revert or a change
+of schema, a read's of the past, and verify's. So they agree on which observations count.
 """
 
 from collections import defaultdict
@@ -16,6 +16,7 @@ from neotoma_server.core.merges import Merges
 from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.replay import Replay, Retracted, retracted_by
+from neotoma_server.core.reverts import Reverts
 from neotoma_server.core.schemas import TypeSchema
 from neotoma_server.store import log
 
@@ -30,14 +31,21 @@ class Moment(NamedTuple):
 
 
 class History:
-    def __init__(self, connection: Connection, space: str, moment: Moment) -> None:
+    def __init__(
+        self, connection: Connection, space: str, moment: Moment, reverts: Reverts
+    ) -> None:
+        """The reverts are those known at the moment. Valid time has no say in them."""
+        self.reverts = reverts
         self._connection = connection
         self._space = space
         self._moment = moment
 
-    def counts(self, record: Record) -> bool:
+    def knows(self, record: Record) -> bool:
         position, observed_by_us = self._moment
         return record.position <= position and record.observed_at_us <= observed_by_us
+
+    def counts(self, record: Record) -> bool:
+        return self.knows(record) and not self.reverts.covering(record)
 
     def merges(self, entity_ids: Collection[str]) -> Merges:
         """Of every entity that was ever joined to these."""
@@ -65,7 +73,7 @@ class History:
 
     def replay(self, members: list[str], schema: TypeSchema) -> Replay:
         """The survivor comes first, then those that are merged into it."""
-        return _replay(members, schema, self.retracted(members), self._records(members))
+        return self._replay(members, schema, self.retracted(members), self._records(members))
 
     def replay_each(
         self, entity_ids: Collection[str], schema_of: Callable[[str], TypeSchema]
@@ -79,16 +87,16 @@ class History:
             remaining.remove(entity_id)
             yield (
                 entity_id,
-                _replay([entity_id], schema_of(entity_id), retracted[entity_id], records),
+                self._replay([entity_id], schema_of(entity_id), retracted[entity_id], records),
             )
         for entity_id in sorted(remaining):
-            yield entity_id, _replay([entity_id], schema_of(entity_id), (), ())
+            yield entity_id, self._replay([entity_id], schema_of(entity_id), (), ())
 
     def resume(
         self, members: list[str], schema: TypeSchema, state: EntityState, position: int
     ) -> Replay | None:
         """Go on from the state at an earlier position. None if anything has been undone since."""
-        replay = Replay(members[0], state, schema)
+        replay = Replay(members[0], state, schema, self.reverts)
         replay.last_position = position
         for record in self._records(members, after=position):
             if record.kind in RETRACTION_KINDS:
@@ -99,19 +107,21 @@ class History:
     def _records(self, entity_ids: Collection[str], after: int = 0) -> Iterator[Record]:
         up_to = self._moment.position
         found = log.entity_records(self._connection, self._space, entity_ids, up_to, after)
-        return filter(self.counts, found)
+        return filter(self.knows, found)
 
     def _deciding_links(self, records: Iterable[Record]) -> list[Record]:
         in_order = sorted(filter(self.counts, records), key=lambda record: record.order)
         return list({(r.entity_id, r.link_kind, r.to_entity_id): r for r in in_order}.values())
 
-
-def _replay(
-    members: list[str],
-    schema: TypeSchema,
-    retracted: Collection[Retracted],
-    records: Iterable[Record],
-) -> Replay:
-    replay = Replay(members[0], EntityState(merged_ids=members[1:]), schema, retracted)
-    replay.take(records)
-    return replay
+    def _replay(
+        self,
+        members: list[str],
+        schema: TypeSchema,
+        retracted: Collection[Retracted],
+        records: Iterable[Record],
+    ) -> Replay:
+        replay = Replay(
+            members[0], EntityState(merged_ids=members[1:]), schema, self.reverts, retracted
+        )
+        replay.take(records)
+        return replay

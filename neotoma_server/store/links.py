@@ -69,6 +69,12 @@ def queue(changes: RowChanges, rows: Iterable[LinkRow]) -> None:
     changes.upserts[links] += rows
 
 
+def queue_removal(changes: RowChanges, space: str, named: Iterable[tuple[str, str, str]]) -> None:
+    """Each is the near end, the kind and the far end."""
+    for key in named:
+        changes.deletions[links].append((space, *key))
+
+
 def are_queued(changes: RowChanges) -> bool:
     return links in changes.upserts
 

@@ -13,7 +13,8 @@ from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, OBSERVATION_KIND_
 from neotoma.v1.write_pb2 import SignedReceipt, SignedWrite, Writer
 from neotoma_server.core.conversations import MESSAGE
 from neotoma_server.core.errors import Refusal, quoted
-from neotoma_server.core.kinds import LINK_KINDS, MERGE_KINDS, kind_of
+from neotoma_server.core.kinds import CATALOG_KINDS, LINK_KINDS, MERGE_KINDS, kind_of
+from neotoma_server.core.limits import MAX_WRITE_OBSERVATIONS
 from neotoma_server.core.records import Record, WriteContext
 from neotoma_server.store.bounded import chunks, if_small, type_in
 from neotoma_server.store.row_changes import RowChanges
@@ -44,7 +45,7 @@ class Head(NamedTuple):
     position: int
     chain: bytes
     frontier: bytes
-    schema_position: int
+    catalog_position: int
     recorded_at_us: int
 
 
@@ -302,6 +303,30 @@ def records_at(connection: Connection, space: str, positions: Sequence[int]) -> 
         yield from _records_of(connection, space, map(rows.__getitem__, chunk))
 
 
+def positions_of_writes(connection: Connection, space: str, starts: Sequence[int]) -> list[int]:
+    """Those of the observations, erased ones aside, of the writes that start at these."""
+    later = writes.alias("later")
+    following = select(func.min(later.c.position)).where(
+        later.c.space == space, later.c.position > writes.c.position
+    )
+    spans = select(writes.c.position, following.scalar_subquery()).where(
+        writes.c.space == space, writes.c.position.in_(starts)
+    )
+    every = (
+        position
+        for start, end in connection.execute(spans).all()
+        for position in range(start, end or start + MAX_WRITE_OBSERVATIONS)
+    )
+    held = select(observations.c.position).where(
+        _IN_SPACE, observations.c.position.in_(_IDS), HAS_BODY
+    )
+    return [
+        position
+        for chunk in chunks(every)
+        for position in connection.scalars(held, {"space": space, "ids": chunk})
+    ]
+
+
 def first_records(connection: Connection, space: str, entity_ids: Iterable[str]) -> list[Record]:
     """The observation with which each entity began in this log, or began again after erasure."""
     positions = [
@@ -352,9 +377,9 @@ def merge_records(
     return [found[position] for position in sorted(found)]
 
 
-def schema_records(connection: Connection, space: str, after: int, up_to: int) -> Iterator[Record]:
+def catalog_records(connection: Connection, space: str, after: int, up_to: int) -> Iterator[Record]:
     of_no_entity = entity_records(connection, space, [""], up_to, after)
-    return (record for record in of_no_entity if record.observation.HasField("schema"))
+    return (record for record in of_no_entity if record.kind in CATALOG_KINDS)
 
 
 def stray_position(connection: Connection, space: str, size: int) -> int | None:

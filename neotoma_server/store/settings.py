@@ -66,7 +66,9 @@ def spaces(connection: Connection) -> list[str]:
 
 
 def create_space(connection: Connection, instance_id: str, space: str) -> None:
-    head = Head(space, 0, first_chain(instance_id, space), b"", schema_position=0, recorded_at_us=0)
+    head = Head(
+        space, 0, first_chain(instance_id, space), b"", catalog_position=0, recorded_at_us=0
+    )
     connection.execute(insert(heads).values(head._asdict()))
 
 

@@ -50,6 +50,7 @@ CLAIMS_NOTHING: ColumnElement[bool] = literal_column("kind > 2")
 IS_ERASURE: ColumnElement[bool] = literal_column("kind = 12")
 IS_OF_A_MESSAGE: ColumnElement[bool] = literal_column("entity_type = 'message'")
 HAS_TARGET: ColumnElement[bool] = literal_column("target IS NOT NULL")
+HAS_FIRST_KEY: ColumnElement[bool] = literal_column("length(writer_first_key) > 0")
 HAS_SOURCE_NAME: ColumnElement[bool] = literal_column("source_name IS NOT NULL")
 HAS_SOURCE_ID: ColumnElement[bool] = literal_column("source_id IS NOT NULL")
 
@@ -161,7 +162,8 @@ heads = Table(
     _column("chain", LargeBinary),
     # Of the Merkle tree.
     _column("frontier", LargeBinary),
-    _column("schema_position", BigInteger),
+    # That of the last schema patch, revert or unrevert.
+    _column("catalog_position", BigInteger),
     _column("recorded_at_us", BigInteger),
 )
 
@@ -187,6 +189,13 @@ writes = Table(
     _column("receipt", LargeBinary),
     _column("header", LargeBinary),
     Index("writes_by_time", "space", "recorded_at_us"),
+    # These let a revert find what it covers.
+    Index("writes_by_id", "space", "write_id"),
+    Index("writes_by_key", "space", "writer_key", "accepted_at_us"),
+    Index("writes_by_origin", "space", "origin", "accepted_at_us"),
+    _partial_index(
+        "writes_by_first_key", "space", "writer_first_key", "accepted_at_us", where=HAS_FIRST_KEY
+    ),
 )
 
 observations = Table(

@@ -18,6 +18,7 @@ from neotoma_server.core import limits
 from neotoma_server.core.arrivals import Arrival, arrival_of, receipt_of
 from neotoma_server.core.errors import Reason, Refusal
 from neotoma_server.core.flows import Flow, PeerGrant
+from neotoma_server.core.kinds import types_of
 from neotoma_server.core.values import timestamp
 from neotoma_server.instance import Instance
 from neotoma_server.signals.feed import announcement_of
@@ -121,7 +122,7 @@ def _let_in(
         try:
             record = arrival.record_of(index, body)
             observation = record.observation
-            if not (lack := flow.lack(observation.entity_type, record.kind, record.to_entity_id)):
+            if not (lack := flow.lack(types_of(observation), record.kind, record.to_entity_id)):
                 arrival.records.append(record)
             elif not observation.schema.built_in:  # This instance records its own.
                 raise _not_granted(lack)

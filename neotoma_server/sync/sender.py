@@ -21,7 +21,7 @@ from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.conversations import PARTICIPANT
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.flows import PeerGrant
-from neotoma_server.core.kinds import LINK_KINDS
+from neotoma_server.core.kinds import LINK_KINDS, types_of
 from neotoma_server.core.limits import MAX_BATCH_BYTES
 from neotoma_server.core.names import is_entity_id, type_of
 from neotoma_server.core.records import Record, facts_of
@@ -135,7 +135,7 @@ class Audience:
         origin = write.row.origin
         if not self._flow.allows_origin(origin):
             return {}
-        rows = [row for row in write.observations if not self._lack(row)]
+        rows = [row for row in write.observations if not self._lack(write, row)]
         bodies = {row.write_index: write.body(row) for row in rows}
         if self._flow.origins is None or origin == self._peer_id:
             return bodies
@@ -152,16 +152,17 @@ class Audience:
             if not self._hides(row.entity_id, named[row.write_index], reached)
         }
 
-    def _lack(self, row: Any) -> str:
+    def _lack(self, write: StoredWrite, row: Any) -> str:
         far_end = row.target if row.kind in LINK_KINDS else ""
-        return self._flow.lack(row.entity_type, row.kind, far_end)
+        types = [row.entity_type] if row.entity_type else types_of(write.record(row).observation)
+        return self._flow.lack(types, row.kind, far_end)
 
     def may_see(self, record: Record) -> bool:
         observation = record.observation
         named = _named_by(observation, record.entity_id, record.target)
         return (
             self._flow.allows_origin(record.write.writer.origin)
-            and not self._flow.lack(observation.entity_type, record.kind, record.to_entity_id)
+            and not self._flow.lack(types_of(observation), record.kind, record.to_entity_id)
             and not self._hides(record.entity_id, named, self._reached(named))
         )
 

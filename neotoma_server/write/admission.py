@@ -7,7 +7,15 @@ from hashlib import sha256
 from google.protobuf.message import Message
 
 from neotoma._protocol.keys import is_signed_by
-from neotoma._protocol.signing import FORMAT_VERSION, SALT_BYTES, WRITE_TAG, salted, unsigned_write
+from neotoma._protocol.signing import (
+    FORMAT_VERSION,
+    NEWEST_FORMAT_VERSION,
+    SALT_BYTES,
+    WRITE_TAG,
+    format_version_of,
+    salted,
+    unsigned_write,
+)
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import TIER_SIGNED, SignedWrite, WriteHeader, Writer
@@ -16,7 +24,7 @@ from neotoma_server.access.grants import Caller
 from neotoma_server.core import limits
 from neotoma_server.core.errors import Fault, Refusal, quoted
 from neotoma_server.core.identity import write_id_of
-from neotoma_server.core.kinds import definition_of
+from neotoma_server.core.kinds import Family, definition_of
 from neotoma_server.core.names import DEFAULT_SPACE, GUEST_PREFIX, name_problem
 from neotoma_server.core.records import lasting_key
 from neotoma_server.core.values import is_timestamp, microseconds
@@ -77,8 +85,7 @@ def admit(instance: Instance, caller: Caller, request: WriteRequest) -> Submissi
         parse(Observation, body, f"observations[{index}]")
         for index, body in enumerate(signed.observations)
     ]
-    if len({observation.HasField("erase") for observation in observations}) > 1:
-        raise Refusal(_INVALID, "A write that erases does nothing else. Split it.")
+    _check_contents(header, observations)
     caller.require_for(observations, tier)
     write_id = write_id_of(signed.header)
     writer = Writer(
@@ -128,6 +135,7 @@ def _with_header(instance: Instance, caller: Caller, request: WriteRequest) -> S
         space=caller.space,
         written_at_us=instance.clock.now_us(),
         idempotency_key=request.plain.idempotency_key,
+        format_version=format_version_of(request.plain.observations),
     )
 
 
@@ -147,10 +155,11 @@ def check_size(observations: Sized, write: Message) -> None:
 
 
 def _check_header(header: WriteHeader, instance: Instance, caller: Caller) -> None:
-    if header.format_version != FORMAT_VERSION:
+    if not FORMAT_VERSION <= header.format_version <= NEWEST_FORMAT_VERSION:
         raise Refusal(
             reasons.ERROR_REASON_UNKNOWN_FORMAT,
-            f"header.format_version is {header.format_version}; it must be {FORMAT_VERSION}.",
+            f"header.format_version is {header.format_version}; this server knows "
+            f"{FORMAT_VERSION} to {NEWEST_FORMAT_VERSION}.",
         )
     if header.instance_id != instance.instance_id:
         raise Refusal(
@@ -171,6 +180,20 @@ def _check_header(header: WriteHeader, instance: Instance, caller: Caller) -> No
         raise Refusal(_INVALID, "header.written_at must be the writer's current time.")
     if header.idempotency_key and (problem := name_problem(header.idempotency_key)):
         raise Refusal(_INVALID, f"idempotency_key {problem}.")
+
+
+def _check_contents(header: WriteHeader, observations: list[Observation]) -> None:
+    families = {kind.family for kind in map(definition_of, observations) if kind}
+    for family, verb in ((Family.ERASURE, "erases"), (Family.REVERT, "reverts or unreverts")):
+        if family in families and len(families) > 1:
+            raise Refusal(_INVALID, f"A write that {verb} does nothing else. Split it.")
+    # A higher one than it needs would pause older peers for nothing.
+    if header.format_version != (needed := format_version_of(observations)):
+        raise Refusal(
+            reasons.ERROR_REASON_UNKNOWN_FORMAT,
+            f"header.format_version is {header.format_version}; for these observations it must "
+            f"be {needed}.",
+        )
 
 
 def _check_signature(signed: SignedWrite, header: WriteHeader) -> None:

@@ -6,6 +6,7 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.event_pb2 import REFERENCE_CHANGE_GAINED, REFERENCE_CHANGE_LOST
 from neotoma_server.core.errors import Fault
 from neotoma_server.core.limits import MAX_REFERENCE_EVENTS
+from neotoma_server.core.names import type_of
 from neotoma_server.core.records import Record
 from neotoma_server.core.references import reference_changes
 from neotoma_server.store import links
@@ -78,8 +79,8 @@ def add_reference_targets(workspace: Workspace, outcomes: list[Outcome]) -> None
     """An entity is affected when another starts or stops referring to it by ID."""
     found = []
     for outcome in outcomes:
-        schema = workspace.catalog.schema(outcome.record.observation.entity_type)
         for referrer in filter(lambda affected: affected.change.effects, outcome.affected):
+            schema = workspace.catalog.schema(type_of(referrer.entity_id))
             changes = islice(reference_changes(referrer.change, schema), MAX_REFERENCE_EVENTS)
             found += [(outcome, referrer.entity_id, *change) for change in changes]
     workspace.load_entities(target for *_, target, _ in found)

@@ -181,9 +181,13 @@ def events_of(
             )
             event.position = record.position
             event.kind = record.kind
-            event.entity_type = type_of(affected.entity_id) or record.observation.entity_type
+            event.entity_type = (
+                type_of(affected.entity_id)
+                or affected.entity_type
+                or record.observation.entity_type
+            )
             event.observation_id = record.observation_id
-            event.entities_changed = outcome.entities_changed
+            event.reverted = bool(outcome.reverted_by)
             if record.observed_at_us != write.written_at_us:
                 event.observed_at.CopyFrom(timestamp(record.observed_at_us))
             _describe(event, affected)
@@ -192,7 +196,8 @@ def events_of(
 
 def _describe(event: Event, affected: Affected) -> None:
     event.entity_id = affected.entity_id
-    event.created = affected.created
+    event.created, event.vanished = affected.created, affected.vanished
+    event.entities_changed = affected.entities_changed
     for name in ("fields_changed", "conflicts_opened", "conflicts_closed"):
         if fields := getattr(affected.change, name):
             getattr(event, name).extend(fields[:MAX_EVENT_FIELDS])

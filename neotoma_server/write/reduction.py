@@ -12,13 +12,18 @@ from neotoma_server.core.reducer import Change, apply_claims, apply_deletion, as
 from neotoma_server.write.erasure import apply_erasures
 from neotoma_server.write.links import add_reference_targets, apply_links
 from neotoma_server.write.replay import apply_merge, apply_retractions, refit
+from neotoma_server.write.reverts import apply_revert, apply_reverted
 from neotoma_server.write.workspace import Affected, Outcome, Workspace
 
 
 def reduce_records(workspace: Workspace, records: list[Record]) -> list[Outcome]:
     outcomes: list[Outcome] = []
     for kind, run in groupby(records, key=lambda record: record.kind):
-        outcomes += _reduce_run(workspace, KINDS[kind].family, list(run))
+        for reverted_by, alike in groupby(run, key=workspace.catalog.reverts.covering):
+            if reverted_by:
+                outcomes += [apply_reverted(workspace, record) for record in alike]
+            else:
+                outcomes += _reduce_run(workspace, KINDS[kind].family, list(alike))
     add_reference_targets(workspace, outcomes)
     return outcomes
 
@@ -40,6 +45,8 @@ def _reduce_run(workspace: Workspace, family: Family, run: list[Record]) -> list
             return [_patch_schema(workspace, record) for record in run]
         case Family.ERASURE:
             return apply_erasures(workspace, run)
+        case Family.REVERT:
+            return [apply_revert(workspace, record) for record in run]
     assert_never(family)
 
 
@@ -92,5 +99,5 @@ def _patch_schema(workspace: Workspace, record: Record) -> Outcome:
     before = workspace.catalog.schema(entity_type)
     workspace.catalog = workspace.catalog.patched([record])
     changed = refit(workspace, before, workspace.catalog.schema(entity_type))
-    affected = Affected("", Change(fields_changed=sorted(patch.fields)))
-    return Outcome(record, [affected], entities_changed=changed)
+    affected = Affected("", Change(fields_changed=sorted(patch.fields)), entities_changed=changed)
+    return Outcome(record, [affected])

@@ -6,7 +6,7 @@ of old and new, and a crash leaves neither the patch nor any of its effects.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.core.errors import Fault
@@ -27,19 +27,19 @@ from neotoma_server.store.row_changes import RowChanges
 from neotoma_server.store.working_entity import WorkingEntity
 from neotoma_server.write.workspace import Affected, Outcome, Workspace
 
-_ENTITIES_PER_STEP = 500
+ENTITIES_PER_STEP = 500
 
 
 def replay_entity(
     workspace: Workspace, entity: WorkingEntity, merged_ids: list[str], at: int
 ) -> Change:
     replay = workspace.history(at).replay([entity.entity_id, *merged_ids], entity.schema)
-    change = _adopt(entity, replay)
+    change = adopt(entity, replay)
     workspace.advance(entity, at)
     return change
 
 
-def _adopt(entity: WorkingEntity, replay: Replay) -> Change:
+def adopt(entity: WorkingEntity, replay: Replay) -> Change:
     entity.load_everything()
     before, entity.state = entity.state, replay.state
     # Earlier keyframes are of no use from here on, so a long history gets a new one at once.
@@ -134,38 +134,48 @@ def _objection(workspace: Workspace, record: Record, merges: Merges) -> Fault | 
 def refit(workspace: Workspace, before: TypeSchema, after: TypeSchema) -> int:
     """Returns how many entities had to be reduced again."""
     workspace.forget_entities()
-    refitting = _Refitting(workspace, before, after)
-    if refitting.restrategised or not indexes_alike(before, after):
-        workspace.apply_when_ready(map(refitting.changes_for, refitting.steps()))
+    refitting = Refitting(workspace, before, after, after.version)
+    if refitting.is_needed:
+        workspace.apply_when_ready(refitting.steps())
     return refitting.replayed_count
 
 
-class _Refitting:
-    def __init__(self, workspace: Workspace, before: TypeSchema, after: TypeSchema) -> None:
+class Refitting:
+    def __init__(
+        self,
+        workspace: Workspace,
+        before: TypeSchema,
+        after: TypeSchema,
+        position: int,
+        on_replay: Callable[[str, Change], None] = lambda *_: None,
+    ) -> None:
         self._workspace = workspace
         self._before = before
         self._after = after
-        self.restrategised = {
-            name for name in after.strategies if after.strategy(name) != before.strategy(name)
-        }
+        self._position = position
+        self._on_replay = on_replay
+        names = {*before.strategies, *after.strategies}
+        self._restrategised = {n for n in names if after.strategy(n) != before.strategy(n)}
+        self.is_needed = bool(self._restrategised) or not indexes_alike(before, after)
         self.replayed_count = 0
 
-    def steps(self) -> Iterator[list[StoredEntity]]:
+    def steps(self, leaving: Collection[str] = ()) -> Iterator[RowChanges]:
         connection, space = self._workspace.connection, self._workspace.space
-        for status in (Status.LIVE, Status.DELETED):
-            yield from entities.pages_of_type(
-                connection, space, self._after.entity_type, status, _ENTITIES_PER_STEP
-            )
+        for status in (Status.LIVE, Status.DELETED) if self.is_needed else ():
+            for page in entities.pages_of_type(
+                connection, space, self._after.entity_type, status, ENTITIES_PER_STEP
+            ):
+                yield self._changes_for([e for e in page if e.entity_id not in leaving])
 
-    def changes_for(self, step: list[StoredEntity]) -> RowChanges:
-        changes, history = RowChanges(), self._workspace.history(self._after.version)
+    def _changes_for(self, step: list[StoredEntity]) -> RowChanges:
+        changes, history = RowChanges(), self._workspace.history(self._position)
         # Small, unmerged entities share their queries. Others go one at a time, to bound memory.
         together: dict[str, WorkingEntity] = {}
         for stored in step:
             entity = self._workspace.working_copy(stored, self._before)
             entity.load_everything()
             entity.schema = self._after
-            if self.restrategised.isdisjoint(entity.state.mentioned_fields()):
+            if self._restrategised.isdisjoint(entity.state.mentioned_fields()):
                 entity.save_entries(self._workspace.space, changes)
             elif stored.is_spilled or entity.state.merged_ids:
                 members = [entity.entity_id, *entity.state.merged_ids]
@@ -177,8 +187,8 @@ class _Refitting:
         return changes
 
     def _save(self, entity: WorkingEntity, replay: Replay, changes: RowChanges) -> None:
-        _adopt(entity, replay)
-        entity.version = self._after.version
+        self._on_replay(entity.entity_id, adopt(entity, replay))
+        entity.version = self._position
         entity.keyframe_if_due(self._workspace.space, changes)
         entity.save(self._workspace.space, changes)
         self.replayed_count += 1

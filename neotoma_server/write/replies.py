@@ -27,6 +27,9 @@ def fill_result(
     schema = catalog.schema(record.observation.entity_type)
     effects = affected.change.effects if record.kind in CLAIM_KINDS else {}
     result.observation_id, result.position = record.observation_id, record.position
+    if outcome.reverted_by:
+        message = f"Stored, but it counts for nothing: the revert {outcome.reverted_by} covers it."
+        result.warnings.add(kind=pb.WARNING_KIND_REVERTED, message=message)
     if not caller.may_read(schema.entity_type):
         result.entity_id = record.entity_id
         result.applied.extend(effects)

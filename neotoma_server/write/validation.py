@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.access_pb2 import ACTION_ERASE, ACTION_LINK
-from neotoma.v1.observation_pb2 import Observation
+from neotoma.v1.observation_pb2 import Observation, Revert, Unrevert
 from neotoma.v1.write_pb2 import TIER_SIGNED, Resolution, SignedWrite, Writer
 from neotoma.v1.write_service_pb2 import CheckObservationsRequest, CheckObservationsResponse
 from neotoma_server.access.grants import Caller
@@ -29,7 +29,7 @@ from neotoma_server.core.records import facts_of, lasting_key, observed_at_us, o
 from neotoma_server.core.schema_checks import facts_faults, patched_schema_faults
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.core.values import NULL
-from neotoma_server.core.well_formed import has_unknown_fields, observation_faults
+from neotoma_server.core.well_formed import has_unknown_fields, is_of_an_entity, observation_faults
 from neotoma_server.store import erasures, sources
 from neotoma_server.store.working_entity import WorkingEntity
 from neotoma_server.write.admission import Submission, check_size, located
@@ -60,7 +60,7 @@ def resolve(submission: Submission, catalog: Catalog) -> Plan:
             order = order_of(time_us, submission.written_at_us, submission.write_id, index)
             schema = patched[entity_type] = schema.patched(observation.schema, order, position=1)
             found = list(patched_schema_faults(schema, observation.schema))
-        elif observation.erase.source_id:
+        elif not is_of_an_entity(observation):
             found = []
         else:
             found = list(facts_faults(facts_of(observation), schema))
@@ -177,6 +177,10 @@ class _Checks:
             yield from self._source_erasure_faults(observation.erase.source_id)
         if resolution.entity_id:
             yield from self._entity_faults(observation, resolution)
+        elif observation.HasField("revert"):
+            yield from self._revert_faults(observation.revert)
+        elif observation.HasField("unrevert"):
+            yield from self._unrevert_faults(observation.unrevert)
         yield from self._named_faults(observation, resolution.entity_id)
 
     def _source_erasure_faults(self, source_id: str) -> Iterator[Fault]:
@@ -193,6 +197,22 @@ class _Checks:
         elif not all(may_erase):
             message = "The source is also cited by a type that this key may not erase."
             yield Fault(reasons.ERROR_REASON_NOT_GRANTED, "erase.source_id", message)
+
+    def _revert_faults(self, revert: Revert) -> Iterator[Fault]:
+        known = self._workspace.observations(revert.observation_ids)
+        for named in revert.observation_ids:
+            found = known.get(named)
+            if not found or found.entity_type not in (revert.entity_types or [found.entity_type]):
+                yield observation_not_found(named).at("revert.observation_ids")
+                return
+
+    def _unrevert_faults(self, unrevert: Unrevert) -> Iterator[Fault]:
+        revert = self._workspace.catalog.reverts.by_id.get(unrevert.revert_id)
+        if revert is None:
+            message = f"There is no revert {unrevert.revert_id}. `neotoma reverts` lists them."
+            yield Fault(reasons.ERROR_REASON_OBSERVATION_NOT_FOUND, "unrevert.revert_id", message)
+        elif revert.entity_types != set(unrevert.entity_types):
+            yield Fault(_INVALID, "unrevert.entity_types", "They must be those of the revert.")
 
     def _entity_faults(self, observation: Observation, resolution: Resolution) -> Iterator[Fault]:
         entity = self._workspace.entity(resolution.entity_id)
@@ -258,7 +278,7 @@ def check_outcomes(outcomes: list[Outcome], workspace: Workspace) -> None:
     for index, outcome in enumerate(outcomes):
         if outcome.objection:
             faults += located(index, [outcome.objection])
-        if outcome.record.kind in CLAIM_KINDS:
+        if outcome.record.kind in CLAIM_KINDS and not outcome.reverted_by:
             claimed[outcome.record.entity_id] = index
         if outcome.record.observation.supersedes:
             faults += located(index, _overruled_update_faults(outcome))

@@ -33,7 +33,9 @@ class Workspace:
         self.space = space
         with interrupted_by(instance.database.interrupt, connection):
             self.first_head = self.head = log.lock_head(connection, space)
-        self.catalog = catalog or instance.catalogs.at(connection, space, self.head.schema_position)
+        self.catalog = catalog or instance.catalogs.at(
+            connection, space, self.head.catalog_position
+        )
         self.cursors = instance.cursors(space)
         self.changes = RowChanges()
         self.event_batches: list[EventBatch] = []
@@ -48,7 +50,7 @@ class Workspace:
 
     def history(self, position: int) -> History:
         """It sees only what has been flushed."""
-        return History(self.connection, self.space, Moment(position))
+        return History(self.connection, self.space, Moment(position), self.catalog.reverts)
 
     def load_entities(self, entity_ids: Iterable[str]) -> None:
         missing = {entity_id for entity_id in entity_ids if entity_id not in self._entities}
@@ -153,6 +155,10 @@ class Affected(Struct):
     is_target: bool = False
     link_kind: str = ""
     reference_change: ReferenceChange.ValueType = REFERENCE_CHANGE_UNSPECIFIED
+    vanished: bool = False
+    # Of a change to a schema, which has no entity.
+    entity_type: str = ""
+    entities_changed: int = 0
 
 
 class Outcome(Struct):
@@ -163,7 +169,7 @@ class Outcome(Struct):
     outranked_by: str = ""
     # The entity is deleted.
     is_hidden: bool = False
-    entities_changed: int = 0
+    reverted_by: str = ""
     # Why the statement makes no sense here. An origin refuses it; a peer must take it anyway.
     objection: Fault | None = None
 

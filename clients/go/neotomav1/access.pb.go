@@ -45,21 +45,24 @@ const (
 	Action_ACTION_SCHEMA Action = 8
 	// Manage the space's keys, grants and policies, and so take any other. Its type must be "*".
 	Action_ACTION_ADMIN Action = 9
+	// Revert and unrevert. An admin needs no grant for it.
+	Action_ACTION_REVERT Action = 10
 )
 
 // Enum value maps for Action.
 var (
 	Action_name = map[int32]string{
-		0: "ACTION_UNSPECIFIED",
-		1: "ACTION_READ",
-		2: "ACTION_WRITE",
-		3: "ACTION_CORRECT",
-		4: "ACTION_LINK",
-		5: "ACTION_MERGE",
-		6: "ACTION_DELETE",
-		7: "ACTION_ERASE",
-		8: "ACTION_SCHEMA",
-		9: "ACTION_ADMIN",
+		0:  "ACTION_UNSPECIFIED",
+		1:  "ACTION_READ",
+		2:  "ACTION_WRITE",
+		3:  "ACTION_CORRECT",
+		4:  "ACTION_LINK",
+		5:  "ACTION_MERGE",
+		6:  "ACTION_DELETE",
+		7:  "ACTION_ERASE",
+		8:  "ACTION_SCHEMA",
+		9:  "ACTION_ADMIN",
+		10: "ACTION_REVERT",
 	}
 	Action_value = map[string]int32{
 		"ACTION_UNSPECIFIED": 0,
@@ -72,6 +75,7 @@ var (
 		"ACTION_ERASE":       7,
 		"ACTION_SCHEMA":      8,
 		"ACTION_ADMIN":       9,
+		"ACTION_REVERT":      10,
 	}
 )
 
@@ -713,7 +717,7 @@ const file_neotoma_v1_access_proto_rawDesc = "" +
 	"\asubject\x18\x05 \x01(\tR\asubject\x12\x18\n" +
 	"\adetails\x18\x06 \x01(\tR\adetails\x12\x1d\n" +
 	"\n" +
-	"all_spaces\x18\a \x01(\bR\tallSpaces*\xc4\x01\n" +
+	"all_spaces\x18\a \x01(\bR\tallSpaces*\xd7\x01\n" +
 	"\x06Action\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vACTION_READ\x10\x01\x12\x10\n" +
@@ -724,7 +728,9 @@ const file_neotoma_v1_access_proto_rawDesc = "" +
 	"\rACTION_DELETE\x10\x06\x12\x10\n" +
 	"\fACTION_ERASE\x10\a\x12\x11\n" +
 	"\rACTION_SCHEMA\x10\b\x12\x10\n" +
-	"\fACTION_ADMIN\x10\t*p\n" +
+	"\fACTION_ADMIN\x10\t\x12\x11\n" +
+	"\rACTION_REVERT\x10\n" +
+	"*p\n" +
 	"\tKeyStatus\x12\x1a\n" +
 	"\x16KEY_STATUS_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11KEY_STATUS_ACTIVE\x10\x01\x12\x18\n" +

@@ -112,6 +112,8 @@ const (
 	ErrorReason_ERROR_REASON_AGENT_NOT_FOUND ErrorReason = 308
 	// NOT_FOUND: no peer has this name.
 	ErrorReason_ERROR_REASON_PEER_NOT_FOUND ErrorReason = 309
+	// NOT_FOUND: a revert would cover no observation that still counts.
+	ErrorReason_ERROR_REASON_NOTHING_TO_REVERT ErrorReason = 310
 	// ALREADY_EXISTS: the writer has used this idempotency key for other content.
 	ErrorReason_ERROR_REASON_IDEMPOTENCY_KEY_REUSED ErrorReason = 400
 	// ALREADY_EXISTS: the name or the public key is taken.
@@ -204,6 +206,7 @@ var (
 		307:  "ERROR_REASON_SUBSCRIPTION_NOT_FOUND",
 		308:  "ERROR_REASON_AGENT_NOT_FOUND",
 		309:  "ERROR_REASON_PEER_NOT_FOUND",
+		310:  "ERROR_REASON_NOTHING_TO_REVERT",
 		400:  "ERROR_REASON_IDEMPOTENCY_KEY_REUSED",
 		401:  "ERROR_REASON_ALREADY_EXISTS",
 		500:  "ERROR_REASON_VERSION_MISMATCH",
@@ -269,6 +272,7 @@ var (
 		"ERROR_REASON_SUBSCRIPTION_NOT_FOUND":  307,
 		"ERROR_REASON_AGENT_NOT_FOUND":         308,
 		"ERROR_REASON_PEER_NOT_FOUND":          309,
+		"ERROR_REASON_NOTHING_TO_REVERT":       310,
 		"ERROR_REASON_IDEMPOTENCY_KEY_REUSED":  400,
 		"ERROR_REASON_ALREADY_EXISTS":          401,
 		"ERROR_REASON_VERSION_MISMATCH":        500,
@@ -326,7 +330,7 @@ var File_neotoma_v1_error_proto protoreflect.FileDescriptor
 const file_neotoma_v1_error_proto_rawDesc = "" +
 	"\n" +
 	"\x16neotoma/v1/error.proto\x12\n" +
-	"neotoma.v1*\x8a\x11\n" +
+	"neotoma.v1*\xaf\x11\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cERROR_REASON_INVALID_REQUEST\x10\x01\x12\x1e\n" +
@@ -369,7 +373,8 @@ const file_neotoma_v1_error_proto_rawDesc = "" +
 	"\x1cERROR_REASON_FIELD_NOT_FOUND\x10\xb2\x02\x12(\n" +
 	"#ERROR_REASON_SUBSCRIPTION_NOT_FOUND\x10\xb3\x02\x12!\n" +
 	"\x1cERROR_REASON_AGENT_NOT_FOUND\x10\xb4\x02\x12 \n" +
-	"\x1bERROR_REASON_PEER_NOT_FOUND\x10\xb5\x02\x12(\n" +
+	"\x1bERROR_REASON_PEER_NOT_FOUND\x10\xb5\x02\x12#\n" +
+	"\x1eERROR_REASON_NOTHING_TO_REVERT\x10\xb6\x02\x12(\n" +
 	"#ERROR_REASON_IDEMPOTENCY_KEY_REUSED\x10\x90\x03\x12 \n" +
 	"\x1bERROR_REASON_ALREADY_EXISTS\x10\x91\x03\x12\"\n" +
 	"\x1dERROR_REASON_VERSION_MISMATCH\x10\xf4\x03\x12\"\n" +

@@ -83,7 +83,8 @@ type Event struct {
 	Kind       ObservationKind `protobuf:"varint,3,opt,name=kind,proto3,enum=neotoma.v1.ObservationKind" json:"kind,omitempty"`
 	EntityType string          `protobuf:"bytes,4,opt,name=entity_type,json=entityType,proto3" json:"entity_type,omitempty"`
 	// Empty for a schema patch and for the erasure of a source. What happens to a merged entity is
-	// signalled on its survivor.
+	// signalled on its survivor. A revert or an unrevert gives one event with no type or entity, one
+	// for each entity that it reduces again, and one with no entity for each schema that it changes.
 	EntityId      string `protobuf:"bytes,5,opt,name=entity_id,json=entityId,proto3" json:"entity_id,omitempty"`
 	ObservationId string `protobuf:"bytes,6,opt,name=observation_id,json=observationId,proto3" json:"observation_id,omitempty"`
 	// The entity did not exist before.
@@ -112,8 +113,12 @@ type Event struct {
 	LinkKind string `protobuf:"bytes,18,opt,name=link_kind,json=linkKind,proto3" json:"link_kind,omitempty"`
 	// The event is on the target of a reference, whose own fields and version have not changed.
 	ReferenceChange ReferenceChange `protobuf:"varint,19,opt,name=reference_change,json=referenceChange,proto3,enum=neotoma.v1.ReferenceChange" json:"reference_change,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// A revert or an unrevert has taken away all that made the entity exist.
+	Vanished bool `protobuf:"varint,20,opt,name=vanished,proto3" json:"vanished,omitempty"`
+	// The observation was covered by a revert as it arrived. No stream is sent such an event.
+	Reverted      bool `protobuf:"varint,21,opt,name=reverted,proto3" json:"reverted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
@@ -279,6 +284,20 @@ func (x *Event) GetReferenceChange() ReferenceChange {
 	return ReferenceChange_REFERENCE_CHANGE_UNSPECIFIED
 }
 
+func (x *Event) GetVanished() bool {
+	if x != nil {
+		return x.Vanished
+	}
+	return false
+}
+
+func (x *Event) GetReverted() bool {
+	if x != nil {
+		return x.Reverted
+	}
+	return false
+}
+
 // Which events a watch receives. An empty scope is everything that the caller may read.
 type Scope struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -349,7 +368,7 @@ var File_neotoma_v1_event_proto protoreflect.FileDescriptor
 const file_neotoma_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"\x16neotoma/v1/event.proto\x12\n" +
-	"neotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x16neotoma/v1/write.proto\"\x8e\x06\n" +
+	"neotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x16neotoma/v1/write.proto\"\xc6\x06\n" +
 	"\x05Event\x12\x16\n" +
 	"\x06cursor\x18\x01 \x01(\tR\x06cursor\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\x03R\bposition\x12/\n" +
@@ -373,7 +392,9 @@ const file_neotoma_v1_event_proto_rawDesc = "" +
 	"\x0fother_entity_id\x18\x10 \x01(\tR\rotherEntityId\x12\x1b\n" +
 	"\tis_target\x18\x11 \x01(\bR\bisTarget\x12\x1b\n" +
 	"\tlink_kind\x18\x12 \x01(\tR\blinkKind\x12F\n" +
-	"\x10reference_change\x18\x13 \x01(\x0e2\x1b.neotoma.v1.ReferenceChangeR\x0freferenceChange\"|\n" +
+	"\x10reference_change\x18\x13 \x01(\x0e2\x1b.neotoma.v1.ReferenceChangeR\x0freferenceChange\x12\x1a\n" +
+	"\bvanished\x18\x14 \x01(\bR\bvanished\x12\x1a\n" +
+	"\breverted\x18\x15 \x01(\bR\breverted\"|\n" +
 	"\x05Scope\x12!\n" +
 	"\fentity_types\x18\x01 \x03(\tR\ventityTypes\x12\x1d\n" +
 	"\n" +

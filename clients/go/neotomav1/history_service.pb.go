@@ -34,6 +34,7 @@ const (
 	// It no longer counts: superseded, corrected, or followed by its claimant's later claim.
 	ClaimStatus_CLAIM_STATUS_REPLACED  ClaimStatus = 3
 	ClaimStatus_CLAIM_STATUS_RETRACTED ClaimStatus = 4
+	ClaimStatus_CLAIM_STATUS_REVERTED  ClaimStatus = 5
 )
 
 // Enum value maps for ClaimStatus.
@@ -44,6 +45,7 @@ var (
 		2: "CLAIM_STATUS_STANDING",
 		3: "CLAIM_STATUS_REPLACED",
 		4: "CLAIM_STATUS_RETRACTED",
+		5: "CLAIM_STATUS_REVERTED",
 	}
 	ClaimStatus_value = map[string]int32{
 		"CLAIM_STATUS_UNSPECIFIED": 0,
@@ -51,6 +53,7 @@ var (
 		"CLAIM_STATUS_STANDING":    2,
 		"CLAIM_STATUS_REPLACED":    3,
 		"CLAIM_STATUS_RETRACTED":   4,
+		"CLAIM_STATUS_REVERTED":    5,
 	}
 )
 
@@ -92,8 +95,14 @@ type LogEntry struct {
 	ToEntityId  string       `protobuf:"bytes,3,opt,name=to_entity_id,json=toEntityId,proto3" json:"to_entity_id,omitempty"`
 	Observation *Observation `protobuf:"bytes,4,opt,name=observation,proto3" json:"observation,omitempty"`
 	// When this instance stored it.
-	RecordedAt    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=recorded_at,json=recordedAt,proto3" json:"recorded_at,omitempty"`
-	Retracted     bool                   `protobuf:"varint,6,opt,name=retracted,proto3" json:"retracted,omitempty"`
+	RecordedAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=recorded_at,json=recordedAt,proto3" json:"recorded_at,omitempty"`
+	Retracted  bool                   `protobuf:"varint,6,opt,name=retracted,proto3" json:"retracted,omitempty"`
+	// The ID of a revert in force that covers it.
+	RevertedBy string `protobuf:"bytes,7,opt,name=reverted_by,json=revertedBy,proto3" json:"reverted_by,omitempty"`
+	// The ID of its write, as 64 hex digits.
+	WriteId string `protobuf:"bytes,8,opt,name=write_id,json=writeId,proto3" json:"write_id,omitempty"`
+	// When its origin accepted it.
+	AcceptedAt    *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=accepted_at,json=acceptedAt,proto3" json:"accepted_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -168,6 +177,27 @@ func (x *LogEntry) GetRetracted() bool {
 		return x.Retracted
 	}
 	return false
+}
+
+func (x *LogEntry) GetRevertedBy() string {
+	if x != nil {
+		return x.RevertedBy
+	}
+	return ""
+}
+
+func (x *LogEntry) GetWriteId() string {
+	if x != nil {
+		return x.WriteId
+	}
+	return ""
+}
+
+func (x *LogEntry) GetAcceptedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.AcceptedAt
+	}
+	return nil
 }
 
 // From `start`, inclusive, to `end`, exclusive. Either may be left out.
@@ -1030,7 +1060,7 @@ var File_neotoma_v1_history_service_proto protoreflect.FileDescriptor
 const file_neotoma_v1_history_service_proto_rawDesc = "" +
 	"\n" +
 	" neotoma/v1/history_service.proto\x12\n" +
-	"neotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x17neotoma/v1/schema.proto\x1a\x19neotoma/v1/snapshot.proto\x1a\x16neotoma/v1/value.proto\x1a\x1eneotoma/v1/write_service.proto\"\x97\x02\n" +
+	"neotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x17neotoma/v1/schema.proto\x1a\x19neotoma/v1/snapshot.proto\x1a\x16neotoma/v1/value.proto\x1a\x1eneotoma/v1/write_service.proto\"\x90\x03\n" +
 	"\bLogEntry\x126\n" +
 	"\n" +
 	"provenance\x18\x01 \x01(\v2\x16.neotoma.v1.ProvenanceR\n" +
@@ -1041,7 +1071,12 @@ const file_neotoma_v1_history_service_proto_rawDesc = "" +
 	"\vobservation\x18\x04 \x01(\v2\x17.neotoma.v1.ObservationR\vobservation\x12;\n" +
 	"\vrecorded_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"recordedAt\x12\x1c\n" +
-	"\tretracted\x18\x06 \x01(\bR\tretracted\"k\n" +
+	"\tretracted\x18\x06 \x01(\bR\tretracted\x12\x1f\n" +
+	"\vreverted_by\x18\a \x01(\tR\n" +
+	"revertedBy\x12\x19\n" +
+	"\bwrite_id\x18\b \x01(\tR\awriteId\x12;\n" +
+	"\vaccepted_at\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"acceptedAt\"k\n" +
 	"\tTimeRange\x120\n" +
 	"\x05start\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05start\x12,\n" +
 	"\x03end\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03end\"T\n" +
@@ -1118,13 +1153,14 @@ const file_neotoma_v1_history_service_proto_rawDesc = "" +
 	"\tentity_id\x18\x06 \x01(\tR\bentityId\x12\x16\n" +
 	"\x06reason\x18\a \x01(\tR\x06reason\x12;\n" +
 	"\vrecorded_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"recordedAt*\x97\x01\n" +
+	"recordedAt*\xb2\x01\n" +
 	"\vClaimStatus\x12\x1c\n" +
 	"\x18CLAIM_STATUS_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14CLAIM_STATUS_WINNING\x10\x01\x12\x19\n" +
 	"\x15CLAIM_STATUS_STANDING\x10\x02\x12\x19\n" +
 	"\x15CLAIM_STATUS_REPLACED\x10\x03\x12\x1a\n" +
-	"\x16CLAIM_STATUS_RETRACTED\x10\x042\xe8\x02\n" +
+	"\x16CLAIM_STATUS_RETRACTED\x10\x04\x12\x19\n" +
+	"\x15CLAIM_STATUS_REVERTED\x10\x052\xe8\x02\n" +
 	"\x0eHistoryService\x12W\n" +
 	"\x0eGetObservation\x12!.neotoma.v1.GetObservationRequest\x1a\".neotoma.v1.GetObservationResponse\x12]\n" +
 	"\x10ListObservations\x12#.neotoma.v1.ListObservationsRequest\x1a$.neotoma.v1.ListObservationsResponse\x12K\n" +
@@ -1179,44 +1215,45 @@ var file_neotoma_v1_history_service_proto_depIdxs = []int32{
 	13, // 0: neotoma.v1.LogEntry.provenance:type_name -> neotoma.v1.Provenance
 	14, // 1: neotoma.v1.LogEntry.observation:type_name -> neotoma.v1.Observation
 	15, // 2: neotoma.v1.LogEntry.recorded_at:type_name -> google.protobuf.Timestamp
-	15, // 3: neotoma.v1.TimeRange.start:type_name -> google.protobuf.Timestamp
-	15, // 4: neotoma.v1.TimeRange.end:type_name -> google.protobuf.Timestamp
-	1,  // 5: neotoma.v1.GetObservationResponse.entry:type_name -> neotoma.v1.LogEntry
-	16, // 6: neotoma.v1.ListObservationsRequest.kinds:type_name -> neotoma.v1.ObservationKind
-	2,  // 7: neotoma.v1.ListObservationsRequest.recorded:type_name -> neotoma.v1.TimeRange
-	2,  // 8: neotoma.v1.ListObservationsRequest.observed:type_name -> neotoma.v1.TimeRange
-	1,  // 9: neotoma.v1.ListObservationsResponse.entries:type_name -> neotoma.v1.LogEntry
-	17, // 10: neotoma.v1.DiffEntityRequest.before:type_name -> neotoma.v1.AsOf
-	17, // 11: neotoma.v1.DiffEntityRequest.after:type_name -> neotoma.v1.AsOf
-	18, // 12: neotoma.v1.DiffEntityResponse.before:type_name -> neotoma.v1.Snapshot
-	18, // 13: neotoma.v1.DiffEntityResponse.after:type_name -> neotoma.v1.Snapshot
-	9,  // 14: neotoma.v1.DiffEntityResponse.differences:type_name -> neotoma.v1.Difference
-	19, // 15: neotoma.v1.Difference.before:type_name -> neotoma.v1.Claim
-	19, // 16: neotoma.v1.Difference.after:type_name -> neotoma.v1.Claim
-	17, // 17: neotoma.v1.ExplainFieldRequest.as_of:type_name -> neotoma.v1.AsOf
-	20, // 18: neotoma.v1.ExplainFieldResponse.strategy:type_name -> neotoma.v1.Strategy
-	13, // 19: neotoma.v1.ExplainFieldResponse.winner:type_name -> neotoma.v1.Provenance
-	21, // 20: neotoma.v1.ExplainFieldResponse.rule:type_name -> neotoma.v1.Rule
-	12, // 21: neotoma.v1.ExplainFieldResponse.claims:type_name -> neotoma.v1.ExplainedClaim
-	22, // 22: neotoma.v1.ExplainedClaim.value:type_name -> neotoma.v1.Value
-	23, // 23: neotoma.v1.ExplainedClaim.removals:type_name -> neotoma.v1.ValueList
-	13, // 24: neotoma.v1.ExplainedClaim.provenance:type_name -> neotoma.v1.Provenance
-	0,  // 25: neotoma.v1.ExplainedClaim.status:type_name -> neotoma.v1.ClaimStatus
-	21, // 26: neotoma.v1.ExplainedClaim.lost_by:type_name -> neotoma.v1.Rule
-	15, // 27: neotoma.v1.ExplainedClaim.recorded_at:type_name -> google.protobuf.Timestamp
-	3,  // 28: neotoma.v1.HistoryService.GetObservation:input_type -> neotoma.v1.GetObservationRequest
-	5,  // 29: neotoma.v1.HistoryService.ListObservations:input_type -> neotoma.v1.ListObservationsRequest
-	7,  // 30: neotoma.v1.HistoryService.DiffEntity:input_type -> neotoma.v1.DiffEntityRequest
-	10, // 31: neotoma.v1.HistoryService.ExplainField:input_type -> neotoma.v1.ExplainFieldRequest
-	4,  // 32: neotoma.v1.HistoryService.GetObservation:output_type -> neotoma.v1.GetObservationResponse
-	6,  // 33: neotoma.v1.HistoryService.ListObservations:output_type -> neotoma.v1.ListObservationsResponse
-	8,  // 34: neotoma.v1.HistoryService.DiffEntity:output_type -> neotoma.v1.DiffEntityResponse
-	11, // 35: neotoma.v1.HistoryService.ExplainField:output_type -> neotoma.v1.ExplainFieldResponse
-	32, // [32:36] is the sub-list for method output_type
-	28, // [28:32] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	15, // 3: neotoma.v1.LogEntry.accepted_at:type_name -> google.protobuf.Timestamp
+	15, // 4: neotoma.v1.TimeRange.start:type_name -> google.protobuf.Timestamp
+	15, // 5: neotoma.v1.TimeRange.end:type_name -> google.protobuf.Timestamp
+	1,  // 6: neotoma.v1.GetObservationResponse.entry:type_name -> neotoma.v1.LogEntry
+	16, // 7: neotoma.v1.ListObservationsRequest.kinds:type_name -> neotoma.v1.ObservationKind
+	2,  // 8: neotoma.v1.ListObservationsRequest.recorded:type_name -> neotoma.v1.TimeRange
+	2,  // 9: neotoma.v1.ListObservationsRequest.observed:type_name -> neotoma.v1.TimeRange
+	1,  // 10: neotoma.v1.ListObservationsResponse.entries:type_name -> neotoma.v1.LogEntry
+	17, // 11: neotoma.v1.DiffEntityRequest.before:type_name -> neotoma.v1.AsOf
+	17, // 12: neotoma.v1.DiffEntityRequest.after:type_name -> neotoma.v1.AsOf
+	18, // 13: neotoma.v1.DiffEntityResponse.before:type_name -> neotoma.v1.Snapshot
+	18, // 14: neotoma.v1.DiffEntityResponse.after:type_name -> neotoma.v1.Snapshot
+	9,  // 15: neotoma.v1.DiffEntityResponse.differences:type_name -> neotoma.v1.Difference
+	19, // 16: neotoma.v1.Difference.before:type_name -> neotoma.v1.Claim
+	19, // 17: neotoma.v1.Difference.after:type_name -> neotoma.v1.Claim
+	17, // 18: neotoma.v1.ExplainFieldRequest.as_of:type_name -> neotoma.v1.AsOf
+	20, // 19: neotoma.v1.ExplainFieldResponse.strategy:type_name -> neotoma.v1.Strategy
+	13, // 20: neotoma.v1.ExplainFieldResponse.winner:type_name -> neotoma.v1.Provenance
+	21, // 21: neotoma.v1.ExplainFieldResponse.rule:type_name -> neotoma.v1.Rule
+	12, // 22: neotoma.v1.ExplainFieldResponse.claims:type_name -> neotoma.v1.ExplainedClaim
+	22, // 23: neotoma.v1.ExplainedClaim.value:type_name -> neotoma.v1.Value
+	23, // 24: neotoma.v1.ExplainedClaim.removals:type_name -> neotoma.v1.ValueList
+	13, // 25: neotoma.v1.ExplainedClaim.provenance:type_name -> neotoma.v1.Provenance
+	0,  // 26: neotoma.v1.ExplainedClaim.status:type_name -> neotoma.v1.ClaimStatus
+	21, // 27: neotoma.v1.ExplainedClaim.lost_by:type_name -> neotoma.v1.Rule
+	15, // 28: neotoma.v1.ExplainedClaim.recorded_at:type_name -> google.protobuf.Timestamp
+	3,  // 29: neotoma.v1.HistoryService.GetObservation:input_type -> neotoma.v1.GetObservationRequest
+	5,  // 30: neotoma.v1.HistoryService.ListObservations:input_type -> neotoma.v1.ListObservationsRequest
+	7,  // 31: neotoma.v1.HistoryService.DiffEntity:input_type -> neotoma.v1.DiffEntityRequest
+	10, // 32: neotoma.v1.HistoryService.ExplainField:input_type -> neotoma.v1.ExplainFieldRequest
+	4,  // 33: neotoma.v1.HistoryService.GetObservation:output_type -> neotoma.v1.GetObservationResponse
+	6,  // 34: neotoma.v1.HistoryService.ListObservations:output_type -> neotoma.v1.ListObservationsResponse
+	8,  // 35: neotoma.v1.HistoryService.DiffEntity:output_type -> neotoma.v1.DiffEntityResponse
+	11, // 36: neotoma.v1.HistoryService.ExplainField:output_type -> neotoma.v1.ExplainFieldResponse
+	33, // [33:37] is the sub-list for method output_type
+	29, // [29:33] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_history_service_proto_init() }

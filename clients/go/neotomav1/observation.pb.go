@@ -39,6 +39,8 @@ const (
 	ObservationKind_OBSERVATION_KIND_RESTORE     ObservationKind = 10
 	ObservationKind_OBSERVATION_KIND_SCHEMA      ObservationKind = 11
 	ObservationKind_OBSERVATION_KIND_ERASE       ObservationKind = 12
+	ObservationKind_OBSERVATION_KIND_REVERT      ObservationKind = 13
+	ObservationKind_OBSERVATION_KIND_UNREVERT    ObservationKind = 14
 )
 
 // Enum value maps for ObservationKind.
@@ -57,6 +59,8 @@ var (
 		10: "OBSERVATION_KIND_RESTORE",
 		11: "OBSERVATION_KIND_SCHEMA",
 		12: "OBSERVATION_KIND_ERASE",
+		13: "OBSERVATION_KIND_REVERT",
+		14: "OBSERVATION_KIND_UNREVERT",
 	}
 	ObservationKind_value = map[string]int32{
 		"OBSERVATION_KIND_UNSPECIFIED": 0,
@@ -72,6 +76,8 @@ var (
 		"OBSERVATION_KIND_RESTORE":     10,
 		"OBSERVATION_KIND_SCHEMA":      11,
 		"OBSERVATION_KIND_ERASE":       12,
+		"OBSERVATION_KIND_REVERT":      13,
+		"OBSERVATION_KIND_UNREVERT":    14,
 	}
 )
 
@@ -115,7 +121,8 @@ type Observation struct {
 	// 16 random bytes, so that the observation's hash gives nothing away. In a plain write the
 	// server fills this in.
 	Salt []byte `protobuf:"bytes,1,opt,name=salt,proto3" json:"salt,omitempty"`
-	// Lower-case letters, digits and underscores, starting with a letter.
+	// Lower-case letters, digits and underscores, starting with a letter. Empty for a revert or an
+	// unrevert.
 	EntityType string `protobuf:"bytes,2,opt,name=entity_type,json=entityType,proto3" json:"entity_type,omitempty"`
 	// Types that are valid to be assigned to Entity:
 	//
@@ -132,9 +139,13 @@ type Observation struct {
 	// Such an update is refused if a correction with another value would outrank it.
 	Supersedes []string `protobuf:"bytes,8,rep,name=supersedes,proto3" json:"supersedes,omitempty"`
 	// Refuse the write unless the entity was at this version before it. 0 means "create only".
+	// On a revert, it is the position of a plan: refuse it if anything that bears on it is later.
 	ExpectedVersion *int64 `protobuf:"varint,9,opt,name=expected_version,json=expectedVersion,proto3,oneof" json:"expected_version,omitempty"`
 	// The outside person that this was written for. The writer vouches for it; the server does not.
 	OnBehalfOf *ExternalActor `protobuf:"bytes,10,opt,name=on_behalf_of,json=onBehalfOf,proto3" json:"on_behalf_of,omitempty"`
+	// Format 2. On facts, corrections and links: the IDs of observations that the writer relied on.
+	// It changes no winner.
+	BasedOn []string `protobuf:"bytes,11,rep,name=based_on,json=basedOn,proto3" json:"based_on,omitempty"`
 	// Types that are valid to be assigned to Statement:
 	//
 	//	*Observation_Facts
@@ -149,6 +160,8 @@ type Observation struct {
 	//	*Observation_Restore
 	//	*Observation_Schema
 	//	*Observation_Erase
+	//	*Observation_Revert
+	//	*Observation_Unrevert
 	Statement     isObservation_Statement `protobuf_oneof:"statement"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -263,6 +276,13 @@ func (x *Observation) GetExpectedVersion() int64 {
 func (x *Observation) GetOnBehalfOf() *ExternalActor {
 	if x != nil {
 		return x.OnBehalfOf
+	}
+	return nil
+}
+
+func (x *Observation) GetBasedOn() []string {
+	if x != nil {
+		return x.BasedOn
 	}
 	return nil
 }
@@ -382,6 +402,24 @@ func (x *Observation) GetErase() *Erasure {
 	return nil
 }
 
+func (x *Observation) GetRevert() *Revert {
+	if x != nil {
+		if x, ok := x.Statement.(*Observation_Revert); ok {
+			return x.Revert
+		}
+	}
+	return nil
+}
+
+func (x *Observation) GetUnrevert() *Unrevert {
+	if x != nil {
+		if x, ok := x.Statement.(*Observation_Unrevert); ok {
+			return x.Unrevert
+		}
+	}
+	return nil
+}
+
 type isObservation_Entity interface {
 	isObservation_Entity()
 }
@@ -473,6 +511,17 @@ type Observation_Erase struct {
 	Erase *Erasure `protobuf:"bytes,27,opt,name=erase,proto3,oneof"`
 }
 
+type Observation_Revert struct {
+	// Format 2. Makes observations count for nothing. A write that reverts or unreverts does
+	// nothing else.
+	Revert *Revert `protobuf:"bytes,28,opt,name=revert,proto3,oneof"`
+}
+
+type Observation_Unrevert struct {
+	// Format 2. Undoes a revert. The later of the two decides.
+	Unrevert *Unrevert `protobuf:"bytes,29,opt,name=unrevert,proto3,oneof"`
+}
+
 func (*Observation_Facts) isObservation_Statement() {}
 
 func (*Observation_Correction) isObservation_Statement() {}
@@ -496,6 +545,10 @@ func (*Observation_Restore) isObservation_Statement() {}
 func (*Observation_Schema) isObservation_Statement() {}
 
 func (*Observation_Erase) isObservation_Statement() {}
+
+func (*Observation_Revert) isObservation_Statement() {}
+
+func (*Observation_Unrevert) isObservation_Statement() {}
 
 // Claims on some of an entity's fields.
 type Facts struct {
@@ -822,6 +875,246 @@ func (x *Erasure) GetSourceId() string {
 	return ""
 }
 
+// Covers what it lists and what its selector matches, whenever those arrive. State is then exactly
+// what the log would give without them. They stay in the log, in history and in proofs.
+//
+// It never covers an erasure, a revert, an unrevert or a built-in schema.
+// RevertService.PlanRevert builds one from names.
+type Revert struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If set, it covers nothing of another type. Its writer needs ACTION_REVERT on each of these, or
+	// else on "*". A peer that is limited by type passes it only if these are among its own.
+	EntityTypes    []string `protobuf:"bytes,1,rep,name=entity_types,json=entityTypes,proto3" json:"entity_types,omitempty"`
+	ObservationIds []string `protobuf:"bytes,2,rep,name=observation_ids,json=observationIds,proto3" json:"observation_ids,omitempty"`
+	// Each as 64 hex digits.
+	WriteIds      []string  `protobuf:"bytes,3,rep,name=write_ids,json=writeIds,proto3" json:"write_ids,omitempty"`
+	Selector      *Selector `protobuf:"bytes,4,opt,name=selector,proto3" json:"selector,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Revert) Reset() {
+	*x = Revert{}
+	mi := &file_neotoma_v1_observation_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Revert) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Revert) ProtoMessage() {}
+
+func (x *Revert) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_observation_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Revert.ProtoReflect.Descriptor instead.
+func (*Revert) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_observation_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Revert) GetEntityTypes() []string {
+	if x != nil {
+		return x.EntityTypes
+	}
+	return nil
+}
+
+func (x *Revert) GetObservationIds() []string {
+	if x != nil {
+		return x.ObservationIds
+	}
+	return nil
+}
+
+func (x *Revert) GetWriteIds() []string {
+	if x != nil {
+		return x.WriteIds
+	}
+	return nil
+}
+
+func (x *Revert) GetSelector() *Selector {
+	if x != nil {
+		return x.Selector
+	}
+	return nil
+}
+
+// Observations for which every part that is set holds. `until` alone is not enough.
+type Selector struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The writer's lasting key: Writer.first_key, or else Writer.public_key.
+	WriterKey []byte `protobuf:"bytes,1,opt,name=writer_key,json=writerKey,proto3" json:"writer_key,omitempty"`
+	// For a writer that has no key. It needs `origin`.
+	WriterName string `protobuf:"bytes,2,opt,name=writer_name,json=writerName,proto3" json:"writer_name,omitempty"`
+	// The ID of the instance that first accepted them.
+	Origin string `protobuf:"bytes,3,opt,name=origin,proto3" json:"origin,omitempty"`
+	// The SHA-256 of "neotoma.source.v1\n" followed by Citation.name. A revert cannot be erased, so
+	// it holds no name.
+	SourceHash []byte `protobuf:"bytes,4,opt,name=source_hash,json=sourceHash,proto3" json:"source_hash,omitempty"`
+	// Citation.source_id.
+	SourceId    string   `protobuf:"bytes,5,opt,name=source_id,json=sourceId,proto3" json:"source_id,omitempty"`
+	EntityTypes []string `protobuf:"bytes,6,rep,name=entity_types,json=entityTypes,proto3" json:"entity_types,omitempty"`
+	// The window is on Receipt.accepted_at, which no writer can backdate. This end is inclusive.
+	Since *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=since,proto3" json:"since,omitempty"`
+	// Exclusive. Without it, the selector also matches what is accepted later.
+	Until         *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=until,proto3" json:"until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Selector) Reset() {
+	*x = Selector{}
+	mi := &file_neotoma_v1_observation_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Selector) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Selector) ProtoMessage() {}
+
+func (x *Selector) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_observation_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Selector.ProtoReflect.Descriptor instead.
+func (*Selector) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_observation_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Selector) GetWriterKey() []byte {
+	if x != nil {
+		return x.WriterKey
+	}
+	return nil
+}
+
+func (x *Selector) GetWriterName() string {
+	if x != nil {
+		return x.WriterName
+	}
+	return ""
+}
+
+func (x *Selector) GetOrigin() string {
+	if x != nil {
+		return x.Origin
+	}
+	return ""
+}
+
+func (x *Selector) GetSourceHash() []byte {
+	if x != nil {
+		return x.SourceHash
+	}
+	return nil
+}
+
+func (x *Selector) GetSourceId() string {
+	if x != nil {
+		return x.SourceId
+	}
+	return ""
+}
+
+func (x *Selector) GetEntityTypes() []string {
+	if x != nil {
+		return x.EntityTypes
+	}
+	return nil
+}
+
+func (x *Selector) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *Selector) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+// Names the revert to undo.
+type Unrevert struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The revert's observation ID.
+	RevertId string `protobuf:"bytes,1,opt,name=revert_id,json=revertId,proto3" json:"revert_id,omitempty"`
+	// Exactly the revert's own, so that the two reach the same peers. Otherwise it has no effect.
+	EntityTypes   []string `protobuf:"bytes,2,rep,name=entity_types,json=entityTypes,proto3" json:"entity_types,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Unrevert) Reset() {
+	*x = Unrevert{}
+	mi := &file_neotoma_v1_observation_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Unrevert) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Unrevert) ProtoMessage() {}
+
+func (x *Unrevert) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_observation_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Unrevert.ProtoReflect.Descriptor instead.
+func (*Unrevert) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_observation_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Unrevert) GetRevertId() string {
+	if x != nil {
+		return x.RevertId
+	}
+	return ""
+}
+
+func (x *Unrevert) GetEntityTypes() []string {
+	if x != nil {
+		return x.EntityTypes
+	}
+	return nil
+}
+
 // A statement whose kind says it all.
 type Mark struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -831,7 +1124,7 @@ type Mark struct {
 
 func (x *Mark) Reset() {
 	*x = Mark{}
-	mi := &file_neotoma_v1_observation_proto_msgTypes[6]
+	mi := &file_neotoma_v1_observation_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +1136,7 @@ func (x *Mark) String() string {
 func (*Mark) ProtoMessage() {}
 
 func (x *Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_observation_proto_msgTypes[6]
+	mi := &file_neotoma_v1_observation_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +1149,7 @@ func (x *Mark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mark.ProtoReflect.Descriptor instead.
 func (*Mark) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_observation_proto_rawDescGZIP(), []int{6}
+	return file_neotoma_v1_observation_proto_rawDescGZIP(), []int{9}
 }
 
 // Where an observation came from.
@@ -874,7 +1167,7 @@ type Citation struct {
 
 func (x *Citation) Reset() {
 	*x = Citation{}
-	mi := &file_neotoma_v1_observation_proto_msgTypes[7]
+	mi := &file_neotoma_v1_observation_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -886,7 +1179,7 @@ func (x *Citation) String() string {
 func (*Citation) ProtoMessage() {}
 
 func (x *Citation) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_observation_proto_msgTypes[7]
+	mi := &file_neotoma_v1_observation_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -899,7 +1192,7 @@ func (x *Citation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Citation.ProtoReflect.Descriptor instead.
 func (*Citation) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_observation_proto_rawDescGZIP(), []int{7}
+	return file_neotoma_v1_observation_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Citation) GetName() string {
@@ -939,7 +1232,7 @@ type ExternalActor struct {
 
 func (x *ExternalActor) Reset() {
 	*x = ExternalActor{}
-	mi := &file_neotoma_v1_observation_proto_msgTypes[8]
+	mi := &file_neotoma_v1_observation_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -951,7 +1244,7 @@ func (x *ExternalActor) String() string {
 func (*ExternalActor) ProtoMessage() {}
 
 func (x *ExternalActor) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_observation_proto_msgTypes[8]
+	mi := &file_neotoma_v1_observation_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -964,7 +1257,7 @@ func (x *ExternalActor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExternalActor.ProtoReflect.Descriptor instead.
 func (*ExternalActor) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_observation_proto_rawDescGZIP(), []int{8}
+	return file_neotoma_v1_observation_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ExternalActor) GetProvider() string {
@@ -1000,7 +1293,7 @@ var File_neotoma_v1_observation_proto protoreflect.FileDescriptor
 const file_neotoma_v1_observation_proto_rawDesc = "" +
 	"\n" +
 	"\x1cneotoma/v1/observation.proto\x12\n" +
-	"neotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17neotoma/v1/schema.proto\x1a\x16neotoma/v1/value.proto\"\xeb\a\n" +
+	"neotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17neotoma/v1/schema.proto\x1a\x16neotoma/v1/value.proto\"\xe8\b\n" +
 	"\vObservation\x12\x12\n" +
 	"\x04salt\x18\x01 \x01(\fR\x04salt\x12\x1f\n" +
 	"\ventity_type\x18\x02 \x01(\tR\n" +
@@ -1017,7 +1310,8 @@ const file_neotoma_v1_observation_proto_rawDesc = "" +
 	"\x10expected_version\x18\t \x01(\x03H\x02R\x0fexpectedVersion\x88\x01\x01\x12;\n" +
 	"\fon_behalf_of\x18\n" +
 	" \x01(\v2\x19.neotoma.v1.ExternalActorR\n" +
-	"onBehalfOf\x12)\n" +
+	"onBehalfOf\x12\x19\n" +
+	"\bbased_on\x18\v \x03(\tR\abasedOn\x12)\n" +
 	"\x05facts\x18\x10 \x01(\v2\x11.neotoma.v1.FactsH\x01R\x05facts\x123\n" +
 	"\n" +
 	"correction\x18\x11 \x01(\v2\x11.neotoma.v1.FactsH\x01R\n" +
@@ -1031,7 +1325,9 @@ const file_neotoma_v1_observation_proto_rawDesc = "" +
 	"\x06delete\x18\x18 \x01(\v2\x10.neotoma.v1.MarkH\x01R\x06delete\x12,\n" +
 	"\arestore\x18\x19 \x01(\v2\x10.neotoma.v1.MarkH\x01R\arestore\x121\n" +
 	"\x06schema\x18\x1a \x01(\v2\x17.neotoma.v1.SchemaPatchH\x01R\x06schema\x12+\n" +
-	"\x05erase\x18\x1b \x01(\v2\x13.neotoma.v1.ErasureH\x01R\x05eraseB\b\n" +
+	"\x05erase\x18\x1b \x01(\v2\x13.neotoma.v1.ErasureH\x01R\x05erase\x12,\n" +
+	"\x06revert\x18\x1c \x01(\v2\x12.neotoma.v1.RevertH\x01R\x06revert\x122\n" +
+	"\bunrevert\x18\x1d \x01(\v2\x14.neotoma.v1.UnrevertH\x01R\bunrevertB\b\n" +
 	"\x06entityB\v\n" +
 	"\tstatementB\x13\n" +
 	"\x11_expected_version\"\xed\x02\n" +
@@ -1066,7 +1362,27 @@ const file_neotoma_v1_observation_proto_rawDesc = "" +
 	"\x05Merge\x12$\n" +
 	"\x0einto_entity_id\x18\x01 \x01(\tR\fintoEntityId\"&\n" +
 	"\aErasure\x12\x1b\n" +
-	"\tsource_id\x18\x01 \x01(\tR\bsourceId\"\x06\n" +
+	"\tsource_id\x18\x01 \x01(\tR\bsourceId\"\xa3\x01\n" +
+	"\x06Revert\x12!\n" +
+	"\fentity_types\x18\x01 \x03(\tR\ventityTypes\x12'\n" +
+	"\x0fobservation_ids\x18\x02 \x03(\tR\x0eobservationIds\x12\x1b\n" +
+	"\twrite_ids\x18\x03 \x03(\tR\bwriteIds\x120\n" +
+	"\bselector\x18\x04 \x01(\v2\x14.neotoma.v1.SelectorR\bselector\"\xa7\x02\n" +
+	"\bSelector\x12\x1d\n" +
+	"\n" +
+	"writer_key\x18\x01 \x01(\fR\twriterKey\x12\x1f\n" +
+	"\vwriter_name\x18\x02 \x01(\tR\n" +
+	"writerName\x12\x16\n" +
+	"\x06origin\x18\x03 \x01(\tR\x06origin\x12\x1f\n" +
+	"\vsource_hash\x18\x04 \x01(\fR\n" +
+	"sourceHash\x12\x1b\n" +
+	"\tsource_id\x18\x05 \x01(\tR\bsourceId\x12!\n" +
+	"\fentity_types\x18\x06 \x03(\tR\ventityTypes\x120\n" +
+	"\x05since\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
+	"\x05until\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"J\n" +
+	"\bUnrevert\x12\x1b\n" +
+	"\trevert_id\x18\x01 \x01(\tR\brevertId\x12!\n" +
+	"\fentity_types\x18\x02 \x03(\tR\ventityTypes\"\x06\n" +
 	"\x04Mark\"U\n" +
 	"\bCitation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -1077,7 +1393,7 @@ const file_neotoma_v1_observation_proto_rawDesc = "" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1f\n" +
 	"\vverified_by\x18\x04 \x01(\tR\n" +
-	"verifiedBy*\x94\x03\n" +
+	"verifiedBy*\xd0\x03\n" +
 	"\x0fObservationKind\x12 \n" +
 	"\x1cOBSERVATION_KIND_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16OBSERVATION_KIND_FACTS\x10\x01\x12\x1f\n" +
@@ -1092,7 +1408,9 @@ const file_neotoma_v1_observation_proto_rawDesc = "" +
 	"\x18OBSERVATION_KIND_RESTORE\x10\n" +
 	"\x12\x1b\n" +
 	"\x17OBSERVATION_KIND_SCHEMA\x10\v\x12\x1a\n" +
-	"\x16OBSERVATION_KIND_ERASE\x10\fB\x8e\x01\n" +
+	"\x16OBSERVATION_KIND_ERASE\x10\f\x12\x1b\n" +
+	"\x17OBSERVATION_KIND_REVERT\x10\r\x12\x1d\n" +
+	"\x19OBSERVATION_KIND_UNREVERT\x10\x0eB\x8e\x01\n" +
 	"\x0ecom.neotoma.v1B\x10ObservationProtoP\x01Z!neotoma.invalid/neotoma/neotomav1\xa2\x02\x03NXX\xaa\x02\n" +
 	"Neotoma.V1\xca\x02\n" +
 	"Neotoma\\V1\xe2\x02\x16Neotoma\\V1\\GPBMetadata\xea\x02\vNeotoma::V1b\x06proto3"
@@ -1110,7 +1428,7 @@ func file_neotoma_v1_observation_proto_rawDescGZIP() []byte {
 }
 
 var file_neotoma_v1_observation_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_neotoma_v1_observation_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_neotoma_v1_observation_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_neotoma_v1_observation_proto_goTypes = []any{
 	(ObservationKind)(0),          // 0: neotoma.v1.ObservationKind
 	(*Observation)(nil),           // 1: neotoma.v1.Observation
@@ -1119,21 +1437,24 @@ var file_neotoma_v1_observation_proto_goTypes = []any{
 	(*Link)(nil),                  // 4: neotoma.v1.Link
 	(*Merge)(nil),                 // 5: neotoma.v1.Merge
 	(*Erasure)(nil),               // 6: neotoma.v1.Erasure
-	(*Mark)(nil),                  // 7: neotoma.v1.Mark
-	(*Citation)(nil),              // 8: neotoma.v1.Citation
-	(*ExternalActor)(nil),         // 9: neotoma.v1.ExternalActor
-	nil,                           // 10: neotoma.v1.Facts.FieldsEntry
-	nil,                           // 11: neotoma.v1.Facts.RemovalsEntry
-	nil,                           // 12: neotoma.v1.Link.PropertiesEntry
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*SchemaPatch)(nil),           // 14: neotoma.v1.SchemaPatch
-	(*Value)(nil),                 // 15: neotoma.v1.Value
-	(*ValueList)(nil),             // 16: neotoma.v1.ValueList
+	(*Revert)(nil),                // 7: neotoma.v1.Revert
+	(*Selector)(nil),              // 8: neotoma.v1.Selector
+	(*Unrevert)(nil),              // 9: neotoma.v1.Unrevert
+	(*Mark)(nil),                  // 10: neotoma.v1.Mark
+	(*Citation)(nil),              // 11: neotoma.v1.Citation
+	(*ExternalActor)(nil),         // 12: neotoma.v1.ExternalActor
+	nil,                           // 13: neotoma.v1.Facts.FieldsEntry
+	nil,                           // 14: neotoma.v1.Facts.RemovalsEntry
+	nil,                           // 15: neotoma.v1.Link.PropertiesEntry
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*SchemaPatch)(nil),           // 17: neotoma.v1.SchemaPatch
+	(*Value)(nil),                 // 18: neotoma.v1.Value
+	(*ValueList)(nil),             // 19: neotoma.v1.ValueList
 }
 var file_neotoma_v1_observation_proto_depIdxs = []int32{
-	13, // 0: neotoma.v1.Observation.observed_at:type_name -> google.protobuf.Timestamp
-	8,  // 1: neotoma.v1.Observation.source:type_name -> neotoma.v1.Citation
-	9,  // 2: neotoma.v1.Observation.on_behalf_of:type_name -> neotoma.v1.ExternalActor
+	16, // 0: neotoma.v1.Observation.observed_at:type_name -> google.protobuf.Timestamp
+	11, // 1: neotoma.v1.Observation.source:type_name -> neotoma.v1.Citation
+	12, // 2: neotoma.v1.Observation.on_behalf_of:type_name -> neotoma.v1.ExternalActor
 	2,  // 3: neotoma.v1.Observation.facts:type_name -> neotoma.v1.Facts
 	2,  // 4: neotoma.v1.Observation.correction:type_name -> neotoma.v1.Facts
 	3,  // 5: neotoma.v1.Observation.retract:type_name -> neotoma.v1.Retraction
@@ -1141,22 +1462,27 @@ var file_neotoma_v1_observation_proto_depIdxs = []int32{
 	4,  // 7: neotoma.v1.Observation.link:type_name -> neotoma.v1.Link
 	4,  // 8: neotoma.v1.Observation.unlink:type_name -> neotoma.v1.Link
 	5,  // 9: neotoma.v1.Observation.merge:type_name -> neotoma.v1.Merge
-	7,  // 10: neotoma.v1.Observation.unmerge:type_name -> neotoma.v1.Mark
-	7,  // 11: neotoma.v1.Observation.delete:type_name -> neotoma.v1.Mark
-	7,  // 12: neotoma.v1.Observation.restore:type_name -> neotoma.v1.Mark
-	14, // 13: neotoma.v1.Observation.schema:type_name -> neotoma.v1.SchemaPatch
+	10, // 10: neotoma.v1.Observation.unmerge:type_name -> neotoma.v1.Mark
+	10, // 11: neotoma.v1.Observation.delete:type_name -> neotoma.v1.Mark
+	10, // 12: neotoma.v1.Observation.restore:type_name -> neotoma.v1.Mark
+	17, // 13: neotoma.v1.Observation.schema:type_name -> neotoma.v1.SchemaPatch
 	6,  // 14: neotoma.v1.Observation.erase:type_name -> neotoma.v1.Erasure
-	10, // 15: neotoma.v1.Facts.fields:type_name -> neotoma.v1.Facts.FieldsEntry
-	11, // 16: neotoma.v1.Facts.removals:type_name -> neotoma.v1.Facts.RemovalsEntry
-	12, // 17: neotoma.v1.Link.properties:type_name -> neotoma.v1.Link.PropertiesEntry
-	15, // 18: neotoma.v1.Facts.FieldsEntry.value:type_name -> neotoma.v1.Value
-	16, // 19: neotoma.v1.Facts.RemovalsEntry.value:type_name -> neotoma.v1.ValueList
-	15, // 20: neotoma.v1.Link.PropertiesEntry.value:type_name -> neotoma.v1.Value
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	7,  // 15: neotoma.v1.Observation.revert:type_name -> neotoma.v1.Revert
+	9,  // 16: neotoma.v1.Observation.unrevert:type_name -> neotoma.v1.Unrevert
+	13, // 17: neotoma.v1.Facts.fields:type_name -> neotoma.v1.Facts.FieldsEntry
+	14, // 18: neotoma.v1.Facts.removals:type_name -> neotoma.v1.Facts.RemovalsEntry
+	15, // 19: neotoma.v1.Link.properties:type_name -> neotoma.v1.Link.PropertiesEntry
+	8,  // 20: neotoma.v1.Revert.selector:type_name -> neotoma.v1.Selector
+	16, // 21: neotoma.v1.Selector.since:type_name -> google.protobuf.Timestamp
+	16, // 22: neotoma.v1.Selector.until:type_name -> google.protobuf.Timestamp
+	18, // 23: neotoma.v1.Facts.FieldsEntry.value:type_name -> neotoma.v1.Value
+	19, // 24: neotoma.v1.Facts.RemovalsEntry.value:type_name -> neotoma.v1.ValueList
+	18, // 25: neotoma.v1.Link.PropertiesEntry.value:type_name -> neotoma.v1.Value
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_observation_proto_init() }
@@ -1182,6 +1508,8 @@ func file_neotoma_v1_observation_proto_init() {
 		(*Observation_Restore)(nil),
 		(*Observation_Schema)(nil),
 		(*Observation_Erase)(nil),
+		(*Observation_Revert)(nil),
+		(*Observation_Unrevert)(nil),
 	}
 	file_neotoma_v1_observation_proto_msgTypes[3].OneofWrappers = []any{
 		(*Link_ToEntityId)(nil),
@@ -1193,7 +1521,7 @@ func file_neotoma_v1_observation_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_neotoma_v1_observation_proto_rawDesc), len(file_neotoma_v1_observation_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

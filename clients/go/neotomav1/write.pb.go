@@ -152,7 +152,7 @@ func (x *SignedWrite) GetSignature() []byte {
 // What a writer signs. It holds no content, so each observation can be checked without the rest.
 type WriteHeader struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// 1.
+	// 2 if any observation uses something that is marked as format 2, and otherwise 1.
 	FormatVersion uint32 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	// The instance and the space that the write is meant for.
 	InstanceId string `protobuf:"bytes,2,opt,name=instance_id,json=instanceId,proto3" json:"instance_id,omitempty"`
@@ -405,7 +405,7 @@ func (x *Receipt) GetWriterFirstKey() []byte {
 // What the origin took an observation to be about.
 type Resolution struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Empty for a schema patch and for the erasure of a source.
+	// Empty for a schema patch, the erasure of a source, a revert and an unrevert.
 	EntityId string `protobuf:"bytes,1,opt,name=entity_id,json=entityId,proto3" json:"entity_id,omitempty"`
 	// The far end of a link or an unlink.
 	ToEntityId    string `protobuf:"bytes,2,opt,name=to_entity_id,json=toEntityId,proto3" json:"to_entity_id,omitempty"`

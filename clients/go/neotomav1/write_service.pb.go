@@ -88,6 +88,8 @@ const (
 	WarningKind_WARNING_KIND_ENTITY_DELETED WarningKind = 2
 	// The entity is merged into another, which shows the claims until it is unmerged.
 	WarningKind_WARNING_KIND_ENTITY_MERGED WarningKind = 3
+	// A revert with an open window covers the observation, which therefore counts for nothing.
+	WarningKind_WARNING_KIND_REVERTED WarningKind = 4
 )
 
 // Enum value maps for WarningKind.
@@ -97,12 +99,14 @@ var (
 		1: "WARNING_KIND_UNDECLARED_FIELDS",
 		2: "WARNING_KIND_ENTITY_DELETED",
 		3: "WARNING_KIND_ENTITY_MERGED",
+		4: "WARNING_KIND_REVERTED",
 	}
 	WarningKind_value = map[string]int32{
 		"WARNING_KIND_UNSPECIFIED":       0,
 		"WARNING_KIND_UNDECLARED_FIELDS": 1,
 		"WARNING_KIND_ENTITY_DELETED":    2,
 		"WARNING_KIND_ENTITY_MERGED":     3,
+		"WARNING_KIND_REVERTED":          4,
 	}
 )
 
@@ -715,12 +719,13 @@ const file_neotoma_v1_write_service_proto_rawDesc = "" +
 	"\x10RULE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vRULE_LATEST\x10\x01\x12\x11\n" +
 	"\rRULE_PRIORITY\x10\x02\x12\x13\n" +
-	"\x0fRULE_CORRECTION\x10\x03*\x90\x01\n" +
+	"\x0fRULE_CORRECTION\x10\x03*\xab\x01\n" +
 	"\vWarningKind\x12\x1c\n" +
 	"\x18WARNING_KIND_UNSPECIFIED\x10\x00\x12\"\n" +
 	"\x1eWARNING_KIND_UNDECLARED_FIELDS\x10\x01\x12\x1f\n" +
 	"\x1bWARNING_KIND_ENTITY_DELETED\x10\x02\x12\x1e\n" +
-	"\x1aWARNING_KIND_ENTITY_MERGED\x10\x032\xae\x01\n" +
+	"\x1aWARNING_KIND_ENTITY_MERGED\x10\x03\x12\x19\n" +
+	"\x15WARNING_KIND_REVERTED\x10\x042\xae\x01\n" +
 	"\fWriteService\x12<\n" +
 	"\x05Write\x12\x18.neotoma.v1.WriteRequest\x1a\x19.neotoma.v1.WriteResponse\x12`\n" +
 	"\x11CheckObservations\x12$.neotoma.v1.CheckObservationsRequest\x1a%.neotoma.v1.CheckObservationsResponseB\x8f\x01\n" +

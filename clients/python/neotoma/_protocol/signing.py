@@ -20,12 +20,15 @@ from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.source_service_pb2 import Source
 from neotoma.v1.write_pb2 import TIER_SIGNED, AcceptedWrite, Receipt, SignedWrite, WriteHeader
 
+# That of a write which uses nothing newer, and of the archive's frame.
 FORMAT_VERSION = 1
+NEWEST_FORMAT_VERSION = 2
 WRITE_TAG = b"neotoma.write.v1\n"
 RECEIPT_TAG = b"neotoma.receipt.v1\n"
 CHECKPOINT_TAG = b"neotoma.checkpoint.v1\n"
 ATTESTATION_TAG = b"neotoma.attestation.v1\n"
 ARCHIVE_TAG = b"neotoma.archive.v1\n"
+SOURCE_TAG = b"neotoma.source.v1\n"
 INSTANCE_TAG = b"neotoma.instance.v1\n"
 SALT_BYTES = 16
 
@@ -39,6 +42,16 @@ def instance_id_of(public_key: bytes) -> str:
 def description_of(source: Source) -> bytes:
     """What the end of an archive signs of each source."""
     return f"{source.source_id}\0{source.name}\0{source.media_type}\0".encode()
+
+
+def format_version_of(observations: Iterable[Observation]) -> int:
+    """The oldest that can hold them, so that older peers sync for as long as they can."""
+    return 2 if any(map(_needs_format_2, observations)) else FORMAT_VERSION
+
+
+def _needs_format_2(observation: Observation) -> bool:
+    statement = observation.WhichOneof("statement")
+    return statement in ("revert", "unrevert") or bool(observation.based_on)
 
 
 def salted(observations: Iterable[Observation]) -> list[bytes]:
@@ -59,9 +72,10 @@ def unsigned_write(
     space: str,
     written_at_us: int,
     idempotency_key: str = "",
+    format_version: int = FORMAT_VERSION,
 ) -> SignedWrite:
     header = WriteHeader(
-        format_version=FORMAT_VERSION,
+        format_version=format_version,
         instance_id=instance_id,
         space=space,
         writer_key=writer_key,
@@ -81,8 +95,10 @@ def sign_write(
     written_at_us: int,
     idempotency_key: str = "",
 ) -> SignedWrite:
+    observations = list(observations)
     write = unsigned_write(
         salted(observations),
+        format_version=format_version_of(observations),
         writer_key=key.public_key,
         instance_id=instance_id,
         space=space,
@@ -127,10 +143,10 @@ def checked_header(accepted: AcceptedWrite, receipt: Receipt) -> WriteHeader:
     if sha256(signing_input).digest() != receipt.write_id:
         raise NotAuthentic("The header is not the one that the receipt names.")
     header = _parsed(WriteHeader, signed.header, "header")
-    if header.format_version > FORMAT_VERSION:
+    if header.format_version > NEWEST_FORMAT_VERSION:
         raise NewerFormat(
             f"A write has the format version {header.format_version}, and this version of "
-            f"Neotoma knows {FORMAT_VERSION}. Upgrade it."
+            f"Neotoma knows {NEWEST_FORMAT_VERSION}. Upgrade it."
         )
     if header.instance_id != instance_id_of(receipt.origin_key):
         raise NotAuthentic("The write was made for another instance than its origin.")

@@ -46,6 +46,8 @@ class _ActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Action.ValueTy
     """Define and patch schemas."""
     ACTION_ADMIN: _Action.ValueType  # 9
     """Manage the space's keys, grants and policies, and so take any other. Its type must be "*"."""
+    ACTION_REVERT: _Action.ValueType  # 10
+    """Revert and unrevert. An admin needs no grant for it."""
 
 class Action(_Action, metaclass=_ActionEnumTypeWrapper):
     """What a grant allows."""
@@ -69,6 +71,8 @@ ACTION_SCHEMA: Action.ValueType  # 8
 """Define and patch schemas."""
 ACTION_ADMIN: Action.ValueType  # 9
 """Manage the space's keys, grants and policies, and so take any other. Its type must be "*"."""
+ACTION_REVERT: Action.ValueType  # 10
+"""Revert and unrevert. An admin needs no grant for it."""
 Global___Action: _TypeAlias = Action  # noqa: Y015
 
 class _KeyStatus:

@@ -103,6 +103,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """NOT_FOUND: no agent has this name."""
     ERROR_REASON_PEER_NOT_FOUND: _ErrorReason.ValueType  # 309
     """NOT_FOUND: no peer has this name."""
+    ERROR_REASON_NOTHING_TO_REVERT: _ErrorReason.ValueType  # 310
+    """NOT_FOUND: a revert would cover no observation that still counts."""
     ERROR_REASON_IDEMPOTENCY_KEY_REUSED: _ErrorReason.ValueType  # 400
     """ALREADY_EXISTS: the writer has used this idempotency key for other content."""
     ERROR_REASON_ALREADY_EXISTS: _ErrorReason.ValueType  # 401
@@ -243,6 +245,8 @@ ERROR_REASON_AGENT_NOT_FOUND: ErrorReason.ValueType  # 308
 """NOT_FOUND: no agent has this name."""
 ERROR_REASON_PEER_NOT_FOUND: ErrorReason.ValueType  # 309
 """NOT_FOUND: no peer has this name."""
+ERROR_REASON_NOTHING_TO_REVERT: ErrorReason.ValueType  # 310
+"""NOT_FOUND: a revert would cover no observation that still counts."""
 ERROR_REASON_IDEMPOTENCY_KEY_REUSED: ErrorReason.ValueType  # 400
 """ALREADY_EXISTS: the writer has used this idempotency key for other content."""
 ERROR_REASON_ALREADY_EXISTS: ErrorReason.ValueType  # 401

@@ -27,17 +27,17 @@ from neotoma.v1 import observation_pb2 as neotoma_dot_v1_dot_observation__pb2
 from neotoma.v1 import write_pb2 as neotoma_dot_v1_dot_write__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16neotoma/v1/event.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x16neotoma/v1/write.proto\"\xa1\x04\n\x05\x45vent\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x03\x12)\n\x04kind\x18\x03 \x01(\x0e\x32\x1b.neotoma.v1.ObservationKind\x12\x13\n\x0b\x65ntity_type\x18\x04 \x01(\t\x12\x11\n\tentity_id\x18\x05 \x01(\t\x12\x16\n\x0eobservation_id\x18\x06 \x01(\t\x12\x0f\n\x07\x63reated\x18\x07 \x01(\x08\x12\x16\n\x0e\x66ields_changed\x18\x08 \x03(\t\x12\x18\n\x10\x63onflicts_opened\x18\t \x03(\t\x12\x18\n\x10\x63onflicts_closed\x18\n \x03(\t\x12\x18\n\x10\x66ields_truncated\x18\x0b \x01(\x08\x12\"\n\x06writer\x18\x0c \x01(\x0b\x32\x12.neotoma.v1.Writer\x12/\n\x0bobserved_at\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0brecorded_at\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10\x65ntities_changed\x18\x0f \x01(\x03\x12\x17\n\x0fother_entity_id\x18\x10 \x01(\t\x12\x11\n\tis_target\x18\x11 \x01(\x08\x12\x11\n\tlink_kind\x18\x12 \x01(\t\x12\x35\n\x10reference_change\x18\x13 \x01(\x0e\x32\x1b.neotoma.v1.ReferenceChange\"]\n\x05Scope\x12\x14\n\x0c\x65ntity_types\x18\x01 \x03(\t\x12\x12\n\nentity_ids\x18\x02 \x03(\t\x12*\n\x05kinds\x18\x03 \x03(\x0e\x32\x1b.neotoma.v1.ObservationKind*k\n\x0fReferenceChange\x12 \n\x1cREFERENCE_CHANGE_UNSPECIFIED\x10\x00\x12\x1b\n\x17REFERENCE_CHANGE_GAINED\x10\x01\x12\x19\n\x15REFERENCE_CHANGE_LOST\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16neotoma/v1/event.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x16neotoma/v1/write.proto\"\xc5\x04\n\x05\x45vent\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x03\x12)\n\x04kind\x18\x03 \x01(\x0e\x32\x1b.neotoma.v1.ObservationKind\x12\x13\n\x0b\x65ntity_type\x18\x04 \x01(\t\x12\x11\n\tentity_id\x18\x05 \x01(\t\x12\x16\n\x0eobservation_id\x18\x06 \x01(\t\x12\x0f\n\x07\x63reated\x18\x07 \x01(\x08\x12\x16\n\x0e\x66ields_changed\x18\x08 \x03(\t\x12\x18\n\x10\x63onflicts_opened\x18\t \x03(\t\x12\x18\n\x10\x63onflicts_closed\x18\n \x03(\t\x12\x18\n\x10\x66ields_truncated\x18\x0b \x01(\x08\x12\"\n\x06writer\x18\x0c \x01(\x0b\x32\x12.neotoma.v1.Writer\x12/\n\x0bobserved_at\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0brecorded_at\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10\x65ntities_changed\x18\x0f \x01(\x03\x12\x17\n\x0fother_entity_id\x18\x10 \x01(\t\x12\x11\n\tis_target\x18\x11 \x01(\x08\x12\x11\n\tlink_kind\x18\x12 \x01(\t\x12\x35\n\x10reference_change\x18\x13 \x01(\x0e\x32\x1b.neotoma.v1.ReferenceChange\x12\x10\n\x08vanished\x18\x14 \x01(\x08\x12\x10\n\x08reverted\x18\x15 \x01(\x08\"]\n\x05Scope\x12\x14\n\x0c\x65ntity_types\x18\x01 \x03(\t\x12\x12\n\nentity_ids\x18\x02 \x03(\t\x12*\n\x05kinds\x18\x03 \x03(\x0e\x32\x1b.neotoma.v1.ObservationKind*k\n\x0fReferenceChange\x12 \n\x1cREFERENCE_CHANGE_UNSPECIFIED\x10\x00\x12\x1b\n\x17REFERENCE_CHANGE_GAINED\x10\x01\x12\x19\n\x15REFERENCE_CHANGE_LOST\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neotoma.v1.event_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_REFERENCECHANGE']._serialized_start=768
-  _globals['_REFERENCECHANGE']._serialized_end=875
+  _globals['_REFERENCECHANGE']._serialized_start=804
+  _globals['_REFERENCECHANGE']._serialized_end=911
   _globals['_EVENT']._serialized_start=126
-  _globals['_EVENT']._serialized_end=671
-  _globals['_SCOPE']._serialized_start=673
-  _globals['_SCOPE']._serialized_end=766
+  _globals['_EVENT']._serialized_end=707
+  _globals['_SCOPE']._serialized_start=709
+  _globals['_SCOPE']._serialized_end=802
 # @@protoc_insertion_point(module_scope)

@@ -67,6 +67,8 @@ class Event(_message.Message):
     IS_TARGET_FIELD_NUMBER: _builtins.int
     LINK_KIND_FIELD_NUMBER: _builtins.int
     REFERENCE_CHANGE_FIELD_NUMBER: _builtins.int
+    VANISHED_FIELD_NUMBER: _builtins.int
+    REVERTED_FIELD_NUMBER: _builtins.int
     cursor: _builtins.str
     """Resumes a watch just after this event."""
     position: _builtins.int
@@ -75,7 +77,8 @@ class Event(_message.Message):
     entity_type: _builtins.str
     entity_id: _builtins.str
     """Empty for a schema patch and for the erasure of a source. What happens to a merged entity is
-    signalled on its survivor.
+    signalled on its survivor. A revert or an unrevert gives one event with no type or entity, one
+    for each entity that it reduces again, and one with no entity for each schema that it changes.
     """
     observation_id: _builtins.str
     created: _builtins.bool
@@ -94,6 +97,10 @@ class Event(_message.Message):
     """For a reference, the field's name."""
     reference_change: Global___ReferenceChange.ValueType
     """The event is on the target of a reference, whose own fields and version have not changed."""
+    vanished: _builtins.bool
+    """A revert or an unrevert has taken away all that made the entity exist."""
+    reverted: _builtins.bool
+    """The observation was covered by a revert as it arrived. No stream is sent such an event."""
     @_builtins.property
     def fields_changed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Fields whose value is different now. For a schema patch, the fields that it names. A run of
@@ -138,10 +145,12 @@ class Event(_message.Message):
         is_target: _builtins.bool = ...,
         link_kind: _builtins.str = ...,
         reference_change: Global___ReferenceChange.ValueType = ...,
+        vanished: _builtins.bool = ...,
+        reverted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["observed_at", b"observed_at", "recorded_at", b"recorded_at", "writer", b"writer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts_closed", b"conflicts_closed", "conflicts_opened", b"conflicts_opened", "created", b"created", "cursor", b"cursor", "entities_changed", b"entities_changed", "entity_id", b"entity_id", "entity_type", b"entity_type", "fields_changed", b"fields_changed", "fields_truncated", b"fields_truncated", "is_target", b"is_target", "kind", b"kind", "link_kind", b"link_kind", "observation_id", b"observation_id", "observed_at", b"observed_at", "other_entity_id", b"other_entity_id", "position", b"position", "recorded_at", b"recorded_at", "reference_change", b"reference_change", "writer", b"writer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicts_closed", b"conflicts_closed", "conflicts_opened", b"conflicts_opened", "created", b"created", "cursor", b"cursor", "entities_changed", b"entities_changed", "entity_id", b"entity_id", "entity_type", b"entity_type", "fields_changed", b"fields_changed", "fields_truncated", b"fields_truncated", "is_target", b"is_target", "kind", b"kind", "link_kind", b"link_kind", "observation_id", b"observation_id", "observed_at", b"observed_at", "other_entity_id", b"other_entity_id", "position", b"position", "recorded_at", b"recorded_at", "reference_change", b"reference_change", "reverted", b"reverted", "vanished", b"vanished", "writer", b"writer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

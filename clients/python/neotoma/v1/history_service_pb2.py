@@ -30,39 +30,39 @@ from neotoma.v1 import value_pb2 as neotoma_dot_v1_dot_value__pb2
 from neotoma.v1 import write_service_pb2 as neotoma_dot_v1_dot_write__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n neotoma/v1/history_service.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x17neotoma/v1/schema.proto\x1a\x19neotoma/v1/snapshot.proto\x1a\x16neotoma/v1/value.proto\x1a\x1eneotoma/v1/write_service.proto\"\xd1\x01\n\x08LogEntry\x12*\n\nprovenance\x18\x01 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\x14\n\x0cto_entity_id\x18\x03 \x01(\t\x12,\n\x0bobservation\x18\x04 \x01(\x0b\x32\x17.neotoma.v1.Observation\x12/\n\x0brecorded_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tretracted\x18\x06 \x01(\x08\"_\n\tTimeRange\x12)\n\x05start\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\">\n\x15GetObservationRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x16\n\x0eobservation_id\x18\x02 \x01(\t\"=\n\x16GetObservationResponse\x12#\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.LogEntry\"\xc9\x02\n\x17ListObservationsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x03 \x03(\t\x12*\n\x05kinds\x18\x04 \x03(\x0e\x32\x1b.neotoma.v1.ObservationKind\x12\x13\n\x0bwriter_name\x18\x05 \x01(\t\x12\x13\n\x0bsource_name\x18\x06 \x01(\t\x12\x11\n\tsource_id\x18\x07 \x01(\t\x12\'\n\x08recorded\x18\x08 \x01(\x0b\x32\x15.neotoma.v1.TimeRange\x12\'\n\x08observed\x18\t \x01(\x0b\x32\x15.neotoma.v1.TimeRange\x12\x14\n\x0cnewest_first\x18\n \x01(\x08\x12\x11\n\tpage_size\x18\x0b \x01(\x05\x12\x12\n\npage_token\x18\x0c \x01(\t\"Z\n\x18ListObservationsResponse\x12%\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x14.neotoma.v1.LogEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x9f\x01\n\x11\x44iffEntityRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12 \n\x06\x62\x65\x66ore\x18\x03 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x1f\n\x05\x61\x66ter\x18\x04 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"\xa5\x01\n\x12\x44iffEntityResponse\x12$\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.Snapshot\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.neotoma.v1.Snapshot\x12+\n\x0b\x64ifferences\x18\x03 \x03(\x0b\x32\x16.neotoma.v1.Difference\x12\x17\n\x0fnext_page_token\x18\x04 \x01(\t\"t\n\nDifference\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12!\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Claim\x12 \n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x11.neotoma.v1.Claim\x12\x12\n\nis_element\x18\x04 \x01(\x08\"\x8e\x01\n\x13\x45xplainFieldRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\r\n\x05\x66ield\x18\x03 \x01(\t\x12\x1f\n\x05\x61s_of\x18\x04 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"\xf3\x01\n\x14\x45xplainFieldResponse\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12&\n\x08strategy\x18\x02 \x01(\x0e\x32\x14.neotoma.v1.Strategy\x12&\n\x06winner\x18\x03 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x1e\n\x04rule\x18\x04 \x01(\x0e\x32\x10.neotoma.v1.Rule\x12\x13\n\x0bin_conflict\x18\x05 \x01(\x08\x12*\n\x06\x63laims\x18\x06 \x03(\x0b\x32\x1a.neotoma.v1.ExplainedClaim\x12\x17\n\x0fnext_page_token\x18\x07 \x01(\t\"\xa7\x02\n\x0e\x45xplainedClaim\x12 \n\x05value\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Value\x12\'\n\x08removals\x18\x02 \x01(\x0b\x32\x15.neotoma.v1.ValueList\x12*\n\nprovenance\x18\x03 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\'\n\x06status\x18\x04 \x01(\x0e\x32\x17.neotoma.v1.ClaimStatus\x12!\n\x07lost_by\x18\x05 \x01(\x0e\x32\x10.neotoma.v1.Rule\x12\x11\n\tentity_id\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12/\n\x0brecorded_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*\x97\x01\n\x0b\x43laimStatus\x12\x1c\n\x18\x43LAIM_STATUS_UNSPECIFIED\x10\x00\x12\x18\n\x14\x43LAIM_STATUS_WINNING\x10\x01\x12\x19\n\x15\x43LAIM_STATUS_STANDING\x10\x02\x12\x19\n\x15\x43LAIM_STATUS_REPLACED\x10\x03\x12\x1a\n\x16\x43LAIM_STATUS_RETRACTED\x10\x04\x32\xe8\x02\n\x0eHistoryService\x12W\n\x0eGetObservation\x12!.neotoma.v1.GetObservationRequest\x1a\".neotoma.v1.GetObservationResponse\x12]\n\x10ListObservations\x12#.neotoma.v1.ListObservationsRequest\x1a$.neotoma.v1.ListObservationsResponse\x12K\n\nDiffEntity\x12\x1d.neotoma.v1.DiffEntityRequest\x1a\x1e.neotoma.v1.DiffEntityResponse\x12Q\n\x0c\x45xplainField\x12\x1f.neotoma.v1.ExplainFieldRequest\x1a .neotoma.v1.ExplainFieldResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n neotoma/v1/history_service.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x17neotoma/v1/schema.proto\x1a\x19neotoma/v1/snapshot.proto\x1a\x16neotoma/v1/value.proto\x1a\x1eneotoma/v1/write_service.proto\"\xa9\x02\n\x08LogEntry\x12*\n\nprovenance\x18\x01 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\x14\n\x0cto_entity_id\x18\x03 \x01(\t\x12,\n\x0bobservation\x18\x04 \x01(\x0b\x32\x17.neotoma.v1.Observation\x12/\n\x0brecorded_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tretracted\x18\x06 \x01(\x08\x12\x13\n\x0breverted_by\x18\x07 \x01(\t\x12\x10\n\x08write_id\x18\x08 \x01(\t\x12/\n\x0b\x61\x63\x63\x65pted_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"_\n\tTimeRange\x12)\n\x05start\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\">\n\x15GetObservationRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x16\n\x0eobservation_id\x18\x02 \x01(\t\"=\n\x16GetObservationResponse\x12#\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.LogEntry\"\xc9\x02\n\x17ListObservationsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x03 \x03(\t\x12*\n\x05kinds\x18\x04 \x03(\x0e\x32\x1b.neotoma.v1.ObservationKind\x12\x13\n\x0bwriter_name\x18\x05 \x01(\t\x12\x13\n\x0bsource_name\x18\x06 \x01(\t\x12\x11\n\tsource_id\x18\x07 \x01(\t\x12\'\n\x08recorded\x18\x08 \x01(\x0b\x32\x15.neotoma.v1.TimeRange\x12\'\n\x08observed\x18\t \x01(\x0b\x32\x15.neotoma.v1.TimeRange\x12\x14\n\x0cnewest_first\x18\n \x01(\x08\x12\x11\n\tpage_size\x18\x0b \x01(\x05\x12\x12\n\npage_token\x18\x0c \x01(\t\"Z\n\x18ListObservationsResponse\x12%\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x14.neotoma.v1.LogEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x9f\x01\n\x11\x44iffEntityRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12 \n\x06\x62\x65\x66ore\x18\x03 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x1f\n\x05\x61\x66ter\x18\x04 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"\xa5\x01\n\x12\x44iffEntityResponse\x12$\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.Snapshot\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.neotoma.v1.Snapshot\x12+\n\x0b\x64ifferences\x18\x03 \x03(\x0b\x32\x16.neotoma.v1.Difference\x12\x17\n\x0fnext_page_token\x18\x04 \x01(\t\"t\n\nDifference\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12!\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Claim\x12 \n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x11.neotoma.v1.Claim\x12\x12\n\nis_element\x18\x04 \x01(\x08\"\x8e\x01\n\x13\x45xplainFieldRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\r\n\x05\x66ield\x18\x03 \x01(\t\x12\x1f\n\x05\x61s_of\x18\x04 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"\xf3\x01\n\x14\x45xplainFieldResponse\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12&\n\x08strategy\x18\x02 \x01(\x0e\x32\x14.neotoma.v1.Strategy\x12&\n\x06winner\x18\x03 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x1e\n\x04rule\x18\x04 \x01(\x0e\x32\x10.neotoma.v1.Rule\x12\x13\n\x0bin_conflict\x18\x05 \x01(\x08\x12*\n\x06\x63laims\x18\x06 \x03(\x0b\x32\x1a.neotoma.v1.ExplainedClaim\x12\x17\n\x0fnext_page_token\x18\x07 \x01(\t\"\xa7\x02\n\x0e\x45xplainedClaim\x12 \n\x05value\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Value\x12\'\n\x08removals\x18\x02 \x01(\x0b\x32\x15.neotoma.v1.ValueList\x12*\n\nprovenance\x18\x03 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\'\n\x06status\x18\x04 \x01(\x0e\x32\x17.neotoma.v1.ClaimStatus\x12!\n\x07lost_by\x18\x05 \x01(\x0e\x32\x10.neotoma.v1.Rule\x12\x11\n\tentity_id\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12/\n\x0brecorded_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*\xb2\x01\n\x0b\x43laimStatus\x12\x1c\n\x18\x43LAIM_STATUS_UNSPECIFIED\x10\x00\x12\x18\n\x14\x43LAIM_STATUS_WINNING\x10\x01\x12\x19\n\x15\x43LAIM_STATUS_STANDING\x10\x02\x12\x19\n\x15\x43LAIM_STATUS_REPLACED\x10\x03\x12\x1a\n\x16\x43LAIM_STATUS_RETRACTED\x10\x04\x12\x19\n\x15\x43LAIM_STATUS_REVERTED\x10\x05\x32\xe8\x02\n\x0eHistoryService\x12W\n\x0eGetObservation\x12!.neotoma.v1.GetObservationRequest\x1a\".neotoma.v1.GetObservationResponse\x12]\n\x10ListObservations\x12#.neotoma.v1.ListObservationsRequest\x1a$.neotoma.v1.ListObservationsResponse\x12K\n\nDiffEntity\x12\x1d.neotoma.v1.DiffEntityRequest\x1a\x1e.neotoma.v1.DiffEntityResponse\x12Q\n\x0c\x45xplainField\x12\x1f.neotoma.v1.ExplainFieldRequest\x1a .neotoma.v1.ExplainFieldResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neotoma.v1.history_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CLAIMSTATUS']._serialized_start=2217
-  _globals['_CLAIMSTATUS']._serialized_end=2368
+  _globals['_CLAIMSTATUS']._serialized_start=2305
+  _globals['_CLAIMSTATUS']._serialized_end=2483
   _globals['_LOGENTRY']._serialized_start=220
-  _globals['_LOGENTRY']._serialized_end=429
-  _globals['_TIMERANGE']._serialized_start=431
-  _globals['_TIMERANGE']._serialized_end=526
-  _globals['_GETOBSERVATIONREQUEST']._serialized_start=528
-  _globals['_GETOBSERVATIONREQUEST']._serialized_end=590
-  _globals['_GETOBSERVATIONRESPONSE']._serialized_start=592
-  _globals['_GETOBSERVATIONRESPONSE']._serialized_end=653
-  _globals['_LISTOBSERVATIONSREQUEST']._serialized_start=656
-  _globals['_LISTOBSERVATIONSREQUEST']._serialized_end=985
-  _globals['_LISTOBSERVATIONSRESPONSE']._serialized_start=987
-  _globals['_LISTOBSERVATIONSRESPONSE']._serialized_end=1077
-  _globals['_DIFFENTITYREQUEST']._serialized_start=1080
-  _globals['_DIFFENTITYREQUEST']._serialized_end=1239
-  _globals['_DIFFENTITYRESPONSE']._serialized_start=1242
-  _globals['_DIFFENTITYRESPONSE']._serialized_end=1407
-  _globals['_DIFFERENCE']._serialized_start=1409
-  _globals['_DIFFERENCE']._serialized_end=1525
-  _globals['_EXPLAINFIELDREQUEST']._serialized_start=1528
-  _globals['_EXPLAINFIELDREQUEST']._serialized_end=1670
-  _globals['_EXPLAINFIELDRESPONSE']._serialized_start=1673
-  _globals['_EXPLAINFIELDRESPONSE']._serialized_end=1916
-  _globals['_EXPLAINEDCLAIM']._serialized_start=1919
-  _globals['_EXPLAINEDCLAIM']._serialized_end=2214
-  _globals['_HISTORYSERVICE']._serialized_start=2371
-  _globals['_HISTORYSERVICE']._serialized_end=2731
+  _globals['_LOGENTRY']._serialized_end=517
+  _globals['_TIMERANGE']._serialized_start=519
+  _globals['_TIMERANGE']._serialized_end=614
+  _globals['_GETOBSERVATIONREQUEST']._serialized_start=616
+  _globals['_GETOBSERVATIONREQUEST']._serialized_end=678
+  _globals['_GETOBSERVATIONRESPONSE']._serialized_start=680
+  _globals['_GETOBSERVATIONRESPONSE']._serialized_end=741
+  _globals['_LISTOBSERVATIONSREQUEST']._serialized_start=744
+  _globals['_LISTOBSERVATIONSREQUEST']._serialized_end=1073
+  _globals['_LISTOBSERVATIONSRESPONSE']._serialized_start=1075
+  _globals['_LISTOBSERVATIONSRESPONSE']._serialized_end=1165
+  _globals['_DIFFENTITYREQUEST']._serialized_start=1168
+  _globals['_DIFFENTITYREQUEST']._serialized_end=1327
+  _globals['_DIFFENTITYRESPONSE']._serialized_start=1330
+  _globals['_DIFFENTITYRESPONSE']._serialized_end=1495
+  _globals['_DIFFERENCE']._serialized_start=1497
+  _globals['_DIFFERENCE']._serialized_end=1613
+  _globals['_EXPLAINFIELDREQUEST']._serialized_start=1616
+  _globals['_EXPLAINFIELDREQUEST']._serialized_end=1758
+  _globals['_EXPLAINFIELDRESPONSE']._serialized_start=1761
+  _globals['_EXPLAINFIELDRESPONSE']._serialized_end=2004
+  _globals['_EXPLAINEDCLAIM']._serialized_start=2007
+  _globals['_EXPLAINEDCLAIM']._serialized_end=2302
+  _globals['_HISTORYSERVICE']._serialized_start=2486
+  _globals['_HISTORYSERVICE']._serialized_end=2846
 # @@protoc_insertion_point(module_scope)

@@ -39,6 +39,7 @@ class _ClaimStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ClaimStat
     CLAIM_STATUS_REPLACED: _ClaimStatus.ValueType  # 3
     """It no longer counts: superseded, corrected, or followed by its claimant's later claim."""
     CLAIM_STATUS_RETRACTED: _ClaimStatus.ValueType  # 4
+    CLAIM_STATUS_REVERTED: _ClaimStatus.ValueType  # 5
 
 class ClaimStatus(_ClaimStatus, metaclass=_ClaimStatusEnumTypeWrapper):
     """What has become of a claim."""
@@ -51,6 +52,7 @@ CLAIM_STATUS_STANDING: ClaimStatus.ValueType  # 2
 CLAIM_STATUS_REPLACED: ClaimStatus.ValueType  # 3
 """It no longer counts: superseded, corrected, or followed by its claimant's later claim."""
 CLAIM_STATUS_RETRACTED: ClaimStatus.ValueType  # 4
+CLAIM_STATUS_REVERTED: ClaimStatus.ValueType  # 5
 Global___ClaimStatus: _TypeAlias = ClaimStatus  # noqa: Y015
 
 @_typing.final
@@ -65,11 +67,18 @@ class LogEntry(_message.Message):
     OBSERVATION_FIELD_NUMBER: _builtins.int
     RECORDED_AT_FIELD_NUMBER: _builtins.int
     RETRACTED_FIELD_NUMBER: _builtins.int
+    REVERTED_BY_FIELD_NUMBER: _builtins.int
+    WRITE_ID_FIELD_NUMBER: _builtins.int
+    ACCEPTED_AT_FIELD_NUMBER: _builtins.int
     entity_id: _builtins.str
     """The entity that the observation resolved to, which may have been merged since."""
     to_entity_id: _builtins.str
     """The far end of a link or an unlink."""
     retracted: _builtins.bool
+    reverted_by: _builtins.str
+    """The ID of a revert in force that covers it."""
+    write_id: _builtins.str
+    """The ID of its write, as 64 hex digits."""
     @_builtins.property
     def provenance(self) -> _snapshot_pb2.Provenance:
         """Its `position` is also the version that the observation gave its entity."""
@@ -80,6 +89,10 @@ class LogEntry(_message.Message):
     def recorded_at(self) -> _timestamp_pb2.Timestamp:
         """When this instance stored it."""
 
+    @_builtins.property
+    def accepted_at(self) -> _timestamp_pb2.Timestamp:
+        """When its origin accepted it."""
+
     def __init__(
         self,
         *,
@@ -89,10 +102,13 @@ class LogEntry(_message.Message):
         observation: _observation_pb2.Observation | None = ...,
         recorded_at: _timestamp_pb2.Timestamp | None = ...,
         retracted: _builtins.bool = ...,
+        reverted_by: _builtins.str = ...,
+        write_id: _builtins.str = ...,
+        accepted_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["observation", b"observation", "provenance", b"provenance", "recorded_at", b"recorded_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted_at", b"accepted_at", "observation", b"observation", "provenance", b"provenance", "recorded_at", b"recorded_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_id", b"entity_id", "observation", b"observation", "provenance", b"provenance", "recorded_at", b"recorded_at", "retracted", b"retracted", "to_entity_id", b"to_entity_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_at", b"accepted_at", "entity_id", b"entity_id", "observation", b"observation", "provenance", b"provenance", "recorded_at", b"recorded_at", "retracted", b"retracted", "reverted_by", b"reverted_by", "to_entity_id", b"to_entity_id", "write_id", b"write_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,7 +27,7 @@ from neotoma.v1 import schema_pb2 as neotoma_dot_v1_dot_schema__pb2
 from neotoma.v1 import value_pb2 as neotoma_dot_v1_dot_value__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cneotoma/v1/observation.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17neotoma/v1/schema.proto\x1a\x16neotoma/v1/value.proto\"\x9e\x06\n\x0bObservation\x12\x0c\n\x04salt\x18\x01 \x01(\x0c\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\x12\x13\n\tentity_id\x18\x03 \x01(\tH\x00\x12\r\n\x03key\x18\x04 \x01(\tH\x00\x12\x13\n\tentity_of\x18\x05 \x01(\rH\x00\x12/\n\x0bobserved_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x06source\x18\x07 \x01(\x0b\x32\x14.neotoma.v1.Citation\x12\x12\n\nsupersedes\x18\x08 \x03(\t\x12\x1d\n\x10\x65xpected_version\x18\t \x01(\x03H\x02\x88\x01\x01\x12/\n\x0con_behalf_of\x18\n \x01(\x0b\x32\x19.neotoma.v1.ExternalActor\x12\"\n\x05\x66\x61\x63ts\x18\x10 \x01(\x0b\x32\x11.neotoma.v1.FactsH\x01\x12\'\n\ncorrection\x18\x11 \x01(\x0b\x32\x11.neotoma.v1.FactsH\x01\x12)\n\x07retract\x18\x12 \x01(\x0b\x32\x16.neotoma.v1.RetractionH\x01\x12+\n\treinstate\x18\x13 \x01(\x0b\x32\x16.neotoma.v1.RetractionH\x01\x12 \n\x04link\x18\x14 \x01(\x0b\x32\x10.neotoma.v1.LinkH\x01\x12\"\n\x06unlink\x18\x15 \x01(\x0b\x32\x10.neotoma.v1.LinkH\x01\x12\"\n\x05merge\x18\x16 \x01(\x0b\x32\x11.neotoma.v1.MergeH\x01\x12#\n\x07unmerge\x18\x17 \x01(\x0b\x32\x10.neotoma.v1.MarkH\x01\x12\"\n\x06\x64\x65lete\x18\x18 \x01(\x0b\x32\x10.neotoma.v1.MarkH\x01\x12#\n\x07restore\x18\x19 \x01(\x0b\x32\x10.neotoma.v1.MarkH\x01\x12)\n\x06schema\x18\x1a \x01(\x0b\x32\x17.neotoma.v1.SchemaPatchH\x01\x12$\n\x05\x65rase\x18\x1b \x01(\x0b\x32\x13.neotoma.v1.ErasureH\x01\x42\x08\n\x06\x65ntityB\x0b\n\tstatementB\x13\n\x11_expected_version\"\xa7\x02\n\x05\x46\x61\x63ts\x12-\n\x06\x66ields\x18\x01 \x03(\x0b\x32\x1d.neotoma.v1.Facts.FieldsEntry\x12\x31\n\x08removals\x18\x02 \x03(\x0b\x32\x1f.neotoma.v1.Facts.RemovalsEntry\x12\x10\n\x08priority\x18\x03 \x01(\x05\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x10\n\x08restates\x18\x05 \x01(\t\x1a@\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Value:\x02\x38\x01\x1a\x46\n\rRemovalsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.neotoma.v1.ValueList:\x02\x38\x01\"$\n\nRetraction\x12\x16\n\x0eobservation_id\x18\x01 \x01(\t\"\xc6\x01\n\x04Link\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x16\n\x0cto_entity_id\x18\x02 \x01(\tH\x00\x12\x16\n\x0cto_entity_of\x18\x03 \x01(\rH\x00\x12\x34\n\nproperties\x18\x04 \x03(\x0b\x32 .neotoma.v1.Link.PropertiesEntry\x1a\x44\n\x0fPropertiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Value:\x02\x38\x01\x42\x04\n\x02to\"\x1f\n\x05Merge\x12\x16\n\x0einto_entity_id\x18\x01 \x01(\t\"\x1c\n\x07\x45rasure\x12\x11\n\tsource_id\x18\x01 \x01(\t\"\x06\n\x04Mark\"<\n\x08\x43itation\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07locator\x18\x02 \x01(\t\x12\x11\n\tsource_id\x18\x03 \x01(\t\"P\n\rExternalActor\x12\x10\n\x08provider\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x13\n\x0bverified_by\x18\x04 \x01(\t*\x94\x03\n\x0fObservationKind\x12 \n\x1cOBSERVATION_KIND_UNSPECIFIED\x10\x00\x12\x1a\n\x16OBSERVATION_KIND_FACTS\x10\x01\x12\x1f\n\x1bOBSERVATION_KIND_CORRECTION\x10\x02\x12\x1c\n\x18OBSERVATION_KIND_RETRACT\x10\x03\x12\x1e\n\x1aOBSERVATION_KIND_REINSTATE\x10\x04\x12\x19\n\x15OBSERVATION_KIND_LINK\x10\x05\x12\x1b\n\x17OBSERVATION_KIND_UNLINK\x10\x06\x12\x1a\n\x16OBSERVATION_KIND_MERGE\x10\x07\x12\x1c\n\x18OBSERVATION_KIND_UNMERGE\x10\x08\x12\x1b\n\x17OBSERVATION_KIND_DELETE\x10\t\x12\x1c\n\x18OBSERVATION_KIND_RESTORE\x10\n\x12\x1b\n\x17OBSERVATION_KIND_SCHEMA\x10\x0b\x12\x1a\n\x16OBSERVATION_KIND_ERASE\x10\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cneotoma/v1/observation.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17neotoma/v1/schema.proto\x1a\x16neotoma/v1/value.proto\"\x80\x07\n\x0bObservation\x12\x0c\n\x04salt\x18\x01 \x01(\x0c\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\x12\x13\n\tentity_id\x18\x03 \x01(\tH\x00\x12\r\n\x03key\x18\x04 \x01(\tH\x00\x12\x13\n\tentity_of\x18\x05 \x01(\rH\x00\x12/\n\x0bobserved_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x06source\x18\x07 \x01(\x0b\x32\x14.neotoma.v1.Citation\x12\x12\n\nsupersedes\x18\x08 \x03(\t\x12\x1d\n\x10\x65xpected_version\x18\t \x01(\x03H\x02\x88\x01\x01\x12/\n\x0con_behalf_of\x18\n \x01(\x0b\x32\x19.neotoma.v1.ExternalActor\x12\x10\n\x08\x62\x61sed_on\x18\x0b \x03(\t\x12\"\n\x05\x66\x61\x63ts\x18\x10 \x01(\x0b\x32\x11.neotoma.v1.FactsH\x01\x12\'\n\ncorrection\x18\x11 \x01(\x0b\x32\x11.neotoma.v1.FactsH\x01\x12)\n\x07retract\x18\x12 \x01(\x0b\x32\x16.neotoma.v1.RetractionH\x01\x12+\n\treinstate\x18\x13 \x01(\x0b\x32\x16.neotoma.v1.RetractionH\x01\x12 \n\x04link\x18\x14 \x01(\x0b\x32\x10.neotoma.v1.LinkH\x01\x12\"\n\x06unlink\x18\x15 \x01(\x0b\x32\x10.neotoma.v1.LinkH\x01\x12\"\n\x05merge\x18\x16 \x01(\x0b\x32\x11.neotoma.v1.MergeH\x01\x12#\n\x07unmerge\x18\x17 \x01(\x0b\x32\x10.neotoma.v1.MarkH\x01\x12\"\n\x06\x64\x65lete\x18\x18 \x01(\x0b\x32\x10.neotoma.v1.MarkH\x01\x12#\n\x07restore\x18\x19 \x01(\x0b\x32\x10.neotoma.v1.MarkH\x01\x12)\n\x06schema\x18\x1a \x01(\x0b\x32\x17.neotoma.v1.SchemaPatchH\x01\x12$\n\x05\x65rase\x18\x1b \x01(\x0b\x32\x13.neotoma.v1.ErasureH\x01\x12$\n\x06revert\x18\x1c \x01(\x0b\x32\x12.neotoma.v1.RevertH\x01\x12(\n\x08unrevert\x18\x1d \x01(\x0b\x32\x14.neotoma.v1.UnrevertH\x01\x42\x08\n\x06\x65ntityB\x0b\n\tstatementB\x13\n\x11_expected_version\"\xa7\x02\n\x05\x46\x61\x63ts\x12-\n\x06\x66ields\x18\x01 \x03(\x0b\x32\x1d.neotoma.v1.Facts.FieldsEntry\x12\x31\n\x08removals\x18\x02 \x03(\x0b\x32\x1f.neotoma.v1.Facts.RemovalsEntry\x12\x10\n\x08priority\x18\x03 \x01(\x05\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x10\n\x08restates\x18\x05 \x01(\t\x1a@\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Value:\x02\x38\x01\x1a\x46\n\rRemovalsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.neotoma.v1.ValueList:\x02\x38\x01\"$\n\nRetraction\x12\x16\n\x0eobservation_id\x18\x01 \x01(\t\"\xc6\x01\n\x04Link\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x16\n\x0cto_entity_id\x18\x02 \x01(\tH\x00\x12\x16\n\x0cto_entity_of\x18\x03 \x01(\rH\x00\x12\x34\n\nproperties\x18\x04 \x03(\x0b\x32 .neotoma.v1.Link.PropertiesEntry\x1a\x44\n\x0fPropertiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Value:\x02\x38\x01\x42\x04\n\x02to\"\x1f\n\x05Merge\x12\x16\n\x0einto_entity_id\x18\x01 \x01(\t\"\x1c\n\x07\x45rasure\x12\x11\n\tsource_id\x18\x01 \x01(\t\"r\n\x06Revert\x12\x14\n\x0c\x65ntity_types\x18\x01 \x03(\t\x12\x17\n\x0fobservation_ids\x18\x02 \x03(\t\x12\x11\n\twrite_ids\x18\x03 \x03(\t\x12&\n\x08selector\x18\x04 \x01(\x0b\x32\x14.neotoma.v1.Selector\"\xd7\x01\n\x08Selector\x12\x12\n\nwriter_key\x18\x01 \x01(\x0c\x12\x13\n\x0bwriter_name\x18\x02 \x01(\t\x12\x0e\n\x06origin\x18\x03 \x01(\t\x12\x13\n\x0bsource_hash\x18\x04 \x01(\x0c\x12\x11\n\tsource_id\x18\x05 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x06 \x03(\t\x12)\n\x05since\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"3\n\x08Unrevert\x12\x11\n\trevert_id\x18\x01 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x02 \x03(\t\"\x06\n\x04Mark\"<\n\x08\x43itation\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07locator\x18\x02 \x01(\t\x12\x11\n\tsource_id\x18\x03 \x01(\t\"P\n\rExternalActor\x12\x10\n\x08provider\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x13\n\x0bverified_by\x18\x04 \x01(\t*\xd0\x03\n\x0fObservationKind\x12 \n\x1cOBSERVATION_KIND_UNSPECIFIED\x10\x00\x12\x1a\n\x16OBSERVATION_KIND_FACTS\x10\x01\x12\x1f\n\x1bOBSERVATION_KIND_CORRECTION\x10\x02\x12\x1c\n\x18OBSERVATION_KIND_RETRACT\x10\x03\x12\x1e\n\x1aOBSERVATION_KIND_REINSTATE\x10\x04\x12\x19\n\x15OBSERVATION_KIND_LINK\x10\x05\x12\x1b\n\x17OBSERVATION_KIND_UNLINK\x10\x06\x12\x1a\n\x16OBSERVATION_KIND_MERGE\x10\x07\x12\x1c\n\x18OBSERVATION_KIND_UNMERGE\x10\x08\x12\x1b\n\x17OBSERVATION_KIND_DELETE\x10\t\x12\x1c\n\x18OBSERVATION_KIND_RESTORE\x10\n\x12\x1b\n\x17OBSERVATION_KIND_SCHEMA\x10\x0b\x12\x1a\n\x16OBSERVATION_KIND_ERASE\x10\x0c\x12\x1b\n\x17OBSERVATION_KIND_REVERT\x10\r\x12\x1d\n\x19OBSERVATION_KIND_UNREVERT\x10\x0e\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,30 +40,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FACTS_REMOVALSENTRY']._serialized_options = b'8\001'
   _globals['_LINK_PROPERTIESENTRY']._loaded_options = None
   _globals['_LINK_PROPERTIESENTRY']._serialized_options = b'8\001'
-  _globals['_OBSERVATIONKIND']._serialized_start=1680
-  _globals['_OBSERVATIONKIND']._serialized_end=2084
+  _globals['_OBSERVATIONKIND']._serialized_start=2165
+  _globals['_OBSERVATIONKIND']._serialized_end=2629
   _globals['_OBSERVATION']._serialized_start=127
-  _globals['_OBSERVATION']._serialized_end=925
-  _globals['_FACTS']._serialized_start=928
-  _globals['_FACTS']._serialized_end=1223
-  _globals['_FACTS_FIELDSENTRY']._serialized_start=1087
-  _globals['_FACTS_FIELDSENTRY']._serialized_end=1151
-  _globals['_FACTS_REMOVALSENTRY']._serialized_start=1153
-  _globals['_FACTS_REMOVALSENTRY']._serialized_end=1223
-  _globals['_RETRACTION']._serialized_start=1225
-  _globals['_RETRACTION']._serialized_end=1261
-  _globals['_LINK']._serialized_start=1264
-  _globals['_LINK']._serialized_end=1462
-  _globals['_LINK_PROPERTIESENTRY']._serialized_start=1388
-  _globals['_LINK_PROPERTIESENTRY']._serialized_end=1456
-  _globals['_MERGE']._serialized_start=1464
-  _globals['_MERGE']._serialized_end=1495
-  _globals['_ERASURE']._serialized_start=1497
-  _globals['_ERASURE']._serialized_end=1525
-  _globals['_MARK']._serialized_start=1527
-  _globals['_MARK']._serialized_end=1533
-  _globals['_CITATION']._serialized_start=1535
-  _globals['_CITATION']._serialized_end=1595
-  _globals['_EXTERNALACTOR']._serialized_start=1597
-  _globals['_EXTERNALACTOR']._serialized_end=1677
+  _globals['_OBSERVATION']._serialized_end=1023
+  _globals['_FACTS']._serialized_start=1026
+  _globals['_FACTS']._serialized_end=1321
+  _globals['_FACTS_FIELDSENTRY']._serialized_start=1185
+  _globals['_FACTS_FIELDSENTRY']._serialized_end=1249
+  _globals['_FACTS_REMOVALSENTRY']._serialized_start=1251
+  _globals['_FACTS_REMOVALSENTRY']._serialized_end=1321
+  _globals['_RETRACTION']._serialized_start=1323
+  _globals['_RETRACTION']._serialized_end=1359
+  _globals['_LINK']._serialized_start=1362
+  _globals['_LINK']._serialized_end=1560
+  _globals['_LINK_PROPERTIESENTRY']._serialized_start=1486
+  _globals['_LINK_PROPERTIESENTRY']._serialized_end=1554
+  _globals['_MERGE']._serialized_start=1562
+  _globals['_MERGE']._serialized_end=1593
+  _globals['_ERASURE']._serialized_start=1595
+  _globals['_ERASURE']._serialized_end=1623
+  _globals['_REVERT']._serialized_start=1625
+  _globals['_REVERT']._serialized_end=1739
+  _globals['_SELECTOR']._serialized_start=1742
+  _globals['_SELECTOR']._serialized_end=1957
+  _globals['_UNREVERT']._serialized_start=1959
+  _globals['_UNREVERT']._serialized_end=2010
+  _globals['_MARK']._serialized_start=2012
+  _globals['_MARK']._serialized_end=2018
+  _globals['_CITATION']._serialized_start=2020
+  _globals['_CITATION']._serialized_end=2080
+  _globals['_EXTERNALACTOR']._serialized_start=2082
+  _globals['_EXTERNALACTOR']._serialized_end=2162
 # @@protoc_insertion_point(module_scope)

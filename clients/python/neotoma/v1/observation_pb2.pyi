@@ -41,6 +41,8 @@ class _ObservationKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Obser
     OBSERVATION_KIND_RESTORE: _ObservationKind.ValueType  # 10
     OBSERVATION_KIND_SCHEMA: _ObservationKind.ValueType  # 11
     OBSERVATION_KIND_ERASE: _ObservationKind.ValueType  # 12
+    OBSERVATION_KIND_REVERT: _ObservationKind.ValueType  # 13
+    OBSERVATION_KIND_UNREVERT: _ObservationKind.ValueType  # 14
 
 class ObservationKind(_ObservationKind, metaclass=_ObservationKindEnumTypeWrapper):
     """The kinds of `Observation.statement`."""
@@ -58,6 +60,8 @@ OBSERVATION_KIND_DELETE: ObservationKind.ValueType  # 9
 OBSERVATION_KIND_RESTORE: ObservationKind.ValueType  # 10
 OBSERVATION_KIND_SCHEMA: ObservationKind.ValueType  # 11
 OBSERVATION_KIND_ERASE: ObservationKind.ValueType  # 12
+OBSERVATION_KIND_REVERT: ObservationKind.ValueType  # 13
+OBSERVATION_KIND_UNREVERT: ObservationKind.ValueType  # 14
 Global___ObservationKind: _TypeAlias = ObservationKind  # noqa: Y015
 
 @_typing.final
@@ -84,6 +88,7 @@ class Observation(_message.Message):
     SUPERSEDES_FIELD_NUMBER: _builtins.int
     EXPECTED_VERSION_FIELD_NUMBER: _builtins.int
     ON_BEHALF_OF_FIELD_NUMBER: _builtins.int
+    BASED_ON_FIELD_NUMBER: _builtins.int
     FACTS_FIELD_NUMBER: _builtins.int
     CORRECTION_FIELD_NUMBER: _builtins.int
     RETRACT_FIELD_NUMBER: _builtins.int
@@ -96,12 +101,16 @@ class Observation(_message.Message):
     RESTORE_FIELD_NUMBER: _builtins.int
     SCHEMA_FIELD_NUMBER: _builtins.int
     ERASE_FIELD_NUMBER: _builtins.int
+    REVERT_FIELD_NUMBER: _builtins.int
+    UNREVERT_FIELD_NUMBER: _builtins.int
     salt: _builtins.bytes
     """16 random bytes, so that the observation's hash gives nothing away. In a plain write the
     server fills this in.
     """
     entity_type: _builtins.str
-    """Lower-case letters, digits and underscores, starting with a letter."""
+    """Lower-case letters, digits and underscores, starting with a letter. Empty for a revert or an
+    unrevert.
+    """
     entity_id: _builtins.str
     """An entity that exists already."""
     key: _builtins.str
@@ -109,7 +118,9 @@ class Observation(_message.Message):
     entity_of: _builtins.int
     """The entity of an earlier observation in the same write, by that observation's index."""
     expected_version: _builtins.int
-    """Refuse the write unless the entity was at this version before it. 0 means "create only"."""
+    """Refuse the write unless the entity was at this version before it. 0 means "create only".
+    On a revert, it is the position of a plan: refuse it if anything that bears on it is later.
+    """
     @_builtins.property
     def observed_at(self) -> _timestamp_pb2.Timestamp:
         """When this was seen to be true. It may lie in the past. Default: the write's `written_at`."""
@@ -128,6 +139,12 @@ class Observation(_message.Message):
     @_builtins.property
     def on_behalf_of(self) -> Global___ExternalActor:
         """The outside person that this was written for. The writer vouches for it; the server does not."""
+
+    @_builtins.property
+    def based_on(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Format 2. On facts, corrections and links: the IDs of observations that the writer relied on.
+        It changes no winner.
+        """
 
     @_builtins.property
     def facts(self) -> Global___Facts:
@@ -181,6 +198,16 @@ class Observation(_message.Message):
     def erase(self) -> Global___Erasure:
         """Destroys content, for good. A write that erases does nothing else."""
 
+    @_builtins.property
+    def revert(self) -> Global___Revert:
+        """Format 2. Makes observations count for nothing. A write that reverts or unreverts does
+        nothing else.
+        """
+
+    @_builtins.property
+    def unrevert(self) -> Global___Unrevert:
+        """Format 2. Undoes a revert. The later of the two decides."""
+
     def __init__(
         self,
         *,
@@ -194,6 +221,7 @@ class Observation(_message.Message):
         supersedes: _abc.Iterable[_builtins.str] | None = ...,
         expected_version: _builtins.int | None = ...,
         on_behalf_of: Global___ExternalActor | None = ...,
+        based_on: _abc.Iterable[_builtins.str] | None = ...,
         facts: Global___Facts | None = ...,
         correction: Global___Facts | None = ...,
         retract: Global___Retraction | None = ...,
@@ -206,16 +234,18 @@ class Observation(_message.Message):
         restore: Global___Mark | None = ...,
         schema: _schema_pb2.SchemaPatch | None = ...,
         erase: Global___Erasure | None = ...,
+        revert: Global___Revert | None = ...,
+        unrevert: Global___Unrevert | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "correction", b"correction", "delete", b"delete", "entity", b"entity", "entity_id", b"entity_id", "entity_of", b"entity_of", "erase", b"erase", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "link", b"link", "merge", b"merge", "observed_at", b"observed_at", "on_behalf_of", b"on_behalf_of", "reinstate", b"reinstate", "restore", b"restore", "retract", b"retract", "schema", b"schema", "source", b"source", "statement", b"statement", "unlink", b"unlink", "unmerge", b"unmerge"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "correction", b"correction", "delete", b"delete", "entity", b"entity", "entity_id", b"entity_id", "entity_of", b"entity_of", "erase", b"erase", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "link", b"link", "merge", b"merge", "observed_at", b"observed_at", "on_behalf_of", b"on_behalf_of", "reinstate", b"reinstate", "restore", b"restore", "retract", b"retract", "revert", b"revert", "schema", b"schema", "source", b"source", "statement", b"statement", "unlink", b"unlink", "unmerge", b"unmerge", "unrevert", b"unrevert"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "correction", b"correction", "delete", b"delete", "entity", b"entity", "entity_id", b"entity_id", "entity_of", b"entity_of", "entity_type", b"entity_type", "erase", b"erase", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "link", b"link", "merge", b"merge", "observed_at", b"observed_at", "on_behalf_of", b"on_behalf_of", "reinstate", b"reinstate", "restore", b"restore", "retract", b"retract", "salt", b"salt", "schema", b"schema", "source", b"source", "statement", b"statement", "supersedes", b"supersedes", "unlink", b"unlink", "unmerge", b"unmerge"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "based_on", b"based_on", "correction", b"correction", "delete", b"delete", "entity", b"entity", "entity_id", b"entity_id", "entity_of", b"entity_of", "entity_type", b"entity_type", "erase", b"erase", "expected_version", b"expected_version", "facts", b"facts", "key", b"key", "link", b"link", "merge", b"merge", "observed_at", b"observed_at", "on_behalf_of", b"on_behalf_of", "reinstate", b"reinstate", "restore", b"restore", "retract", b"retract", "revert", b"revert", "salt", b"salt", "schema", b"schema", "source", b"source", "statement", b"statement", "supersedes", b"supersedes", "unlink", b"unlink", "unmerge", b"unmerge", "unrevert", b"unrevert"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_version: _TypeAlias = _typing.Literal["expected_version"]  # noqa: Y015
     _WhichOneofArgType__expected_version: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version"]  # noqa: Y015
     _WhichOneofReturnType_entity: _TypeAlias = _typing.Literal["entity_id", "key", "entity_of"]  # noqa: Y015
     _WhichOneofArgType_entity: _TypeAlias = _typing.Literal["entity", b"entity"]  # noqa: Y015
-    _WhichOneofReturnType_statement: _TypeAlias = _typing.Literal["facts", "correction", "retract", "reinstate", "link", "unlink", "merge", "unmerge", "delete", "restore", "schema", "erase"]  # noqa: Y015
+    _WhichOneofReturnType_statement: _TypeAlias = _typing.Literal["facts", "correction", "retract", "reinstate", "link", "unlink", "merge", "unmerge", "delete", "restore", "schema", "erase", "revert", "unrevert"]  # noqa: Y015
     _WhichOneofArgType_statement: _TypeAlias = _typing.Literal["statement", b"statement"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_version) -> _WhichOneofReturnType__expected_version | None: ...
@@ -438,6 +468,135 @@ class Erasure(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Erasure: _TypeAlias = Erasure  # noqa: Y015
+
+@_typing.final
+class Revert(_message.Message):
+    """Covers what it lists and what its selector matches, whenever those arrive. State is then exactly
+    what the log would give without them. They stay in the log, in history and in proofs.
+
+    It never covers an erasure, a revert, an unrevert or a built-in schema.
+    RevertService.PlanRevert builds one from names.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENTITY_TYPES_FIELD_NUMBER: _builtins.int
+    OBSERVATION_IDS_FIELD_NUMBER: _builtins.int
+    WRITE_IDS_FIELD_NUMBER: _builtins.int
+    SELECTOR_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def entity_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If set, it covers nothing of another type. Its writer needs ACTION_REVERT on each of these, or
+        else on "*". A peer that is limited by type passes it only if these are among its own.
+        """
+
+    @_builtins.property
+    def observation_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def write_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each as 64 hex digits."""
+
+    @_builtins.property
+    def selector(self) -> Global___Selector: ...
+    def __init__(
+        self,
+        *,
+        entity_types: _abc.Iterable[_builtins.str] | None = ...,
+        observation_ids: _abc.Iterable[_builtins.str] | None = ...,
+        write_ids: _abc.Iterable[_builtins.str] | None = ...,
+        selector: Global___Selector | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["selector", b"selector"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_types", b"entity_types", "observation_ids", b"observation_ids", "selector", b"selector", "write_ids", b"write_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Revert: _TypeAlias = Revert  # noqa: Y015
+
+@_typing.final
+class Selector(_message.Message):
+    """Observations for which every part that is set holds. `until` alone is not enough."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WRITER_KEY_FIELD_NUMBER: _builtins.int
+    WRITER_NAME_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
+    SOURCE_HASH_FIELD_NUMBER: _builtins.int
+    SOURCE_ID_FIELD_NUMBER: _builtins.int
+    ENTITY_TYPES_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    writer_key: _builtins.bytes
+    """The writer's lasting key: Writer.first_key, or else Writer.public_key."""
+    writer_name: _builtins.str
+    """For a writer that has no key. It needs `origin`."""
+    origin: _builtins.str
+    """The ID of the instance that first accepted them."""
+    source_hash: _builtins.bytes
+    """The SHA-256 of "neotoma.source.v1\\n" followed by Citation.name. A revert cannot be erased, so
+    it holds no name.
+    """
+    source_id: _builtins.str
+    """Citation.source_id."""
+    @_builtins.property
+    def entity_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """The window is on Receipt.accepted_at, which no writer can backdate. This end is inclusive."""
+
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp:
+        """Exclusive. Without it, the selector also matches what is accepted later."""
+
+    def __init__(
+        self,
+        *,
+        writer_key: _builtins.bytes = ...,
+        writer_name: _builtins.str = ...,
+        origin: _builtins.str = ...,
+        source_hash: _builtins.bytes = ...,
+        source_id: _builtins.str = ...,
+        entity_types: _abc.Iterable[_builtins.str] | None = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_types", b"entity_types", "origin", b"origin", "since", b"since", "source_hash", b"source_hash", "source_id", b"source_id", "until", b"until", "writer_key", b"writer_key", "writer_name", b"writer_name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Selector: _TypeAlias = Selector  # noqa: Y015
+
+@_typing.final
+class Unrevert(_message.Message):
+    """Names the revert to undo."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REVERT_ID_FIELD_NUMBER: _builtins.int
+    ENTITY_TYPES_FIELD_NUMBER: _builtins.int
+    revert_id: _builtins.str
+    """The revert's observation ID."""
+    @_builtins.property
+    def entity_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Exactly the revert's own, so that the two reach the same peers. Otherwise it has no effect."""
+
+    def __init__(
+        self,
+        *,
+        revert_id: _builtins.str = ...,
+        entity_types: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_types", b"entity_types", "revert_id", b"revert_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Unrevert: _TypeAlias = Unrevert  # noqa: Y015
 
 @_typing.final
 class Mark(_message.Message):

@@ -101,7 +101,7 @@ class WriteHeader(_message.Message):
     WRITTEN_AT_FIELD_NUMBER: _builtins.int
     OBSERVATION_HASHES_FIELD_NUMBER: _builtins.int
     format_version: _builtins.int
-    """1."""
+    """2 if any observation uses something that is marked as format 2, and otherwise 1."""
     instance_id: _builtins.str
     """The instance and the space that the write is meant for."""
     space: _builtins.str
@@ -222,7 +222,7 @@ class Resolution(_message.Message):
     ENTITY_ID_FIELD_NUMBER: _builtins.int
     TO_ENTITY_ID_FIELD_NUMBER: _builtins.int
     entity_id: _builtins.str
-    """Empty for a schema patch and for the erasure of a source."""
+    """Empty for a schema patch, the erasure of a source, a revert and an unrevert."""
     to_entity_id: _builtins.str
     """The far end of a link or an unlink."""
     def __init__(

@@ -60,6 +60,8 @@ class _WarningKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WarningKi
     """The entity is deleted, and stays so."""
     WARNING_KIND_ENTITY_MERGED: _WarningKind.ValueType  # 3
     """The entity is merged into another, which shows the claims until it is unmerged."""
+    WARNING_KIND_REVERTED: _WarningKind.ValueType  # 4
+    """A revert with an open window covers the observation, which therefore counts for nothing."""
 
 class WarningKind(_WarningKind, metaclass=_WarningKindEnumTypeWrapper):
     """What a Warning is about."""
@@ -71,6 +73,8 @@ WARNING_KIND_ENTITY_DELETED: WarningKind.ValueType  # 2
 """The entity is deleted, and stays so."""
 WARNING_KIND_ENTITY_MERGED: WarningKind.ValueType  # 3
 """The entity is merged into another, which shows the claims until it is unmerged."""
+WARNING_KIND_REVERTED: WarningKind.ValueType  # 4
+"""A revert with an open window covers the observation, which therefore counts for nothing."""
 Global___WarningKind: _TypeAlias = WarningKind  # noqa: Y015
 
 @_typing.final
