@@ -290,8 +290,11 @@ def check(session: Session, observations: Sequence[Observation]) -> Operation[li
     return (yield from exchange(session, _CHECK, request)).entity_ids[:]
 
 
-def send(session: Session, write: SignedWrite) -> Operation[service.WriteResponse]:
-    return exchange(session, _WRITE, service.WriteRequest(space=session.space, signed=write))
+def send(
+    session: Session, write: SignedWrite, *, patches_schema: bool = False
+) -> Operation[service.WriteResponse]:
+    request = service.WriteRequest(space=session.space, signed=write)
+    return exchange(session, _WRITE, request, _SCHEMA_EXTRA_SECONDS if patches_schema else 0)
 
 
 def log_entries(session: Session, request: ListObservationsRequest) -> Operation[Page[LogEntry]]:

@@ -9,6 +9,7 @@ run again.
     files               the copy, and its text
     plans               what an importer hands to the loader, and the report that it gets back
     loader, backlog     checking and writing; and the checked observations, on disk
+    footprint           what was written, as the command that reverts it
 
 A table goes from a format's reader, by way of a `Table` of cells, to a plan:
 

@@ -35,6 +35,7 @@ _MAX_VALUE_CHARACTERS = 60
 
 def import_file(
     invocation: Invocation,
+    context: typer.Context,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A file or folder, or - for stdin.")],
     entity_type: Annotated[
         str | None, typer.Option("--type", metavar="TYPE", help="Of every row of a table.")
@@ -155,6 +156,7 @@ def import_file(
             dry_run=dry_run,
             include_erased=include_erased,
             progress=lambda stage, done, total: show(f"{stage}: {done:,}", done, total),
+            shared_options=_shared_options(context),
         )
         report = _import(invocation, file, content, options, user, loading)
     if invocation.as_json:
@@ -201,6 +203,17 @@ def _import(
         return mcp_memory.import_memory(
             text, load, source=options.source, keep_file=options.keep_file
         )
+
+
+def _shared_options(context: typer.Context) -> list[str]:
+    """Those that another command needs in order to reach the same space."""
+    given = {name: context.params[name] for name in ("address", "space", "data_dir")}
+    return [
+        word
+        for name, value in given.items()
+        if value is not None
+        for word in (f"--{name.replace('_', '-')}", str(value))
+    ]
 
 
 def _mapping(option: str) -> tuple[str, str]:
@@ -260,6 +273,8 @@ def _describe(report: "ImportReport", noun: str, *, dry_run: bool, accept_schema
         say(f"Fields: {', '.join(report.fields)}")
     if report.differences:
         _describe_differences(report)
+    if report.revert_command:
+        say(f"To undo it: {report.revert_command}")
 
 
 def _describe_counts(report: "ImportReport", noun: str, dry_run: bool) -> None:

@@ -12,6 +12,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from hashlib import sha256
 from itertools import groupby
 from operator import attrgetter, itemgetter
@@ -20,6 +21,7 @@ from typing import Any, TypeVar
 from neotoma import Client, Draft, Fault, NeotomaError
 from neotoma._client.writes import check, log_entries, send, signed
 from neotoma._importers.backlog import Backlog, Staged
+from neotoma._importers.footprint import Footprint
 from neotoma._importers.plans import Attachment, ImportReport, Plan
 from neotoma._protocol.limits import MAX_PAGE_SIZE
 from neotoma.v1.history_service_pb2 import ListObservationsRequest, LogEntry
@@ -40,6 +42,8 @@ _MAX_FAULTS_SHOWN = 20
 _FAULT_PATH = re.compile(r"observations\[(\d+)\]\.?(.*)", re.DOTALL)
 
 _Batch = list[tuple[str, Observation]]
+# The place of its first observation, the write, and what it holds.
+_Signed = tuple[str, SignedWrite, list[Observation]]
 
 T = TypeVar("T")
 Result = TypeVar("Result")
@@ -56,13 +60,14 @@ def load(
     dry_run: bool = False,
     include_erased: bool = False,
     progress: Progress = lambda *_: None,
+    shared_options: Sequence[str] = (),
 ) -> ImportReport:
     """Raises NeotomaError, with a fault for each bad row, before anything is stored."""
     try:
         with closing(Backlog()) as backlog:
             run = _Load(client, plan, backlog, progress)
             run.prepare(include_erased)
-            return run.rehearse() if dry_run else run.store()
+            return run.rehearse() if dry_run else run.store(shared_options)
     except sqlite3.OperationalError as error:
         message = f"The import's temporary file failed: {error}. TMPDIR chooses its folder."
         raise NeotomaError("RESOURCE_EXHAUSTED", "INVALID_FILE", message) from None
@@ -75,6 +80,7 @@ class _Load:
         self._backlog = backlog
         self._progress = progress
         self._report = ImportReport()
+        self._writer_name = client.whoami().name
         # The position of the last earlier import or erasure, which sets this import apart.
         self._since = 0
         # By ID, the sources to store.
@@ -82,7 +88,6 @@ class _Load:
 
     def prepare(self, include_erased: bool) -> None:
         report, backlog = self._report, self._backlog
-        writer_name = self._client.whoami().name
         checker = _Checker(self._client, self._plan)
         for report.rows in checker.stage(backlog):
             self._progress("Checking", report.rows, None)
@@ -92,7 +97,7 @@ class _Load:
         if not include_erased:
             entity_ids = filter(None, erased_at)  # The erasure of a source names no entity.
             report.left_out_as_erased, holding_erased = backlog.drop_erased(entity_ids)
-        last_imported = backlog.drop_logged(self._imported_before(writer_name))
+        last_imported = backlog.drop_logged(self._imported_before())
         self._since = max([last_imported, *erased_at.values()])
         report.already_imported = report.rows - report.left_out_as_erased - len(backlog)
         checker.check_required_fields(backlog)
@@ -108,14 +113,14 @@ class _Load:
         self._report.entities_created = None
         return self._report
 
-    def store(self) -> ImportReport:
-        report, plan, total = self._report, self._plan, len(self._backlog)
+    def store(self, shared_options: Sequence[str]) -> ImportReport:
+        report, total = self._report, len(self._backlog)
+        footprint = Footprint(self._client, self._writer_name)
         self._keep_sources()
-        for patch in plan.patches:
-            self._client.write([patch])
+        self._patch_schemas(footprint)
         done = created = 0
         writes = map(self._signed, _batches(self._backlog, attrgetter("observation")))
-        for (place, _), call in _overlapped(self._send, writes):
+        for (place, _, observations), call in _overlapped(self._send, writes):
             try:
                 reply = call.result()
             except NeotomaError as error:
@@ -131,15 +136,27 @@ class _Load:
                 report.observations_added += len(reply.results)
                 created += sum(result.created for result in reply.results[:])
                 report.position = reply.position
+                footprint.add(observations, reply)
             self._progress("Storing", done, total)
         report.entities_created = created
+        report.revert_command = footprint.revert_command(shared_options)
         return report
 
-    def _imported_before(self, writer_name: str) -> Iterator[LogEntry]:
+    def _patch_schemas(self, footprint: Footprint) -> None:
+        """A patch cites what all the rows cite, so that it is reverted with them."""
+        session, cited = self._client.session, self._backlog.distinct("source_id", 2)
+        for patch in (draft.observation for draft in self._plan.patches):
+            if len(cited) == 1 and cited[0] not in ("", *self._report.sources_left_out):
+                patch.source.source_id = cited[0]
+            sending = send(session, signed(session, [patch], ""), patches_schema=True)
+            footprint.add([patch], self._client._run(sending))
+
+    def _imported_before(self) -> Iterator[LogEntry]:
         names = self._backlog.distinct("source_name", _MAX_SOURCES_QUERIED + 1)
         if "" in names or len(names) > _MAX_SOURCES_QUERIED:
             names = [""]
-        entries = (e for n in names for e in self._log(writer_name=writer_name, source_name=n))
+        own = partial(self._log, writer_name=self._writer_name)
+        entries = (entry for name in names for entry in own(source_name=name))
         for count, entry in enumerate(entries):
             if count % MAX_PAGE_SIZE == 0:
                 self._progress("Comparing", count, None)
@@ -174,7 +191,7 @@ class _Load:
                     raise
                 self._report.sources_left_out.append(source_id)
 
-    def _signed(self, batch: list[Staged]) -> tuple[str, SignedWrite]:
+    def _signed(self, batch: list[Staged]) -> _Signed:
         """The idempotency key makes a repeat harmless where the log could not show it: two imports
         at once, or a key that may not read. Made by signing, it cannot confirm a guess at the file.
         """
@@ -187,9 +204,9 @@ class _Load:
             content.update(sha256(observation.SerializeToString(deterministic=True)).digest())
         signature = session.key.sign(_IMPORT_TAG + content.digest())
         key = f"import-{sha256(signature).hexdigest()[:40]}"
-        return batch[0].place, signed(session, observations, key)
+        return batch[0].place, signed(session, observations, key), observations
 
-    def _send(self, placed: tuple[str, SignedWrite]) -> WriteResponse:
+    def _send(self, placed: _Signed) -> WriteResponse:
         return self._client._run(send(self._client.session, placed[1]))
 
 

@@ -81,6 +81,8 @@ class ImportReport:
     differences: list[Difference] = field(default_factory=list)
     # What was assumed or left out.
     notes: list[str] = field(default_factory=list)
+    # A line for a shell. None if nothing was written.
+    revert_command: str | None = None
 
     def set_source(self, source_id: str | None) -> None:
         """Names the file, if it is cited by what was added."""
