@@ -97,6 +97,59 @@ func (Operator) EnumDescriptor() ([]byte, []int) {
 	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{0}
 }
 
+// What an ID is of.
+type IdKind int32
+
+const (
+	IdKind_ID_KIND_UNSPECIFIED IdKind = 0
+	IdKind_ID_KIND_ENTITY      IdKind = 1
+	IdKind_ID_KIND_OBSERVATION IdKind = 2
+	IdKind_ID_KIND_SOURCE      IdKind = 3
+)
+
+// Enum value maps for IdKind.
+var (
+	IdKind_name = map[int32]string{
+		0: "ID_KIND_UNSPECIFIED",
+		1: "ID_KIND_ENTITY",
+		2: "ID_KIND_OBSERVATION",
+		3: "ID_KIND_SOURCE",
+	}
+	IdKind_value = map[string]int32{
+		"ID_KIND_UNSPECIFIED": 0,
+		"ID_KIND_ENTITY":      1,
+		"ID_KIND_OBSERVATION": 2,
+		"ID_KIND_SOURCE":      3,
+	}
+)
+
+func (x IdKind) Enum() *IdKind {
+	p := new(IdKind)
+	*p = x
+	return p
+}
+
+func (x IdKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (IdKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_neotoma_v1_entity_service_proto_enumTypes[1].Descriptor()
+}
+
+func (IdKind) Type() protoreflect.EnumType {
+	return &file_neotoma_v1_entity_service_proto_enumTypes[1]
+}
+
+func (x IdKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use IdKind.Descriptor instead.
+func (IdKind) EnumDescriptor() ([]byte, []int) {
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{1}
+}
+
 type GetEntityRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Space string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
@@ -1302,6 +1355,122 @@ func (x *DuplicateGroup) GetEntityCount() int64 {
 	return 0
 }
 
+type CompleteIdRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Space string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
+	// At least 4 of the ID's hex digits. An entity's type and "_" may come before them.
+	Prefix        string `protobuf:"bytes,2,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	Kind          IdKind `protobuf:"varint,3,opt,name=kind,proto3,enum=neotoma.v1.IdKind" json:"kind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CompleteIdRequest) Reset() {
+	*x = CompleteIdRequest{}
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CompleteIdRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CompleteIdRequest) ProtoMessage() {}
+
+func (x *CompleteIdRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CompleteIdRequest.ProtoReflect.Descriptor instead.
+func (*CompleteIdRequest) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *CompleteIdRequest) GetSpace() string {
+	if x != nil {
+		return x.Space
+	}
+	return ""
+}
+
+func (x *CompleteIdRequest) GetPrefix() string {
+	if x != nil {
+		return x.Prefix
+	}
+	return ""
+}
+
+func (x *CompleteIdRequest) GetKind() IdKind {
+	if x != nil {
+		return x.Kind
+	}
+	return IdKind_ID_KIND_UNSPECIFIED
+}
+
+type CompleteIdResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first 10 that the caller may read, in order. Entities that are deleted, merged or erased
+	// are among them, except for a guest.
+	Ids []string `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	// There are more than those.
+	HasMore       bool `protobuf:"varint,2,opt,name=has_more,json=hasMore,proto3" json:"has_more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CompleteIdResponse) Reset() {
+	*x = CompleteIdResponse{}
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CompleteIdResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CompleteIdResponse) ProtoMessage() {}
+
+func (x *CompleteIdResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CompleteIdResponse.ProtoReflect.Descriptor instead.
+func (*CompleteIdResponse) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *CompleteIdResponse) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *CompleteIdResponse) GetHasMore() bool {
+	if x != nil {
+		return x.HasMore
+	}
+	return false
+}
+
 var File_neotoma_v1_entity_service_proto protoreflect.FileDescriptor
 
 const file_neotoma_v1_entity_service_proto_rawDesc = "" +
@@ -1405,7 +1574,14 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\x06fields\x18\x01 \x03(\tR\x06fields\x12\x1d\n" +
 	"\n" +
 	"entity_ids\x18\x02 \x03(\tR\tentityIds\x12!\n" +
-	"\fentity_count\x18\x03 \x01(\x03R\ventityCount*\x87\x02\n" +
+	"\fentity_count\x18\x03 \x01(\x03R\ventityCount\"i\n" +
+	"\x11CompleteIdRequest\x12\x14\n" +
+	"\x05space\x18\x01 \x01(\tR\x05space\x12\x16\n" +
+	"\x06prefix\x18\x02 \x01(\tR\x06prefix\x12&\n" +
+	"\x04kind\x18\x03 \x01(\x0e2\x12.neotoma.v1.IdKindR\x04kind\"A\n" +
+	"\x12CompleteIdResponse\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x19\n" +
+	"\bhas_more\x18\x02 \x01(\bR\ahasMore*\x87\x02\n" +
 	"\bOperator\x12\x18\n" +
 	"\x14OPERATOR_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eOPERATOR_EQUAL\x10\x01\x12\x16\n" +
@@ -1418,7 +1594,12 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\x0fOPERATOR_EXISTS\x10\b\x12\x14\n" +
 	"\x10OPERATOR_MISSING\x10\t\x12\x15\n" +
 	"\x11OPERATOR_CONTAINS\x10\n" +
-	"2\xef\x04\n" +
+	"*b\n" +
+	"\x06IdKind\x12\x17\n" +
+	"\x13ID_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eID_KIND_ENTITY\x10\x01\x12\x17\n" +
+	"\x13ID_KIND_OBSERVATION\x10\x02\x12\x12\n" +
+	"\x0eID_KIND_SOURCE\x10\x032\xbc\x05\n" +
 	"\rEntityService\x12H\n" +
 	"\tGetEntity\x12\x1c.neotoma.v1.GetEntityRequest\x1a\x1d.neotoma.v1.GetEntityResponse\x12]\n" +
 	"\x10BatchGetEntities\x12#.neotoma.v1.BatchGetEntitiesRequest\x1a$.neotoma.v1.BatchGetEntitiesResponse\x12Q\n" +
@@ -1426,7 +1607,9 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\rCountEntities\x12 .neotoma.v1.CountEntitiesRequest\x1a!.neotoma.v1.CountEntitiesResponse\x12Z\n" +
 	"\x0fListEntityTypes\x12\".neotoma.v1.ListEntityTypesRequest\x1a#.neotoma.v1.ListEntityTypesResponse\x12W\n" +
 	"\x0eLookUpEntities\x12!.neotoma.v1.LookUpEntitiesRequest\x1a\".neotoma.v1.LookUpEntitiesResponse\x12W\n" +
-	"\x0eListDuplicates\x12!.neotoma.v1.ListDuplicatesRequest\x1a\".neotoma.v1.ListDuplicatesResponseB\x90\x01\n" +
+	"\x0eListDuplicates\x12!.neotoma.v1.ListDuplicatesRequest\x1a\".neotoma.v1.ListDuplicatesResponse\x12K\n" +
+	"\n" +
+	"CompleteId\x12\x1d.neotoma.v1.CompleteIdRequest\x1a\x1e.neotoma.v1.CompleteIdResponseB\x90\x01\n" +
 	"\x0ecom.neotoma.v1B\x12EntityServiceProtoP\x01Z!neotoma.invalid/neotoma/neotomav1\xa2\x02\x03NXX\xaa\x02\n" +
 	"Neotoma.V1\xca\x02\n" +
 	"Neotoma\\V1\xe2\x02\x16Neotoma\\V1\\GPBMetadata\xea\x02\vNeotoma::V1b\x06proto3"
@@ -1443,68 +1626,74 @@ func file_neotoma_v1_entity_service_proto_rawDescGZIP() []byte {
 	return file_neotoma_v1_entity_service_proto_rawDescData
 }
 
-var file_neotoma_v1_entity_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_neotoma_v1_entity_service_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_neotoma_v1_entity_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_neotoma_v1_entity_service_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_neotoma_v1_entity_service_proto_goTypes = []any{
 	(Operator)(0),                    // 0: neotoma.v1.Operator
-	(*GetEntityRequest)(nil),         // 1: neotoma.v1.GetEntityRequest
-	(*GetEntityResponse)(nil),        // 2: neotoma.v1.GetEntityResponse
-	(*BatchGetEntitiesRequest)(nil),  // 3: neotoma.v1.BatchGetEntitiesRequest
-	(*BatchGetEntitiesResponse)(nil), // 4: neotoma.v1.BatchGetEntitiesResponse
-	(*Query)(nil),                    // 5: neotoma.v1.Query
-	(*Filter)(nil),                   // 6: neotoma.v1.Filter
-	(*ListEntitiesRequest)(nil),      // 7: neotoma.v1.ListEntitiesRequest
-	(*ListEntitiesResponse)(nil),     // 8: neotoma.v1.ListEntitiesResponse
-	(*CountEntitiesRequest)(nil),     // 9: neotoma.v1.CountEntitiesRequest
-	(*CountEntitiesResponse)(nil),    // 10: neotoma.v1.CountEntitiesResponse
-	(*ListEntityTypesRequest)(nil),   // 11: neotoma.v1.ListEntityTypesRequest
-	(*ListEntityTypesResponse)(nil),  // 12: neotoma.v1.ListEntityTypesResponse
-	(*EntityType)(nil),               // 13: neotoma.v1.EntityType
-	(*LookUpEntitiesRequest)(nil),    // 14: neotoma.v1.LookUpEntitiesRequest
-	(*LookUpEntitiesResponse)(nil),   // 15: neotoma.v1.LookUpEntitiesResponse
-	(*ListDuplicatesRequest)(nil),    // 16: neotoma.v1.ListDuplicatesRequest
-	(*ListDuplicatesResponse)(nil),   // 17: neotoma.v1.ListDuplicatesResponse
-	(*DuplicateGroup)(nil),           // 18: neotoma.v1.DuplicateGroup
-	(*AsOf)(nil),                     // 19: neotoma.v1.AsOf
-	(*Snapshot)(nil),                 // 20: neotoma.v1.Snapshot
-	(*Value)(nil),                    // 21: neotoma.v1.Value
-	(*ValueMap)(nil),                 // 22: neotoma.v1.ValueMap
+	(IdKind)(0),                      // 1: neotoma.v1.IdKind
+	(*GetEntityRequest)(nil),         // 2: neotoma.v1.GetEntityRequest
+	(*GetEntityResponse)(nil),        // 3: neotoma.v1.GetEntityResponse
+	(*BatchGetEntitiesRequest)(nil),  // 4: neotoma.v1.BatchGetEntitiesRequest
+	(*BatchGetEntitiesResponse)(nil), // 5: neotoma.v1.BatchGetEntitiesResponse
+	(*Query)(nil),                    // 6: neotoma.v1.Query
+	(*Filter)(nil),                   // 7: neotoma.v1.Filter
+	(*ListEntitiesRequest)(nil),      // 8: neotoma.v1.ListEntitiesRequest
+	(*ListEntitiesResponse)(nil),     // 9: neotoma.v1.ListEntitiesResponse
+	(*CountEntitiesRequest)(nil),     // 10: neotoma.v1.CountEntitiesRequest
+	(*CountEntitiesResponse)(nil),    // 11: neotoma.v1.CountEntitiesResponse
+	(*ListEntityTypesRequest)(nil),   // 12: neotoma.v1.ListEntityTypesRequest
+	(*ListEntityTypesResponse)(nil),  // 13: neotoma.v1.ListEntityTypesResponse
+	(*EntityType)(nil),               // 14: neotoma.v1.EntityType
+	(*LookUpEntitiesRequest)(nil),    // 15: neotoma.v1.LookUpEntitiesRequest
+	(*LookUpEntitiesResponse)(nil),   // 16: neotoma.v1.LookUpEntitiesResponse
+	(*ListDuplicatesRequest)(nil),    // 17: neotoma.v1.ListDuplicatesRequest
+	(*ListDuplicatesResponse)(nil),   // 18: neotoma.v1.ListDuplicatesResponse
+	(*DuplicateGroup)(nil),           // 19: neotoma.v1.DuplicateGroup
+	(*CompleteIdRequest)(nil),        // 20: neotoma.v1.CompleteIdRequest
+	(*CompleteIdResponse)(nil),       // 21: neotoma.v1.CompleteIdResponse
+	(*AsOf)(nil),                     // 22: neotoma.v1.AsOf
+	(*Snapshot)(nil),                 // 23: neotoma.v1.Snapshot
+	(*Value)(nil),                    // 24: neotoma.v1.Value
+	(*ValueMap)(nil),                 // 25: neotoma.v1.ValueMap
 }
 var file_neotoma_v1_entity_service_proto_depIdxs = []int32{
-	19, // 0: neotoma.v1.GetEntityRequest.as_of:type_name -> neotoma.v1.AsOf
-	20, // 1: neotoma.v1.GetEntityResponse.snapshot:type_name -> neotoma.v1.Snapshot
-	19, // 2: neotoma.v1.BatchGetEntitiesRequest.as_of:type_name -> neotoma.v1.AsOf
-	20, // 3: neotoma.v1.BatchGetEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
-	6,  // 4: neotoma.v1.Query.filters:type_name -> neotoma.v1.Filter
-	19, // 5: neotoma.v1.Query.as_of:type_name -> neotoma.v1.AsOf
+	22, // 0: neotoma.v1.GetEntityRequest.as_of:type_name -> neotoma.v1.AsOf
+	23, // 1: neotoma.v1.GetEntityResponse.snapshot:type_name -> neotoma.v1.Snapshot
+	22, // 2: neotoma.v1.BatchGetEntitiesRequest.as_of:type_name -> neotoma.v1.AsOf
+	23, // 3: neotoma.v1.BatchGetEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
+	7,  // 4: neotoma.v1.Query.filters:type_name -> neotoma.v1.Filter
+	22, // 5: neotoma.v1.Query.as_of:type_name -> neotoma.v1.AsOf
 	0,  // 6: neotoma.v1.Filter.operator:type_name -> neotoma.v1.Operator
-	21, // 7: neotoma.v1.Filter.values:type_name -> neotoma.v1.Value
-	5,  // 8: neotoma.v1.ListEntitiesRequest.query:type_name -> neotoma.v1.Query
-	20, // 9: neotoma.v1.ListEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
-	5,  // 10: neotoma.v1.CountEntitiesRequest.query:type_name -> neotoma.v1.Query
-	13, // 11: neotoma.v1.ListEntityTypesResponse.types:type_name -> neotoma.v1.EntityType
-	22, // 12: neotoma.v1.LookUpEntitiesRequest.identifying_fields:type_name -> neotoma.v1.ValueMap
-	20, // 13: neotoma.v1.LookUpEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
-	18, // 14: neotoma.v1.ListDuplicatesResponse.groups:type_name -> neotoma.v1.DuplicateGroup
-	1,  // 15: neotoma.v1.EntityService.GetEntity:input_type -> neotoma.v1.GetEntityRequest
-	3,  // 16: neotoma.v1.EntityService.BatchGetEntities:input_type -> neotoma.v1.BatchGetEntitiesRequest
-	7,  // 17: neotoma.v1.EntityService.ListEntities:input_type -> neotoma.v1.ListEntitiesRequest
-	9,  // 18: neotoma.v1.EntityService.CountEntities:input_type -> neotoma.v1.CountEntitiesRequest
-	11, // 19: neotoma.v1.EntityService.ListEntityTypes:input_type -> neotoma.v1.ListEntityTypesRequest
-	14, // 20: neotoma.v1.EntityService.LookUpEntities:input_type -> neotoma.v1.LookUpEntitiesRequest
-	16, // 21: neotoma.v1.EntityService.ListDuplicates:input_type -> neotoma.v1.ListDuplicatesRequest
-	2,  // 22: neotoma.v1.EntityService.GetEntity:output_type -> neotoma.v1.GetEntityResponse
-	4,  // 23: neotoma.v1.EntityService.BatchGetEntities:output_type -> neotoma.v1.BatchGetEntitiesResponse
-	8,  // 24: neotoma.v1.EntityService.ListEntities:output_type -> neotoma.v1.ListEntitiesResponse
-	10, // 25: neotoma.v1.EntityService.CountEntities:output_type -> neotoma.v1.CountEntitiesResponse
-	12, // 26: neotoma.v1.EntityService.ListEntityTypes:output_type -> neotoma.v1.ListEntityTypesResponse
-	15, // 27: neotoma.v1.EntityService.LookUpEntities:output_type -> neotoma.v1.LookUpEntitiesResponse
-	17, // 28: neotoma.v1.EntityService.ListDuplicates:output_type -> neotoma.v1.ListDuplicatesResponse
-	22, // [22:29] is the sub-list for method output_type
-	15, // [15:22] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	24, // 7: neotoma.v1.Filter.values:type_name -> neotoma.v1.Value
+	6,  // 8: neotoma.v1.ListEntitiesRequest.query:type_name -> neotoma.v1.Query
+	23, // 9: neotoma.v1.ListEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
+	6,  // 10: neotoma.v1.CountEntitiesRequest.query:type_name -> neotoma.v1.Query
+	14, // 11: neotoma.v1.ListEntityTypesResponse.types:type_name -> neotoma.v1.EntityType
+	25, // 12: neotoma.v1.LookUpEntitiesRequest.identifying_fields:type_name -> neotoma.v1.ValueMap
+	23, // 13: neotoma.v1.LookUpEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
+	19, // 14: neotoma.v1.ListDuplicatesResponse.groups:type_name -> neotoma.v1.DuplicateGroup
+	1,  // 15: neotoma.v1.CompleteIdRequest.kind:type_name -> neotoma.v1.IdKind
+	2,  // 16: neotoma.v1.EntityService.GetEntity:input_type -> neotoma.v1.GetEntityRequest
+	4,  // 17: neotoma.v1.EntityService.BatchGetEntities:input_type -> neotoma.v1.BatchGetEntitiesRequest
+	8,  // 18: neotoma.v1.EntityService.ListEntities:input_type -> neotoma.v1.ListEntitiesRequest
+	10, // 19: neotoma.v1.EntityService.CountEntities:input_type -> neotoma.v1.CountEntitiesRequest
+	12, // 20: neotoma.v1.EntityService.ListEntityTypes:input_type -> neotoma.v1.ListEntityTypesRequest
+	15, // 21: neotoma.v1.EntityService.LookUpEntities:input_type -> neotoma.v1.LookUpEntitiesRequest
+	17, // 22: neotoma.v1.EntityService.ListDuplicates:input_type -> neotoma.v1.ListDuplicatesRequest
+	20, // 23: neotoma.v1.EntityService.CompleteId:input_type -> neotoma.v1.CompleteIdRequest
+	3,  // 24: neotoma.v1.EntityService.GetEntity:output_type -> neotoma.v1.GetEntityResponse
+	5,  // 25: neotoma.v1.EntityService.BatchGetEntities:output_type -> neotoma.v1.BatchGetEntitiesResponse
+	9,  // 26: neotoma.v1.EntityService.ListEntities:output_type -> neotoma.v1.ListEntitiesResponse
+	11, // 27: neotoma.v1.EntityService.CountEntities:output_type -> neotoma.v1.CountEntitiesResponse
+	13, // 28: neotoma.v1.EntityService.ListEntityTypes:output_type -> neotoma.v1.ListEntityTypesResponse
+	16, // 29: neotoma.v1.EntityService.LookUpEntities:output_type -> neotoma.v1.LookUpEntitiesResponse
+	18, // 30: neotoma.v1.EntityService.ListDuplicates:output_type -> neotoma.v1.ListDuplicatesResponse
+	21, // 31: neotoma.v1.EntityService.CompleteId:output_type -> neotoma.v1.CompleteIdResponse
+	24, // [24:32] is the sub-list for method output_type
+	16, // [16:24] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_entity_service_proto_init() }
@@ -1523,8 +1712,8 @@ func file_neotoma_v1_entity_service_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_neotoma_v1_entity_service_proto_rawDesc), len(file_neotoma_v1_entity_service_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   18,
+			NumEnums:      2,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -26,6 +26,7 @@ const (
 	EntityService_ListEntityTypes_FullMethodName  = "/neotoma.v1.EntityService/ListEntityTypes"
 	EntityService_LookUpEntities_FullMethodName   = "/neotoma.v1.EntityService/LookUpEntities"
 	EntityService_ListDuplicates_FullMethodName   = "/neotoma.v1.EntityService/ListDuplicates"
+	EntityService_CompleteId_FullMethodName       = "/neotoma.v1.EntityService/CompleteId"
 )
 
 // EntityServiceClient is the client API for EntityService service.
@@ -48,6 +49,8 @@ type EntityServiceClient interface {
 	LookUpEntities(ctx context.Context, in *LookUpEntitiesRequest, opts ...grpc.CallOption) (*LookUpEntitiesResponse, error)
 	// Lists groups of live entities that share an identifier.
 	ListDuplicates(ctx context.Context, in *ListDuplicatesRequest, opts ...grpc.CallOption) (*ListDuplicatesResponse, error)
+	// Lists the IDs that start with a prefix. Every other call takes only whole IDs.
+	CompleteId(ctx context.Context, in *CompleteIdRequest, opts ...grpc.CallOption) (*CompleteIdResponse, error)
 }
 
 type entityServiceClient struct {
@@ -128,6 +131,16 @@ func (c *entityServiceClient) ListDuplicates(ctx context.Context, in *ListDuplic
 	return out, nil
 }
 
+func (c *entityServiceClient) CompleteId(ctx context.Context, in *CompleteIdRequest, opts ...grpc.CallOption) (*CompleteIdResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CompleteIdResponse)
+	err := c.cc.Invoke(ctx, EntityService_CompleteId_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // EntityServiceServer is the server API for EntityService service.
 // All implementations must embed UnimplementedEntityServiceServer
 // for forward compatibility.
@@ -148,6 +161,8 @@ type EntityServiceServer interface {
 	LookUpEntities(context.Context, *LookUpEntitiesRequest) (*LookUpEntitiesResponse, error)
 	// Lists groups of live entities that share an identifier.
 	ListDuplicates(context.Context, *ListDuplicatesRequest) (*ListDuplicatesResponse, error)
+	// Lists the IDs that start with a prefix. Every other call takes only whole IDs.
+	CompleteId(context.Context, *CompleteIdRequest) (*CompleteIdResponse, error)
 	mustEmbedUnimplementedEntityServiceServer()
 }
 
@@ -178,6 +193,9 @@ func (UnimplementedEntityServiceServer) LookUpEntities(context.Context, *LookUpE
 }
 func (UnimplementedEntityServiceServer) ListDuplicates(context.Context, *ListDuplicatesRequest) (*ListDuplicatesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListDuplicates not implemented")
+}
+func (UnimplementedEntityServiceServer) CompleteId(context.Context, *CompleteIdRequest) (*CompleteIdResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CompleteId not implemented")
 }
 func (UnimplementedEntityServiceServer) mustEmbedUnimplementedEntityServiceServer() {}
 func (UnimplementedEntityServiceServer) testEmbeddedByValue()                       {}
@@ -326,6 +344,24 @@ func _EntityService_ListDuplicates_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _EntityService_CompleteId_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CompleteIdRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EntityServiceServer).CompleteId(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: EntityService_CompleteId_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EntityServiceServer).CompleteId(ctx, req.(*CompleteIdRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // EntityService_ServiceDesc is the grpc.ServiceDesc for EntityService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -360,6 +396,10 @@ var EntityService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListDuplicates",
 			Handler:    _EntityService_ListDuplicates_Handler,
+		},
+		{
+			MethodName: "CompleteId",
+			Handler:    _EntityService_CompleteId_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -152,9 +152,11 @@ def reply(
     )
 
 
-def get(invocation: Invocation, entity_id: EntityId) -> None:
+def get(invocation: Invocation, wanted: EntityId) -> None:
     """Show an entity of a type that guests may read."""
-    snapshot = invocation.guest.get(entity_id)
+    snapshot = invocation.guest.get(
+        **invocation.with_full_ids({"entity_id": wanted}, as_guest=True)
+    )
     if invocation.as_json:
         invocation.print_json(snapshot_document(snapshot))
     else:

@@ -13,6 +13,7 @@ import mcp_types
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from neotoma import AsyncClient, AsyncListing
+from neotoma._client.prefixes import with_full_ids
 from neotoma._documents.briefs import MAX_ITEMS, cut, leading, present
 from neotoma._documents.fields import refusal
 from neotoma._documents.results import Document
@@ -87,7 +88,8 @@ class Tool:
             checked = self._model.model_validate(_as_meant(arguments, schema))
         except ValidationError as error:
             raise refusal([_fault(each, schema) for each in error.errors()]) from None
-        return await self._function(client, **dict(checked))
+        completed = await client._run(with_full_ids(client.session, dict(checked)))
+        return await self._function(client, **completed)
 
 
 async def paged(
@@ -147,7 +149,7 @@ def _plain(schema: dict[str, Any], definitions: Mapping[str, Any]) -> dict[str, 
 
 
 def _as_meant(value: Any, schema: Mapping[str, Any]) -> Any:
-    """Models send null for "not given", one item for a list, and objects spelt out as text."""
+    """Models send null or "" for "not given", one item for a list, and objects as text."""
     kind = schema.get("type")
     if kind in ("array", "object") and isinstance(value, str) and value.startswith(("[", "{")):
         with suppress(ValueError):
@@ -160,7 +162,7 @@ def _as_meant(value: Any, schema: Mapping[str, Any]) -> Any:
         return {
             name: _as_meant(given, schema["properties"].get(name, {}))
             for name, given in value.items()
-            if given is not None
+            if given is not None and (given != "" or name in schema.get("required", ()))
         }
     return value
 

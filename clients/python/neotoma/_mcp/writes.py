@@ -9,6 +9,7 @@ from pydantic import Field
 from neotoma import AsyncClient, Draft, facts
 from neotoma import link as link_draft
 from neotoma._client.field_settings import Settings
+from neotoma._client.prefixes import full_id
 from neotoma._client.values import ENTITY_ID, checked_entity_id, entity_type_of
 from neotoma._documents.briefs import PAGE_BYTES, cut, outcome, present
 from neotoma._documents.fields import model_fields, patch_fields, refusal
@@ -49,6 +50,10 @@ async def store(
     identity lands on the same entity. Omitted fields stay; null clears. A link's `to` is an id,
     or "#0" for this call's first entity."""
     when = observed_time(observed_at, "observed_at")
+    for entity in entities:
+        for each in entity.links:
+            each.to = await _full_id(client, each.to)
+        entity.id = entity.id and await _full_id(client, entity.id)
     schemas: dict[str, Mapping[str, Settings]] = {}
     subjects: list[Draft | str] = []
     faults: list[Fault] = []
@@ -140,7 +145,7 @@ async def retract(
         written = await withdraw(observation_id, reason=reason)
     elif id and link and not observation_id:
         unlink = client.link if undo else client.unlink
-        written = await unlink(id, link.kind, link.to, reason=reason)
+        written = await unlink(id, link.kind, await _full_id(client, link.to), reason=reason)
     elif id and not observation_id:
         written = await (client.restore if undo else client.delete)(id, reason=reason)
     else:
@@ -178,6 +183,11 @@ async def define_schema(
     patch = patch_fields(fields or {}, (), (), (), await client.field_settings(type))
     written = await client.define_schema(type, patch, identity=identity, description=description)
     return {"type": type, "version": written.position}
+
+
+async def _full_id(client: AsyncClient, prefix: str) -> str:
+    """For an ID within an argument. Those that are arguments have been completed already."""
+    return await client._run(full_id(client.session, prefix))
 
 
 def _type_of(entity: Entity) -> str:

@@ -73,6 +73,15 @@ class Invocation(ExitStack):
 
         return self.enter_context(self.connect(GuestClient))
 
+    def with_full_ids(self, arguments: dict[str, Any], *, as_guest: bool = False) -> dict[str, Any]:
+        """Every command's arguments pass through here, so each ID among them may be a prefix."""
+        from neotoma._client.prefixes import gives_ids, with_full_ids
+
+        if not gives_ids(arguments):
+            return arguments
+        client = self.guest if as_guest else self.client
+        return client._run(with_full_ids(client.session, arguments))
+
     def attributed(self, writer: str, origin: str) -> str:
         """WRITER@ORIGIN if another instance vouches for the name, which may be in use here too."""
         if not origin or origin == self.client.session.instance_id:  # A guest is told no origin.
@@ -138,7 +147,7 @@ def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
 
     def run(**arguments: Any) -> None:
         with Invocation(**{name: arguments.pop(name) for name in shared}) as invocation:
-            command(invocation, **arguments)
+            command(invocation, **invocation.with_full_ids(arguments))
         sys.stdout.flush()  # Here, a closed pipe is still handled quietly.
 
     _, *own = inspect.signature(command).parameters.values()

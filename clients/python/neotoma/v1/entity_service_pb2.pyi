@@ -59,6 +59,26 @@ OPERATOR_CONTAINS: Operator.ValueType  # 10
 """A list has the element, a map has the key, or a text has the substring, case and all."""
 Global___Operator: _TypeAlias = Operator  # noqa: Y015
 
+class _IdKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _IdKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_IdKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ID_KIND_UNSPECIFIED: _IdKind.ValueType  # 0
+    ID_KIND_ENTITY: _IdKind.ValueType  # 1
+    ID_KIND_OBSERVATION: _IdKind.ValueType  # 2
+    ID_KIND_SOURCE: _IdKind.ValueType  # 3
+
+class IdKind(_IdKind, metaclass=_IdKindEnumTypeWrapper):
+    """What an ID is of."""
+
+ID_KIND_UNSPECIFIED: IdKind.ValueType  # 0
+ID_KIND_ENTITY: IdKind.ValueType  # 1
+ID_KIND_OBSERVATION: IdKind.ValueType  # 2
+ID_KIND_SOURCE: IdKind.ValueType  # 3
+Global___IdKind: _TypeAlias = IdKind  # noqa: Y015
+
 @_typing.final
 class GetEntityRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
@@ -613,3 +633,57 @@ class DuplicateGroup(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DuplicateGroup: _TypeAlias = DuplicateGroup  # noqa: Y015
+
+@_typing.final
+class CompleteIdRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPACE_FIELD_NUMBER: _builtins.int
+    PREFIX_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    prefix: _builtins.str
+    """At least 4 of the ID's hex digits. An entity's type and "_" may come before them."""
+    kind: Global___IdKind.ValueType
+    def __init__(
+        self,
+        *,
+        space: _builtins.str = ...,
+        prefix: _builtins.str = ...,
+        kind: Global___IdKind.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "prefix", b"prefix", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CompleteIdRequest: _TypeAlias = CompleteIdRequest  # noqa: Y015
+
+@_typing.final
+class CompleteIdResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: _builtins.int
+    HAS_MORE_FIELD_NUMBER: _builtins.int
+    has_more: _builtins.bool
+    """There are more than those."""
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 10 that the caller may read, in order. Entities that are deleted, merged or erased
+        are among them, except for a guest.
+        """
+
+    def __init__(
+        self,
+        *,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        has_more: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_more", b"has_more", "ids", b"ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CompleteIdResponse: _TypeAlias = CompleteIdResponse  # noqa: Y015

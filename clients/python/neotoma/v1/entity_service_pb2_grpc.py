@@ -70,6 +70,11 @@ class EntityServiceStub(object):
                 request_serializer=neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesRequest.SerializeToString,
                 response_deserializer=neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesResponse.FromString,
                 _registered_method=True)
+        self.CompleteId = channel.unary_unary(
+                '/neotoma.v1.EntityService/CompleteId',
+                request_serializer=neotoma_dot_v1_dot_entity__service__pb2.CompleteIdRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_entity__service__pb2.CompleteIdResponse.FromString,
+                _registered_method=True)
 
 
 class EntityServiceServicer(object):
@@ -125,6 +130,13 @@ class EntityServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CompleteId(self, request, context):
+        """Lists the IDs that start with a prefix. Every other call takes only whole IDs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_EntityServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -162,6 +174,11 @@ def add_EntityServiceServicer_to_server(servicer, server):
                     servicer.ListDuplicates,
                     request_deserializer=neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesRequest.FromString,
                     response_serializer=neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesResponse.SerializeToString,
+            ),
+            'CompleteId': grpc.unary_unary_rpc_method_handler(
+                    servicer.CompleteId,
+                    request_deserializer=neotoma_dot_v1_dot_entity__service__pb2.CompleteIdRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_entity__service__pb2.CompleteIdResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -354,6 +371,33 @@ class EntityService(object):
             '/neotoma.v1.EntityService/ListDuplicates',
             neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesRequest.SerializeToString,
             neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CompleteId(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.EntityService/CompleteId',
+            neotoma_dot_v1_dot_entity__service__pb2.CompleteIdRequest.SerializeToString,
+            neotoma_dot_v1_dot_entity__service__pb2.CompleteIdResponse.FromString,
             options,
             channel_credentials,
             insecure,

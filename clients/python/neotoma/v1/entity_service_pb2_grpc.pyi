@@ -47,6 +47,8 @@ class EntityServiceStub:
     """Finds live entities by an ID, a key, or the values of any identity rule."""
     ListDuplicates: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.ListDuplicatesRequest, _entity_service_pb2.ListDuplicatesResponse]
     """Lists groups of live entities that share an identifier."""
+    CompleteId: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.CompleteIdRequest, _entity_service_pb2.CompleteIdResponse]
+    """Lists the IDs that start with a prefix. Every other call takes only whole IDs."""
 
 @_typing.type_check_only
 class EntityServiceAsyncStub(EntityServiceStub):
@@ -67,6 +69,8 @@ class EntityServiceAsyncStub(EntityServiceStub):
     """Finds live entities by an ID, a key, or the values of any identity rule."""
     ListDuplicates: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.ListDuplicatesRequest, _entity_service_pb2.ListDuplicatesResponse]  # type: ignore[assignment]
     """Lists groups of live entities that share an identifier."""
+    CompleteId: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.CompleteIdRequest, _entity_service_pb2.CompleteIdResponse]  # type: ignore[assignment]
+    """Lists the IDs that start with a prefix. Every other call takes only whole IDs."""
 
 class EntityServiceServicer(metaclass=_abc_1.ABCMeta):
     """Reads snapshots. Every reply fits gRPC's default 4 MiB limit."""
@@ -126,5 +130,13 @@ class EntityServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_entity_service_pb2.ListDuplicatesResponse, _abc.Awaitable[_entity_service_pb2.ListDuplicatesResponse]]:
         """Lists groups of live entities that share an identifier."""
+
+    @_abc_1.abstractmethod
+    def CompleteId(
+        self,
+        request: _entity_service_pb2.CompleteIdRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_entity_service_pb2.CompleteIdResponse, _abc.Awaitable[_entity_service_pb2.CompleteIdResponse]]:
+        """Lists the IDs that start with a prefix. Every other call takes only whole IDs."""
 
 def add_EntityServiceServicer_to_server(servicer: EntityServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

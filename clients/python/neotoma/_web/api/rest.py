@@ -19,6 +19,7 @@ from neotoma import ExternalActor, Snapshot, facts
 from neotoma._client import entities, events, guests, queries, writes
 from neotoma._client.access import whoami
 from neotoma._client.field_settings import Settings
+from neotoma._client.prefixes import with_full_ids
 from neotoma._client.schemas import field_settings
 from neotoma._documents.conditions import conditions
 from neotoma._documents.fields import json_fields, json_literals
@@ -270,7 +271,9 @@ class ShortRoute:
                 query.start = request.headers.get("last-event-id") or query.start
             body = [await read_json(request, partial(_shaped, self.body))] if self.body else []
             caller = await gateway.as_bearer(request.headers.get("authorization"), query.space)
-            reply = await self.handler(caller, query, *body, **request.path_params)
+            shapes = [await _with_full_ids(caller, each) for each in (query, *body)]
+            path = await caller.ask(with_full_ids, request.path_params)
+            reply = await self.handler(caller, *shapes, **path)
             if isinstance(reply, Response):
                 return reply
             return Response(to_json(reply), media_type=self.media_type)
@@ -319,6 +322,11 @@ def _shaped(shape: type[Shape], document: dict[str, Any], *, strict: bool = True
         return msgspec.convert(document, shape, strict=strict)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise misshapen(error, is_unknown="unknown field" in str(error)) from None
+
+
+async def _with_full_ids(caller: Caller, given: Shape) -> Shape:
+    completed = await caller.ask(with_full_ids, msgspec.structs.asdict(given))
+    return msgspec.structs.replace(given, **completed)
 
 
 def _view(query: GetQuery) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from neotoma._client.prefixes import with_full_ids
 from neotoma._protocol.errors import NeotomaError
 from neotoma._web.gateway import Caller, download
 from neotoma._web.http import HttpError, is_same_origin, status_of
@@ -91,7 +92,7 @@ def inspector_app(caller: Caller, sign_in: SignIn) -> Starlette:
                     raise NeotomaError("PERMISSION_DENIED", "FOREIGN_ORIGIN", message)
                 if path in PAGES:
                     await visit.begin()
-                return await handler(visit, **request.path_params)
+                return await handler(visit, **await caller.ask(with_full_ids, request.path_params))
             except NeotomaError as error:
                 return _problem(visit, error)
 

@@ -1,0 +1,75 @@
+"""Whole IDs for those that were typed in part. No other call takes a prefix."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from neotoma._client.connection import Session
+from neotoma._client.steps import Method, Operation, exchange
+from neotoma._client.values import Words
+from neotoma._protocol.errors import NeotomaError, invalid
+from neotoma._protocol.prefixes import is_shortened
+from neotoma.v1 import entity_service_pb2 as service
+
+_KINDS = Words(service.IdKind.DESCRIPTOR)
+_COMPLETE = Method("EntityService/CompleteId", service.CompleteIdResponse)
+
+# A command, tool or route takes prefixes by giving its argument one of these names.
+_KINDS_BY_ARGUMENT = {
+    **dict.fromkeys(("id", "ids", "entity_id", "entity_ids", "entities"), "entity"),
+    **dict.fromkeys(("from_id", "to_id", "into_id", "into", "submission_id"), "entity"),
+    **dict.fromkeys(("about", "conversation", "reply_to"), "entity"),
+    **dict.fromkeys(("observation_id", "observation_ids", "revert_id"), "observation"),
+    **dict.fromkeys(("supersedes", "based_on"), "observation"),
+    **dict.fromkeys(("source_id", "source_ids"), "source"),
+}
+
+
+def full_id(session: Session, prefix: str, kind: str = "entity") -> Operation[str]:
+    """The one ID that starts so, of an "entity", an "observation" or a "source".
+
+    It takes 4 hex digits or more, with or without an entity's type. Whatever is no such prefix,
+    a whole ID included, is given back as it is, and the server is not asked.
+    """
+    if not is_shortened(prefix, kind):
+        return prefix
+    if found := (yield from _match(session, prefix, kind)):
+        return found
+    message = f"There is no {kind} whose ID starts with {prefix}."
+    raise NeotomaError("NOT_FOUND", f"{kind.upper()}_NOT_FOUND", message)
+
+
+def gives_ids(arguments: Mapping[str, Any]) -> bool:
+    return any(arguments[name] for name in arguments.keys() & _KINDS_BY_ARGUMENT.keys())
+
+
+def with_full_ids(session: Session, arguments: Mapping[str, Any]) -> Operation[dict[str, Any]]:
+    """A person's or a model's arguments, with those that are named as IDs completed."""
+    completed = dict(arguments)
+    for name, given in arguments.items():
+        kind = _KINDS_BY_ARGUMENT.get(name)
+        if kind and isinstance(given, str):
+            completed[name] = yield from full_id(session, given, kind)
+        elif kind and isinstance(given, list) and all(isinstance(each, str) for each in given):
+            completed[name] = []
+            for each in given:
+                completed[name].append((yield from full_id(session, each, kind)))
+    return completed
+
+
+def _match(session: Session, prefix: str, kind: str) -> Operation[str | None]:
+    request = service.CompleteIdRequest(
+        space=session.space, prefix=prefix, kind=_KINDS.number(kind, "kind")
+    )
+    try:
+        response = yield from exchange(session, _COMPLETE, request)
+    except NeotomaError as error:
+        if error.code == "UNIMPLEMENTED":
+            raise invalid(
+                "", f"This server is too old to complete {prefix}. Give the whole ID."
+            ) from None
+        raise
+    if len(response.ids) > 1:
+        candidates = ", ".join(response.ids) + (" and more" if response.has_more else "")
+        message = f"Several IDs start with {prefix}. Give more of one: {candidates}."
+        raise invalid("", message, "AMBIGUOUS_ID")
+    return response.ids[0] if response.ids else None
