@@ -10,6 +10,7 @@ down_revision = "0001"
 def upgrade() -> None:
     _shut_out_older_servers()
     _index_writes()
+    _index_bases()
 
 
 def _shut_out_older_servers() -> None:
@@ -30,3 +31,19 @@ def _index_writes() -> None:
         postgresql_where=has_changed_key,
         sqlite_where=has_changed_key,
     )
+
+
+def _index_bases() -> None:
+    """It starts empty, since nothing in format 1 has a basis."""
+    name = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+    op.create_table(
+        "bases",
+        sa.Column("space", name, primary_key=True),
+        sa.Column("entity_id", name, primary_key=True),
+        sa.Column("position", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("basis_id", sa.LargeBinary, primary_key=True),
+        sa.Column("observation_id", sa.LargeBinary, nullable=False),
+        sa.Column("to_entity_id", name, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("bases_by_basis", "bases", ["space", "basis_id", "position"])

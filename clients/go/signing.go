@@ -15,9 +15,14 @@ import (
 	pb "neotoma.invalid/neotoma/neotomav1"
 )
 
+// A write has the oldest format that can hold it, so that older peers sync for as long as they can.
+const (
+	firstFormat  = 1
+	newestFormat = 2
+)
+
 // Each kind of signature and hash has its own tag, so none can pass for another.
 const (
-	formatVersion = 1
 	writeTag      = "neotoma.write.v1\n"
 	receiptTag    = "neotoma.receipt.v1\n"
 	instanceTag   = "neotoma.instance.v1\n"
@@ -46,7 +51,7 @@ func Verify(accepted *pb.AcceptedWrite) (*pb.Receipt, error) {
 		fault = "The header is not the one that the receipt names."
 	case proto.Unmarshal(write.GetHeader(), header) != nil:
 		fault = "The header cannot be decoded."
-	case header.FormatVersion > formatVersion:
+	case header.FormatVersion > newestFormat:
 		return nil, newerFormat("The write has a format")
 	case header.InstanceId != shortHash(instanceTag, receipt.OriginKey):
 		fault = "The write was made for another instance than its origin."
@@ -69,9 +74,16 @@ func Verify(accepted *pb.AcceptedWrite) (*pb.Receipt, error) {
 	return receipt, nil
 }
 
+func formatOf(observation *pb.Observation) uint32 {
+	if len(observation.BasedOn) > 0 || observation.GetRevert() != nil || observation.GetUnrevert() != nil {
+		return newestFormat
+	}
+	return firstFormat
+}
+
 // signWrite completes a header for observations that are salted and encoded already.
 func signWrite(key ed25519.PrivateKey, header *pb.WriteHeader, bodies [][]byte) (*pb.SignedWrite, error) {
-	header.FormatVersion, header.WriterKey = formatVersion, publicKeyOf(key)
+	header.FormatVersion, header.WriterKey = max(header.FormatVersion, firstFormat), publicKeyOf(key)
 	for _, body := range bodies {
 		header.ObservationHashes = append(header.ObservationHashes, hash(body))
 	}

@@ -44,6 +44,8 @@ type Facts struct {
 	Priority int32
 	// Supersedes lists observations to replace. [Client.Update] adds those that it read.
 	Supersedes []string
+	// BasedOn lists the observations that the writer relied on. It changes no winner.
+	BasedOn []string
 	// ExpectedVersion refuses the write unless the entity is at this version. 0 means "create only".
 	ExpectedVersion *int64
 }
@@ -68,6 +70,7 @@ func (f Facts) observation(mintKey func() string) (*pb.Observation, error) {
 	observation := &pb.Observation{
 		EntityType:      f.Type,
 		Supersedes:      f.Supersedes,
+		BasedOn:         f.BasedOn,
 		ExpectedVersion: f.ExpectedVersion,
 		OnBehalfOf:      f.OnBehalfOf,
 		Statement:       &pb.Observation_Facts{Facts: claims},

@@ -62,21 +62,22 @@ func (c *Client) Write(ctx context.Context, statements []Statement, options ...W
 	if err := checkText(settings.idempotencyKey); err != nil {
 		return nil, under("idempotency_key", err)
 	}
-	bodies, extraTime, err := c.encode(statements, settings.idempotencyKey)
+	encoded, err := c.encode(statements, settings.idempotencyKey)
 	if err != nil {
 		return nil, err
 	}
 	signed, err := signWrite(c.key, &pb.WriteHeader{
+		FormatVersion:  encoded.format,
 		InstanceId:     c.instanceID,
 		Space:          c.space,
 		IdempotencyKey: settings.idempotencyKey,
 		WrittenAt:      timestamppb.New(tick(time.Now())),
-	}, bodies)
+	}, encoded.bodies)
 	if err != nil {
 		return nil, err
 	}
 
-	ctx, cancel := c.withDeadline(ctx, extraTime)
+	ctx, cancel := c.withDeadline(ctx, encoded.extraTime)
 	defer cancel()
 	request := &pb.WriteRequest{Space: c.space, DryRun: settings.dryRun, Write: &pb.WriteRequest_Signed{Signed: signed}}
 	response, err := pb.NewWriteServiceClient(c).Write(ctx, request)
@@ -96,26 +97,34 @@ func settingsOf(options []WriteOption) (settings writeSettings) {
 	return settings
 }
 
-// encode salts each observation, and says how much longer than usual the write may take.
-func (c *Client) encode(statements []Statement, idempotencyKey string) (bodies [][]byte, extraTime time.Duration, err error) {
+type encodedWrite struct {
+	bodies [][]byte
+	format uint32
+	// How much longer than usual the write may take.
+	extraTime time.Duration
+}
+
+// encode salts each observation.
+func (c *Client) encode(statements []Statement, idempotencyKey string) (*encodedWrite, error) {
 	if len(statements) > maxWriteObservations {
-		return nil, 0, tooLarge(len(statements), "observations", maxWriteObservations)
+		return nil, tooLarge(len(statements), "observations", maxWriteObservations)
 	}
-	totalBytes := 0
+	encoded, totalBytes := &encodedWrite{}, 0
 	for index, statement := range statements {
 		observation, body, err := salted(statement, func() string { return c.mintKey(idempotencyKey, index) })
 		if err != nil {
-			return nil, 0, under(fmt.Sprintf("observations[%d]", index), err)
+			return nil, under(fmt.Sprintf("observations[%d]", index), err)
 		}
 		if totalBytes += len(body); totalBytes > maxWriteBytes {
-			return nil, 0, tooLarge(totalBytes, "bytes or more", maxWriteBytes)
+			return nil, tooLarge(totalBytes, "bytes or more", maxWriteBytes)
 		}
 		if observation.GetSchema() != nil {
-			extraTime = schemaExtraTime
+			encoded.extraTime = schemaExtraTime
 		}
-		bodies = append(bodies, body)
+		encoded.format = max(encoded.format, formatOf(observation))
+		encoded.bodies = append(encoded.bodies, body)
 	}
-	return bodies, extraTime, nil
+	return encoded, nil
 }
 
 func salted(statement Statement, mintKey func() string) (*pb.Observation, []byte, error) {

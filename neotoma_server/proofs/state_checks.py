@@ -17,14 +17,15 @@ from neotoma_server.core.kinds import CATALOG_KINDS, MERGE_KINDS
 from neotoma_server.core.merges import Merges
 from neotoma_server.core.names import type_of
 from neotoma_server.core.queries import cell_comparable, comparables_of
+from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.replay import Replay
 from neotoma_server.proofs.damage import Damaged, unreadable_as
 from neotoma_server.read.past import Past
 from neotoma_server.read.view import View
-from neotoma_server.store import erasures, surveys
+from neotoma_server.store import erasures, lineage, surveys
 from neotoma_server.store.entities import StoredEntity, cells_of, status_of, stored_entity
-from neotoma_server.store.history import Moment
+from neotoma_server.store.history import History, Moment
 from neotoma_server.store.links import LinkRow
 from neotoma_server.store.packing import unpack_state
 from neotoma_server.store.queries import comparables_members
@@ -49,7 +50,7 @@ def check_state(view: View) -> Iterator[tuple[int, int]]:
             by_entity = _Sums(lambda e: str(e) if hash(e) % _BUCKETS in left_over else None)
             for _ in _Pass(view, by_entity).run():
                 yield 0, 0
-            message = "Its index entries, cells or links are not those that the log gives."
+            message = "Its index entries, cells, links or bases are not those that the log gives."
             raise Damaged(message, entity_id=by_entity.left_over()[0])
 
 
@@ -72,7 +73,13 @@ class _Pass:
     def __init__(self, view: View, sums: _Sums) -> None:
         self._view = view
         self._connection, self._space = view.connection, view.space
-        self._history = Past(view, Moment(view.head.position)).history
+        self._history = History(
+            view.connection,
+            view.space,
+            Moment(view.head.position),
+            view.catalog.reverts,
+            self._add_bases,
+        )
         self._sums = sums
         self._record_count = 0
 
@@ -175,6 +182,11 @@ class _Pass:
             self._sums.add(
                 CellRow(entity_id, name, part, cell_comparable(state.fields[name], part))
             )
+
+    def _add_bases(self, record: Record) -> None:
+        if record.observation.based_on:
+            for row in lineage.rows_of(record):
+                self._sums.add(row)
 
     def _add_links(self, entity_ids: list[str]) -> None:
         found = self._history.links_from(entity_ids)

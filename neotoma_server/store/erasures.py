@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, OBSERVATION_KIND_LINK
 from neotoma_server.core.kinds import ERASABLE_KINDS
-from neotoma_server.store import log, tables
+from neotoma_server.store import lineage, log, tables
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.tables import HAS_SOURCE_ID, HAS_TARGET, IS_ERASURE, observations, writes
 
@@ -48,8 +48,9 @@ def last_accepted_us(connection: Connection, space: str, entity_id: str) -> int:
 def blank(connection: Connection, space: str, entity_id: str, accepted_by_us: int) -> None:
     blanks = {"body": b"", "source_name": None, "source_id": None, "observed_at_us": 0}
     for conditions in _erasable(space, entity_id):
-        query = update(observations).where(*conditions, accepted_by_us >= _ACCEPTED_AT_US)
-        connection.execute(query.values(blanks))
+        erased = *conditions, accepted_by_us >= _ACCEPTED_AT_US
+        lineage.drop(connection, space, *erased)
+        connection.execute(update(observations).where(*erased).values(blanks))
 
 
 def drop_keyframes(connection: Connection, space: str, entity_ids: Collection[str]) -> None:

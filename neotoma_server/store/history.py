@@ -32,13 +32,19 @@ class Moment(NamedTuple):
 
 class History:
     def __init__(
-        self, connection: Connection, space: str, moment: Moment, reverts: Reverts
+        self,
+        connection: Connection,
+        space: str,
+        moment: Moment,
+        reverts: Reverts,
+        on_replayed: Callable[[Record], None] | None = None,
     ) -> None:
         """The reverts are those known at the moment. Valid time has no say in them."""
         self.reverts = reverts
         self._connection = connection
         self._space = space
         self._moment = moment
+        self._on_replayed = on_replayed
 
     def knows(self, record: Record) -> bool:
         position, observed_by_us = self._moment
@@ -107,7 +113,10 @@ class History:
     def _records(self, entity_ids: Collection[str], after: int = 0) -> Iterator[Record]:
         up_to = self._moment.position
         found = log.entity_records(self._connection, self._space, entity_ids, up_to, after)
-        return filter(self.knows, found)
+        for record in filter(self.knows, found):
+            if self._on_replayed:
+                self._on_replayed(record)
+            yield record
 
     def _deciding_links(self, records: Iterable[Record]) -> list[Record]:
         in_order = sorted(filter(self.counts, records), key=lambda record: record.order)

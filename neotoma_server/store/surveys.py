@@ -9,6 +9,7 @@ from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE
 from neotoma_server.core.kinds import LINK_KINDS
 from neotoma_server.store.bounded import chunks, if_small, in_keyset_order
 from neotoma_server.store.entities import ENTITY_COLUMNS
+from neotoma_server.store.lineage import BasisRow
 from neotoma_server.store.links import LinkRow
 from neotoma_server.store.log import OBSERVATIONS_WITH_WRITES, Head
 from neotoma_server.store.tables import (
@@ -16,6 +17,7 @@ from neotoma_server.store.tables import (
     DERIVED,
     HAS_SOURCE_ID,
     HAS_TARGET,
+    bases,
     cells,
     entities,
     events,
@@ -87,7 +89,7 @@ class CellRow(NamedTuple):
     comparable: str | None
 
 
-DerivedRow = IndexRow | CellRow | LinkRow
+DerivedRow = IndexRow | CellRow | LinkRow | BasisRow
 
 
 def head(connection: Connection, space: str) -> Head | None:
@@ -198,7 +200,12 @@ def keyframes(connection: Connection, space: str, ids: Collection[str]) -> Itera
 
 def derived_rows(connection: Connection, space: str) -> Iterator[list[DerivedRow]]:
     """In pages, all the rows that cannot be fetched by entity."""
-    row_types: dict[Table, Any] = {index_entries: IndexRow, cells: CellRow, links: LinkRow}
+    row_types: dict[Table, Any] = {
+        index_entries: IndexRow,
+        cells: CellRow,
+        links: LinkRow,
+        bases: BasisRow,
+    }
     for table, row_type in row_types.items():
         key = [column for column in table.primary_key if column.name != "space"]
         query = select(*table.c[row_type._fields]).where(table.c.space == space)

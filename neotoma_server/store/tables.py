@@ -364,6 +364,21 @@ index_entries = Table(
     sqlite_with_rowid=False,
 )
 
+# A row for each ID in an observation's `based_on`. All but `basis_id` is of that observation.
+bases = Table(
+    "bases",
+    metadata,
+    _key("space"),
+    _key("entity_id"),
+    _key("position", BigInteger),
+    _key("basis_id", LargeBinary),
+    _column("observation_id", LargeBinary),
+    # Empty but for a link.
+    _column("to_entity_id"),
+    Index("bases_by_basis", "space", "basis_id", "position"),
+    sqlite_with_rowid=False,
+)
+
 # Derived too, but afterwards, in the background. See store/search.py.
 
 search_progress = Table(
@@ -410,4 +425,4 @@ search_vectors = Table(
 
 # The progress comes first: deleting it waits for an indexer that is storing its work.
 SEARCH = (search_progress, search_segments, search_pages, search_vectors)
-DERIVED = (events, entities, cells, keyframes, links, index_entries, *SEARCH)
+DERIVED = (events, entities, cells, keyframes, links, index_entries, bases, *SEARCH)

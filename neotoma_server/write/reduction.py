@@ -9,6 +9,7 @@ from neotoma_server.core.errors import Fault
 from neotoma_server.core.kinds import KINDS, Family
 from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import Change, apply_claims, apply_deletion, assertions_of
+from neotoma_server.store import lineage
 from neotoma_server.write.erasure import apply_erasures
 from neotoma_server.write.links import add_reference_targets, apply_links
 from neotoma_server.write.replay import apply_merge, apply_retractions, refit
@@ -17,6 +18,7 @@ from neotoma_server.write.workspace import Affected, Outcome, Workspace
 
 
 def reduce_records(workspace: Workspace, records: list[Record]) -> list[Outcome]:
+    lineage.queue(workspace.changes, workspace.space, records)
     outcomes: list[Outcome] = []
     for kind, run in groupby(records, key=lambda record: record.kind):
         for reverted_by, alike in groupby(run, key=workspace.catalog.reverts.covering):

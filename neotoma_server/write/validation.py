@@ -30,7 +30,7 @@ from neotoma_server.core.schema_checks import facts_faults, patched_schema_fault
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.core.values import NULL
 from neotoma_server.core.well_formed import has_unknown_fields, is_of_an_entity, observation_faults
-from neotoma_server.store import erasures, sources
+from neotoma_server.store import erasures, lineage, log, sources
 from neotoma_server.store.working_entity import WorkingEntity
 from neotoma_server.write.admission import Submission, check_size, located
 from neotoma_server.write.workspace import Outcome, Workspace
@@ -167,12 +167,23 @@ class _Checks:
             caller.public_key,
             caller.readable_types(),
         )
+        self._bases = self._citable({i for o in plan.submission.observations for i in o.based_on})
         self._created: set[str] = set()
+
+    def _citable(self, observation_ids: set[str]) -> dict[str, lineage.Cited]:
+        if not observation_ids:
+            return {}
+        workspace, types = self._workspace, self._caller.readable_types()
+        workspace.flush()
+        found = lineage.cited(workspace.connection, workspace.space, observation_ids, types)
+        return {named: cited for named, cited in found.items() if cited.has_body}
 
     def faults(self, observation: Observation, resolution: Resolution) -> Iterator[Fault]:
         source_id = observation.source.source_id
         if source_id and source_id not in self._sources:
             yield source_not_found(source_id).at("source.source_id")
+        if observation.based_on:
+            yield from self._basis_faults(observation)
         if observation.erase.source_id:
             yield from self._source_erasure_faults(observation.erase.source_id)
         if resolution.entity_id:
@@ -182,6 +193,19 @@ class _Checks:
         elif observation.HasField("unrevert"):
             yield from self._unrevert_faults(observation.unrevert)
         yield from self._named_faults(observation, resolution.entity_id)
+
+    def _basis_faults(self, observation: Observation) -> Iterator[Fault]:
+        """One that may not be read is refused just as one that is not here."""
+        unknown = set(observation.based_on) - self._bases.keys()
+        if unknown and (restated := facts_of(observation).restates):
+            # A split passes on what the original rested on, whatever has become of that.
+            positions = [cited.position for cited in self._citable({restated}).values()]
+            for record in log.records_at(
+                self._workspace.connection, self._workspace.space, positions
+            ):
+                unknown -= set(record.observation.based_on)
+        if unknown:
+            yield observation_not_found(min(unknown)).at("based_on")
 
     def _source_erasure_faults(self, source_id: str) -> Iterator[Fault]:
         connection, space = self._workspace.connection, self._workspace.space

@@ -28,6 +28,8 @@ export interface ClaimOptions {
   onBehalfOf?: { provider: string; id: string; name?: string; verifiedBy?: string };
   reason?: string;
   priority?: number;
+  /** IDs of the observations that the writer relied on. It changes no winner. */
+  basedOn?: readonly string[];
   /** Refuse the write unless the entity is at this version. 0 means "create only". */
   expectedVersion?: bigint | number;
 }
@@ -39,6 +41,7 @@ export const CLAIM_OPTIONS = [
   "onBehalfOf",
   "reason",
   "priority",
+  "basedOn",
   "expectedVersion",
 ];
 
@@ -95,6 +98,7 @@ export function draftOf(
   observation.entityType = checkedText(type, "type");
   observation.statement = { case: kind, value: claims(fields, options) };
   observation.supersedes = checkedTexts(options.supersedes, "supersedes");
+  observation.basedOn = checkedTexts(options.basedOn, "basedOn");
   if (key !== undefined) observation.entity = { case: "key", value: checkedText(key, "key") };
   if (entityId !== undefined) {
     observation.entity = { case: "entityId", value: checkedText(entityId, "entityId") };

@@ -4,6 +4,7 @@ import { createHash } from "node:crypto";
 import { create, toBinary } from "@bufbuild/protobuf";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { nowUs, timestampAt } from "./clock.js";
+import type { Observation } from "./gen/neotoma/v1/observation_pb.js";
 import {
   type SignedWrite,
   SignedWriteSchema,
@@ -11,7 +12,6 @@ import {
 } from "./gen/neotoma/v1/write_pb.js";
 import type { Key } from "./keys.js";
 
-const FORMAT_VERSION = 1;
 const WRITE_TAG = Buffer.from("neotoma.write.v1\n");
 
 export interface Heading {
@@ -20,13 +20,22 @@ export interface Heading {
   idempotencyKey?: string;
   /** Default: now. */
   writtenAt?: Timestamp;
+  /** 2 if any observation has `basedOn`, reverts or unreverts. Default: 1. */
+  formatVersion?: number;
+}
+
+/** The oldest that can hold them, so that older peers sync for as long as they can. */
+export function formatVersionOf(observations: readonly Observation[]): number {
+  const needsFormat2 = ({ basedOn, statement }: Observation) =>
+    basedOn.length > 0 || statement.case === "revert" || statement.case === "unrevert";
+  return observations.some(needsFormat2) ? 2 : 1;
 }
 
 /** Signs observations that are salted and encoded already. */
 export function signWrite(key: Key, observations: Uint8Array[], heading: Heading): SignedWrite {
   const described = create(WriteHeaderSchema, {
     ...heading,
-    formatVersion: FORMAT_VERSION,
+    formatVersion: heading.formatVersion ?? 1,
     writerKey: key.publicKey,
     writtenAt: heading.writtenAt ?? timestampAt(nowUs()),
     observationHashes: observations.map((body) => createHash("sha256").update(body).digest()),

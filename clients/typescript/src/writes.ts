@@ -18,7 +18,7 @@ import {
 } from "./gen/neotoma/v1/write_service_pb.js";
 import type { Key } from "./keys.js";
 import { MAX_WRITE_BYTES, MAX_WRITE_OBSERVATIONS } from "./limits.js";
-import { signWrite } from "./signing.js";
+import { formatVersionOf, signWrite } from "./signing.js";
 import { readWhole } from "./snapshots.js";
 import { type Fields, sortedEntries } from "./values.js";
 
@@ -55,7 +55,8 @@ export async function write(
   if (!session.instanceId) await connection.identify(options);
   const { key, instanceId, space } = session;
   const bodies = encoded(drafts, key, idempotencyKey);
-  const signed = signWrite(key, bodies, { instanceId, space, idempotencyKey });
+  const formatVersion = formatVersionOf(drafts.map((draft) => draft.observation));
+  const signed = signWrite(key, bodies, { instanceId, space, idempotencyKey, formatVersion });
 
   const patchesSchema = drafts.some((draft) => draft.observation.statement.case === "schema");
   const timeoutMs =
