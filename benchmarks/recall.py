@@ -1,6 +1,6 @@
 """How much of each question's evidence a search finds, in its best 10.
 
-The folder holds pairs of JSON Lines files. NAME-messages.jsonl has `id`, `speaker` and `text`, and
+The folder holds pairs of JSON Lines files. NAME-messages.jsonl is a transcript, and
 NAME-questions.jsonl has `question` and `evidence`, a list of message IDs. Each pair is searched in
 a space of its own.
 """
@@ -10,18 +10,17 @@ import json
 import sys
 import tempfile
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
 from benchmarks.lab import ENGINES
-from neotoma import Client, facts
-from neotoma_server.store.bounded import chunks
+from neotoma import Client, Turn
 from tests.harness.postgres import Postgres
 from tests.harness.server import Server
 
 HITS = 10
-BATCH_SIZE = 500
 
 
 def main() -> None:
@@ -56,14 +55,8 @@ def _shares_found(
 ) -> Iterator[tuple[str, float]]:
     server.client().create_space(space)
     with Client(server.address, space=space, data_dir=server.data_dir) as client:
-        message_ids = {}
-        for batch in chunks(_lines(messages), BATCH_SIZE):
-            drafts = [
-                facts("remark", {"speaker": each["speaker"], "text": each["text"]}, key=each["id"])
-                for each in batch
-            ]
-            for message, result in zip(batch, client.write(drafts).results, strict=True):
-                message_ids[result.entity_id] = message["id"]
+        client.add_turns(map(_turn_of, _lines(messages)))
+        message_ids = {turn.entity_id: turn.fields["ref"] for turn in client.list("turn")}
         while not client.search("ready", wait_seconds=60).is_current:
             pass
         for line in _lines(messages.with_name(messages.name.replace("-messages.", "-questions."))):
@@ -76,6 +69,11 @@ def _shares_found(
                     mode,
                     len(evidence & {message_ids[h.entity_id] for h in found}) / len(evidence),
                 )
+
+
+def _turn_of(line: dict[str, Any]) -> Turn:
+    time = datetime.fromisoformat(line["time"])
+    return Turn(line["conversation"], line["id"], line["speaker"], line["text"], time)
 
 
 def _lines(path: Path) -> list[dict[str, Any]]:

@@ -127,6 +127,15 @@ def serve(
             help="Search by meaning, with this ONNX embedding model.",
         ),
     ] = None,
+    search_languages: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--search-language",
+            envvar="NEOTOMA_SEARCH_LANGUAGE",
+            metavar="NAME",
+            help="Ignore word endings in this language too, such as french. It may repeat.",
+        ),
+    ] = None,
     log_level: Annotated[LogLevel, typer.Option(envvar="NEOTOMA_LOG_LEVEL")] = LogLevel.INFO,
 ) -> None:
     """Migrate the database if need be, and serve until SIGINT or SIGTERM."""
@@ -154,6 +163,7 @@ def serve(
         metrics_listen=metrics_listen,
         log_level=log_level.value,
         model=model or (DEFAULT_MODEL if semantic else None),
+        search_languages=tuple(name.lower() for name in search_languages or ()),
     )
     options.check()
 

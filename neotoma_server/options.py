@@ -5,6 +5,8 @@ import socket
 from dataclasses import dataclass
 from pathlib import Path
 
+import Stemmer
+
 from neotoma_server.core.errors import StartupError
 
 
@@ -23,12 +25,17 @@ class ServerOptions:
     log_level: str
     # The embedding model's name or folder, if semantic search is on.
     model: str | None
+    # Those that keyword search stems, beside English.
+    search_languages: tuple[str, ...] = ()
     # Whether other workers listen on the same port.
     shares_port: bool = False
 
     def check(self) -> None:
         if self.replica_url and not self.database_url:
             raise StartupError("A replica needs its primary, so pass --database-url too.")
+        if unknown := sorted(set(self.search_languages) - set(Stemmer.algorithms())):
+            known = ", ".join(Stemmer.algorithms())
+            raise StartupError(f"Search does not know {unknown[0]!r}. Its languages are: {known}.")
         _check_address(self.listen, may_be_public=bool(self.tls) or self.allow_cleartext)
         if self.metrics_listen:
             _check_address(self.metrics_listen, may_be_public=True)

@@ -40,7 +40,7 @@ class Parts:
         self._replica = Replica(instance, replica, self.directory) if replica else None
         indexer = Indexer()
         self.searching = Searching(
-            self.database, self.directory, self.reader, indexer, options.model
+            instance, self.directory, self.reader, indexer, options.model, options.search_languages
         )
         self.committer = Committer(instance, self.feeds, indexer.note_growth)
         self.guest_writes = GuestWrites(instance, self.gate, self.committer)

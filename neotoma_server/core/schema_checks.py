@@ -41,6 +41,9 @@ def patch_faults(patch: SchemaPatch) -> Iterator[Fault]:
             yield Fault(_INVALID, f"schema.fields.{name[:80]}", f"A field's name {problem}.")
         elif problem := _definition_problem(definition):
             yield Fault(_INVALID, f"schema.fields.{name}", problem)
+    for setting, name in patch.sequence.ListFields():
+        if isinstance(name, str) and (problem := name_problem(name)):
+            yield Fault(_INVALID, f"schema.sequence.{setting.name}", f"A field's name {problem}.")
     for index, rule in enumerate(patch.identity_rules):
         most = limits.MAX_IDENTITY_RULE_FIELDS
         if not 0 < len(rule.fields) <= most or any(map(name_problem, rule.fields)):

@@ -6,5 +6,6 @@ time for the indexes to reach the head, and says how far they had come. Only an 
 them at once, in its own transaction.
 
 There is always the keyword index and, given a model, a vector index too. Both are divided by
-entity type, so what a caller may not read affects neither their hits nor their scores.
+entity type, so what a caller may not read affects neither their hits nor their scores. Where a
+schema declares a sequence, `sequences` lets an entity's neighbours and speaker count too.
 """

@@ -14,21 +14,44 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from neotoma.v1 import schema_pb2
+from neotoma.v1.event_pb2 import Event
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE
 from neotoma_server.core.kinds import LINK_KINDS, MERGE_KINDS
+from neotoma_server.core.names import type_of
+from neotoma_server.core.schemas import Catalog
+from neotoma_server.instance import Instance
 from neotoma_server.search.model import Model
-from neotoma_server.search.text import KEYS, Document, document_for, passages_of, terms_of
+from neotoma_server.search.sequences import place_of
+from neotoma_server.search.text import KEYS, Analyzer, Document, document_for, passages_of
 from neotoma_server.store import Connection, entities, events, log, search, segments
 from neotoma_server.store.bounded import chunks
-from neotoma_server.store.database import Database
 from neotoma_server.store.row_changes import RowChanges
-from neotoma_server.store.search import Progress, Scored, Vectors, best_first, by_type
-from neotoma_server.store.segments import MAX_ENTITIES, Segment, built, digests_of, merged
+from neotoma_server.store.search import WORDS, Progress, Scored, Vectors, best_first, by_type
+from neotoma_server.store.segments import (
+    MAX_ENTITIES,
+    NO_PLACE,
+    Place,
+    Segment,
+    built,
+    digests_of,
+    merged,
+)
 
 _ENTITIES_PER_READ = 256
 
+
+class Entry(NamedTuple):
+    """What the indexes take of an entity."""
+
+    document: Document
+    # Empty unless its type is one.
+    sequence: schema_pb2.Sequence
+    place: Place
+
+
 # By entity. None takes it out of the index.
-Documents = Mapping[str, Document | None]
+Entries = Mapping[str, Entry | None]
 Storing = Callable[[Connection], None]
 
 # A merge and an erasure each go through whole segments, so this bounds their time and memory.
@@ -48,12 +71,13 @@ class Index(ABC):
     entities_per_step: ClassVar[int]
     characters_per_step: ClassVar[int]
 
-    def __init__(self, database: Database, name: str) -> None:
-        self.database = database
+    def __init__(self, instance: Instance, name: str) -> None:
+        self.database = instance.database
+        self._catalogs = instance.catalogs
         self.name = name
 
     @abstractmethod
-    def prepare(self, space: str, documents: Documents) -> Storing:
+    def prepare(self, space: str, entries: Entries) -> Storing:
         """Do all the work that needs no lock."""
 
     @abstractmethod
@@ -63,11 +87,13 @@ class Index(ABC):
     def step(self, space: str) -> tuple[int, bool]:
         """Returns the position that the index has reached, and whether the log ended there."""
         with self.database.reading() as connection:
-            end = log.read_head(connection, space).position
+            head = log.read_head(connection, space)
+            end = head.position
             before = search.progress_of(connection, space).get(self.name)
             if (before.position if before else 0) >= end:
                 return end, True
-            backlog = before and _backlog_of(connection, before, self.entities_per_step)
+            catalog = self._catalogs.at(connection, space, head.catalog_position)
+            backlog = before and _backlog_of(connection, before, catalog, self.entities_per_step)
         if not (before and backlog):
             with self.database.writing() as connection:
                 search.begin_index(connection, space, self.name)
@@ -76,11 +102,11 @@ class Index(ABC):
         if backlog.goal == before.position:
             raise LookupError("The log has grown, but its events are missing.")
 
-        documents = self._read(space, backlog.entity_ids)
+        entries = self._read(space, catalog, backlog.entity_ids)
         after = before._replace(position=backlog.goal, goal=backlog.goal, done_to="")
-        if not backlog.is_whole or len(documents) < len(backlog.entity_ids):
-            after = after._replace(position=before.position, done_to=max(documents))
-        self.commit(after, self.prepare(space, documents))
+        if not backlog.is_whole or len(entries) < len(backlog.entity_ids):
+            after = after._replace(position=before.position, done_to=max(entries))
+        self.commit(after, self.prepare(space, entries))
         return after.position, after.position >= end
 
     def commit(self, after: Progress, store: Storing) -> None:
@@ -90,19 +116,30 @@ class Index(ABC):
             store(connection)
             connection.commit()
 
-    def _read(self, space: str, entity_ids: list[str]) -> Documents:
+    def _read(self, space: str, catalog: Catalog, entity_ids: list[str]) -> Entries:
         """As many of the first as a step has room for."""
-        documents: dict[str, Document | None] = {}
+        entries: dict[str, Entry | None] = {}
         room = self.characters_per_step
         for chunk in chunks(entity_ids, _ENTITIES_PER_READ):
             with self.database.reading() as connection:
                 found = entities.by_ids(connection, space, chunk)
                 for entity_id in chunk:
-                    document = document_for(connection, space, found.get(entity_id))
-                    documents[entity_id] = document
-                    if document and (room := room - sum(map(len, document.values()))) <= 0:
-                        return documents
-        return documents
+                    entry = _entry_for(connection, space, catalog, found.get(entity_id))
+                    entries[entity_id] = entry
+                    if entry and (room := room - sum(map(len, entry.document.values()))) <= 0:
+                        return entries
+        return entries
+
+
+def _entry_for(
+    connection: Connection, space: str, catalog: Catalog, stored: entities.StoredEntity | None
+) -> Entry | None:
+    if stored is None or (document := document_for(connection, space, stored)) is None:
+        return None
+    sequence = catalog.schema(type_of(stored.entity_id)).message.sequence
+    has_neighbours = sequence.order_field and not sequence.stand_alone
+    place = place_of(connection, space, stored, sequence) if has_neighbours else NO_PLACE
+    return Entry(document, sequence, place)
 
 
 class WordIndex(Index):
@@ -111,11 +148,12 @@ class WordIndex(Index):
     entities_per_step = 4000
     characters_per_step = 1_000_000
 
-    def __init__(self, database: Database) -> None:
-        super().__init__(database, "words")
+    def __init__(self, instance: Instance, analyzer: Analyzer) -> None:
+        super().__init__(instance, f"{WORDS} {analyzer.name}")
+        self.analyzer = analyzer
 
-    def prepare(self, space: str, documents: Documents) -> Storing:
-        changes, ids_by_type = RowChanges(), by_type(documents)
+    def prepare(self, space: str, entries: Entries) -> Storing:
+        changes, ids_by_type = RowChanges(), by_type(entries)
         with self.database.reading() as connection:
             existing = segments.of_types(connection, space, ids_by_type)
         digests = {entity_type: digests_of(ids) for entity_type, ids in ids_by_type.items()}
@@ -123,13 +161,13 @@ class WordIndex(Index):
             outdated = segment.roster.mask_of(digests[segment.entity_type])
             segments.mark_dead(changes, segment, outdated)
         for entity_type, entity_ids in ids_by_type.items():
-            terms = {
-                entity_id: terms_of(" ".join(document.values()))
-                for entity_id in entity_ids
-                if (document := documents[entity_id])
-            }
+            terms, places = {}, {}
+            for entity_id in entity_ids:
+                if entry := entries[entity_id]:
+                    document, sequence, places[entity_id] = entry
+                    terms[entity_id] = self.analyzer.indexed_terms(entity_type, document, sequence)
             if terms:
-                segments.add(changes, space, entity_type, *built(terms))
+                segments.add(changes, space, entity_type, *built(terms, places))
         return partial(self.database.apply, changes=changes) if changes else lambda _: None
 
     def tidy(self, space: str) -> bool:
@@ -181,24 +219,26 @@ class VectorIndex(Index):
     entities_per_step = 64
     characters_per_step = 20_000
 
-    def __init__(self, database: Database, model: Model) -> None:
-        super().__init__(database, f"vectors {model.fingerprint}")
+    def __init__(self, instance: Instance, model: Model) -> None:
+        super().__init__(instance, f"vectors {model.fingerprint}")
         self.model = model
-        self.graphs = search.graphs_if_available(database, model.fingerprint, model.dimensions)
+        self.graphs = search.graphs_if_available(self.database, model.fingerprint, model.dimensions)
 
-    def prepare(self, space: str, documents: Documents) -> Storing:
-        passages = {entity_id: _passages(each or {}) for entity_id, each in documents.items()}
+    def prepare(self, space: str, entries: Entries) -> Storing:
+        passages = {
+            entity_id: _passages(each) if each else [] for entity_id, each in entries.items()
+        }
         rows = self.model.embed([text for texts in passages.values() for text in texts])
         by_entity = {}
         for entity_id, texts in passages.items():
             by_entity[entity_id], rows = rows[: len(texts)], rows[len(texts) :]
 
         def store(connection: Connection) -> None:
-            search.remove_vectors(connection, space, documents, self.model.fingerprint)
+            search.remove_vectors(connection, space, entries, self.model.fingerprint)
             search.add_vectors(connection, space, self.model.fingerprint, by_entity)
 
         if self.graphs:
-            self.graphs.note_growth(space, by_type(documents))
+            self.graphs.note_growth(space, by_type(entries))
         return store
 
     def tidy(self, space: str) -> bool:
@@ -226,9 +266,14 @@ class VectorIndex(Index):
         return best_first(found)[:limit]
 
 
-def _passages(document: Document) -> list[str]:
-    """Keys are left out, since they seldom mean anything."""
-    text = "\n".join(f"{field}: {text}" for field, text in document.items() if field != KEYS)
+def _passages(entry: Entry) -> list[str]:
+    """Keys are left out, since they seldom mean anything. So is all but a member's own words."""
+    document, sequence, _ = entry
+    if sequence.text_field and sequence.text_field in document:
+        names = filter(None, (sequence.speaker_field, sequence.text_field))
+        text = ": ".join(document[name] for name in names if name in document)
+    else:
+        text = "\n".join(f"{field}: {text}" for field, text in document.items() if field != KEYS)
     spans = islice(passages_of(text, _PASSAGE_CHARACTERS), _MAX_PASSAGES)
     return [text[start:end] for start, end in spans if text]
 
@@ -241,7 +286,9 @@ class _Backlog(NamedTuple):
     is_whole: bool
 
 
-def _backlog_of(connection: Connection, progress: Progress, limit: int) -> _Backlog:
+def _backlog_of(
+    connection: Connection, progress: Progress, catalog: Catalog, limit: int
+) -> _Backlog:
     """About `limit` entities, from as many whole writes as it takes to find them."""
     space, goal, is_resumed = progress.space, progress.position, bool(progress.done_to)
     changed: set[str] = set()
@@ -250,7 +297,7 @@ def _backlog_of(connection: Connection, progress: Progress, limit: int) -> _Back
     event_count = 0
     for batch in _batches_after(connection, space, progress.position):
         for event in batch.events:
-            if event.entities_changed:
+            if event.entities_changed or _may_change_sequence(event, catalog):
                 refitted_types.add(event.entity_type)
             elif event.entity_id and event.kind not in LINK_KINDS and not event.reference_change:
                 changed.add(event.entity_id)
@@ -271,6 +318,14 @@ def _backlog_of(connection: Connection, progress: Progress, limit: int) -> _Back
         if len(swept) == limit:
             return _Backlog(left[:limit], goal, is_whole=False)
     return _Backlog(left[: 2 * limit], goal, is_whole=len(left) <= 2 * limit)
+
+
+def _may_change_sequence(event: Event, catalog: Catalog) -> bool:
+    """Whether it changes the schema of a type that has ever been a sequence."""
+    if event.entity_id or event.kind == OBSERVATION_KIND_ERASE:
+        return False
+    patches = catalog.patches.get(event.entity_type, ())
+    return any(patch.observation.schema.HasField("sequence") for patch in patches)
 
 
 def _batches_after(

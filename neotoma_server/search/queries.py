@@ -17,14 +17,16 @@ from neotoma.v1 import search_service_pb2 as pb
 from neotoma_server.core.limits import DEFAULT_SEARCH_HITS
 from neotoma_server.core.names import type_of
 from neotoma_server.core.queries import conditions_of
+from neotoma_server.core.schemas import Catalog
 from neotoma_server.read.view import View
 from neotoma_server.search.indexes import Index, VectorIndex
-from neotoma_server.search.text import document_for, query_terms, snippet_of
+from neotoma_server.search.sequences import Scores, in_context
+from neotoma_server.search.text import SPEAKER, Analyzer, document_for, snippet_of, title_of
 from neotoma_server.store import entities, queries, segments
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.queries import Selection
 from neotoma_server.store.search import Scored, best_first, by_type, progress_of
-from neotoma_server.store.segments import Searched, digests_of
+from neotoma_server.store.segments import Mask, Searched, digests_of
 
 # How many of each ranking a hybrid search combines, at least.
 _FUSED_DEPTH = 100
@@ -45,6 +47,7 @@ class Plan:
     mode: pb.SearchMode.ValueType
     indexes: list[Index]
     vectors: VectorIndex | None
+    analyzer: Analyzer
 
 
 def answer_if_current(plan: Plan, view: View, request: pb.SearchRequest) -> pb.SearchResponse | int:
@@ -83,18 +86,8 @@ def _search(
     position: int,
     indexed_position: int,
 ) -> pb.SearchResponse:
-    connection, space, types = view.connection, view.space, selection.entity_types
-    terms, limit = query_terms(request.text), request.limit or DEFAULT_SEARCH_HITS
-    weights = dict.fromkeys(terms, 1.0)
-    rankings: list[Ranking] = []
-    if plan.mode != pb.SEARCH_MODE_SEMANTIC:
-        scores = KeywordScores(terms, segments.searched(connection, space, types, terms))
-        rankings.append(scores.best)
-        weights = scores.weights
-    if plan.vectors:
-        (query,) = plan.vectors.model.embed([request.text])
-        rankings.append(partial(plan.vectors.nearest, connection, space, types, query))
-
+    connection, space, limit = view.connection, view.space, request.limit or DEFAULT_SEARCH_HITS
+    rankings, weights = _rankings(plan, view, request.text, selection.entity_types)
     best = _chooser(view, selection, is_current=indexed_position == view.head.position)
     if len(rankings) == 1:
         found = best(rankings[0], limit)
@@ -108,9 +101,81 @@ def _search(
         stored = entities.by_ids(connection, space, (hit.entity_id for hit in chunk))
         for entity_id, score in chunk:
             if (document := document_for(connection, space, stored.get(entity_id))) is not None:
-                hit = response.hits.add(entity_id=entity_id, entity_type=type_of(entity_id))
-                hit.score, (hit.field, hit.snippet) = score, snippet_of(document, weights)
+                schema = view.catalog.schema(type_of(entity_id))
+                hit = response.hits.add(entity_id=entity_id, entity_type=schema.entity_type)
+                hit.score, hit.title = score, title_of(document, schema)
+                if (name := schema.message.sequence.text_field) and name in document:
+                    document = {name: document[name]}
+                hit.field, hit.snippet = snippet_of(document, weights, plan.analyzer)
     return response
+
+
+def _rankings(
+    plan: Plan, view: View, text: str, types: Collection[str] | None
+) -> tuple[list[Ranking], dict[str, float]]:
+    """Those that the mode combines, and how much each term counts for in a snippet."""
+    terms = plan.analyzer.query_terms(text)
+    nearest: list[Ranking] = []
+    if plan.vectors:
+        (query,) = plan.vectors.model.embed([text])
+        nearest.append(partial(plan.vectors.nearest, view.connection, view.space, types, query))
+    if plan.mode == pb.SEARCH_MODE_SEMANTIC:
+        return nearest, dict.fromkeys(terms, 1.0)
+    has_speakers = any(s.message.sequence.speaker_field for s in view.catalog.recorded.values())
+    speakers = [SPEAKER + term for term in terms] if has_speakers else []
+    searched = segments.searched(view.connection, view.space, types, terms + speakers)
+    keywords, context = KeywordScores(terms, searched), _Context(view.catalog, searched, speakers)
+    by_words = partial(_best, searched, context.applied_to(keywords.scores))
+    return [by_words, *(partial(context.reranked, each) for each in nearest)], keywords.weights
+
+
+class _Context:
+    """Brings neighbours and speakers to bear on the scores of the types that are sequences."""
+
+    def __init__(self, catalog: Catalog, searched: Sequence[Searched], speakers: list[str]) -> None:
+        self._catalog = catalog
+        self._searched = searched
+        self._speakers = speakers
+        # The numbers of each such type's segments.
+        self._numbers: dict[str, list[int]] = defaultdict(list)
+        for number, segment in enumerate(searched):
+            sequence = catalog.schema(segment.entity_type).message.sequence
+            if sequence.speaker_field or (sequence.order_field and not sequence.stand_alone):
+                self._numbers[segment.entity_type].append(number)
+
+    def applied_to(self, scores: Sequence[Scores]) -> list[Scores]:
+        applied = list(scores)
+        for entity_type, numbers in self._numbers.items():
+            own = [self._searched[number] for number in numbers]
+            spreads = not self._catalog.schema(entity_type).message.sequence.stand_alone
+            named = list(map(self._named_in, own))
+            new = in_context(own, [scores[number] for number in numbers], named, spreads)
+            for number, each in zip(numbers, new, strict=True):
+                applied[number] = each
+        return applied
+
+    def reranked(self, ranking: Ranking, limit: int, among: Collection[str] | None) -> list[Scored]:
+        """Every text is somewhat near every other, so what counts is the lead over the last."""
+        found = ranking(limit, among)
+        ids_by_type = by_type(hit.entity_id for hit in found)
+        if self._numbers.keys().isdisjoint(ids_by_type):
+            return found
+        leads = {entity_id: score - found[-1].score for entity_id, score in found}
+        scores = [np.zeros(len(segment.live)) for segment in self._searched]
+        for segment, own in zip(self._searched, scores, strict=True):
+            if segment.entity_type in self._numbers:
+                held = segment.roster.mask_of(digests_of(ids_by_type.get(segment.entity_type, ())))
+                for number in held.nonzero()[0].tolist():
+                    own[number] = leads[segment.roster.entity_id(segment.entity_type, number)]
+        leads |= dict(_best(self._searched, self.applied_to(scores), limit, among))
+        return best_first(Scored(*each) for each in leads.items())[:limit]
+
+    def _named_in(self, segment: Searched) -> Mask:
+        named = np.zeros(len(segment.live), bool)
+        for term in self._speakers:
+            if postings := segment.pages[term].of_term(term):
+                named[postings[0]] = True
+        return named
 
 
 def _chooser(
@@ -138,7 +203,7 @@ class KeywordScores:
         # How much each term that occurs counts for.
         self.weights: dict[str, float] = {}
         self._segments = searched
-        self._scores = [np.zeros(len(segment.live)) for segment in searched]
+        self.scores = [np.zeros(len(segment.live)) for segment in searched]
         self._count = sum(int(np.count_nonzero(segment.live)) for segment in searched)
         self._total_length = sum(int((s.roster.lengths * s.live).sum()) for s in searched)
         for term in terms:
@@ -147,7 +212,7 @@ class KeywordScores:
     def _add(self, term: str) -> None:
         found = [
             (segment, scores, *postings)
-            for segment, scores in zip(self._segments, self._scores, strict=True)
+            for segment, scores in zip(self._segments, self.scores, strict=True)
             if (postings := segment.pages[term].of_term(term))
         ]
         holders = sum(int(np.count_nonzero(each.live[numbers])) for each, _, numbers, _ in found)
@@ -161,24 +226,28 @@ class KeywordScores:
             damping += counts
             scores[numbers] += weight * (_SATURATION + 1) * counts / damping
 
-    def best(self, limit: int, among: Collection[str] | None = None) -> list[Scored]:
-        allowed = {name: digests_of(ids) for name, ids in by_type(among or ()).items()}
-        found = []
-        for (entity_type, roster, live, _), scores in zip(
-            self._segments, self._scores, strict=True
-        ):
-            if among is not None:
-                live = live & roster.mask_of(allowed.get(entity_type, digests_of(())))
-            numbers = ((scores > 0) & live).nonzero()[0]
-            if len(numbers) > limit:
-                matched = scores[numbers]
-                lowest = np.sort(matched)[-limit]
-                # Of those that tie for the last place, the first have the lowest IDs.
-                numbers = np.concatenate([numbers[matched > lowest], numbers[matched == lowest]])
-            numbers = numbers[:limit]
-            for number, score in zip(numbers.tolist(), scores[numbers].tolist(), strict=True):
-                found.append(Scored(roster.entity_id(entity_type, number), score))
-        return best_first(found)[:limit]
+
+def _best(
+    searched: Sequence[Searched],
+    all_scores: Sequence[Scores],
+    limit: int,
+    among: Collection[str] | None,
+) -> list[Scored]:
+    allowed = {name: digests_of(ids) for name, ids in by_type(among or ()).items()}
+    found = []
+    for (entity_type, roster, live, _), scores in zip(searched, all_scores, strict=True):
+        if among is not None:
+            live = live & roster.mask_of(allowed.get(entity_type, digests_of(())))
+        numbers = ((scores > 0) & live).nonzero()[0]
+        if len(numbers) > limit:
+            matched = scores[numbers]
+            lowest = np.sort(matched)[-limit]
+            # Of those that tie for the last place, the first have the lowest IDs.
+            numbers = np.concatenate([numbers[matched > lowest], numbers[matched == lowest]])
+        numbers = numbers[:limit]
+        for number, score in zip(numbers.tolist(), scores[numbers].tolist(), strict=True):
+            found.append(Scored(roster.entity_id(entity_type, number), score))
+    return best_first(found)[:limit]
 
 
 def fused(*rankings: Sequence[Scored]) -> list[Scored]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -15,12 +15,13 @@ from neotoma_server.access.grants import Caller
 from neotoma_server.access.settings import Directory
 from neotoma_server.core import limits
 from neotoma_server.core.errors import Refusal
+from neotoma_server.instance import Instance
 from neotoma_server.read.reader import Reader
 from neotoma_server.search import model
 from neotoma_server.search.indexer import Indexer
 from neotoma_server.search.indexes import VectorIndex, WordIndex
 from neotoma_server.search.queries import Plan, answer, answer_if_current
-from neotoma_server.store.database import Database
+from neotoma_server.search.text import Analyzer
 
 _RELOAD_SECONDS = 300
 
@@ -30,18 +31,19 @@ log = structlog.get_logger()
 class Searching:
     def __init__(
         self,
-        database: Database,
+        instance: Instance,
         directory: Directory,
         reader: Reader,
         indexer: Indexer,
         model_name: str | None,
+        languages: Iterable[str],
     ) -> None:
-        self._database = database
+        self._instance = instance
         self._directory = directory
         self._reader = reader
         self._indexer = indexer
         self._model_name = model_name
-        self._words = WordIndex(database)
+        self._words = WordIndex(instance, Analyzer(languages))
         self._vectors: VectorIndex | None = None
         self._has_tried_model = asyncio.Event()
 
@@ -73,17 +75,20 @@ class Searching:
         return await self._reader.answer(caller, partial(answer, plan, first), request)
 
     def _plan(self, wanted: pb.SearchMode.ValueType) -> Plan:
+        analyzer = self._words.analyzer
         if wanted == pb.SEARCH_MODE_KEYWORD or not self._vectors:
-            return Plan(pb.SEARCH_MODE_KEYWORD, [self._words], None)
+            return Plan(pb.SEARCH_MODE_KEYWORD, [self._words], None, analyzer)
         if wanted == pb.SEARCH_MODE_SEMANTIC:
-            return Plan(wanted, [self._vectors], self._vectors)
-        return Plan(pb.SEARCH_MODE_HYBRID, [self._words, self._vectors], self._vectors)
+            return Plan(wanted, [self._vectors], self._vectors, analyzer)
+        return Plan(pb.SEARCH_MODE_HYBRID, [self._words, self._vectors], self._vectors, analyzer)
 
     async def _load_model(self) -> None:
         while self._model_name and not self._vectors:
             try:
                 loaded = await _on_daemon_thread(partial(model.load, self._model_name))
-                self._vectors = await self._database.write(VectorIndex, self._database, loaded)
+                self._vectors = await self._instance.database.write(
+                    VectorIndex, self._instance, loaded
+                )
             except (model.ModelMissing, Refusal) as error:
                 log.warning("searching by keyword only", cause=str(error))
                 self._has_tried_model.set()

@@ -2,21 +2,23 @@
 
 A *document* is an entity's keys and winning values, as text by field. Documents and queries, in
 any script, become *terms* by the same steps. Terms are stored, so a change to those steps needs a
-migration that empties the search tables.
+new `_VERSION`, at which each keyword index is built again.
 """
 
 import re
 import threading
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 import Stemmer
 
+from neotoma.v1 import schema_pb2
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.fields import HEAD, Element, FieldState, MapField, map_key_of, shown_claims
 from neotoma_server.core.limits import MAX_SEARCHED_CHARACTERS
+from neotoma_server.core.schemas import TypeSchema
 from neotoma_server.core.values import NULL, number_of, timestamp_text
 from neotoma_server.store import Connection
 from neotoma_server.store.entities import CellReader, StoredEntity, cells_of
@@ -27,6 +29,7 @@ Document = dict[str, str]
 # No field has this name.
 KEYS = ""
 
+_VERSION = 2
 _MAX_WORD_CHARACTERS = 64
 # Each of these characters is a syllable or a word by itself: Han and Hangul.
 _SYLLABLES = "\u3005\u3400-\u9fff\uac00-\ud7a3\uf900-\ufaff\U00020000-\U0003ffff"
@@ -57,7 +60,18 @@ _FUNCTION_WORDS = """
 """
 _STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
 
+# With its accents, and the vowel signs of Devanagari and Tamil, which stemmers need.
+_SPELLED_WORD = re.compile(r"(?:[^\W\d_]|[\u0900-\u0963\u0b80-\u0bd7])+")
+_DATE = re.compile(r"(?<!\d)\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])(?!\d)")
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NAMES = _MONTHS.split()
+_ORDINAL_DAY = re.compile(r"(\d\d?)(?:st|nd|rd|th)")
+# Before a term, it marks a word of a speaker's name. No term of a text has it.
+SPEAKER = "@"
+
 _SNIPPET_CHARACTERS = 200
+_TITLE_CHARACTERS = 200
+_NAMING_FIELDS = ("name", "title", "subject")
 
 
 def document_for(
@@ -137,22 +151,59 @@ def _last_break(text: str, earliest: int, latest: int) -> int:
 
 
 class _Stemmers(threading.local):
-    def __init__(self) -> None:
+    def __init__(self, languages: Iterable[str]) -> None:
         # A stemmer cannot be shared by threads. Its cache costs more than it saves.
         self.english = Stemmer.Stemmer("english", 0)
+        self.others = [Stemmer.Stemmer(language, 0) for language in languages]
 
 
-_stemmers = _Stemmers()
+class Analyzer:
+    """Makes terms. A word gives its English stem, and its stem in each other language that differs.
 
+    Nothing says which language a text is in, and a query is too short to tell.
+    """
 
-def terms_of(text: str) -> list[str]:
-    return _stemmed(_words_of(text))
+    def __init__(self, languages: Iterable[str] = ()) -> None:
+        others = sorted(set(languages) - {"english"})
+        # Analyzers of the same name make the same terms.
+        self.name = " ".join([str(_VERSION), *others])
+        self._stemmers = _Stemmers(others)
 
+    def terms_of(self, text: str) -> list[str]:
+        return self._stemmed(_words_of(text)) + self._other_stems(text, ())
 
-def query_terms(text: str) -> list[str]:
-    """Distinct and sorted. Function words count only if there is nothing else."""
-    words = _words_of(text)
-    return sorted(set(_stemmed([word for word in words if word not in _STOP_WORDS] or words)))
+    def indexed_terms(
+        self, entity_type: str, document: Document, sequence: schema_pb2.Sequence
+    ) -> list[str]:
+        """An entity is also found by its type's name, and by its dates as people say them."""
+        text = " ".join(document.values())
+        dates = (f"{int(day)} {_MONTH_NAMES[int(month) - 1]}" for month, day in _DATE.findall(text))
+        speaker = document.get(sequence.speaker_field, "") if sequence.speaker_field else ""
+        terms = self.terms_of(" ".join([entity_type, text, *dates]))
+        return terms + [SPEAKER + term for term in self.terms_of(speaker)]
+
+    def query_terms(self, text: str) -> list[str]:
+        """Distinct and sorted. Function words count only if there is nothing else."""
+        words = _words_of(text)
+        words += [day[1] for word in words if (day := _ORDINAL_DAY.fullmatch(word))]
+        telling = [word for word in words if word not in _STOP_WORDS]
+        others = self._other_stems(text, _STOP_WORDS if telling else ())
+        return sorted({*self._stemmed(telling or words), *others})
+
+    def _stemmed(self, words: list[str]) -> list[str]:
+        short = [word[:_MAX_WORD_CHARACTERS] for word in words]
+        stems: list[str] = self._stemmers.english.stemWords(short)
+        return stems
+
+    def _other_stems(self, text: str, ignored: Container[str]) -> list[str]:
+        if not self._stemmers.others:
+            return []
+        stems = []
+        for word in _SPELLED_WORD.findall(unicodedata.normalize("NFKC", text).lower()):
+            if word not in ignored and len(word) <= _MAX_WORD_CHARACTERS:
+                own = {folded(stemmer.stemWord(word)) for stemmer in self._stemmers.others}
+                stems += sorted(own - {"", *self._stemmed([folded(word)])})
+        return stems
 
 
 def folded(text: str) -> str:
@@ -174,11 +225,6 @@ def _words_of(text: str) -> list[str]:
             words += map(str.__add__, unspaced, unspaced[1:])
             words += _SYLLABLE.findall(unspaced)
     return words
-
-
-def _stemmed(words: list[str]) -> list[str]:
-    stems: list[str] = _stemmers.english.stemWords([word[:_MAX_WORD_CHARACTERS] for word in words])
-    return stems
 
 
 @lru_cache(maxsize=2**15)
@@ -209,7 +255,20 @@ def _is_picture(character: str) -> bool:
 _FOLDED_ASCII = "".join(_folded_character(chr(code)) for code in range(128)).encode().ljust(256)
 
 
-def snippet_of(document: Document, weights: Mapping[str, float]) -> tuple[str, str]:
+def title_of(document: Document, schema: TypeSchema) -> str:
+    """What a person would call the entity: its name, or who spoke when, or its key."""
+    title = next((document[name] for name in _NAMING_FIELDS if name in document), "")
+    speaker = schema.message.sequence.speaker_field
+    if speaker and not title:
+        names = (speaker, *sorted(schema.dated)[:1], "topic")
+        title = ", ".join(document[name] for name in names if name in document)
+    words = " ".join((title or document.get(KEYS, ""))[: 2 * _TITLE_CHARACTERS].split())
+    return words if len(words) <= _TITLE_CHARACTERS else f"{words[: _TITLE_CHARACTERS - 1]}…"
+
+
+def snippet_of(
+    document: Document, weights: Mapping[str, float], analyzer: Analyzer
+) -> tuple[str, str]:
     """A field, and its passage with the weightiest terms. Failing that, the longest's start."""
     if not document:
         return KEYS, ""
@@ -220,9 +279,9 @@ def snippet_of(document: Document, weights: Mapping[str, float]) -> tuple[str, s
     best = fields[0], next(passages_of(document[fields[0]], _SNIPPET_CHARACTERS))
     for field in fields:
         for start, end in passages_of(document[field], _SNIPPET_CHARACTERS):
-            passage = folded(document[field][start:end])
-            if any(beginning in passage for beginning in beginnings):
-                terms = set(terms_of(passage))
+            passage = document[field][start:end]
+            if any(map(folded(passage).__contains__, beginnings)):
+                terms = set(analyzer.terms_of(passage))
                 weight = sum(weight for term, weight in weights.items() if term in terms)
                 if weight > best_weight:
                     best_weight, best = weight, (field, (start, end))

@@ -43,6 +43,8 @@ from neotoma_server.store.tables import search_progress, search_vectors
 _OF_SPACE = Lookup(select(search_progress).where(search_progress.c.space == bindparam("space")))
 
 Vectors = NDArray[np.float32]
+# How the name of a keyword index begins. The rest says how its terms were made.
+WORDS = "words"
 
 _ROWS_PER_QUERY = 4000
 _FLOAT = np.dtype("<f4")
@@ -96,9 +98,14 @@ def progress_of(connection: Connection, space: str) -> dict[str, Progress]:
 
 
 def begin_index(connection: Connection, space: str, index_name: str) -> None:
+    """A space has one keyword index, so one of another name gives way."""
     # An erasure or a rebuild that is under way could not see the new row, and holds this lock.
     log.lock_head(connection, space)
     if index_name not in progress_of(connection, space):
+        if index_name.startswith(WORDS):
+            is_of_words = search_progress.c.index_name.startswith(WORDS)
+            connection.execute(delete(search_progress).filter_by(space=space).where(is_of_words))
+            segments.drop_all(connection, space)
         row = Progress(space, index_name, _new_revision())
         connection.execute(insert(search_progress).values(row._asdict()))
 

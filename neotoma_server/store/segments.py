@@ -8,7 +8,9 @@ When an entity changes, it is marked dead in its segment and enters a new one. M
 leaves out the dead, and keeps the number of segments logarithmic.
 
 A segment's ID is random, and its rows in `search_pages` follow on from it: the roster at the ID
-itself, and then the pages. A roster never changes and holds no words, so it is cached.
+itself, and then the pages. A roster never changes and holds no words, so it is cached. For a
+sequence, the last ID of the segment's range holds each entity's place in it. Only an erasure
+changes that row, and only for the dead, so it is cached with the roster.
 
 Why not the engines' own full-text search? FTS5 and tsvector rank differently from each other, and
 FTS5's statistics count rows that a caller may not read. It is also slower to ask. Among 20,000
@@ -27,7 +29,7 @@ from zlib import crc32
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, delete, select
 
 from neotoma_server.store.packing import compress, decompress, encode
 from neotoma_server.store.row_changes import RowChanges
@@ -35,7 +37,9 @@ from neotoma_server.store.statements import Lookup
 from neotoma_server.store.tables import search_pages, search_segments
 
 MAX_ENTITIES = 2**16
-MAX_PAGES = 2**16 - 1
+_ROWS_PER_SEGMENT = 2**16
+_PLACES_ROW = _ROWS_PER_SEGMENT - 1
+MAX_PAGES = _PLACES_ROW - 1
 _PAGE_BYTES = 1800
 _POSTING_BYTES = 3
 _TERM_BYTES = 12
@@ -46,8 +50,11 @@ Numbers = NDArray[np.intp]
 _DIGEST = np.dtype("S16")
 _LENGTH = np.dtype("<u4")
 _NUMBER = np.dtype("<u2")
+_PLACE = np.dtype([("group", "<u8"), ("order", "<f8")])
+Place = tuple[int, float]
+NO_PLACE: Place = 0, 0.0
 
-# About 60 MB.
+# About 60 MB, or 110 MB if all are in sequences.
 _MAX_CACHED_ENTITIES = 3_000_000
 _CACHE_OVERHEAD_ENTITIES = 30
 
@@ -67,15 +74,22 @@ class Roster(NamedTuple):
     digests: NDArray[np.bytes_]
     # In terms.
     lengths: NDArray[np.uint32]
+    # None if no entity has one.
+    places: NDArray[np.void] | None = None
+
+    def places_or_none(self) -> NDArray[np.void]:
+        """One for each entity, which may be NO_PLACE."""
+        return np.zeros(len(self.digests), _PLACE) if self.places is None else self.places
 
     def encoded(self) -> bytes:
         return self.digests.tobytes() + self.lengths.astype(_LENGTH).tobytes()
 
     @classmethod
-    def decoded(cls, data: bytes) -> Self:
+    def decoded(cls, data: bytes, places: bytes | None) -> Self:
         count = len(data) // (_DIGEST.itemsize + _LENGTH.itemsize)
         lengths = np.frombuffer(data, _LENGTH, offset=count * _DIGEST.itemsize)
-        return cls(np.frombuffer(data, _DIGEST, count), lengths)
+        digests = np.frombuffer(data, _DIGEST, count)
+        return cls(digests, lengths, np.frombuffer(places, _PLACE) if places else None)
 
     def entity_id(self, entity_type: str, number: int) -> str:
         # A slice, since NumPy drops the zero bytes at the end of a single item.
@@ -138,7 +152,9 @@ def page_number(term: str, page_count: int) -> int:
     return crc32(term.encode()) % page_count
 
 
-def built(terms_by_entity: Mapping[str, list[str]]) -> tuple[Roster, list[Page]]:
+def built(
+    terms_by_entity: Mapping[str, list[str]], places: Mapping[str, Place]
+) -> tuple[Roster, list[Page]]:
     entity_ids = sorted(terms_by_entity)
     lists = [terms_by_entity[entity_id] for entity_id in entity_ids]
     lengths = np.array(list(map(len, lists)), np.uint32)
@@ -147,15 +163,21 @@ def built(terms_by_entity: Mapping[str, list[str]]) -> tuple[Roster, list[Page]]
     pairs, counts = np.unique(pairs, return_counts=True)
     capped = counts.clip(max=_MAX_COUNT).astype(np.uint8)
     postings = Postings(terms, pairs // MAX_ENTITIES, pairs % MAX_ENTITIES, capped)
-    return Roster(digests_of(entity_ids), lengths), _paged(postings)
+    placed = np.array([places.get(entity_id, NO_PLACE) for entity_id in entity_ids], _PLACE)
+    return Roster(digests_of(entity_ids), lengths, _if_any(placed)), _paged(postings)
+
+
+def _if_any(places: NDArray[np.void]) -> NDArray[np.void] | None:
+    return places if places["group"].any() else None
 
 
 def merged(parts: Sequence[tuple[Roster, Mask, list[Page]]]) -> tuple[Roster, list[Page]]:
     """One segment of those entities that each mask says are live."""
     digests = np.concatenate([roster.digests[live] for roster, live, _ in parts])
     lengths = np.concatenate([roster.lengths[live] for roster, live, _ in parts])
+    places = np.concatenate([roster.places_or_none()[live] for roster, live, _ in parts])
     order = digests.argsort()
-    roster = Roster(digests[order], lengths[order])
+    roster = Roster(digests[order], lengths[order], _if_any(places[order]))
     renumbered = []
     for old, live, pages in parts:
         postings = _joined([page.postings() for page in pages]).only_of(live)
@@ -260,7 +282,9 @@ class _Rosters:
             if key in self._rosters:
                 self._rosters.move_to_end(key)
                 return self._rosters[key]
-        roster = Roster.decoded(decompress(_PAGES.rows(connection, space, [segment_id])[0][1]))
+        rows = _PAGES.rows(connection, space, [segment_id, segment_id + _PLACES_ROW])
+        bodies = {page_id - segment_id: decompress(body) for page_id, body in rows}
+        roster = Roster.decoded(bodies[0], bodies.get(_PLACES_ROW))
         with self._lock:
             if self._rosters.setdefault(key, roster) is roster:
                 self._size += len(roster.lengths) + _CACHE_OVERHEAD_ENTITIES
@@ -312,10 +336,12 @@ def searched(
 def add(
     changes: RowChanges, space: str, entity_type: str, roster: Roster, pages: Sequence[Page]
 ) -> None:
-    segment_id = secrets.randbits(47) * (MAX_PAGES + 1)
+    segment_id = secrets.randbits(47) * _ROWS_PER_SEGMENT
     bodies = [compress(roster.encoded()), *(compress(encode(page)) for page in pages)]
     rows = ((space, page_id, body) for page_id, body in enumerate(bodies, segment_id))
     changes.inserts[search_pages] += rows
+    if roster.places is not None:
+        changes.inserts[search_pages].append(_places_row(space, segment_id, roster.places))
     size_bytes = sum(
         len(page.steps) + len(page.counts) + sum(map(len, page.terms)) for page in pages
     )
@@ -337,17 +363,32 @@ def mark_dead(changes: RowChanges, segment: Segment, dead: Mask) -> bool:
 
 def drop(changes: RowChanges, segment: Segment) -> None:
     changes.deletions[search_segments].append(segment[:3])
-    page_ids = (segment.segment_id, *segment.page_ids)
+    page_ids = (segment.segment_id, *segment.page_ids, segment.segment_id + _PLACES_ROW)
     changes.deletions[search_pages] += ((segment.space, page_id) for page_id in page_ids)
 
 
 def purge(changes: RowChanges, connection: Connection, segment: Segment, erased: Mask) -> None:
-    """Unlike the dead, erased entities leave no term behind."""
+    """Unlike the dead, erased entities leave no term and no place behind."""
     if erased.any() and mark_dead(changes, segment, erased):
+        if segment.roster.places is not None:
+            # Of all the dead, since the cached roster still has those that were erased before.
+            places = segment.roster.places.copy()
+            places[erased | ~segment.live] = NO_PLACE
+            row = _places_row(segment.space, segment.segment_id, places)
+            changes.upserts[search_pages].append(row)
         for page_id, page in pages(connection, segment.space, segment.page_ids).items():
             if rest := _purged(page, erased):
                 row = segment.space, page_id, compress(encode(rest))
                 changes.upserts[search_pages].append(row)
+
+
+def drop_all(connection: Connection, space: str) -> None:
+    for table in (search_segments, search_pages):
+        connection.execute(delete(table).filter_by(space=space))
+
+
+def _places_row(space: str, segment_id: int, places: NDArray[np.void]) -> tuple[str, int, bytes]:
+    return space, segment_id + _PLACES_ROW, compress(places.tobytes())
 
 
 def _row(segment: Segment) -> tuple[object, ...]:

@@ -173,6 +173,7 @@ def test_the_command(owner, cli):
         "type": "memo",
         "field": "text",
         "snippet": "A heron\x1b[31m landed",
+        "title": "a",
         "mode": "keyword",
         "is_current": True,
     }

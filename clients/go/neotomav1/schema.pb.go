@@ -447,6 +447,91 @@ func (x *IdentityRule) GetRetired() bool {
 	return false
 }
 
+// Says that a type's entities are pieces of a longer text, such as a conversation's turns or a
+// document's passages. Each setting names a field, and may be empty.
+type Sequence struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Entities with the same value here belong together. If it is declared as a reference to a type,
+	// they are parts of the entity that it names, and clients erase them with it.
+	GroupField string `protobuf:"bytes,1,opt,name=group_field,json=groupField,proto3" json:"group_field,omitempty"`
+	// A number, date or timestamp that orders a group. In search, an entity gains a share of the
+	// scores of the two before it and the two after it.
+	OrderField string `protobuf:"bytes,2,opt,name=order_field,json=orderField,proto3" json:"order_field,omitempty"`
+	// The words themselves. Snippets come from here, and only these and the speaker are embedded.
+	TextField string `protobuf:"bytes,3,opt,name=text_field,json=textField,proto3" json:"text_field,omitempty"`
+	// In search, an entity counts for more if the query has a word of this field.
+	SpeakerField string `protobuf:"bytes,4,opt,name=speaker_field,json=speakerField,proto3" json:"speaker_field,omitempty"`
+	// Each piece can be understood by itself, so its neighbours do not count in search.
+	StandAlone    bool `protobuf:"varint,5,opt,name=stand_alone,json=standAlone,proto3" json:"stand_alone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sequence) Reset() {
+	*x = Sequence{}
+	mi := &file_neotoma_v1_schema_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sequence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sequence) ProtoMessage() {}
+
+func (x *Sequence) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_schema_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sequence.ProtoReflect.Descriptor instead.
+func (*Sequence) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_schema_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Sequence) GetGroupField() string {
+	if x != nil {
+		return x.GroupField
+	}
+	return ""
+}
+
+func (x *Sequence) GetOrderField() string {
+	if x != nil {
+		return x.OrderField
+	}
+	return ""
+}
+
+func (x *Sequence) GetTextField() string {
+	if x != nil {
+		return x.TextField
+	}
+	return ""
+}
+
+func (x *Sequence) GetSpeakerField() string {
+	if x != nil {
+		return x.SpeakerField
+	}
+	return ""
+}
+
+func (x *Sequence) GetStandAlone() bool {
+	if x != nil {
+		return x.StandAlone
+	}
+	return false
+}
+
 // A change to the schema of the observation's entity type. The first patch defines the schema.
 // The latest patch wins for each setting, and any user's setting outranks a built-in one.
 type SchemaPatch struct {
@@ -459,14 +544,16 @@ type SchemaPatch struct {
 	Strict      *bool   `protobuf:"varint,3,opt,name=strict,proto3,oneof" json:"strict,omitempty"`
 	Description *string `protobuf:"bytes,4,opt,name=description,proto3,oneof" json:"description,omitempty"`
 	// Set by the instance when it records a built-in schema. Refused from anyone else.
-	BuiltIn       bool `protobuf:"varint,5,opt,name=built_in,json=builtIn,proto3" json:"built_in,omitempty"`
+	BuiltIn bool `protobuf:"varint,5,opt,name=built_in,json=builtIn,proto3" json:"built_in,omitempty"`
+	// Replaces the whole of an earlier one; an empty one lifts it. It needs format 2.
+	Sequence      *Sequence `protobuf:"bytes,6,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SchemaPatch) Reset() {
 	*x = SchemaPatch{}
-	mi := &file_neotoma_v1_schema_proto_msgTypes[2]
+	mi := &file_neotoma_v1_schema_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -478,7 +565,7 @@ func (x *SchemaPatch) String() string {
 func (*SchemaPatch) ProtoMessage() {}
 
 func (x *SchemaPatch) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_schema_proto_msgTypes[2]
+	mi := &file_neotoma_v1_schema_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -491,7 +578,7 @@ func (x *SchemaPatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaPatch.ProtoReflect.Descriptor instead.
 func (*SchemaPatch) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_schema_proto_rawDescGZIP(), []int{2}
+	return file_neotoma_v1_schema_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SchemaPatch) GetFields() map[string]*FieldDefinition {
@@ -529,6 +616,13 @@ func (x *SchemaPatch) GetBuiltIn() bool {
 	return false
 }
 
+func (x *SchemaPatch) GetSequence() *Sequence {
+	if x != nil {
+		return x.Sequence
+	}
+	return nil
+}
+
 // What all the patches of an entity type come to.
 type Schema struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -541,14 +635,15 @@ type Schema struct {
 	Strict        bool            `protobuf:"varint,5,opt,name=strict,proto3" json:"strict,omitempty"`
 	Description   string          `protobuf:"bytes,6,opt,name=description,proto3" json:"description,omitempty"`
 	// Whether a built-in schema is underneath.
-	BuiltIn       bool `protobuf:"varint,7,opt,name=built_in,json=builtIn,proto3" json:"built_in,omitempty"`
+	BuiltIn       bool      `protobuf:"varint,7,opt,name=built_in,json=builtIn,proto3" json:"built_in,omitempty"`
+	Sequence      *Sequence `protobuf:"bytes,8,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Schema) Reset() {
 	*x = Schema{}
-	mi := &file_neotoma_v1_schema_proto_msgTypes[3]
+	mi := &file_neotoma_v1_schema_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -560,7 +655,7 @@ func (x *Schema) String() string {
 func (*Schema) ProtoMessage() {}
 
 func (x *Schema) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_schema_proto_msgTypes[3]
+	mi := &file_neotoma_v1_schema_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -573,7 +668,7 @@ func (x *Schema) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schema.ProtoReflect.Descriptor instead.
 func (*Schema) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_schema_proto_rawDescGZIP(), []int{3}
+	return file_neotoma_v1_schema_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Schema) GetEntityType() string {
@@ -625,6 +720,13 @@ func (x *Schema) GetBuiltIn() bool {
 	return false
 }
 
+func (x *Schema) GetSequence() *Sequence {
+	if x != nil {
+		return x.Sequence
+	}
+	return nil
+}
+
 var File_neotoma_v1_schema_proto protoreflect.FileDescriptor
 
 const file_neotoma_v1_schema_proto_rawDesc = "" +
@@ -666,18 +768,29 @@ const file_neotoma_v1_schema_proto_rawDesc = "" +
 	"\b_indexed\"@\n" +
 	"\fIdentityRule\x12\x16\n" +
 	"\x06fields\x18\x01 \x03(\tR\x06fields\x12\x18\n" +
-	"\aretired\x18\x02 \x01(\bR\aretired\"\xdd\x02\n" +
+	"\aretired\x18\x02 \x01(\bR\aretired\"\xb1\x01\n" +
+	"\bSequence\x12\x1f\n" +
+	"\vgroup_field\x18\x01 \x01(\tR\n" +
+	"groupField\x12\x1f\n" +
+	"\vorder_field\x18\x02 \x01(\tR\n" +
+	"orderField\x12\x1d\n" +
+	"\n" +
+	"text_field\x18\x03 \x01(\tR\ttextField\x12#\n" +
+	"\rspeaker_field\x18\x04 \x01(\tR\fspeakerField\x12\x1f\n" +
+	"\vstand_alone\x18\x05 \x01(\bR\n" +
+	"standAlone\"\x8f\x03\n" +
 	"\vSchemaPatch\x12;\n" +
 	"\x06fields\x18\x01 \x03(\v2#.neotoma.v1.SchemaPatch.FieldsEntryR\x06fields\x12?\n" +
 	"\x0eidentity_rules\x18\x02 \x03(\v2\x18.neotoma.v1.IdentityRuleR\ridentityRules\x12\x1b\n" +
 	"\x06strict\x18\x03 \x01(\bH\x00R\x06strict\x88\x01\x01\x12%\n" +
 	"\vdescription\x18\x04 \x01(\tH\x01R\vdescription\x88\x01\x01\x12\x19\n" +
-	"\bbuilt_in\x18\x05 \x01(\bR\abuiltIn\x1aV\n" +
+	"\bbuilt_in\x18\x05 \x01(\bR\abuiltIn\x120\n" +
+	"\bsequence\x18\x06 \x01(\v2\x14.neotoma.v1.SequenceR\bsequence\x1aV\n" +
 	"\vFieldsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.neotoma.v1.FieldDefinitionR\x05value:\x028\x01B\t\n" +
 	"\a_strictB\x0e\n" +
-	"\f_description\"\xe9\x02\n" +
+	"\f_description\"\x9b\x03\n" +
 	"\x06Schema\x12\x1f\n" +
 	"\ventity_type\x18\x01 \x01(\tR\n" +
 	"entityType\x12\x18\n" +
@@ -686,7 +799,8 @@ const file_neotoma_v1_schema_proto_rawDesc = "" +
 	"\x0eidentity_rules\x18\x04 \x03(\v2\x18.neotoma.v1.IdentityRuleR\ridentityRules\x12\x16\n" +
 	"\x06strict\x18\x05 \x01(\bR\x06strict\x12 \n" +
 	"\vdescription\x18\x06 \x01(\tR\vdescription\x12\x19\n" +
-	"\bbuilt_in\x18\a \x01(\bR\abuiltIn\x1aV\n" +
+	"\bbuilt_in\x18\a \x01(\bR\abuiltIn\x120\n" +
+	"\bsequence\x18\b \x01(\v2\x14.neotoma.v1.SequenceR\bsequence\x1aV\n" +
 	"\vFieldsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.neotoma.v1.FieldDefinitionR\x05value:\x028\x01*\xaf\x02\n" +
@@ -732,39 +846,42 @@ func file_neotoma_v1_schema_proto_rawDescGZIP() []byte {
 }
 
 var file_neotoma_v1_schema_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_neotoma_v1_schema_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_neotoma_v1_schema_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_neotoma_v1_schema_proto_goTypes = []any{
 	(FieldType)(0),          // 0: neotoma.v1.FieldType
 	(Strategy)(0),           // 1: neotoma.v1.Strategy
 	(Normalization)(0),      // 2: neotoma.v1.Normalization
 	(*FieldDefinition)(nil), // 3: neotoma.v1.FieldDefinition
 	(*IdentityRule)(nil),    // 4: neotoma.v1.IdentityRule
-	(*SchemaPatch)(nil),     // 5: neotoma.v1.SchemaPatch
-	(*Schema)(nil),          // 6: neotoma.v1.Schema
-	nil,                     // 7: neotoma.v1.SchemaPatch.FieldsEntry
-	nil,                     // 8: neotoma.v1.Schema.FieldsEntry
-	(*ValueList)(nil),       // 9: neotoma.v1.ValueList
-	(*Value)(nil),           // 10: neotoma.v1.Value
+	(*Sequence)(nil),        // 5: neotoma.v1.Sequence
+	(*SchemaPatch)(nil),     // 6: neotoma.v1.SchemaPatch
+	(*Schema)(nil),          // 7: neotoma.v1.Schema
+	nil,                     // 8: neotoma.v1.SchemaPatch.FieldsEntry
+	nil,                     // 9: neotoma.v1.Schema.FieldsEntry
+	(*ValueList)(nil),       // 10: neotoma.v1.ValueList
+	(*Value)(nil),           // 11: neotoma.v1.Value
 }
 var file_neotoma_v1_schema_proto_depIdxs = []int32{
 	0,  // 0: neotoma.v1.FieldDefinition.type:type_name -> neotoma.v1.FieldType
 	0,  // 1: neotoma.v1.FieldDefinition.element_type:type_name -> neotoma.v1.FieldType
 	1,  // 2: neotoma.v1.FieldDefinition.strategy:type_name -> neotoma.v1.Strategy
-	9,  // 3: neotoma.v1.FieldDefinition.allowed:type_name -> neotoma.v1.ValueList
-	10, // 4: neotoma.v1.FieldDefinition.minimum:type_name -> neotoma.v1.Value
-	10, // 5: neotoma.v1.FieldDefinition.maximum:type_name -> neotoma.v1.Value
+	10, // 3: neotoma.v1.FieldDefinition.allowed:type_name -> neotoma.v1.ValueList
+	11, // 4: neotoma.v1.FieldDefinition.minimum:type_name -> neotoma.v1.Value
+	11, // 5: neotoma.v1.FieldDefinition.maximum:type_name -> neotoma.v1.Value
 	2,  // 6: neotoma.v1.FieldDefinition.normalization:type_name -> neotoma.v1.Normalization
-	7,  // 7: neotoma.v1.SchemaPatch.fields:type_name -> neotoma.v1.SchemaPatch.FieldsEntry
+	8,  // 7: neotoma.v1.SchemaPatch.fields:type_name -> neotoma.v1.SchemaPatch.FieldsEntry
 	4,  // 8: neotoma.v1.SchemaPatch.identity_rules:type_name -> neotoma.v1.IdentityRule
-	8,  // 9: neotoma.v1.Schema.fields:type_name -> neotoma.v1.Schema.FieldsEntry
-	4,  // 10: neotoma.v1.Schema.identity_rules:type_name -> neotoma.v1.IdentityRule
-	3,  // 11: neotoma.v1.SchemaPatch.FieldsEntry.value:type_name -> neotoma.v1.FieldDefinition
-	3,  // 12: neotoma.v1.Schema.FieldsEntry.value:type_name -> neotoma.v1.FieldDefinition
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	5,  // 9: neotoma.v1.SchemaPatch.sequence:type_name -> neotoma.v1.Sequence
+	9,  // 10: neotoma.v1.Schema.fields:type_name -> neotoma.v1.Schema.FieldsEntry
+	4,  // 11: neotoma.v1.Schema.identity_rules:type_name -> neotoma.v1.IdentityRule
+	5,  // 12: neotoma.v1.Schema.sequence:type_name -> neotoma.v1.Sequence
+	3,  // 13: neotoma.v1.SchemaPatch.FieldsEntry.value:type_name -> neotoma.v1.FieldDefinition
+	3,  // 14: neotoma.v1.Schema.FieldsEntry.value:type_name -> neotoma.v1.FieldDefinition
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_schema_proto_init() }
@@ -774,14 +891,14 @@ func file_neotoma_v1_schema_proto_init() {
 	}
 	file_neotoma_v1_value_proto_init()
 	file_neotoma_v1_schema_proto_msgTypes[0].OneofWrappers = []any{}
-	file_neotoma_v1_schema_proto_msgTypes[2].OneofWrappers = []any{}
+	file_neotoma_v1_schema_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_neotoma_v1_schema_proto_rawDesc), len(file_neotoma_v1_schema_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -265,7 +265,10 @@ type SearchHit struct {
 	// The field that the snippet is from. Empty if it is from the entity's key.
 	Field string `protobuf:"bytes,4,opt,name=field,proto3" json:"field,omitempty"`
 	// About 200 characters of plain text, as the entity reads now. "…" marks a cut.
-	Snippet       string `protobuf:"bytes,5,opt,name=snippet,proto3" json:"snippet,omitempty"`
+	Snippet string `protobuf:"bytes,5,opt,name=snippet,proto3" json:"snippet,omitempty"`
+	// Its `name`, `title` or `subject`; or, in a sequence, who spoke when; or else its key. At most
+	// 200 characters. A passage's title cites its document and its page or heading.
+	Title         string `protobuf:"bytes,6,opt,name=title,proto3" json:"title,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -335,6 +338,13 @@ func (x *SearchHit) GetSnippet() string {
 	return ""
 }
 
+func (x *SearchHit) GetTitle() string {
+	if x != nil {
+		return x.Title
+	}
+	return ""
+}
+
 var File_neotoma_v1_search_service_proto protoreflect.FileDescriptor
 
 const file_neotoma_v1_search_service_proto_rawDesc = "" +
@@ -354,14 +364,15 @@ const file_neotoma_v1_search_service_proto_rawDesc = "" +
 	"\x04hits\x18\x01 \x03(\v2\x15.neotoma.v1.SearchHitR\x04hits\x12*\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x16.neotoma.v1.SearchModeR\x04mode\x12)\n" +
 	"\x10indexed_position\x18\x03 \x01(\x03R\x0findexedPosition\x12\x1a\n" +
-	"\bposition\x18\x04 \x01(\x03R\bposition\"\x8f\x01\n" +
+	"\bposition\x18\x04 \x01(\x03R\bposition\"\xa5\x01\n" +
 	"\tSearchHit\x12\x1b\n" +
 	"\tentity_id\x18\x01 \x01(\tR\bentityId\x12\x1f\n" +
 	"\ventity_type\x18\x02 \x01(\tR\n" +
 	"entityType\x12\x14\n" +
 	"\x05score\x18\x03 \x01(\x01R\x05score\x12\x14\n" +
 	"\x05field\x18\x04 \x01(\tR\x05field\x12\x18\n" +
-	"\asnippet\x18\x05 \x01(\tR\asnippet*t\n" +
+	"\asnippet\x18\x05 \x01(\tR\asnippet\x12\x14\n" +
+	"\x05title\x18\x06 \x01(\tR\x05title*t\n" +
 	"\n" +
 	"SearchMode\x12\x1b\n" +
 	"\x17SEARCH_MODE_UNSPECIFIED\x10\x00\x12\x17\n" +

@@ -80,6 +80,8 @@ from ._client.spaces import AuditEntry as AuditEntry
 from ._client.spaces import GuestLimits as GuestLimits
 from ._client.spaces import Info as Info
 from ._client.spaces import Policy as Policy
+from ._client.transcripts import AddedTurns as AddedTurns
+from ._client.transcripts import Turn as Turn
 from ._client.values import Reference as Reference
 from ._client.writes import ObservationResult as ObservationResult
 from ._client.writes import Outranked as Outranked

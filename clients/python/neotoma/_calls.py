@@ -24,6 +24,7 @@ from neotoma._client import (
     proofs,
     queries,
     revisions,
+    transcripts,
     writes,
 )
 
@@ -187,6 +188,8 @@ class Calls(Endpoint):
     download_source = drained(sources_topic.download_source)
     source = single(sources_topic.get_source)
     sources = paged(sources_topic.list_sources)
+
+    add_turns = single(transcripts.add_turns)
 
     watch = streamed(events.watch)
     create_subscription = single(events.create_subscription)

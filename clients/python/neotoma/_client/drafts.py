@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Self
 
-from neotoma._client.field_settings import Settings, set_settings
+from neotoma._client.field_settings import Settings, set_sequence, set_settings
 from neotoma._client.values import (
     checked_entity_id,
     checked_flag,
@@ -173,10 +173,12 @@ def schema_patch(
     retire_identity: Iterable[Sequence[str]] = (),
     strict: bool | None = None,
     description: str | None = None,
+    sequence: Settings | None = None,
 ) -> Draft:
     """A change to a type's schema. What it leaves out stays as it was.
 
     Each field has its settings, or just the name of its type. Each identity rule lists its fields.
+    A `sequence` names the fields for its "group", "order", "text" and "speaker".
     """
     observation = Observation(entity_type=checked_text(type, "type"))
     patch = observation.schema
@@ -196,6 +198,8 @@ def schema_patch(
         patch.strict = checked_flag(strict, "strict")
     if description is not None:
         patch.description = checked_text(description, "description")
+    if sequence is not None:
+        set_sequence(patch.sequence, sequence)
     return Draft(observation)
 
 

@@ -20,6 +20,7 @@ SETTING_NAMES = tuple(field.name for field in schema_pb2.FieldDefinition.DESCRIP
 FLAGS = ("required", "retired", "indexed")
 BOUNDS = ("minimum", "maximum")
 LENGTHS = ("min_length", "max_length")
+_SEQUENCE_FIELDS = ("group", "order", "text", "speaker")
 _WORDS = {
     "type": Words(schema_pb2.FieldType.DESCRIPTOR),
     "element_type": Words(schema_pb2.FieldType.DESCRIPTOR),
@@ -75,3 +76,23 @@ def settings_of(
         if value is not None or with_lifted:
             settings[name] = value
     return settings
+
+
+def set_sequence(target: schema_pb2.Sequence, settings: Settings) -> None:
+    """No settings at all lift the sequence."""
+    if not isinstance(settings, Mapping):
+        raise invalid("sequence", 'Expected settings by name, as in {"order": "number"}.')
+    target.SetInParent()
+    for name, value in settings.items():
+        path = f"sequence.{name}"
+        if name == "stand_alone":
+            target.stand_alone = checked_flag(value, path)
+        elif name in _SEQUENCE_FIELDS:
+            setattr(target, f"{name}_field", checked_text(value, path))
+        else:
+            names = ", ".join(_SEQUENCE_FIELDS)
+            raise invalid(path, f"No such setting. There are: {names}, stand_alone.")
+
+
+def sequence_of(message: schema_pb2.Sequence) -> dict[str, Any] | None:
+    return {name.name.removesuffix("_field"): value for name, value in message.ListFields()} or None

@@ -240,6 +240,8 @@ class SearchHit:
     score: float
     field: str
     snippet: str
+    # What a person would call the entity. For a passage, it cites the page or heading.
+    title: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -291,7 +293,7 @@ def search(
     )
     response = yield from exchange(session, _SEARCH, request, extra_seconds=wait_seconds)
     hits = [
-        SearchHit(hit.entity_id, hit.entity_type, hit.score, hit.field, hit.snippet)
+        SearchHit(hit.entity_id, hit.entity_type, hit.score, hit.field, hit.snippet, hit.title)
         for hit in response.hits
     ]
     return SearchResults(hits, _MODES[response.mode], response.indexed_position, response.position)

@@ -87,7 +87,10 @@ async def search(
     filters = await _filters(client, type, where)
     wanted = min(offset_in(page) + limit + 1, _MAX_HITS)
     results = await client.search(text, type, where=filters, limit=wanted)
-    hits = [brief(id=hit.entity_id, field=hit.field, snippet=hit.snippet) for hit in results]
+    hits = [
+        brief(id=hit.entity_id, title=hit.title, field=hit.field, snippet=hit.snippet)
+        for hit in results
+    ]
     reply = sliced(hits, page, limit)
     return reply | present(mode=results.mode, index_is_behind=not results.is_current)
 

@@ -50,6 +50,8 @@ def format_version_of(observations: Iterable[Observation]) -> int:
 
 
 def _needs_format_2(observation: Observation) -> bool:
+    if observation.schema.HasField("sequence"):
+        return True
     statement = observation.WhichOneof("statement")
     return statement in ("revert", "unrevert") or bool(observation.based_on)
 

@@ -287,6 +287,50 @@ class IdentityRule(_message.Message):
 Global___IdentityRule: _TypeAlias = IdentityRule  # noqa: Y015
 
 @_typing.final
+class Sequence(_message.Message):
+    """Says that a type's entities are pieces of a longer text, such as a conversation's turns or a
+    document's passages. Each setting names a field, and may be empty.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUP_FIELD_FIELD_NUMBER: _builtins.int
+    ORDER_FIELD_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_FIELD_NUMBER: _builtins.int
+    SPEAKER_FIELD_FIELD_NUMBER: _builtins.int
+    STAND_ALONE_FIELD_NUMBER: _builtins.int
+    group_field: _builtins.str
+    """Entities with the same value here belong together. If it is declared as a reference to a type,
+    they are parts of the entity that it names, and clients erase them with it.
+    """
+    order_field: _builtins.str
+    """A number, date or timestamp that orders a group. In search, an entity gains a share of the
+    scores of the two before it and the two after it.
+    """
+    text_field: _builtins.str
+    """The words themselves. Snippets come from here, and only these and the speaker are embedded."""
+    speaker_field: _builtins.str
+    """In search, an entity counts for more if the query has a word of this field."""
+    stand_alone: _builtins.bool
+    """Each piece can be understood by itself, so its neighbours do not count in search."""
+    def __init__(
+        self,
+        *,
+        group_field: _builtins.str = ...,
+        order_field: _builtins.str = ...,
+        text_field: _builtins.str = ...,
+        speaker_field: _builtins.str = ...,
+        stand_alone: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group_field", b"group_field", "order_field", b"order_field", "speaker_field", b"speaker_field", "stand_alone", b"stand_alone", "text_field", b"text_field"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sequence: _TypeAlias = Sequence  # noqa: Y015
+
+@_typing.final
 class SchemaPatch(_message.Message):
     """A change to the schema of the observation's entity type. The first patch defines the schema.
     The latest patch wins for each setting, and any user's setting outranks a built-in one.
@@ -320,6 +364,7 @@ class SchemaPatch(_message.Message):
     STRICT_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     BUILT_IN_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
     strict: _builtins.bool
     """Refuse undeclared fields, instead of keeping them with a warning."""
     description: _builtins.str
@@ -333,6 +378,10 @@ class SchemaPatch(_message.Message):
     def identity_rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___IdentityRule]:
         """Rules accumulate in order of first appearance, users' before built-in ones."""
 
+    @_builtins.property
+    def sequence(self) -> Global___Sequence:
+        """Replaces the whole of an earlier one; an empty one lifts it. It needs format 2."""
+
     def __init__(
         self,
         *,
@@ -341,10 +390,11 @@ class SchemaPatch(_message.Message):
         strict: _builtins.bool | None = ...,
         description: _builtins.str | None = ...,
         built_in: _builtins.bool = ...,
+        sequence: Global___Sequence | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_description", b"_description", "_strict", b"_strict", "description", b"description", "strict", b"strict"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_description", b"_description", "_strict", b"_strict", "description", b"description", "sequence", b"sequence", "strict", b"strict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_description", b"_description", "_strict", b"_strict", "built_in", b"built_in", "description", b"description", "fields", b"fields", "identity_rules", b"identity_rules", "strict", b"strict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_description", b"_description", "_strict", b"_strict", "built_in", b"built_in", "description", b"description", "fields", b"fields", "identity_rules", b"identity_rules", "sequence", b"sequence", "strict", b"strict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__description: _TypeAlias = _typing.Literal["description"]  # noqa: Y015
     _WhichOneofArgType__description: _TypeAlias = _typing.Literal["_description", b"_description"]  # noqa: Y015
@@ -391,6 +441,7 @@ class Schema(_message.Message):
     STRICT_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     BUILT_IN_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
     entity_type: _builtins.str
     version: _builtins.int
     """The position of the latest patch; 0 for a built-in schema that this space has not used yet."""
@@ -404,6 +455,8 @@ class Schema(_message.Message):
     def identity_rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___IdentityRule]:
         """The rules in force, in the order in which they are tried."""
 
+    @_builtins.property
+    def sequence(self) -> Global___Sequence: ...
     def __init__(
         self,
         *,
@@ -414,10 +467,11 @@ class Schema(_message.Message):
         strict: _builtins.bool = ...,
         description: _builtins.str = ...,
         built_in: _builtins.bool = ...,
+        sequence: Global___Sequence | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["sequence", b"sequence"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["built_in", b"built_in", "description", b"description", "entity_type", b"entity_type", "fields", b"fields", "identity_rules", b"identity_rules", "strict", b"strict", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["built_in", b"built_in", "description", b"description", "entity_type", b"entity_type", "fields", b"fields", "identity_rules", b"identity_rules", "sequence", b"sequence", "strict", b"strict", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

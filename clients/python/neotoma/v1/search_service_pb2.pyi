@@ -151,6 +151,7 @@ class SearchHit(_message.Message):
     SCORE_FIELD_NUMBER: _builtins.int
     FIELD_FIELD_NUMBER: _builtins.int
     SNIPPET_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
     entity_id: _builtins.str
     """Pass it to GetEntity or BatchGetEntities for the fields."""
     entity_type: _builtins.str
@@ -161,6 +162,10 @@ class SearchHit(_message.Message):
     """The field that the snippet is from. Empty if it is from the entity's key."""
     snippet: _builtins.str
     """About 200 characters of plain text, as the entity reads now. "…" marks a cut."""
+    title: _builtins.str
+    """Its `name`, `title` or `subject`; or, in a sequence, who spoke when; or else its key. At most
+    200 characters. A passage's title cites its document and its page or heading.
+    """
     def __init__(
         self,
         *,
@@ -169,10 +174,11 @@ class SearchHit(_message.Message):
         score: _builtins.float = ...,
         field: _builtins.str = ...,
         snippet: _builtins.str = ...,
+        title: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_id", b"entity_id", "entity_type", b"entity_type", "field", b"field", "score", b"score", "snippet", b"snippet"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_id", b"entity_id", "entity_type", b"entity_type", "field", b"field", "score", b"score", "snippet", b"snippet", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
