@@ -87,11 +87,13 @@ def facts(
     reason: str | None = None,
     priority: int = 0,
     supersedes: Iterable[str] = (),
+    based_on: Iterable[str] = (),
     expected_version: int | None = None,
 ) -> Draft:
     """Claims on some fields of one entity. A field left out says nothing; None clears it.
 
     The entity is named by `key`, by `entity_id`, by a `new` key, or else by its identifying fields.
+    `based_on` lists the observations that these rest on, for `why`, `impact` and `stale`.
     """
     if (key is not None) + (entity_id is not None) + bool(new) > 1:
         raise invalid("", "Name the entity in one way only: by key, by ID, or as new.")
@@ -112,6 +114,8 @@ def facts(
         set_actor(observation.on_behalf_of, on_behalf_of)
     if supersedes:
         observation.supersedes.extend(checked_texts(supersedes, "supersedes"))
+    if based_on:
+        observation.based_on.extend(checked_texts(based_on, "based_on"))
     if expected_version is not None:
         checked_integer(expected_version, "expected_version", 0, 2**63 - 1)
         observation.expected_version = expected_version
@@ -141,6 +145,7 @@ def correction(
     on_behalf_of: ExternalActor | None = None,
     priority: int = 0,
     supersedes: Iterable[str] = (),
+    based_on: Iterable[str] = (),
     expected_version: int | None = None,
 ) -> Draft:
     """Claims that outrank ordinary facts, on an entity that exists."""
@@ -157,6 +162,7 @@ def correction(
         reason=reason,
         priority=priority,
         supersedes=supersedes,
+        based_on=based_on,
         expected_version=expected_version,
     ).observation
     draft.observation.correction.CopyFrom(claimed.facts)
@@ -255,9 +261,11 @@ def link(
     *,
     observed_at: datetime | None = None,
     reason: str | None = None,
+    based_on: Iterable[str] = (),
 ) -> Draft:
     """A link. Each end is an entity's ID, or an earlier draft of the same write."""
     draft = _between("link", from_id, kind, to_id, observed_at, reason)
+    draft.observation.based_on.extend(checked_texts(based_on or (), "based_on"))
     if properties is not None:
         set_fields(draft.observation.link.properties, properties, "properties")
     return draft
