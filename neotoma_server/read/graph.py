@@ -16,10 +16,12 @@ from neotoma_server.core.queries import time_bound
 from neotoma_server.core.references import Reference, keys_that_may_refer_to, references_in
 from neotoma_server.core.values import TIME_FAMILY
 from neotoma_server.read.identifiers import resolve_references
-from neotoma_server.read.past import checked_us
+from neotoma_server.read.indexes import indexes_of, link_key
+from neotoma_server.read.past import Past, checked_us, moment_of
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
-from neotoma_server.store import links, log, queries
+from neotoma_server.store import log, queries
 from neotoma_server.store.entities import StoredEntity
+from neotoma_server.store.history import Moment
 
 # Which of the four runs of edges, and two texts that order the edges within it.
 _Place = tuple[int, tuple[str, str]]
@@ -29,11 +31,14 @@ _TimelinePlace = tuple[str, str, str]
 
 
 def list_links(view: View, request: pb.ListLinksRequest) -> pb.ListLinksResponse:
-    tokens = PageTokens(tuple[int, tuple[str, str]], view, request)
+    tokens = PageTokens(tuple[Moment, tuple[int, tuple[str, str]]], view, request)
+    moment, after = tokens.place() or (moment_of(view, request.as_of), None)
+    past = Past(view, moment if request.as_of.ByteSize() else Moment(view.head.position))
     size = page_size_of(request.page_size)
-    edges = _Edges(view, request.direction, request.kinds, size + 1, with_details=True)
-    found = edges.of(view.survivor(request.entity_id), tokens.place())
-    response = pb.ListLinksResponse()
+    edges = _Edges(past, request.direction, request.kinds, size + 1, with_details=True)
+    onward = edges.of(past.survivor(request.entity_id), after)
+    found = (((moment, place), edge) for place, edge in onward)
+    response = pb.ListLinksResponse(as_of=request.as_of)
     response.next_page_token = fill(response.edges, found, tokens, size)
     return response
 
@@ -45,12 +50,13 @@ def traverse(view: View, request: pb.TraverseRequest) -> pb.TraverseResponse:
         raise _too_large(f"max_depth is from 1 to {limits.MAX_TRAVERSAL_DEPTH}.")
     if not 0 < max_entities <= limits.MAX_TRAVERSAL_ENTITIES:
         raise _too_large(f"max_entities is from 1 to {limits.MAX_TRAVERSAL_ENTITIES}.")
-    edges = _Edges(view, request.direction, request.kinds, limits.MAX_PAGE_SIZE, with_details=False)
-    frontier = [view.survivor(request.entity_id).entity_id]
+    past = Past(view, moment_of(view, request.as_of))
+    edges = _Edges(past, request.direction, request.kinds, limits.MAX_PAGE_SIZE, with_details=False)
+    frontier = [past.survivor(request.entity_id).entity_id]
     depths = {frontier[0]: 0}
     crossed: dict[tuple[str, str, str, bool], pb.Edge] = {}
     for depth in range(1, max_depth + 1):
-        for _, stored in sorted(view.survivors(frontier).items()):
+        for _, stored in sorted(past.survivors(frontier).items()):
             for _, edge in edges.of(stored):
                 crossed[edge.from_entity_id, edge.kind, edge.to_entity_id, edge.is_reference] = edge
                 depths.setdefault(edge.from_entity_id, depth)
@@ -65,6 +71,7 @@ def traverse(view: View, request: pb.TraverseRequest) -> pb.TraverseResponse:
     return pb.TraverseResponse(
         entities=[pb.ReachedEntity(entity_id=i, depth=depth) for i, depth in depths.items()],
         edges=crossed.values(),
+        as_of=request.as_of,
     )
 
 
@@ -76,14 +83,16 @@ class _Edges:
     """Fetches edges lazily, a batch at a time."""
 
     def __init__(
-        self, view: View, direction: int, kinds: Sequence[str], batch_size: int, with_details: bool
+        self, past: Past, direction: int, kinds: Sequence[str], batch_size: int, with_details: bool
     ) -> None:
         if direction not in pb.Direction.values() or len(kinds) > limits.MAX_SCOPE_ENTRIES:
             message = f"Give a known direction, and at most {limits.MAX_SCOPE_ENTRIES} kinds."
             raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
         for kind in kinds:
             check_name(kind, "A link's kind")
-        self._view = view
+        self._past = past
+        self._view = past.view
+        self._indexes = indexes_of(past)
         self._kinds = set(kinds)
         self._batch_size = batch_size
         self._with_details = with_details
@@ -108,17 +117,7 @@ class _Edges:
         self, is_outgoing: bool, stored: StoredEntity, after: tuple[str, str] | None
     ) -> _Run:
         view = self._view
-        while True:
-            rows = links.live(
-                view.connection,
-                view.space,
-                stored.entity_id,
-                is_outgoing,
-                self._kinds,
-                after,
-                self._batch_size,
-                view.caller.readable_types(),
-            )
+        for rows in self._indexes.links(stored, is_outgoing, self._kinds, after, self._batch_size):
             positions = [row.position for row in rows] if self._with_details else []
             records = log.records_at(view.connection, view.space, positions)
             for row in rows:
@@ -132,13 +131,10 @@ class _Edges:
                             provenance=record.provenance(),
                         )
                     )
-                after = row.kind, row.to_survivor if is_outgoing else row.from_survivor
-                yield after, edge
-            if len(rows) < self._batch_size:
-                return
+                yield link_key(row, is_outgoing), edge
 
     def _references_from(self, stored: StoredEntity, after: tuple[str, str] | None) -> _Run:
-        schema = self._view.schema_of(stored.entity_id)
+        schema = self._past.schema_of(stored.entity_id)
         state = self._view.with_fields(stored, self._kinds or None)
         references = [
             (name, reference)
@@ -146,34 +142,27 @@ class _Edges:
             if name in (self._kinds or [name])
             for reference in references_in(name, whole_value(field), schema)
         ]
-        meant = resolve_references(self._view, {reference for _, reference in references})
+        meant = resolve_references(self._indexes, {reference for _, reference in references})
         for key in sorted({(name, meant[ref]) for name, ref in references if ref in meant}):
             if after is None or key > after:
                 yield key, self._reference_edge(stored, *key)
 
     def _references_to(self, stored: StoredEntity, after: tuple[str, str] | None) -> _Run:
         view, entity_id = self._view, stored.entity_id
-        schema = view.schema_of(entity_id)
+        schema = self._past.schema_of(entity_id)
         state = view.with_heads(stored, schema.identifying_fields)
         keys = keys_that_may_refer_to(entity_id, state, schema)
-        start = None if after is None else (*after, "", "")
-        while True:
-            rows = queries.referrers(
-                view.connection, view.space, keys, self._kinds, start, self._batch_size
-            )
+        for rows in self._indexes.referrers(keys, self._kinds, after, self._batch_size):
             texts = {Reference(schema.entity_type, text=row.detail) for row in rows if row.detail}
             # The same key covers texts that mean another entity, or several.
-            meant = resolve_references(view, texts)
+            meant = resolve_references(self._indexes, texts)
             fitting = {"", *(ref.text for ref, meaning in meant.items() if meaning == entity_id)}
-            referrers = view.survivors(row.entity_id for row in rows if row.detail in fitting)
+            referrers = self._past.survivors(row.entity_id for row in rows if row.detail in fitting)
             for row in rows:
                 referrer_id, field, text = row.entity_id, row.field, row.detail
                 if text in fitting and referrer_id in referrers and (referrer_id, field) != after:
                     after = referrer_id, field
                     yield after, self._reference_edge(referrers[referrer_id], field, entity_id)
-            if len(rows) < self._batch_size:
-                return
-            start = rows[-1]
 
     def _reference_edge(self, referrer: StoredEntity, field: str, to_entity_id: str) -> pb.Edge:
         edge = pb.Edge(

@@ -12,6 +12,7 @@ from neotoma_server.core.names import is_entity_id, type_of
 from neotoma_server.core.references import Reference, identifiers_for_text, was_named
 from neotoma_server.core.values import check_value
 from neotoma_server.read.entities import Renderer
+from neotoma_server.read.indexes import Indexes
 from neotoma_server.read.past import Past
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
 from neotoma_server.store import entities, queries
@@ -54,26 +55,27 @@ def _identifiers(view: View, request: pb.LookUpEntitiesRequest) -> list[str]:
     return identifiers
 
 
-def resolve_references(view: View, references: Collection[Reference]) -> dict[Reference, str]:
+def resolve_references(indexes: Indexes, references: Collection[Reference]) -> dict[Reference, str]:
     """The live entity that each reference means, leaving out those that mean none or several.
 
     Text means whichever entity has it as a key or an identifier now. If none has, it means the
     one that was first named by it, so a link outlasts a rename or a merge.
     """
+    past = indexes.past
     candidates = {
         reference: [reference.entity_id]
         if reference.entity_id
-        else identifiers_for_text(reference.text, view.catalog.schema(reference.target_type))
+        else identifiers_for_text(reference.text, past.catalog.schema(reference.target_type))
         for reference in references
-        if view.caller.may_read(reference.target_type)
+        if past.view.caller.may_read(reference.target_type)
     }
     live = {
         wanted: stored
-        for wanted, stored in view.survivors(i for ids in candidates.values() for i in ids).items()
+        for wanted, stored in past.survivors(i for ids in candidates.values() for i in ids).items()
         if stored.state.is_live
     }
     by_rules = {identifier for ids in candidates.values() for identifier in ids[1:]}
-    holders = queries.holders_of(view.connection, view.space, by_rules, 2, with_submitted=False)
+    holders = indexes.holders(by_rules, 2)
 
     def named(ids: list[str], text: str) -> set[str]:
         found = (live[identifier] for identifier in ids if identifier in live)

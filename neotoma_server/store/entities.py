@@ -11,16 +11,18 @@ from enum import IntEnum
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Connection, bindparam, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, or_, select, tuple_
 
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_MERGE
 from neotoma_server.core.claims import Register
 from neotoma_server.core.fields import HEAD
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.store.bounded import chunks, if_small, in_keyset_order, type_in
+from neotoma_server.store.history import FOR_EVER_US
 from neotoma_server.store.log import Head
 from neotoma_server.store.packing import Cell, unpack_state
 from neotoma_server.store.statements import Lookup
-from neotoma_server.store.tables import cells, entities, heads, keyframes
+from neotoma_server.store.tables import HAS_TARGET, cells, entities, heads, keyframes, observations
 
 CellKey = tuple[str, str]
 
@@ -176,6 +178,38 @@ def ids_in_order(
     return list(
         connection.scalars(in_keyset_order(query, [entities.c.entity_id], start, descending))
     )
+
+
+def changed_since(
+    connection: Connection,
+    space: str,
+    types: Collection[str],
+    whole_types: Collection[str],
+    position: int,
+    observed_by_us: int,
+    limit: int,
+) -> list[str]:
+    """Among the types, those that may have existed at a moment and been otherwise than now.
+
+    Every entity of `whole_types` counts as changed.
+    """
+    log = observations.c
+    is_merged_into = HAS_TARGET & (log.kind == OBSERVATION_KIND_MERGE)
+    changes = [entities.c.version > position, entities.c.entity_type.in_(whole_types)]
+    if observed_by_us != FOR_EVER_US:
+        is_later = (log.space == space) & (log.observed_at_us > observed_by_us)
+        named = select(log.entity_id).where(is_later)
+        merged_into = select(log.target).where(is_later, is_merged_into)
+        changes.append(entities.c.entity_id.in_(named.union(merged_into)))
+    by_then = log.space == space, log.position <= position, log.observed_at_us <= observed_by_us
+    query = select(entities.c.entity_id).where(
+        entities.c.space == space,
+        entities.c.entity_type.in_(types),
+        or_(*changes),
+        exists().where(*by_then, log.entity_id == entities.c.entity_id)
+        | exists().where(*by_then, is_merged_into, log.target == entities.c.entity_id),
+    )
+    return list(connection.scalars(query.limit(limit)))
 
 
 def count_live(connection: Connection, space: str, entity_type: str, limit: int) -> int:

@@ -64,19 +64,24 @@ class Checks:
             assert set(snapshot.fields) == selected
         assert self.call("CountEntities", query=request.query).count == len(expected), request
 
-    def links(self, model, entity_id):
+    def links(self, model, entity_id, as_of=None):
         survivor = model.survivor(entity_id)
         if survivor not in model.live:
             return
         size = self._random.choice([1, 3, 100])
         for direction, end in [(DIRECTION_OUTGOING, "from_id"), (DIRECTION_INCOMING, "to_id")]:
             found = self.pages(
-                "ListLinks", "edges", entity_id=entity_id, direction=direction, page_size=size
+                "ListLinks",
+                "edges",
+                entity_id=entity_id,
+                direction=direction,
+                page_size=size,
+                as_of=as_of,
             )
             expected = [edge for edge in model.edges if getattr(edge, end) == survivor]
             assert sorted(map(_edge_of, found)) == expected
 
-    def traversal(self, model, entity_id):
+    def traversal(self, model, entity_id, as_of=None):
         start, max_depth = model.survivor(entity_id), self._random.randint(1, 3)
         if start not in model.live:
             return
@@ -84,7 +89,9 @@ class Checks:
         for depth in range(1, max_depth + 1):
             ends = [{edge.from_id, edge.to_id} for edge in model.edges]
             depths = {new: depth for pair in ends if pair & depths.keys() for new in pair} | depths
-        found = self.call("Traverse", entity_id=entity_id, max_depth=max_depth).entities
+        found = self.call(
+            "Traverse", entity_id=entity_id, max_depth=max_depth, as_of=as_of
+        ).entities
         assert sorted((one.entity_id, one.depth) for one in found) == sorted(depths.items())
 
     def timeline(self, model):

@@ -82,6 +82,8 @@ class Telling:
             before = model.entities
             if position % 8 == 0:
                 self.checks.query(model, as_of)
+            if position % 4 == 0:
+                self._check_links(model, as_of)
 
     def check_a_valid_time(self):
         records, time_us, as_of = self.story.records, self.story.some_time_us(), AsOf()
@@ -92,3 +94,12 @@ class Telling:
         model = Space(records, valid_at_us=time_us)
         self.checks.snapshots(model, as_of)
         self.checks.query(model, as_of)
+        self._check_links(model, as_of)
+
+    def _check_links(self, model, as_of):
+        # Most entities have few links, so take the ends of one.
+        for edge in self.random.sample(model.edges, min(len(model.edges), 1)):
+            self.checks.links(model, edge.from_id, as_of)
+            self.checks.links(model, edge.to_id, as_of)
+            self.checks.traversal(model, edge.to_id, as_of)
+        self.checks.links(model, self.random.choice(stories.FIRMS), as_of)

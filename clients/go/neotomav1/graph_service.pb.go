@@ -166,9 +166,12 @@ type ListLinksRequest struct {
 	EntityId  string                 `protobuf:"bytes,2,opt,name=entity_id,json=entityId,proto3" json:"entity_id,omitempty"`
 	Direction Direction              `protobuf:"varint,3,opt,name=direction,proto3,enum=neotoma.v1.Direction" json:"direction,omitempty"`
 	// Empty means all.
-	Kinds         []string `protobuf:"bytes,4,rep,name=kinds,proto3" json:"kinds,omitempty"`
-	PageSize      int32    `protobuf:"varint,5,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string   `protobuf:"bytes,6,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	Kinds     []string `protobuf:"bytes,4,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	PageSize  int32    `protobuf:"varint,5,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string   `protobuf:"bytes,6,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// The links and references as they were. It is refused if that depends on more than 10,000
+	// entities that are linked or have changed since.
+	AsOf          *AsOf `protobuf:"bytes,7,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -245,10 +248,19 @@ func (x *ListLinksRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListLinksRequest) GetAsOf() *AsOf {
+	if x != nil {
+		return x.AsOf
+	}
+	return nil
+}
+
 type ListLinksResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Edges         []*Edge                `protobuf:"bytes,1,rep,name=edges,proto3" json:"edges,omitempty"`
 	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// The request's. A server that predates it leaves it out, and has answered for the present.
+	AsOf          *AsOf `protobuf:"bytes,3,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -297,6 +309,13 @@ func (x *ListLinksResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *ListLinksResponse) GetAsOf() *AsOf {
+	if x != nil {
+		return x.AsOf
+	}
+	return nil
+}
+
 type TraverseRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Space     string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
@@ -308,7 +327,9 @@ type TraverseRequest struct {
 	MaxDepth int32 `protobuf:"varint,5,opt,name=max_depth,json=maxDepth,proto3" json:"max_depth,omitempty"`
 	// Default and at most 1,000. A traversal that would reach more entities, or cross more than
 	// 5,000 links, is refused rather than cut short.
-	MaxEntities   int32 `protobuf:"varint,6,opt,name=max_entities,json=maxEntities,proto3" json:"max_entities,omitempty"`
+	MaxEntities int32 `protobuf:"varint,6,opt,name=max_entities,json=maxEntities,proto3" json:"max_entities,omitempty"`
+	// As in ListLinks.
+	AsOf          *AsOf `protobuf:"bytes,7,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -385,12 +406,21 @@ func (x *TraverseRequest) GetMaxEntities() int32 {
 	return 0
 }
 
+func (x *TraverseRequest) GetAsOf() *AsOf {
+	if x != nil {
+		return x.AsOf
+	}
+	return nil
+}
+
 type TraverseResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The start, at depth 0, comes first.
 	Entities []*ReachedEntity `protobuf:"bytes,1,rep,name=entities,proto3" json:"entities,omitempty"`
 	// Without properties or provenance; ListLinks has those.
-	Edges         []*Edge `protobuf:"bytes,2,rep,name=edges,proto3" json:"edges,omitempty"`
+	Edges []*Edge `protobuf:"bytes,2,rep,name=edges,proto3" json:"edges,omitempty"`
+	// The request's. A server that predates it leaves it out, and has answered for the present.
+	AsOf          *AsOf `protobuf:"bytes,3,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -435,6 +465,13 @@ func (x *TraverseResponse) GetEntities() []*ReachedEntity {
 func (x *TraverseResponse) GetEdges() []*Edge {
 	if x != nil {
 		return x.Edges
+	}
+	return nil
+}
+
+func (x *TraverseResponse) GetAsOf() *AsOf {
+	if x != nil {
+		return x.AsOf
 	}
 	return nil
 }
@@ -728,7 +765,7 @@ const file_neotoma_v1_graph_service_proto_rawDesc = "" +
 	"\fis_reference\x18\x06 \x01(\bR\visReference\x1aP\n" +
 	"\x0fPropertiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12'\n" +
-	"\x05value\x18\x02 \x01(\v2\x11.neotoma.v1.ValueR\x05value:\x028\x01\"\xcc\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x11.neotoma.v1.ValueR\x05value:\x028\x01\"\xf3\x01\n" +
 	"\x10ListLinksRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x1b\n" +
 	"\tentity_id\x18\x02 \x01(\tR\bentityId\x123\n" +
@@ -736,20 +773,24 @@ const file_neotoma_v1_graph_service_proto_rawDesc = "" +
 	"\x05kinds\x18\x04 \x03(\tR\x05kinds\x12\x1b\n" +
 	"\tpage_size\x18\x05 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x06 \x01(\tR\tpageToken\"c\n" +
+	"page_token\x18\x06 \x01(\tR\tpageToken\x12%\n" +
+	"\x05as_of\x18\a \x01(\v2\x10.neotoma.v1.AsOfR\x04asOf\"\x8a\x01\n" +
 	"\x11ListLinksResponse\x12&\n" +
 	"\x05edges\x18\x01 \x03(\v2\x10.neotoma.v1.EdgeR\x05edges\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xcf\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12%\n" +
+	"\x05as_of\x18\x03 \x01(\v2\x10.neotoma.v1.AsOfR\x04asOf\"\xf6\x01\n" +
 	"\x0fTraverseRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x1b\n" +
 	"\tentity_id\x18\x02 \x01(\tR\bentityId\x123\n" +
 	"\tdirection\x18\x03 \x01(\x0e2\x15.neotoma.v1.DirectionR\tdirection\x12\x14\n" +
 	"\x05kinds\x18\x04 \x03(\tR\x05kinds\x12\x1b\n" +
 	"\tmax_depth\x18\x05 \x01(\x05R\bmaxDepth\x12!\n" +
-	"\fmax_entities\x18\x06 \x01(\x05R\vmaxEntities\"q\n" +
+	"\fmax_entities\x18\x06 \x01(\x05R\vmaxEntities\x12%\n" +
+	"\x05as_of\x18\a \x01(\v2\x10.neotoma.v1.AsOfR\x04asOf\"\x98\x01\n" +
 	"\x10TraverseResponse\x125\n" +
 	"\bentities\x18\x01 \x03(\v2\x19.neotoma.v1.ReachedEntityR\bentities\x12&\n" +
-	"\x05edges\x18\x02 \x03(\v2\x10.neotoma.v1.EdgeR\x05edges\"B\n" +
+	"\x05edges\x18\x02 \x03(\v2\x10.neotoma.v1.EdgeR\x05edges\x12%\n" +
+	"\x05as_of\x18\x03 \x01(\v2\x10.neotoma.v1.AsOfR\x04asOf\"B\n" +
 	"\rReachedEntity\x12\x1b\n" +
 	"\tentity_id\x18\x01 \x01(\tR\bentityId\x12\x14\n" +
 	"\x05depth\x18\x02 \x01(\x05R\x05depth\"\xf7\x01\n" +
@@ -810,32 +851,37 @@ var file_neotoma_v1_graph_service_proto_goTypes = []any{
 	(*TimelineEntry)(nil),        // 9: neotoma.v1.TimelineEntry
 	nil,                          // 10: neotoma.v1.Edge.PropertiesEntry
 	(*Provenance)(nil),           // 11: neotoma.v1.Provenance
-	(*TimeRange)(nil),            // 12: neotoma.v1.TimeRange
-	(*Value)(nil),                // 13: neotoma.v1.Value
+	(*AsOf)(nil),                 // 12: neotoma.v1.AsOf
+	(*TimeRange)(nil),            // 13: neotoma.v1.TimeRange
+	(*Value)(nil),                // 14: neotoma.v1.Value
 }
 var file_neotoma_v1_graph_service_proto_depIdxs = []int32{
 	10, // 0: neotoma.v1.Edge.properties:type_name -> neotoma.v1.Edge.PropertiesEntry
 	11, // 1: neotoma.v1.Edge.provenance:type_name -> neotoma.v1.Provenance
 	0,  // 2: neotoma.v1.ListLinksRequest.direction:type_name -> neotoma.v1.Direction
-	1,  // 3: neotoma.v1.ListLinksResponse.edges:type_name -> neotoma.v1.Edge
-	0,  // 4: neotoma.v1.TraverseRequest.direction:type_name -> neotoma.v1.Direction
-	6,  // 5: neotoma.v1.TraverseResponse.entities:type_name -> neotoma.v1.ReachedEntity
-	1,  // 6: neotoma.v1.TraverseResponse.edges:type_name -> neotoma.v1.Edge
-	12, // 7: neotoma.v1.ListTimelineRequest.range:type_name -> neotoma.v1.TimeRange
-	9,  // 8: neotoma.v1.ListTimelineResponse.entries:type_name -> neotoma.v1.TimelineEntry
-	13, // 9: neotoma.v1.TimelineEntry.time:type_name -> neotoma.v1.Value
-	13, // 10: neotoma.v1.Edge.PropertiesEntry.value:type_name -> neotoma.v1.Value
-	2,  // 11: neotoma.v1.GraphService.ListLinks:input_type -> neotoma.v1.ListLinksRequest
-	4,  // 12: neotoma.v1.GraphService.Traverse:input_type -> neotoma.v1.TraverseRequest
-	7,  // 13: neotoma.v1.GraphService.ListTimeline:input_type -> neotoma.v1.ListTimelineRequest
-	3,  // 14: neotoma.v1.GraphService.ListLinks:output_type -> neotoma.v1.ListLinksResponse
-	5,  // 15: neotoma.v1.GraphService.Traverse:output_type -> neotoma.v1.TraverseResponse
-	8,  // 16: neotoma.v1.GraphService.ListTimeline:output_type -> neotoma.v1.ListTimelineResponse
-	14, // [14:17] is the sub-list for method output_type
-	11, // [11:14] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	12, // 3: neotoma.v1.ListLinksRequest.as_of:type_name -> neotoma.v1.AsOf
+	1,  // 4: neotoma.v1.ListLinksResponse.edges:type_name -> neotoma.v1.Edge
+	12, // 5: neotoma.v1.ListLinksResponse.as_of:type_name -> neotoma.v1.AsOf
+	0,  // 6: neotoma.v1.TraverseRequest.direction:type_name -> neotoma.v1.Direction
+	12, // 7: neotoma.v1.TraverseRequest.as_of:type_name -> neotoma.v1.AsOf
+	6,  // 8: neotoma.v1.TraverseResponse.entities:type_name -> neotoma.v1.ReachedEntity
+	1,  // 9: neotoma.v1.TraverseResponse.edges:type_name -> neotoma.v1.Edge
+	12, // 10: neotoma.v1.TraverseResponse.as_of:type_name -> neotoma.v1.AsOf
+	13, // 11: neotoma.v1.ListTimelineRequest.range:type_name -> neotoma.v1.TimeRange
+	9,  // 12: neotoma.v1.ListTimelineResponse.entries:type_name -> neotoma.v1.TimelineEntry
+	14, // 13: neotoma.v1.TimelineEntry.time:type_name -> neotoma.v1.Value
+	14, // 14: neotoma.v1.Edge.PropertiesEntry.value:type_name -> neotoma.v1.Value
+	2,  // 15: neotoma.v1.GraphService.ListLinks:input_type -> neotoma.v1.ListLinksRequest
+	4,  // 16: neotoma.v1.GraphService.Traverse:input_type -> neotoma.v1.TraverseRequest
+	7,  // 17: neotoma.v1.GraphService.ListTimeline:input_type -> neotoma.v1.ListTimelineRequest
+	3,  // 18: neotoma.v1.GraphService.ListLinks:output_type -> neotoma.v1.ListLinksResponse
+	5,  // 19: neotoma.v1.GraphService.Traverse:output_type -> neotoma.v1.TraverseResponse
+	8,  // 20: neotoma.v1.GraphService.ListTimeline:output_type -> neotoma.v1.ListTimelineResponse
+	18, // [18:21] is the sub-list for method output_type
+	15, // [15:18] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_graph_service_proto_init() }

@@ -1,30 +1,28 @@
 """The links between entities, and the timeline of their dates."""
 
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from neotoma._cli.writes import report_decision
 from neotoma._documents.fields import assigned_fields
 from neotoma._documents.results import assigned, counted, link_document, shown, traversal_document
-from neotoma._documents.values import observed_time, time_or_day
+from neotoma._documents.values import observed_time, position_or_time, time_or_day
 from neotoma._terminal.invocation import Invocation
 from neotoma._terminal.options import (
     EntityId,
     FromId,
+    KnownAt,
     Limit,
     NewestFirst,
     ObservedAt,
     Reason,
     Types,
+    ValidAt,
 )
 from neotoma._terminal.output import print_rows, say
 from neotoma._terminal.sections import Commands, Section
-
-if TYPE_CHECKING:
-    pass
-
 
 Kind = Annotated[str, typer.Argument(metavar="KIND")]
 ToId = Annotated[str, typer.Argument(metavar="TO_ID")]
@@ -76,10 +74,19 @@ def links(
     entity_id: EntityId,
     direction: Direction = "both",
     kinds: _LinkKinds = None,
+    known_at: KnownAt = None,
+    valid_at: ValidAt = None,
     limit: Limit = None,
 ) -> None:
     """List the links from an entity and to it."""
-    listing = invocation.client.links(entity_id, direction=direction, kinds=kinds or ())
+    listing = invocation.client.links(
+        entity_id,
+        direction=direction,
+        kinds=kinds or (),
+        page_size=min(limit or 1000, 1000),
+        known_at=position_or_time(known_at, "--known-at"),
+        valid_at=time_or_day(valid_at, "--valid-at"),
+    )
     found = islice(listing, limit)
     rows = (
         (e.from_id, e.kind, e.to_id, "(reference)" if e.is_reference else assigned(e.properties))
@@ -99,10 +106,18 @@ def traverse(
     max_entities: Annotated[
         int, typer.Option(min=1, metavar="N", help="Fail rather than reach more.")
     ] = 1000,
+    known_at: KnownAt = None,
+    valid_at: ValidAt = None,
 ) -> None:
     """Show everything within a few links of an entity."""
     reached = invocation.client.traverse(
-        entity_id, depth=depth, direction=direction, kinds=kinds or (), max_entities=max_entities
+        entity_id,
+        depth=depth,
+        direction=direction,
+        kinds=kinds or (),
+        max_entities=max_entities,
+        known_at=position_or_time(known_at, "--known-at"),
+        valid_at=time_or_day(valid_at, "--valid-at"),
     )
     if invocation.as_json:
         invocation.print_json(traversal_document(reached))

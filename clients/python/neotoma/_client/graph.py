@@ -9,6 +9,8 @@ from neotoma._client.connection import Session
 from neotoma._client.entities import Provenance
 from neotoma._client.steps import Method, Operation, Page, checked_page_size, exchange, pages
 from neotoma._client.values import (
+    Moment,
+    as_of,
     checked_flag,
     checked_integer,
     checked_text,
@@ -79,15 +81,18 @@ def links(
     *,
     direction: str = "both",
     kinds: Iterable[str] = (),
+    known_at: Moment | None = None,
+    valid_at: date | None = None,
     page_size: int = 0,
     page_token: str = "",
 ) -> Operation[Page[Link]]:
-    """An entity's "outgoing" links, then its "incoming" ones."""
+    """An entity's "outgoing" links, then its "incoming" ones. The clocks are those of `get`."""
     request = service.ListLinksRequest(
         space=session.space,
         entity_id=checked_text(entity_id, "entity_id"),
         direction=_direction(direction),
         kinds=checked_texts(kinds or (), "kinds"),
+        as_of=as_of(known_at, valid_at),
         page_size=checked_page_size(page_size),
     )
     return pages(
@@ -103,6 +108,8 @@ def traverse(
     direction: str = "both",
     kinds: Iterable[str] = (),
     max_entities: int = 0,
+    known_at: Moment | None = None,
+    valid_at: date | None = None,
 ) -> Operation[Traversal]:
     """Everything within `depth` links. Too much is refused, never cut short."""
     request = service.TraverseRequest(
@@ -112,6 +119,7 @@ def traverse(
         kinds=checked_texts(kinds or (), "kinds"),
         max_depth=checked_integer(depth, "depth", 1, 2**31 - 1),
         max_entities=checked_integer(max_entities, "max_entities", 0, 2**31 - 1),
+        as_of=as_of(known_at, valid_at),
     )
     response = yield from exchange(session, _TRAVERSE, request)
     depths = {reached.entity_id: reached.depth for reached in response.entities}

@@ -107,6 +107,17 @@ def exchange(
     extra_seconds: float = 0,
 ) -> Operation[Response]:
     """`extra_seconds` extends the client's timeout, for a slow call. Infinity lifts it."""
+    response = yield from _authenticated(session, method, request, extra_seconds)
+    # A server ignores the fields that it predates, so a reply that can say so names its moment.
+    if hasattr(response, "as_of") and response.as_of != getattr(request, "as_of", response.as_of):
+        message = "This server is too old to read that as of the past. Upgrade it."
+        raise NeotomaError("UNIMPLEMENTED", "SERVER_TOO_OLD", message)
+    return response
+
+
+def _authenticated(
+    session: Session, method: Method[Response], request: Message | Requests, extra_seconds: float
+) -> Operation[Response]:
     if not session.instance_id:
         yield from handshake(session)
     encoded = request.SerializeToString() if isinstance(request, Message) else request

@@ -115,6 +115,7 @@ class ListLinksRequest(_message.Message):
     KINDS_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    AS_OF_FIELD_NUMBER: _builtins.int
     space: _builtins.str
     entity_id: _builtins.str
     direction: Global___Direction.ValueType
@@ -123,6 +124,12 @@ class ListLinksRequest(_message.Message):
     @_builtins.property
     def kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Empty means all."""
+
+    @_builtins.property
+    def as_of(self) -> _snapshot_pb2.AsOf:
+        """The links and references as they were. It is refused if that depends on more than 10,000
+        entities that are linked or have changed since.
+        """
 
     def __init__(
         self,
@@ -133,10 +140,11 @@ class ListLinksRequest(_message.Message):
         kinds: _abc.Iterable[_builtins.str] | None = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        as_of: _snapshot_pb2.AsOf | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["direction", b"direction", "entity_id", b"entity_id", "kinds", b"kinds", "page_size", b"page_size", "page_token", b"page_token", "space", b"space"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "direction", b"direction", "entity_id", b"entity_id", "kinds", b"kinds", "page_size", b"page_size", "page_token", b"page_token", "space", b"space"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -148,18 +156,24 @@ class ListLinksResponse(_message.Message):
 
     EDGES_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    AS_OF_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     @_builtins.property
     def edges(self) -> _containers.RepeatedCompositeFieldContainer[Global___Edge]: ...
+    @_builtins.property
+    def as_of(self) -> _snapshot_pb2.AsOf:
+        """The request's. A server that predates it leaves it out, and has answered for the present."""
+
     def __init__(
         self,
         *,
         edges: _abc.Iterable[Global___Edge] | None = ...,
         next_page_token: _builtins.str = ...,
+        as_of: _snapshot_pb2.AsOf | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["edges", b"edges", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "edges", b"edges", "next_page_token", b"next_page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -175,6 +189,7 @@ class TraverseRequest(_message.Message):
     KINDS_FIELD_NUMBER: _builtins.int
     MAX_DEPTH_FIELD_NUMBER: _builtins.int
     MAX_ENTITIES_FIELD_NUMBER: _builtins.int
+    AS_OF_FIELD_NUMBER: _builtins.int
     space: _builtins.str
     entity_id: _builtins.str
     direction: Global___Direction.ValueType
@@ -188,6 +203,10 @@ class TraverseRequest(_message.Message):
     def kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Empty means all."""
 
+    @_builtins.property
+    def as_of(self) -> _snapshot_pb2.AsOf:
+        """As in ListLinks."""
+
     def __init__(
         self,
         *,
@@ -197,10 +216,11 @@ class TraverseRequest(_message.Message):
         kinds: _abc.Iterable[_builtins.str] | None = ...,
         max_depth: _builtins.int = ...,
         max_entities: _builtins.int = ...,
+        as_of: _snapshot_pb2.AsOf | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["direction", b"direction", "entity_id", b"entity_id", "kinds", b"kinds", "max_depth", b"max_depth", "max_entities", b"max_entities", "space", b"space"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "direction", b"direction", "entity_id", b"entity_id", "kinds", b"kinds", "max_depth", b"max_depth", "max_entities", b"max_entities", "space", b"space"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -212,6 +232,7 @@ class TraverseResponse(_message.Message):
 
     ENTITIES_FIELD_NUMBER: _builtins.int
     EDGES_FIELD_NUMBER: _builtins.int
+    AS_OF_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def entities(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReachedEntity]:
         """The start, at depth 0, comes first."""
@@ -220,15 +241,20 @@ class TraverseResponse(_message.Message):
     def edges(self) -> _containers.RepeatedCompositeFieldContainer[Global___Edge]:
         """Without properties or provenance; ListLinks has those."""
 
+    @_builtins.property
+    def as_of(self) -> _snapshot_pb2.AsOf:
+        """The request's. A server that predates it leaves it out, and has answered for the present."""
+
     def __init__(
         self,
         *,
         entities: _abc.Iterable[Global___ReachedEntity] | None = ...,
         edges: _abc.Iterable[Global___Edge] | None = ...,
+        as_of: _snapshot_pb2.AsOf | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["edges", b"edges", "entities", b"entities"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "edges", b"edges", "entities", b"entities"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
