@@ -1,11 +1,13 @@
 """WriteService: the way in for every kind of observation."""
 
 import asyncio
+from functools import partial
 
 from neotoma.v1 import write_service_pb2 as pb
 from neotoma_server.access.gate import Rule
 from neotoma_server.access.grants import Caller
 from neotoma_server.parts import Parts
+from neotoma_server.read.previews import add_snapshots
 from neotoma_server.read.view import View
 from neotoma_server.rpc.service import Service
 from neotoma_server.write import validation
@@ -24,6 +26,8 @@ async def write(parts: Parts, caller: Caller, request: pb.WriteRequest) -> pb.Wr
         submission = await asyncio.to_thread(admit, parts.instance, caller, request)
     else:
         submission = admit(parts.instance, caller, request)
+    if request.dry_run:
+        submission.preview = partial(add_snapshots, parts.instance, caller)
     return await parts.committer.submit(submission)
 
 

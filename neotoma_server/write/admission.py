@@ -1,6 +1,6 @@
 """Turns a request into a submission, or refuses it without touching the database."""
 
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
@@ -19,7 +19,7 @@ from neotoma._protocol.signing import (
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import TIER_SIGNED, SignedWrite, WriteHeader, Writer
-from neotoma.v1.write_service_pb2 import WriteRequest
+from neotoma.v1.write_service_pb2 import WriteRequest, WriteResponse
 from neotoma_server.access.grants import Caller
 from neotoma_server.core import limits
 from neotoma_server.core.errors import Fault, Refusal, quoted
@@ -27,9 +27,12 @@ from neotoma_server.core.identity import write_id_of
 from neotoma_server.core.kinds import Family, definition_of
 from neotoma_server.core.names import DEFAULT_SPACE, GUEST_PREFIX, name_problem
 from neotoma_server.core.records import lasting_key
+from neotoma_server.core.schemas import Catalog
 from neotoma_server.core.values import is_timestamp, microseconds
 from neotoma_server.core.well_formed import has_unknown_fields, observation_faults, parse
 from neotoma_server.instance import Instance
+from neotoma_server.store import Connection
+from neotoma_server.store.log import Head
 from neotoma_server.store.read_backs import ReadBack
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
@@ -51,6 +54,10 @@ class Submission:
     faults: dict[int, list[Fault]]
     size_bytes: int
     is_dry_run: bool = False
+    # Adds to a dry run's reply the snapshots of some entities, as its transaction sees them.
+    preview: Callable[[Connection, Head, Catalog, Collection[str], WriteResponse], None] | None = (
+        None
+    )
     # For a guest's write: its one entity, observations that the instance records first if their
     # entity does not exist, and the row of its read-back token.
     guest_entity_id: str = ""

@@ -133,6 +133,14 @@ def _carry_out(workspace: Workspace, plan: Plan) -> Answer:
     reply = WriteResponse(position=workspace.head.position, receipt=receipt)
     for outcome in outcomes:
         fill_result(reply.results.add(), outcome, workspace.catalog, submission.caller)
+    if submission.preview:
+        workspace.flush()
+        # Where a merge or a link leads is part of the outcome. What a field refers to is not.
+        changed = (a.entity_id for o in outcomes for a in o.affected if not a.reference_change)
+        entity_ids = list(dict.fromkeys(changed))
+        submission.preview(
+            workspace.connection, workspace.head, workspace.catalog, entity_ids, reply
+        )
     return reply
 
 

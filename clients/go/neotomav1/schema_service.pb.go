@@ -22,9 +22,11 @@ const (
 )
 
 type GetSchemaRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Space         string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
-	EntityType    string                 `protobuf:"bytes,2,opt,name=entity_type,json=entityType,proto3" json:"entity_type,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Space      string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
+	EntityType string                 `protobuf:"bytes,2,opt,name=entity_type,json=entityType,proto3" json:"entity_type,omitempty"`
+	// Schemas go by what was known, so `valid_at` makes no difference.
+	AsOf          *AsOf `protobuf:"bytes,3,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -73,9 +75,18 @@ func (x *GetSchemaRequest) GetEntityType() string {
 	return ""
 }
 
+func (x *GetSchemaRequest) GetAsOf() *AsOf {
+	if x != nil {
+		return x.AsOf
+	}
+	return nil
+}
+
 type GetSchemaResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Schema        *Schema                `protobuf:"bytes,1,opt,name=schema,proto3" json:"schema,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Schema *Schema                `protobuf:"bytes,1,opt,name=schema,proto3" json:"schema,omitempty"`
+	// The request's. A server that predates it leaves it out, and has answered for the present.
+	AsOf          *AsOf `protobuf:"bytes,2,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -117,12 +128,21 @@ func (x *GetSchemaResponse) GetSchema() *Schema {
 	return nil
 }
 
+func (x *GetSchemaResponse) GetAsOf() *AsOf {
+	if x != nil {
+		return x.AsOf
+	}
+	return nil
+}
+
 type ListSchemasRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Space string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
 	// Default 100, at most 1,000.
-	PageSize      int32  `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageSize  int32  `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// As in GetSchema.
+	AsOf          *AsOf `protobuf:"bytes,4,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -178,10 +198,19 @@ func (x *ListSchemasRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListSchemasRequest) GetAsOf() *AsOf {
+	if x != nil {
+		return x.AsOf
+	}
+	return nil
+}
+
 type ListSchemasResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Schemas       []*Schema              `protobuf:"bytes,1,rep,name=schemas,proto3" json:"schemas,omitempty"`
 	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// The request's. A server that predates it leaves it out, and has answered for the present.
+	AsOf          *AsOf `protobuf:"bytes,3,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -230,26 +259,37 @@ func (x *ListSchemasResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *ListSchemasResponse) GetAsOf() *AsOf {
+	if x != nil {
+		return x.AsOf
+	}
+	return nil
+}
+
 var File_neotoma_v1_schema_service_proto protoreflect.FileDescriptor
 
 const file_neotoma_v1_schema_service_proto_rawDesc = "" +
 	"\n" +
 	"\x1fneotoma/v1/schema_service.proto\x12\n" +
-	"neotoma.v1\x1a\x17neotoma/v1/schema.proto\"I\n" +
+	"neotoma.v1\x1a\x17neotoma/v1/schema.proto\x1a\x19neotoma/v1/snapshot.proto\"p\n" +
 	"\x10GetSchemaRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x1f\n" +
 	"\ventity_type\x18\x02 \x01(\tR\n" +
-	"entityType\"?\n" +
+	"entityType\x12%\n" +
+	"\x05as_of\x18\x03 \x01(\v2\x10.neotoma.v1.AsOfR\x04asOf\"f\n" +
 	"\x11GetSchemaResponse\x12*\n" +
-	"\x06schema\x18\x01 \x01(\v2\x12.neotoma.v1.SchemaR\x06schema\"f\n" +
+	"\x06schema\x18\x01 \x01(\v2\x12.neotoma.v1.SchemaR\x06schema\x12%\n" +
+	"\x05as_of\x18\x02 \x01(\v2\x10.neotoma.v1.AsOfR\x04asOf\"\x8d\x01\n" +
 	"\x12ListSchemasRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x03 \x01(\tR\tpageToken\"k\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\x12%\n" +
+	"\x05as_of\x18\x04 \x01(\v2\x10.neotoma.v1.AsOfR\x04asOf\"\x92\x01\n" +
 	"\x13ListSchemasResponse\x12,\n" +
 	"\aschemas\x18\x01 \x03(\v2\x12.neotoma.v1.SchemaR\aschemas\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\xa9\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12%\n" +
+	"\x05as_of\x18\x03 \x01(\v2\x10.neotoma.v1.AsOfR\x04asOf2\xa9\x01\n" +
 	"\rSchemaService\x12H\n" +
 	"\tGetSchema\x12\x1c.neotoma.v1.GetSchemaRequest\x1a\x1d.neotoma.v1.GetSchemaResponse\x12N\n" +
 	"\vListSchemas\x12\x1e.neotoma.v1.ListSchemasRequest\x1a\x1f.neotoma.v1.ListSchemasResponseB\x90\x01\n" +
@@ -275,20 +315,25 @@ var file_neotoma_v1_schema_service_proto_goTypes = []any{
 	(*GetSchemaResponse)(nil),   // 1: neotoma.v1.GetSchemaResponse
 	(*ListSchemasRequest)(nil),  // 2: neotoma.v1.ListSchemasRequest
 	(*ListSchemasResponse)(nil), // 3: neotoma.v1.ListSchemasResponse
-	(*Schema)(nil),              // 4: neotoma.v1.Schema
+	(*AsOf)(nil),                // 4: neotoma.v1.AsOf
+	(*Schema)(nil),              // 5: neotoma.v1.Schema
 }
 var file_neotoma_v1_schema_service_proto_depIdxs = []int32{
-	4, // 0: neotoma.v1.GetSchemaResponse.schema:type_name -> neotoma.v1.Schema
-	4, // 1: neotoma.v1.ListSchemasResponse.schemas:type_name -> neotoma.v1.Schema
-	0, // 2: neotoma.v1.SchemaService.GetSchema:input_type -> neotoma.v1.GetSchemaRequest
-	2, // 3: neotoma.v1.SchemaService.ListSchemas:input_type -> neotoma.v1.ListSchemasRequest
-	1, // 4: neotoma.v1.SchemaService.GetSchema:output_type -> neotoma.v1.GetSchemaResponse
-	3, // 5: neotoma.v1.SchemaService.ListSchemas:output_type -> neotoma.v1.ListSchemasResponse
-	4, // [4:6] is the sub-list for method output_type
-	2, // [2:4] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	4, // 0: neotoma.v1.GetSchemaRequest.as_of:type_name -> neotoma.v1.AsOf
+	5, // 1: neotoma.v1.GetSchemaResponse.schema:type_name -> neotoma.v1.Schema
+	4, // 2: neotoma.v1.GetSchemaResponse.as_of:type_name -> neotoma.v1.AsOf
+	4, // 3: neotoma.v1.ListSchemasRequest.as_of:type_name -> neotoma.v1.AsOf
+	5, // 4: neotoma.v1.ListSchemasResponse.schemas:type_name -> neotoma.v1.Schema
+	4, // 5: neotoma.v1.ListSchemasResponse.as_of:type_name -> neotoma.v1.AsOf
+	0, // 6: neotoma.v1.SchemaService.GetSchema:input_type -> neotoma.v1.GetSchemaRequest
+	2, // 7: neotoma.v1.SchemaService.ListSchemas:input_type -> neotoma.v1.ListSchemasRequest
+	1, // 8: neotoma.v1.SchemaService.GetSchema:output_type -> neotoma.v1.GetSchemaResponse
+	3, // 9: neotoma.v1.SchemaService.ListSchemas:output_type -> neotoma.v1.ListSchemasResponse
+	8, // [8:10] is the sub-list for method output_type
+	6, // [6:8] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_schema_service_proto_init() }
@@ -297,6 +342,7 @@ func file_neotoma_v1_schema_service_proto_init() {
 		return
 	}
 	file_neotoma_v1_schema_proto_init()
+	file_neotoma_v1_snapshot_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

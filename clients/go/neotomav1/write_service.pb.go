@@ -248,9 +248,14 @@ type WriteResponse struct {
 	// One for each observation, in order.
 	Results []*ObservationResult `protobuf:"bytes,3,rep,name=results,proto3" json:"results,omitempty"`
 	// Absent after a dry run.
-	Receipt       *SignedReceipt `protobuf:"bytes,4,opt,name=receipt,proto3" json:"receipt,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Receipt *SignedReceipt `protobuf:"bytes,4,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	// After a dry run: the entities that the write would change, as it would leave them. Only those
+	// that the caller may read, at most 100, and each one whole.
+	Snapshots []*Snapshot `protobuf:"bytes,5,rep,name=snapshots,proto3" json:"snapshots,omitempty"`
+	// How many more there are, which did not fit.
+	OmittedSnapshots int32 `protobuf:"varint,6,opt,name=omitted_snapshots,json=omittedSnapshots,proto3" json:"omitted_snapshots,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *WriteResponse) Reset() {
@@ -309,6 +314,20 @@ func (x *WriteResponse) GetReceipt() *SignedReceipt {
 		return x.Receipt
 	}
 	return nil
+}
+
+func (x *WriteResponse) GetSnapshots() []*Snapshot {
+	if x != nil {
+		return x.Snapshots
+	}
+	return nil
+}
+
+func (x *WriteResponse) GetOmittedSnapshots() int32 {
+	if x != nil {
+		return x.OmittedSnapshots
+	}
+	return 0
 }
 
 // Observations that are to be written later.
@@ -676,18 +695,20 @@ var File_neotoma_v1_write_service_proto protoreflect.FileDescriptor
 const file_neotoma_v1_write_service_proto_rawDesc = "" +
 	"\n" +
 	"\x1eneotoma/v1/write_service.proto\x12\n" +
-	"neotoma.v1\x1a\x1cneotoma/v1/observation.proto\x1a\x16neotoma/v1/write.proto\"\xa9\x01\n" +
+	"neotoma.v1\x1a\x1cneotoma/v1/observation.proto\x1a\x19neotoma/v1/snapshot.proto\x1a\x16neotoma/v1/write.proto\"\xa9\x01\n" +
 	"\fWriteRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x121\n" +
 	"\x06signed\x18\x02 \x01(\v2\x17.neotoma.v1.SignedWriteH\x00R\x06signed\x12.\n" +
 	"\x05plain\x18\x03 \x01(\v2\x16.neotoma.v1.PlainWriteH\x00R\x05plain\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRunB\a\n" +
-	"\x05write\"\xb5\x01\n" +
+	"\x05write\"\x96\x02\n" +
 	"\rWriteResponse\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x03R\bposition\x12\x1a\n" +
 	"\breplayed\x18\x02 \x01(\bR\breplayed\x127\n" +
 	"\aresults\x18\x03 \x03(\v2\x1d.neotoma.v1.ObservationResultR\aresults\x123\n" +
-	"\areceipt\x18\x04 \x01(\v2\x19.neotoma.v1.SignedReceiptR\areceipt\"m\n" +
+	"\areceipt\x18\x04 \x01(\v2\x19.neotoma.v1.SignedReceiptR\areceipt\x122\n" +
+	"\tsnapshots\x18\x05 \x03(\v2\x14.neotoma.v1.SnapshotR\tsnapshots\x12+\n" +
+	"\x11omitted_snapshots\x18\x06 \x01(\x05R\x10omittedSnapshots\"m\n" +
 	"\x18CheckObservationsRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12;\n" +
 	"\fobservations\x18\x02 \x03(\v2\x17.neotoma.v1.ObservationR\fobservations\":\n" +
@@ -760,27 +781,29 @@ var file_neotoma_v1_write_service_proto_goTypes = []any{
 	(*SignedWrite)(nil),               // 9: neotoma.v1.SignedWrite
 	(*PlainWrite)(nil),                // 10: neotoma.v1.PlainWrite
 	(*SignedReceipt)(nil),             // 11: neotoma.v1.SignedReceipt
-	(*Observation)(nil),               // 12: neotoma.v1.Observation
+	(*Snapshot)(nil),                  // 12: neotoma.v1.Snapshot
+	(*Observation)(nil),               // 13: neotoma.v1.Observation
 }
 var file_neotoma_v1_write_service_proto_depIdxs = []int32{
 	9,  // 0: neotoma.v1.WriteRequest.signed:type_name -> neotoma.v1.SignedWrite
 	10, // 1: neotoma.v1.WriteRequest.plain:type_name -> neotoma.v1.PlainWrite
 	6,  // 2: neotoma.v1.WriteResponse.results:type_name -> neotoma.v1.ObservationResult
 	11, // 3: neotoma.v1.WriteResponse.receipt:type_name -> neotoma.v1.SignedReceipt
-	12, // 4: neotoma.v1.CheckObservationsRequest.observations:type_name -> neotoma.v1.Observation
-	7,  // 5: neotoma.v1.ObservationResult.outranked:type_name -> neotoma.v1.Outranked
-	8,  // 6: neotoma.v1.ObservationResult.warnings:type_name -> neotoma.v1.Warning
-	0,  // 7: neotoma.v1.Outranked.rule:type_name -> neotoma.v1.Rule
-	1,  // 8: neotoma.v1.Warning.kind:type_name -> neotoma.v1.WarningKind
-	2,  // 9: neotoma.v1.WriteService.Write:input_type -> neotoma.v1.WriteRequest
-	4,  // 10: neotoma.v1.WriteService.CheckObservations:input_type -> neotoma.v1.CheckObservationsRequest
-	3,  // 11: neotoma.v1.WriteService.Write:output_type -> neotoma.v1.WriteResponse
-	5,  // 12: neotoma.v1.WriteService.CheckObservations:output_type -> neotoma.v1.CheckObservationsResponse
-	11, // [11:13] is the sub-list for method output_type
-	9,  // [9:11] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	12, // 4: neotoma.v1.WriteResponse.snapshots:type_name -> neotoma.v1.Snapshot
+	13, // 5: neotoma.v1.CheckObservationsRequest.observations:type_name -> neotoma.v1.Observation
+	7,  // 6: neotoma.v1.ObservationResult.outranked:type_name -> neotoma.v1.Outranked
+	8,  // 7: neotoma.v1.ObservationResult.warnings:type_name -> neotoma.v1.Warning
+	0,  // 8: neotoma.v1.Outranked.rule:type_name -> neotoma.v1.Rule
+	1,  // 9: neotoma.v1.Warning.kind:type_name -> neotoma.v1.WarningKind
+	2,  // 10: neotoma.v1.WriteService.Write:input_type -> neotoma.v1.WriteRequest
+	4,  // 11: neotoma.v1.WriteService.CheckObservations:input_type -> neotoma.v1.CheckObservationsRequest
+	3,  // 12: neotoma.v1.WriteService.Write:output_type -> neotoma.v1.WriteResponse
+	5,  // 13: neotoma.v1.WriteService.CheckObservations:output_type -> neotoma.v1.CheckObservationsResponse
+	12, // [12:14] is the sub-list for method output_type
+	10, // [10:12] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_write_service_proto_init() }
@@ -789,6 +812,7 @@ func file_neotoma_v1_write_service_proto_init() {
 		return
 	}
 	file_neotoma_v1_observation_proto_init()
+	file_neotoma_v1_snapshot_proto_init()
 	file_neotoma_v1_write_proto_init()
 	file_neotoma_v1_write_service_proto_msgTypes[0].OneofWrappers = []any{
 		(*WriteRequest_Signed)(nil),

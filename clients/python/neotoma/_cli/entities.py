@@ -53,7 +53,11 @@ def get(
     )
     if invocation.as_json:
         invocation.print_json(snapshot_document(snapshot))
-        return
+    else:
+        print_snapshot(invocation, snapshot)
+
+
+def print_snapshot(invocation: Invocation, snapshot: "Snapshot") -> None:
     say(_title(snapshot))
     if snapshot.merged_ids:
         say(f"Merged into it: {', '.join(snapshot.merged_ids)}")

@@ -13,6 +13,7 @@ from neotoma._documents.results import (
     assigned,
     clipped,
     counted,
+    coverage_in_words,
     diff_document,
     explanation_document,
     flattened,
@@ -144,7 +145,9 @@ def print_entries(
         writer, source, observed = evidence_cells(invocation, entry.provenance)
         subject = "" if entry.entity_id == subject_id else entry.entity_id or entry.entity_type
         recorded = to_the_second(entry.recorded_at)
-        kind = entry.kind + " (retracted)" * entry.retracted
+        kind = (
+            entry.kind + " (retracted)" * entry.retracted + " (reverted)" * bool(entry.reverted_by)
+        )
         say(f"{entry.position:>6}  {recorded}  {writer}  {kind}  {subject}".rstrip())
         cited_reason = _cited_reason(invocation, entry)
         reason = entry.reason or cited_reason
@@ -153,6 +156,7 @@ def print_entries(
             reason and f"reason: {reason}",
             source and not cited_reason and f"source: {source}",
             observed != recorded and f"observed: {observed}",
+            entry.reverted_by and f"reverted by {entry.reverted_by}",
             f"observation {entry.observation_id}",
         ):
             if line:
@@ -179,12 +183,13 @@ def _cited_reason(invocation: Invocation, entry: "LogEntry") -> str:
 def _summary(entry: "LogEntry") -> str:
     target = entry.target_observation_id
     parts = (
+        entry.covers and coverage_in_words(entry.covers),
         entry.link_kind,
         entry.other_entity_id and f"{'to' if entry.link_kind else 'into'} {entry.other_entity_id}",
         entry.erased_source_id and f"the source {entry.erased_source_id}",
         assigned(entry.fields),
         entry.removals and f"removed {assigned(entry.removals)}",
-        target and f"{'of' if entry.kind in ('retract', 'reinstate') else 'restates'} {target}",
+        target and f"{'restates' if entry.kind in ('facts', 'correction') else 'of'} {target}",
     )
     return "  ".join(part for part in parts if isinstance(part, str) and part)
 
@@ -236,7 +241,8 @@ def why(
     conflict = ", in conflict" * explanation.in_conflict
     say(f"{field} of {explanation.entity_id}: strategy {explanation.strategy}{conflict}")
     if explanation.winner is None:
-        say("Every claim is retracted.")
+        withdrawn = " or ".join(sorted({claim.status for claim in explanation.claims}))
+        say(f"Every claim is {withdrawn or 'retracted'}.")
     elif explanation.rule in _WINNERS and explanation.strategy not in ("union", "map"):
         say(_WINNERS[explanation.rule])
     for claim in explanation.claims:

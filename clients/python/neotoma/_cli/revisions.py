@@ -15,6 +15,7 @@ from neotoma._cli.writes import (
     Locator,
     Source,
     declared_fields,
+    print_preview,
     report_decision,
     report_write,
 )
@@ -157,6 +158,8 @@ def split(
         return
     moved = counted(len(set(observation_ids)), "observation")
     say(f"{'Would move' if dry_run else 'Moved'} {moved} to {result.entity_id}")
+    if dry_run:
+        print_preview(invocation, result)
 
 
 def duplicates(
@@ -182,20 +185,29 @@ def merge(
     into_id: Annotated[str, typer.Argument(metavar="INTO_ID")],
     reason: Reason = None,
     observed_at: ObservedAt = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Treat two entities as one."""
     moment = observed_time(observed_at)
-    result = invocation.client.merge(from_id, into_id, reason=reason, observed_at=moment)
-    report_decision(invocation, result, f"Merged {from_id} into {into_id}")
+    result = invocation.client.merge(
+        from_id, into_id, reason=reason, observed_at=moment, dry_run=dry_run
+    )
+    verb = "Would merge" if dry_run else "Merged"
+    report_decision(invocation, result, f"{verb} {from_id} into {into_id}", dry_run)
 
 
 def unmerge(
-    invocation: Invocation, from_id: FromId, reason: Reason = None, observed_at: ObservedAt = None
+    invocation: Invocation,
+    from_id: FromId,
+    reason: Reason = None,
+    observed_at: ObservedAt = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Undo a merge."""
     moment = observed_time(observed_at)
-    result = invocation.client.unmerge(from_id, reason=reason, observed_at=moment)
-    report_decision(invocation, result, f"Unmerged {from_id}")
+    result = invocation.client.unmerge(from_id, reason=reason, observed_at=moment, dry_run=dry_run)
+    verb = "Would unmerge" if dry_run else "Unmerged"
+    report_decision(invocation, result, f"{verb} {from_id}", dry_run)
 
 
 def delete(
@@ -203,11 +215,13 @@ def delete(
     entity_id: EntityId,
     reason: Reason = None,
     observed_at: ObservedAt = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Hide an entity, and keep its history."""
     moment = observed_time(observed_at)
-    result = invocation.client.delete(entity_id, reason=reason, observed_at=moment)
-    report_decision(invocation, result, f"Deleted {result.entity_id}")
+    result = invocation.client.delete(entity_id, reason=reason, observed_at=moment, dry_run=dry_run)
+    verb = "Would delete" if dry_run else "Deleted"
+    report_decision(invocation, result, f"{verb} {result.entity_id}", dry_run)
 
 
 def restore(
@@ -215,11 +229,15 @@ def restore(
     entity_id: EntityId,
     reason: Reason = None,
     observed_at: ObservedAt = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Bring back a deleted entity."""
     moment = observed_time(observed_at)
-    result = invocation.client.restore(entity_id, reason=reason, observed_at=moment)
-    report_decision(invocation, result, f"Restored {result.entity_id}")
+    result = invocation.client.restore(
+        entity_id, reason=reason, observed_at=moment, dry_run=dry_run
+    )
+    verb = "Would restore" if dry_run else "Restored"
+    report_decision(invocation, result, f"{verb} {result.entity_id}", dry_run)
 
 
 def erase(

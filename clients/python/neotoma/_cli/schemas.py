@@ -7,8 +7,9 @@ import typer
 
 from neotoma._documents.fields import patch_fields, read_patch
 from neotoma._documents.results import shown, write_document
+from neotoma._documents.values import position_or_time
 from neotoma._terminal.invocation import Invocation
-from neotoma._terminal.options import DryRun, EntityType
+from neotoma._terminal.options import DryRun, EntityType, KnownAt
 from neotoma._terminal.output import print_table, say
 from neotoma._terminal.sections import Commands, Group, Section
 
@@ -64,9 +65,11 @@ def define(
         say(f"The schema of {entity_type} is now at version {result.position}.")
 
 
-def show(invocation: Invocation, entity_type: EntityType) -> None:
+def show(invocation: Invocation, entity_type: EntityType, known_at: KnownAt = None) -> None:
     """Show a type's fields and identity rules."""
-    schema = invocation.client.schema(entity_type)
+    schema = invocation.client.schema(
+        entity_type, known_at=position_or_time(known_at, "--known-at")
+    )
     if invocation.as_json:
         invocation.print_json(schema)
         return
@@ -82,9 +85,9 @@ def show(invocation: Invocation, entity_type: EntityType) -> None:
     print_table(("Field", "Type", "Settings"), rows)
 
 
-def list_schemas(invocation: Invocation) -> None:
+def list_schemas(invocation: Invocation, known_at: KnownAt = None) -> None:
     """List the schemas, built-in ones included."""
-    schemas = invocation.client.schemas()
+    schemas = invocation.client.schemas(known_at=position_or_time(known_at, "--known-at"))
     if invocation.as_json:
         invocation.print_lines(schemas)
         return

@@ -113,6 +113,13 @@ def _line(event: "Event", writer: str) -> str:
     of_no_entity = "erase of a source" if event.kind == "erase" else event.kind
     subject = event.entity_id or f"{of_no_entity} of {event.entity_type}"
     moment = to_the_second(event.recorded_at)
+    if not event.entity_id and event.kind in ("revert", "unrevert"):
+        reach = (
+            f"of the schema of {event.entity_type}" if event.entity_type else event.observation_id
+        )
+        return f"{event.position:>6}  {moment}  {writer}  {event.kind} {reach}"
+    if event.vanished:
+        details = ["no longer exists"]
     if event.reference_change:
         reference = f"{event.link_kind} of {event.other_entity_id}"
         details.insert(0, f"{event.reference_change} a reference from {reference}")

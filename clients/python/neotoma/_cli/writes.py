@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from neotoma._cli.entities import print_snapshot
 from neotoma._documents.fields import assigned_fields, assigned_literals, external_actor
-from neotoma._documents.results import write_document
+from neotoma._documents.results import counted, write_document
 from neotoma._documents.values import observed_time
 from neotoma._protocol.errors import invalid
 from neotoma._terminal.invocation import Invocation
@@ -154,17 +155,34 @@ def declared_fields(invocation: Invocation, entity_id: str) -> dict[str, dict[st
     return invocation.client.field_settings(entity_type_of(entity_id))
 
 
-def report_decision(invocation: Invocation, result: "WriteResult", done: str) -> None:
+def report_decision(
+    invocation: Invocation, result: "WriteResult", done: str, dry_run: bool = False
+) -> None:
     if invocation.as_json:
         invocation.print_json(write_document(result))
         return
     [outcome] = result.results
     if outcome.outranked_by:
-        say(f"Stored at version {outcome.position}, but it changes nothing now.")
+        stored = "It would be stored" if dry_run else f"Stored at version {outcome.position}"
+        say(f"{stored}, but it changes nothing now.")
         say(f"  outranked: observation {outcome.outranked_by} is later")
     else:
-        say(f"{done}, version {outcome.position}")
+        say(done if dry_run else f"{done}, version {outcome.position}")
     _describe(outcome)
+    if dry_run:
+        print_preview(invocation, result)
+
+
+def print_preview(invocation: Invocation, result: "WriteResult") -> None:
+    for snapshot in result.snapshots:
+        print()
+        print_snapshot(invocation, snapshot)
+    if result.omitted_snapshots:
+        say(
+            f"Too much to show: {counted(result.omitted_snapshots, 'entity', 'entities')} left out."
+        )
+    elif not result.snapshots:
+        say("No snapshot to show: you may not read the type, or the server is too old to send one.")
 
 
 def report_write(

@@ -77,6 +77,8 @@ class Event:
     link_kind: str | None
     # "gained" or "lost": the other entity's field `link_kind` began or ceased to refer to this one.
     reference_change: str | None
+    # A revert or an unrevert has taken away all that made the entity exist.
+    vanished: bool = False
 
     @classmethod
     def from_message(cls, message: event_pb2.Event) -> Self:
@@ -104,6 +106,7 @@ class Event:
             message.is_target,
             message.link_kind or None,
             _REFERENCE_CHANGES[message.reference_change] if message.reference_change else None,
+            vanished=message.vanished,
         )
 
 

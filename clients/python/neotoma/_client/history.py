@@ -26,7 +26,7 @@ from neotoma._client.writes import RULES
 from neotoma._protocol.errors import invalid
 from neotoma._protocol.limits import MAX_PAGE_SIZE
 from neotoma.v1 import history_service_pb2 as service
-from neotoma.v1.observation_pb2 import Facts, Observation
+from neotoma.v1.observation_pb2 import Facts, Observation, Revert
 from neotoma.v1.schema_pb2 import STRATEGY_LAST_WRITE, Strategy
 
 _GET = Method("HistoryService/GetObservation", service.GetObservationResponse)
@@ -35,6 +35,43 @@ _DIFF = Method("HistoryService/DiffEntity", service.DiffEntityResponse)
 _EXPLAIN = Method("HistoryService/ExplainField", service.ExplainFieldResponse)
 _STRATEGIES = Words(Strategy.DESCRIPTOR)
 _STATUSES = Words(service.ClaimStatus.DESCRIPTOR)
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """What a revert says: the IDs that it lists, and conditions that must all hold."""
+
+    observation_ids: list[str]
+    write_ids: list[str]
+    types: list[str]
+    writer_key: bytes
+    # Only for a writer that has no key.
+    writer_name: str | None
+    origin: str | None
+    # A revert cannot be erased, so it holds only a hash of the source's name.
+    source_hash: bytes
+    source_id: str | None
+    since: datetime | None
+    until: datetime | None
+    # It also covers what is accepted later.
+    ongoing: bool
+
+    @classmethod
+    def from_message(cls, message: Revert) -> Self:
+        selector = message.selector
+        return cls(
+            message.observation_ids[:],
+            message.write_ids[:],
+            selector.entity_types[:] or message.entity_types[:],
+            selector.writer_key,
+            selector.writer_name or None,
+            selector.origin or None,
+            selector.source_hash,
+            selector.source_id or None,
+            from_time(selector.since) if selector.HasField("since") else None,
+            from_time(selector.until) if selector.HasField("until") else None,
+            message.HasField("selector") and not selector.HasField("until"),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +88,7 @@ class LogEntry:
     removals: dict[str, list[Any]]
     reason: str | None
     supersedes: list[str]
-    # The observation that this one retracts, reinstates or, in a split, restates.
+    # The observation that this one retracts, reinstates, unreverts or, in a split, restates.
     target_observation_id: str | None
     # The far end of a link, or the entity merged into.
     other_entity_id: str | None
@@ -60,6 +97,11 @@ class LogEntry:
     retracted: bool
     recorded_at: datetime
     provenance: Provenance
+    # The ID of a revert in force that covers it.
+    reverted_by: str | None = None
+    write_id: str | None = None
+    # For a revert.
+    covers: Coverage | None = None
 
     @classmethod
     def from_message(cls, message: service.LogEntry) -> Self:
@@ -80,6 +122,7 @@ class LogEntry:
             observation.supersedes[:],
             observation.retract.observation_id
             or observation.reinstate.observation_id
+            or observation.unrevert.revert_id
             or claims.restates
             or None,
             message.to_entity_id or observation.merge.into_entity_id or None,
@@ -88,6 +131,11 @@ class LogEntry:
             message.retracted,
             from_time(message.recorded_at),
             provenance,
+            reverted_by=message.reverted_by or None,
+            write_id=message.write_id or None,
+            covers=Coverage.from_message(observation.revert)
+            if observation.HasField("revert")
+            else None,
         )
 
 
@@ -223,7 +271,7 @@ class Diff:
 class ExplainedClaim:
     value: Any
     removals: list[Any]
-    # "winning", "standing", "replaced" or "retracted".
+    # "winning", "standing", "replaced", "retracted" or "reverted".
     status: str
     lost_by: str | None
     entity_id: str
@@ -250,7 +298,7 @@ class Explanation:
     entity_id: str
     field: str
     strategy: str
-    # None if every claim is retracted.
+    # None if every claim is retracted or reverted.
     winner: Provenance | None
     # "latest", "priority" or "correction".
     rule: str | None

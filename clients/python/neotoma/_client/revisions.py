@@ -237,10 +237,11 @@ def merge(
     *,
     reason: str | None = None,
     observed_at: datetime | None = None,
+    dry_run: bool = False,
 ) -> Operation[WriteResult]:
     """Make one entity a member of another. Either ID then reads as the survivor."""
     draft = statements.merge(from_id, into_id, observed_at=observed_at, reason=reason)
-    return _decide(session, draft)
+    return _decide(session, draft, dry_run)
 
 
 def unmerge(
@@ -249,9 +250,12 @@ def unmerge(
     *,
     reason: str | None = None,
     observed_at: datetime | None = None,
+    dry_run: bool = False,
 ) -> Operation[WriteResult]:
     """Take an entity out of the one that it was merged into."""
-    return _decide(session, statements.unmerge(entity_id, observed_at=observed_at, reason=reason))
+    return _decide(
+        session, statements.unmerge(entity_id, observed_at=observed_at, reason=reason), dry_run
+    )
 
 
 def delete(
@@ -260,9 +264,12 @@ def delete(
     *,
     reason: str | None = None,
     observed_at: datetime | None = None,
+    dry_run: bool = False,
 ) -> Operation[WriteResult]:
     """Hide an entity from lists, links and lookups. Its history stays."""
-    return _decide(session, statements.deletion(entity_id, observed_at=observed_at, reason=reason))
+    return _decide(
+        session, statements.deletion(entity_id, observed_at=observed_at, reason=reason), dry_run
+    )
 
 
 def restore(
@@ -271,10 +278,11 @@ def restore(
     *,
     reason: str | None = None,
     observed_at: datetime | None = None,
+    dry_run: bool = False,
 ) -> Operation[WriteResult]:
     """Bring back a deleted entity."""
     draft = statements.restoration(entity_id, observed_at=observed_at, reason=reason)
-    return _decide(session, draft)
+    return _decide(session, draft, dry_run)
 
 
 def split(
@@ -318,8 +326,8 @@ def split(
     return (yield from write(session, drafts, dry_run=dry_run))
 
 
-def _decide(session: Session, draft: Draft) -> Operation[WriteResult]:
-    result = yield from write(session, [draft])
+def _decide(session: Session, draft: Draft, dry_run: bool = False) -> Operation[WriteResult]:
+    result = yield from write(session, [draft], dry_run=dry_run)
     later_id = result.results[0].outranked_by
     if not later_id or draft.observation.HasField("observed_at"):
         return result
@@ -330,7 +338,7 @@ def _decide(session: Session, draft: Draft) -> Operation[WriteResult]:
             raise
         return result  # The caller may not read it, and is told that it was outranked.
     supersede(draft.observation, [later.provenance])
-    return (yield from write(session, [draft]))
+    return (yield from write(session, [draft], dry_run=dry_run))
 
 
 def _read_claims(session: Session, observation_id: str) -> Operation[LogEntry]:

@@ -8,7 +8,7 @@ from neotoma._client.connection import Session
 from neotoma._client.drafts import schema_patch
 from neotoma._client.field_settings import Settings, settings_of
 from neotoma._client.steps import Method, Operation, exchange
-from neotoma._client.values import checked_text
+from neotoma._client.values import Moment, as_of, checked_text
 from neotoma._client.writes import WriteResult, write
 from neotoma._protocol.errors import NeotomaError
 from neotoma.v1 import schema_pb2
@@ -67,15 +67,17 @@ def define_schema(
     return write(session, [draft], idempotency_key=idempotency_key, dry_run=dry_run)
 
 
-def get_schema(session: Session, type: str) -> Operation[Schema]:
+def get_schema(session: Session, type: str, *, known_at: Moment | None = None) -> Operation[Schema]:
     """A type's schema. Raises SCHEMA_NOT_FOUND if it has none."""
-    request = service.GetSchemaRequest(space=session.space, entity_type=checked_text(type, "type"))
+    request = service.GetSchemaRequest(
+        space=session.space, entity_type=checked_text(type, "type"), as_of=as_of(known_at, None)
+    )
     return Schema.from_message((yield from exchange(session, _GET, request)).schema)
 
 
-def list_schemas(session: Session) -> Operation[list[Schema]]:
+def list_schemas(session: Session, *, known_at: Moment | None = None) -> Operation[list[Schema]]:
     """Every schema, built-in ones included, in order of type."""
-    request = service.ListSchemasRequest(space=session.space)
+    request = service.ListSchemasRequest(space=session.space, as_of=as_of(known_at, None))
     schemas: list[Schema] = []
     while True:
         response = yield from exchange(session, _LIST, request)

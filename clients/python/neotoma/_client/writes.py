@@ -6,13 +6,14 @@ protobuf messages, which spares decoding them.
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from hashlib import sha256
 from typing import Any, Self
 
 from neotoma._client.connection import Session
 from neotoma._client.drafts import Draft, ExternalActor, Removals, facts
+from neotoma._client.entities import Snapshot
 from neotoma._client.sources import upload_source
 from neotoma._client.steps import Method, Operation, Page, exchange, handshake, pages
 from neotoma._client.values import Words, checked_text
@@ -37,8 +38,9 @@ RULES = Words(service.Rule.DESCRIPTOR)
 _WARNING_KINDS = Words(service.WarningKind.DESCRIPTOR)
 # One for the process, so that writes through different clients keep their order too.
 _CLOCK = IncreasingClock()
-# A schema patch replies once it has been applied to every entity of its type.
-_SCHEMA_EXTRA_SECONDS = 3600
+# These reply once they have been applied to every entity that they reach.
+_SLOW_STATEMENTS = ("schema", "revert", "unrevert")
+_SLOW_EXTRA_SECONDS = 3600
 
 _CHECK = Method("WriteService/CheckObservations", service.CheckObservationsResponse)
 _LIST_OBSERVATIONS = Method("HistoryService/ListObservations", ListObservationsResponse)
@@ -101,6 +103,9 @@ class WriteResult:
     position: int
     replayed: bool
     results: list[ObservationResult]
+    # After a dry run: the entities as the write would leave them, and how many more did not fit.
+    snapshots: list[Snapshot] = field(default_factory=list)
+    omitted_snapshots: int = 0
 
     @property
     def entity_id(self) -> str:
@@ -154,8 +159,8 @@ def _send(
 ) -> Operation[WriteResult]:
     signed_write = signed(session, observations, idempotency_key)
     request = service.WriteRequest(space=session.space, signed=signed_write, dry_run=dry_run)
-    patches_schema = any(observation.HasField("schema") for observation in observations)
-    return _outcome(session, request, _SCHEMA_EXTRA_SECONDS if patches_schema else 0)
+    is_slow = any(each.WhichOneof("statement") in _SLOW_STATEMENTS for each in observations)
+    return _outcome(session, request, _SLOW_EXTRA_SECONDS if is_slow else 0)
 
 
 def write_unsigned(
@@ -180,7 +185,10 @@ def _outcome(
     if not request.dry_run:
         session.saw(response.position)
     results = [ObservationResult.from_message(result) for result in response.results[:]]
-    return WriteResult(response.position, response.replayed, results)
+    snapshots = list(map(Snapshot.from_message, response.snapshots))
+    return WriteResult(
+        response.position, response.replayed, results, snapshots, response.omitted_snapshots
+    )
 
 
 def store(
@@ -294,7 +302,7 @@ def send(
     session: Session, write: SignedWrite, *, patches_schema: bool = False
 ) -> Operation[service.WriteResponse]:
     request = service.WriteRequest(space=session.space, signed=write)
-    return exchange(session, _WRITE, request, _SCHEMA_EXTRA_SECONDS if patches_schema else 0)
+    return exchange(session, _WRITE, request, _SLOW_EXTRA_SECONDS if patches_schema else 0)
 
 
 def log_entries(session: Session, request: ListObservationsRequest) -> Operation[Page[LogEntry]]:

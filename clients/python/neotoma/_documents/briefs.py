@@ -11,7 +11,13 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from neotoma._documents.results import NAMING_FIELDS, ORIGIN_DIGITS, Document, jsonable
+from neotoma._documents.results import (
+    NAMING_FIELDS,
+    ORIGIN_DIGITS,
+    Document,
+    coverage_in_words,
+    jsonable,
+)
 from neotoma._protocol.errors import invalid
 
 if TYPE_CHECKING:
@@ -205,6 +211,8 @@ def entry_brief(session: Session, entry: LogEntry, about: str | None) -> Documen
             target=entry.target_observation_id,
             reason=entry.reason,
             retracted=entry.retracted,
+            reverted=bool(entry.reverted_by),
+            covers=entry.covers and coverage_in_words(entry.covers),
             version=entry.position,
         ),
         **attribution(session, entry.provenance),
@@ -243,6 +251,7 @@ def event_brief(session: Session, event: Event) -> Document:
         id=event.entity_id,
         type=not event.entity_id and event.entity_type,
         created=event.created,
+        vanished=event.vanished,
         fields=event.fields_changed,
         in_conflict=event.conflicts_opened,
         link=event.link_kind,

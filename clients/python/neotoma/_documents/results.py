@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from neotoma import (
         Claim,
+        Coverage,
         Diff,
         Difference,
         Erased,
@@ -98,7 +99,10 @@ def write_document(result: WriteResult) -> Document:
         | {"outranked_by": outcome.outranked, "overridden_by": outcome.outranked_by}
         for outcome in result.results
     ]
-    return {"position": result.position, "replayed": result.replayed, "results": results}
+    return as_document(result) | {
+        "results": results,
+        "snapshots": list(map(snapshot_document, result.snapshots)),
+    }
 
 
 def hit_documents(found: SearchResults) -> list[Document]:
@@ -197,6 +201,27 @@ def assigned(values: Mapping[str, object]) -> str:
     return "  ".join(f"{name}={shown(value)}" for name, value in values.items())
 
 
+def coverage_in_words(covers: Coverage, writer: str | None = None) -> str:
+    """`writer` is the name of its key, if that is known."""
+    who = writer or covers.writer_name or covers.writer_key.hex()[:ORIGIN_DIGITS]
+    conditions = [
+        who and f"by {who if writer or covers.writer_name else f'the key {who}'}",
+        covers.origin and f"from the instance {covers.origin[:ORIGIN_DIGITS]}",
+        covers.source_hash and f"from the source with the hash {covers.source_hash.hex()[:12]}",
+        covers.source_id and f"citing {covers.source_id}",
+        covers.types and f"of {', '.join(covers.types)}",
+        covers.since and f"since {shown(covers.since)}",
+        covers.until and f"before {shown(covers.until)}",
+        covers.ongoing and "and whatever follows",
+    ]
+    parts = [
+        (covers.ongoing or covers.until) and " ".join(["all", *filter(None, conditions)]),
+        covers.observation_ids and counted(len(covers.observation_ids), "listed observation"),
+        covers.write_ids and counted(len(covers.write_ids), "listed write"),
+    ]
+    return "; ".join(part for part in parts if isinstance(part, str))
+
+
 def clipped(text: str, max_characters: int) -> str:
     return text if len(text) <= max_characters else text[: max_characters - 1] + "…"
 
@@ -218,5 +243,6 @@ def _difference_document(difference: Difference) -> Document:
 
 
 def _proven_document(entry: LogEntry) -> Document:
-    """A proof shows that an observation is in the log, not whether it was retracted since."""
-    return {key: value for key, value in flattened(entry).items() if key != "retracted"}
+    """A proof shows that an observation is in the log, not whether it was withdrawn since."""
+    unproven = ("retracted", "reverted_by")
+    return {key: value for key, value in flattened(entry).items() if key not in unproven}

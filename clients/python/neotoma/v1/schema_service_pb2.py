@@ -23,23 +23,24 @@ _sym_db = _symbol_database.Default()
 
 
 from neotoma.v1 import schema_pb2 as neotoma_dot_v1_dot_schema__pb2
+from neotoma.v1 import snapshot_pb2 as neotoma_dot_v1_dot_snapshot__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fneotoma/v1/schema_service.proto\x12\nneotoma.v1\x1a\x17neotoma/v1/schema.proto\"6\n\x10GetSchemaRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\"7\n\x11GetSchemaResponse\x12\"\n\x06schema\x18\x01 \x01(\x0b\x32\x12.neotoma.v1.Schema\"J\n\x12ListSchemasRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"S\n\x13ListSchemasResponse\x12#\n\x07schemas\x18\x01 \x03(\x0b\x32\x12.neotoma.v1.Schema\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xa9\x01\n\rSchemaService\x12H\n\tGetSchema\x12\x1c.neotoma.v1.GetSchemaRequest\x1a\x1d.neotoma.v1.GetSchemaResponse\x12N\n\x0bListSchemas\x12\x1e.neotoma.v1.ListSchemasRequest\x1a\x1f.neotoma.v1.ListSchemasResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fneotoma/v1/schema_service.proto\x12\nneotoma.v1\x1a\x17neotoma/v1/schema.proto\x1a\x19neotoma/v1/snapshot.proto\"W\n\x10GetSchemaRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\x12\x1f\n\x05\x61s_of\x18\x03 \x01(\x0b\x32\x10.neotoma.v1.AsOf\"X\n\x11GetSchemaResponse\x12\"\n\x06schema\x18\x01 \x01(\x0b\x32\x12.neotoma.v1.Schema\x12\x1f\n\x05\x61s_of\x18\x02 \x01(\x0b\x32\x10.neotoma.v1.AsOf\"k\n\x12ListSchemasRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x1f\n\x05\x61s_of\x18\x04 \x01(\x0b\x32\x10.neotoma.v1.AsOf\"t\n\x13ListSchemasResponse\x12#\n\x07schemas\x18\x01 \x03(\x0b\x32\x12.neotoma.v1.Schema\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x1f\n\x05\x61s_of\x18\x03 \x01(\x0b\x32\x10.neotoma.v1.AsOf2\xa9\x01\n\rSchemaService\x12H\n\tGetSchema\x12\x1c.neotoma.v1.GetSchemaRequest\x1a\x1d.neotoma.v1.GetSchemaResponse\x12N\n\x0bListSchemas\x12\x1e.neotoma.v1.ListSchemasRequest\x1a\x1f.neotoma.v1.ListSchemasResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neotoma.v1.schema_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_GETSCHEMAREQUEST']._serialized_start=72
-  _globals['_GETSCHEMAREQUEST']._serialized_end=126
-  _globals['_GETSCHEMARESPONSE']._serialized_start=128
-  _globals['_GETSCHEMARESPONSE']._serialized_end=183
-  _globals['_LISTSCHEMASREQUEST']._serialized_start=185
-  _globals['_LISTSCHEMASREQUEST']._serialized_end=259
-  _globals['_LISTSCHEMASRESPONSE']._serialized_start=261
-  _globals['_LISTSCHEMASRESPONSE']._serialized_end=344
-  _globals['_SCHEMASERVICE']._serialized_start=347
-  _globals['_SCHEMASERVICE']._serialized_end=516
+  _globals['_GETSCHEMAREQUEST']._serialized_start=99
+  _globals['_GETSCHEMAREQUEST']._serialized_end=186
+  _globals['_GETSCHEMARESPONSE']._serialized_start=188
+  _globals['_GETSCHEMARESPONSE']._serialized_end=276
+  _globals['_LISTSCHEMASREQUEST']._serialized_start=278
+  _globals['_LISTSCHEMASREQUEST']._serialized_end=385
+  _globals['_LISTSCHEMASRESPONSE']._serialized_start=387
+  _globals['_LISTSCHEMASRESPONSE']._serialized_end=503
+  _globals['_SCHEMASERVICE']._serialized_start=506
+  _globals['_SCHEMASERVICE']._serialized_end=675
 # @@protoc_insertion_point(module_scope)

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from neotoma.v1 import observation_pb2 as _observation_pb2
+from neotoma.v1 import snapshot_pb2 as _snapshot_pb2
 from neotoma.v1 import write_pb2 as _write_pb2
 import builtins as _builtins
 import sys
@@ -123,10 +124,14 @@ class WriteResponse(_message.Message):
     REPLAYED_FIELD_NUMBER: _builtins.int
     RESULTS_FIELD_NUMBER: _builtins.int
     RECEIPT_FIELD_NUMBER: _builtins.int
+    SNAPSHOTS_FIELD_NUMBER: _builtins.int
+    OMITTED_SNAPSHOTS_FIELD_NUMBER: _builtins.int
     position: _builtins.int
     """The position of the write's last observation."""
     replayed: _builtins.bool
     """The write had been stored before, and this is the reply that it got then."""
+    omitted_snapshots: _builtins.int
+    """How many more there are, which did not fit."""
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___ObservationResult]:
         """One for each observation, in order."""
@@ -135,6 +140,12 @@ class WriteResponse(_message.Message):
     def receipt(self) -> _write_pb2.SignedReceipt:
         """Absent after a dry run."""
 
+    @_builtins.property
+    def snapshots(self) -> _containers.RepeatedCompositeFieldContainer[_snapshot_pb2.Snapshot]:
+        """After a dry run: the entities that the write would change, as it would leave them. Only those
+        that the caller may read, at most 100, and each one whole.
+        """
+
     def __init__(
         self,
         *,
@@ -142,10 +153,12 @@ class WriteResponse(_message.Message):
         replayed: _builtins.bool = ...,
         results: _abc.Iterable[Global___ObservationResult] | None = ...,
         receipt: _write_pb2.SignedReceipt | None = ...,
+        snapshots: _abc.Iterable[_snapshot_pb2.Snapshot] | None = ...,
+        omitted_snapshots: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["position", b"position", "receipt", b"receipt", "replayed", b"replayed", "results", b"results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["omitted_snapshots", b"omitted_snapshots", "position", b"position", "receipt", b"receipt", "replayed", b"replayed", "results", b"results", "snapshots", b"snapshots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
