@@ -43,6 +43,7 @@ from ._client.guests import Replied as Replied
 from ._client.guests import Submission as Submission
 from ._client.guests import SubmissionThread as SubmissionThread
 from ._client.guests import Submitted as Submitted
+from ._client.history import Coverage as Coverage
 from ._client.history import Diff as Diff
 from ._client.history import Difference as Difference
 from ._client.history import ExplainedClaim as ExplainedClaim

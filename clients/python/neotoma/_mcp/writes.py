@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from neotoma import AsyncClient, Draft, facts
+from neotoma import AsyncClient, Draft, WriteResult, facts
 from neotoma import link as link_draft
 from neotoma._client.field_settings import Settings
 from neotoma._client.prefixes import full_id
 from neotoma._client.values import ENTITY_ID, checked_entity_id, entity_type_of
-from neotoma._documents.briefs import PAGE_BYTES, cut, outcome, present
+from neotoma._documents.briefs import PAGE_BYTES, cut, leading, outcome, present, summary
 from neotoma._documents.fields import model_fields, patch_fields, refusal
 from neotoma._documents.results import Document
 from neotoma._documents.values import observed_time
@@ -137,9 +137,12 @@ async def retract(
     link: Link | None = None,
     reason: str | None = None,
     undo: bool = False,
+    dry_run: bool = False,
 ) -> Document:
     """Withdraw an observation (observation_id), a link (id and link) or a whole entity (id
     alone). History keeps it, and undo brings it back."""
+    if dry_run and (observation_id or link):
+        raise invalid("dry_run", "It is only for a whole entity. Give id alone.")
     if observation_id and not (id or link):
         withdraw = client.reinstate if undo else client.retract
         written = await withdraw(observation_id, reason=reason)
@@ -147,10 +150,12 @@ async def retract(
         unlink = client.link if undo else client.unlink
         written = await unlink(id, link.kind, await _full_id(client, link.to), reason=reason)
     elif id and not observation_id:
-        written = await (client.restore if undo else client.delete)(id, reason=reason)
+        written = await (client.restore if undo else client.delete)(
+            id, reason=reason, dry_run=dry_run
+        )
     else:
         raise invalid("", "Give observation_id alone, or id and link, or id alone.")
-    return outcome(written.results[0])
+    return _decided(written, dry_run)
 
 
 async def merge(
@@ -159,13 +164,14 @@ async def merge(
     into: str | None = None,
     reason: str | None = None,
     undo: bool = False,
+    dry_run: bool = False,
 ) -> Document:
     """Merge a duplicate into the entity that is the same thing. Both ids then read as that one."""
     if undo:
-        return outcome((await client.unmerge(id, reason=reason)).results[0])
+        return _decided(await client.unmerge(id, reason=reason, dry_run=dry_run), dry_run)
     if into is None:
         raise invalid("into", "Give the ID of the entity that survives.")
-    return outcome((await client.merge(id, into, reason=reason)).results[0])
+    return _decided(await client.merge(id, into, reason=reason, dry_run=dry_run), dry_run)
 
 
 async def define_schema(
@@ -188,6 +194,12 @@ async def define_schema(
 async def _full_id(client: AsyncClient, prefix: str) -> str:
     """For an ID within an argument. Those that are arguments have been completed already."""
     return await client._run(full_id(client.session, prefix))
+
+
+def _decided(written: WriteResult, dry_run: bool) -> Document:
+    if dry_run:
+        return {"stored": False, "would_be": leading(map(summary, written.snapshots))}
+    return outcome(written.results[0])
 
 
 def _type_of(entity: Entity) -> str:

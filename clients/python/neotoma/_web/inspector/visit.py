@@ -23,7 +23,14 @@ from neotoma._client.peers import list_peers
 from neotoma._client.schemas import get_schema
 from neotoma._client.spaces import info
 from neotoma._client.values import ENTITY_ID, entity_type_of
-from neotoma._documents.results import NAMING_FIELDS, ORIGIN_DIGITS, clipped, counted, shown
+from neotoma._documents.results import (
+    NAMING_FIELDS,
+    ORIGIN_DIGITS,
+    clipped,
+    counted,
+    coverage_in_words,
+    shown,
+)
 from neotoma._protocol.errors import NeotomaError, excerpt, invalid
 from neotoma._web.gateway import Caller
 
@@ -104,6 +111,7 @@ def _hue(entity_type: str) -> str:
 TEMPLATES.globals["url"] = url
 TEMPLATES.filters |= {
     "clipped": clipped,
+    "coverage_in_words": coverage_in_words,
     "counted": counted,
     "day": _day,
     "hue": _hue,
