@@ -124,6 +124,8 @@ RPCS = {
     "SyncPeer": ("admins", lambda s: {"name": s.cast["peer"].name}),
     "ComparePeer": ("admins", lambda s: {"name": s.cast["peer"].name}),
     "PreviewErasure": ("owner", lambda s: {"entity_ids": [s.task]}),
+    "PlanRevert": ("owner", lambda s: {"observation_ids": [s.observation]}),
+    "ListReverts": ("granted", lambda s: {}),
     "ListMessages": ("owner", lambda s: {}),
     "CreateSpace": ("owner", lambda s: {"name": fresh()}),
     "Report": ("peers", lambda s: {}),

@@ -1,6 +1,5 @@
 """With erasures among them, the same writes still give the model's state in any order."""
 
-from dataclasses import replace
 from random import Random
 
 from neotoma.v1.write_pb2 import AcceptedWrite
@@ -16,12 +15,11 @@ def test_erasures_that_arrive_amid_what_they_take_leave_the_models_state(server)
     random = Random(4)
     erased = random.sample(sorted(stories.KEYS), 3)
     afresh = text_facts(type_of(erased[0]), stories.KEYS[erased[0]], {"title": "Afresh"})
-    writes = told_elsewhere(random, [*([stories.about(i, erase={})] for i in erased), [afresh]])
-    told = [
-        replace(record, write=replace(record.write, accepted_at_us=record.write.recorded_at_us))
-        for _, _, records in writes
-        for record in records
-    ]
+    writes = told_elsewhere(
+        random, [*([stories.about(i, erase={})] for i in erased), [afresh]], 0.12
+    )
+    told = [record for _, _, records in writes for record in records]
+    assert {"revert", "unrevert"} <= set(map(kind_of, told))
     kept = without_erased(told)
     assert {kind_of(r) for r in told if r not in kept} == {"facts", "correction", "link"}
     model = Space(kept)

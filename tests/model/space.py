@@ -7,6 +7,7 @@ nothing of positions, so it cannot depend on their order of arrival.
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from hashlib import sha256
 from typing import NamedTuple
 
 from neotoma.v1 import schema_pb2 as pb
@@ -64,6 +65,55 @@ def is_exposed_to(erasure, record):
     return kind_of(record) in ("facts", "correction", "link") and erasure.entity_id in ends
 
 
+def without_reverted(records):
+    """The log as it would be had the covered observations never been made."""
+    reverts = [
+        revert
+        for revert in records
+        if kind_of(revert) == "revert" and not any(undoes(other, revert) for other in records)
+    ]
+    return [record for record in records if not any(covers(r, record) for r in reverts)]
+
+
+def undoes(record, revert):
+    unrevert = record.observation.unrevert
+    return (
+        unrevert.revert_id == revert.observation_id
+        and set(unrevert.entity_types) == set(revert.observation.revert.entity_types)
+        and naive.order(record) > naive.order(revert)
+    )
+
+
+def covers(revert, record):
+    revert, observation = revert.observation.revert, record.observation
+    if kind_of(record) in ("erase", "revert", "unrevert") or observation.schema.built_in:
+        return False
+    if revert.entity_types and observation.entity_type not in revert.entity_types:
+        return False
+    return (
+        record.observation_id in revert.observation_ids
+        or record.write.write_id.hex() in revert.write_ids
+        or (revert.HasField("selector") and _selects(revert.selector, record))
+    )
+
+
+def _selects(selector, record):
+    write, source = record.write, record.observation.source
+    holds = {
+        "writer_key": lambda key: key == write.writer.public_key,
+        "origin": lambda origin: origin == write.writer.origin,
+        "source_hash": lambda hashed: hashed == hash_of_source(source.name),
+        "entity_types": lambda types: record.observation.entity_type in types,
+        "since": lambda time: write.accepted_at_us >= time.ToMicroseconds(),
+        "until": lambda time: write.accepted_at_us < time.ToMicroseconds(),
+    }
+    return all(holds[part.name](value) for part, value in selector.ListFields())
+
+
+def hash_of_source(name):
+    return sha256(f"neotoma.source.v1\n{name}".encode()).digest()
+
+
 def time_us(value):
     """Of a plain date or timestamp; None for anything else."""
     kind, content = value
@@ -82,7 +132,7 @@ def plain_properties(properties):
 
 class Space:
     def __init__(self, records, valid_at_us=None):
-        known = sorted(records, key=naive.order)
+        known = sorted(without_reverted(records), key=naive.order)
         # Schemas say how to read observations, so they go by what is known alone.
         self._patches = [record for record in known if kind_of(record) == "schema"]
         self._records = [

@@ -6,11 +6,21 @@ from decimal import Decimal
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from neotoma.v1 import schema_pb2 as pb
-from neotoma.v1.observation_pb2 import Facts, Link, Mark, Merge, Observation, Retraction
+from neotoma.v1.observation_pb2 import (
+    Facts,
+    Link,
+    Mark,
+    Merge,
+    Observation,
+    Retraction,
+    Revert,
+    Selector,
+    Unrevert,
+)
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.identity import entity_id_by_key
 from tests.core.histories import STRATEGIES, list_of, value_of
-from tests.model.space import kind_of, type_of
+from tests.model.space import hash_of_source, kind_of, type_of
 
 PERSON, FIRM = "person", "firm"
 KEYS = {
@@ -65,7 +75,8 @@ KIND_WEIGHTS = {
 class Story:
     """Tells what might be written next, given what has been. The origin may refuse some of it."""
 
-    def __init__(self, random):
+    def __init__(self, random, revert_chance=0):
+        self.revert_chance = revert_chance
         self.random = random
         self.records = []
         self.now_us = START_US
@@ -80,12 +91,64 @@ class Story:
                 yield [self._widening()]
             elif step in (count // 4, count // 2):
                 yield [self._dated(self._facts(BUSY)) for _ in range(40)]
+            elif self.revert_chance and self.random.random() < self.revert_chance:
+                yield self.reverts()
             else:
                 yield [self._any() for _ in range(self.random.choice([1, 1, 1, 1, 2, 4]))]
 
     def some_time_us(self):
         """Often exactly that of an observation."""
         return self.random.randrange(START_US - TICK_US, self.now_us + 1, TICK_US)
+
+    def reverts(self):
+        """One write of reverts and unreverts."""
+        count = self.random.choice([1, 1, 1, 2])
+        return [self._unrevert() or Observation(revert=self._revert()) for _ in range(count)]
+
+    def _unrevert(self):
+        if self.random.random() < 0.45 and (undone := self._earlier("revert")):
+            types = undone.observation.revert.entity_types
+            unrevert = Unrevert(revert_id=undone.observation_id, entity_types=types)
+            return self._dated(Observation(unrevert=unrevert))
+        return None
+
+    def _revert(self):
+        random = self.random
+        pool = [record for record in self.records if kind_of(record) in KIND_WEIGHTS]
+        structural = [record for record in pool if kind_of(record) != "facts"]
+        one = random.choice(random.choice([pool, pool[-12:], structural or pool]))
+        revert = Revert(entity_types=[one.observation.entity_type] * (random.random() < 0.3))
+        match random.choice(["observations", "write", "selector", "selector"]):
+            case "observations":
+                alike = [
+                    r for r in pool if r.entity_id == one.entity_id and kind_of(r) == kind_of(one)
+                ]
+                alike = [
+                    r for r in alike if r.observation.entity_type == one.observation.entity_type
+                ]
+                chosen = alike if random.random() < 0.5 else [one]
+                revert.observation_ids.extend(record.observation_id for record in chosen)
+            case "write":
+                revert.write_ids.append(one.write.write_id.hex())
+            case "selector":
+                revert.selector.CopyFrom(self._selector_of(one))
+        return revert
+
+    def _selector_of(self, one):
+        random, write = self.random, one.write
+        parts = {
+            "writer_key": write.writer.public_key,
+            "origin": write.writer.origin,
+            "source_hash": hash_of_source(random.choice(["feed", "file"])),
+            "entity_types": [one.observation.entity_type],
+        }
+        selector = Selector(**dict(random.sample(sorted(parts.items()), random.randrange(3))))
+        if random.random() < 0.7 or not selector.ListFields():
+            selector.since.FromMicroseconds(write.accepted_at_us)
+        if random.random() < 0.7 or not (selector.writer_key or selector.source_hash):
+            later = [r.write.accepted_at_us for r in self.records[-30:]]
+            selector.until.FromMicroseconds(max(write.accepted_at_us + 1, random.choice(later)))
+        return selector
 
     def _any(self):
         [kind] = self.random.choices([*KIND_WEIGHTS], [*KIND_WEIGHTS.values()])

@@ -2,8 +2,10 @@
 
 An origin would refuse most orders: a retraction before its target, a merge into what has not
 arrived, a cycle. Writes from another instance get no such checks, so these go in below them.
+`MODEL_SEEDS=20` tells more stories than CI does.
 """
 
+import os
 from contextlib import closing
 from dataclasses import replace
 from random import Random
@@ -27,11 +29,12 @@ from tests.proofs.vandal import assert_rebuilds_alike, assert_sound
 from tests.server.raw import Raw
 
 WRITES = 70
+MORE_STORIES = [(100 + seed, 0.2) for seed in range(int(os.environ.get("MODEL_SEEDS", "0")))]
 
 
-def told_elsewhere(random, ending):
+def told_elsewhere(random, ending, revert_chance=0):
     """A story's writes as (signed write, receipt, records)."""
-    story, origin, writes = stories.Story(random), Key.generate(), []
+    story, origin, writes = stories.Story(random, revert_chance), Key.generate(), []
     keys = {name: Key.generate() for name in ("first", "second", "third")}
     for scenes in (story.writes(WRITES), ending):
         for observations in scenes:
@@ -75,11 +78,7 @@ def receive(instance, space, writes, random):
             workspace = Workspace(instance, connection, space)
             for signed, receipt, records in writes[:count]:
                 first = workspace.head.position + 1
-                write = replace(
-                    records[0].write,
-                    accepted_at_us=records[0].write.recorded_at_us,
-                    recorded_at_us=workspace.next_recorded_at_us(),
-                )
+                write = replace(records[0].write, recorded_at_us=workspace.next_recorded_at_us())
                 placed = [replace(r, position=first + r.index, write=write) for r in records]
                 append(workspace, signed, receipt, placed)
             workspace.commit("")
@@ -93,10 +92,10 @@ def merges_in_a_cycle():
     return [[stories.about(member, merge=Merge(into_entity_id=into))] for member, into in pairs]
 
 
-@pytest.mark.parametrize("seed", [2, 9])
-def test_any_order_of_arrival_gives_the_models_state(server, seed):
+@pytest.mark.parametrize(("seed", "revert_chance"), [(2, 0.15), (9, 0), *MORE_STORIES])
+def test_any_order_of_arrival_gives_the_models_state(server, seed, revert_chance):
     random = Random(seed)
-    writes = told_elsewhere(random, merges_in_a_cycle() if seed % 2 else [])
+    writes = told_elsewhere(random, merges_in_a_cycle() if seed % 2 else [], revert_chance)
     model = Space([record for _, _, records in writes for record in records])
     orders = [writes, writes[::-1], *(random.sample(writes, len(writes)) for _ in range(2))]
     assert len({kind_of(record) for _, _, records in writes for record in records}) > 8

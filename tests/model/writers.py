@@ -13,7 +13,9 @@ def signed_with_records(story, observations, name, key, instance_id):
         key, observations, instance_id=instance_id, space="default", written_at_us=story.now_us
     )
     writer = Writer(name=name, public_key=key.public_key, tier=TIER_SIGNED, origin=instance_id)
-    write = WriteContext(write_id_of(signed.header), story.now_us, story.now_us, writer)
+    write = WriteContext(
+        write_id_of(signed.header), story.now_us, story.now_us, writer, story.now_us
+    )
     records = []
     for index, observation in enumerate(observations):
         entity_id = observation.entity_id

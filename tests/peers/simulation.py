@@ -42,6 +42,7 @@ FAULTS = {
     "add_peer_again": 0.08,
     "resend_write": 0.2,
     "erase": 0.2,
+    "revert": 0.3,
 }
 FULL_GRANT = {"allow_erase": True}
 # It has a built-in schema, which each instance records for itself.
@@ -256,7 +257,7 @@ class Simulation:
         written = self.random.choice(self.written[-6:])
         before = written.origin.records()
         held = [record for record in before if record.observation_id in written.ids]
-        if "erase" in self.faults and len(held) < len(written.ids):
+        if {"erase", "revert"} & {*self.faults} and len(held) < len(written.ids):
             return  # If a restore has lost it, it gets a later receipt. See docs/history.md.
         reply = self._submit(written)
         if held:
@@ -270,6 +271,12 @@ class Simulation:
         self.story.now_us += stories.TICK_US
         erasures = [Observation(entity_type=type_of(i), entity_id=i, erase={}) for i in entity_ids]
         self.write(node, erasures)
+
+    def revert(self, node):
+        self.story.records = [r for r in node.records() if not r.observation.schema.built_in]
+        if any(kind_of(record) == "facts" for record in self.story.records):
+            self.story.now_us += stories.TICK_US
+            self.write(node, self.story.reverts())
 
     def _a_peer_of(self, node):
         return self.random.choice([other for one, other in self.routes if one is node])
@@ -353,5 +360,7 @@ def _check_erasures_keep_their_order(held, new):
 def _is_within(record, peer):
     observation = record.observation
     types = {observation.entity_type, type_of(record.to_entity_id)} - {""}
+    if kind_of(record) in ("revert", "unrevert"):
+        types = set(getattr(observation, kind_of(record)).entity_types or ["every type"])
     is_of_a_kind = kind_of(record) == "erase" or record.kind in (peer.kinds or [record.kind])
     return types <= set(peer.entity_types or types) and is_of_a_kind
