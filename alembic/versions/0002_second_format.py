@@ -10,6 +10,7 @@ down_revision = "0001"
 def upgrade() -> None:
     _shut_out_older_servers()
     _index_writes()
+    _index_for_briefings()
     _index_bases()
 
 
@@ -17,6 +18,17 @@ def _shut_out_older_servers() -> None:
     """One that is still running would reduce as if there were no reverts. Each of its writes
     begins by reading this column, and now fails. The change waits for those under way."""
     op.execute("ALTER TABLE heads RENAME COLUMN schema_position TO catalog_position")
+
+
+def _index_for_briefings() -> None:
+    of_its_types = sa.text("entity_type IN ('decision', 'issue', 'preference', 'task')")
+    op.create_index(
+        "observations_for_briefings",
+        "observations",
+        ["space", "entity_type", "position"],
+        postgresql_where=of_its_types,
+        sqlite_where=of_its_types,
+    )
 
 
 def _index_writes() -> None:

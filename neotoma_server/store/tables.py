@@ -49,6 +49,9 @@ IS_REVOKED: ColumnElement[bool] = literal_column("is_revoked")
 CLAIMS_NOTHING: ColumnElement[bool] = literal_column("kind > 2")
 IS_ERASURE: ColumnElement[bool] = literal_column("kind = 12")
 IS_OF_A_MESSAGE: ColumnElement[bool] = literal_column("entity_type = 'message'")
+# The types whose latest observations a briefing looks at, when there are too many to read.
+BRIEFING_TYPES = ("decision", "issue", "preference", "task")
+IS_OF_A_BRIEFING: ColumnElement[bool] = literal_column(f"entity_type IN {BRIEFING_TYPES}")
 HAS_TARGET: ColumnElement[bool] = literal_column("target IS NOT NULL")
 HAS_FIRST_KEY: ColumnElement[bool] = literal_column("length(writer_first_key) > 0")
 HAS_SOURCE_NAME: ColumnElement[bool] = literal_column("source_name IS NOT NULL")
@@ -230,6 +233,9 @@ observations = Table(
     ),
     _partial_index("observations_that_erase", "space", "position", where=IS_ERASURE),
     _partial_index("observations_of_messages", "space", "position", where=IS_OF_A_MESSAGE),
+    _partial_index(
+        "observations_for_briefings", "space", "entity_type", "position", where=IS_OF_A_BRIEFING
+    ),
     _partial_index(
         "observations_by_source_name", "space", "source_name", "position", where=HAS_SOURCE_NAME
     ),
