@@ -38,6 +38,22 @@ func TestEveryKindOfValueIsReadBackExactly(t *testing.T) {
 	equal(t, []any{from.ObservationId, from.Writer.Tier, from.Source.Name, from.Priority}, []any{stored.ObservationId, pb.Tier_TIER_SIGNED, "crm", int32(2)})
 }
 
+func TestOnlyAWriteWithABasisIsOfFormat2(t *testing.T) {
+	client, thing := owner(t)
+	// The server refuses a write of any format but the oldest that can hold it.
+	basis := must(client.Store(t.Context(), Facts{Type: thing, Key: "a", Fields: Fields{"n": 1}, BasedOn: []string{}}))
+	basedOn := []string{basis.ObservationId}
+	must(client.Write(t.Context(), []Statement{Facts{Type: thing, Key: "b", BasedOn: basedOn}, Facts{Type: thing, Key: "c"}}))
+	must(client.Update(t.Context(), Facts{EntityID: basis.EntityId, Fields: Fields{"n": 2}, BasedOn: basedOn}))
+	must(client.Correct(t.Context(), Facts{EntityID: basis.EntityId, Fields: Fields{"n": 3}, BasedOn: basedOn}))
+	must(client.Store(t.Context(), Raw(&pb.Observation{
+		EntityType: thing, Entity: &pb.Observation_EntityId{EntityId: basis.EntityId}, BasedOn: basedOn,
+		Statement: &pb.Observation_Link{Link: &pb.Link{Kind: "cites", To: &pb.Link_ToEntityId{ToEntityId: EntityID(thing, "b")}}},
+	})))
+	found := must(pb.NewHistoryServiceClient(client).ListDependents(t.Context(), &pb.ListDependentsRequest{ObservationId: basis.ObservationId}))
+	equal(t, len(found.Dependents), 4)
+}
+
 func TestIdempotencyKeysAndDryRuns(t *testing.T) {
 	client, thing := owner(t)
 	in := func(city string) Facts { return Facts{Type: thing, New: true, Fields: Fields{"city": city}} }

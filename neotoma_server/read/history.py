@@ -27,6 +27,7 @@ from neotoma_server.core.records import Record, facts_of
 from neotoma_server.core.reducer import stamp_of
 from neotoma_server.core.replay import retracted_by
 from neotoma_server.core.values import timestamp
+from neotoma_server.read.bases import Bases
 from neotoma_server.read.entities import describe
 from neotoma_server.read.past import Past, checked_us, moment_of
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
@@ -43,7 +44,7 @@ def get_observation(view: View, request: pb.GetObservationRequest) -> pb.GetObse
     response = pb.GetObservationResponse(
         entry=entry_of(view, readable_record(view, request.observation_id))
     )
-    _mark_retracted(view, [response.entry])
+    mark_retracted(view, [response.entry])
     return response
 
 
@@ -93,7 +94,7 @@ def list_observations(
     entries = ((record.position, entry_of(view, record)) for record in records)
     response = pb.ListObservationsResponse()
     response.next_page_token = fill(response.entries, entries, tokens, size)
-    _mark_retracted(view, response.entries)
+    mark_retracted(view, response.entries)
     return response
 
 
@@ -140,7 +141,7 @@ def entry_of(view: View, record: Record) -> pb.LogEntry:
     )
 
 
-def _mark_retracted(view: View, entries: Iterable[pb.LogEntry]) -> None:
+def mark_retracted(view: View, entries: Iterable[pb.LogEntry]) -> None:
     claims = {e.provenance.observation_id: e for e in entries if e.provenance.kind in CLAIM_KINDS}
     retractions = log.statements_about(view.connection, view.space, claims, RETRACTION_KINDS)
     for entity_id, observation_id in retracted_by(
@@ -214,7 +215,7 @@ def explain_field(view: View, request: pb.ExplainFieldRequest) -> pb.ExplainFiel
     members = [stored.entity_id, *stored.state.merged_ids]
     field = view.with_fields(stored, [name]).fields.get(name)
     verdicts = _Verdicts(field, past.schema_of(stored.entity_id).strategy(name))
-    retracted = past.history.retracted(members)
+    retracted, bases = past.history.retracted(members), Bases(past)
 
     history = log.records(
         view.connection,
@@ -233,6 +234,7 @@ def explain_field(view: View, request: pb.ExplainFieldRequest) -> pb.ExplainFiel
                 is_retracted = (record.entity_id, record.observation_id) in retracted
                 is_reverted = not past.history.counts(record)
                 claim = verdicts.explain(record, name, is_retracted, is_reverted)
+                claim.bases.extend(bases.of(record))
                 yield (moment, record.position), claim
 
     response = pb.ExplainFieldResponse(entity_id=stored.entity_id, strategy=verdicts.strategy)

@@ -94,6 +94,8 @@ RPCS = {
     "ListObservations": ("granted", lambda s: {}),
     "DiffEntity": ("granted", lambda s: {"entity_id": s.task}),
     "ExplainField": ("granted", lambda s: {"entity_id": s.task, "field": "title"}),
+    "ListDependents": ("granted", lambda s: {"observation_id": s.observation}),
+    "ListStaleValues": ("granted", lambda s: {}),
     "ListLinks": ("granted", lambda s: {"entity_id": s.task}),
     "Traverse": ("granted", lambda s: {"entity_id": s.task}),
     "ListTimeline": ("granted", lambda s: {}),

@@ -3,6 +3,7 @@
 import json
 from datetime import date
 from decimal import Decimal
+from unittest.mock import ANY
 
 import pytest
 
@@ -34,7 +35,7 @@ def test_store_with_links_then_follow_them(host, entity_type):
     host.call("store", entities=[{"id": notes, "links": [{"kind": "about", "to": engine}]}])
 
     assert host.call("related", id=ada) == {
-        "items": [{"from": ada, "kind": "built", "to": engine}],
+        "items": [{"from": ada, "kind": "built", "to": engine, "cite": ANY}],
         "names": {ada: "ada", engine: "The Engine"},
     }
     assert host.call("related", id=ada, depth=2)["names"][notes] == "Notes"
@@ -48,7 +49,9 @@ def test_store_with_links_then_follow_them(host, entity_type):
 def test_the_manuals_example(host):
     [example] = blocks("docs/mcp.md", "json")
     contact, task = (each["id"] for each in host.call("store", **json.loads(example))["entities"])
-    assert host.call("related", id=task)["items"] == [{"from": task, "kind": "for", "to": contact}]
+    assert host.call("related", id=task)["items"] == [
+        {"from": task, "kind": "for", "to": contact, "cite": ANY}
+    ]
 
 
 def test_a_retry_with_its_idempotency_key_stores_nothing_more(host, client, entity_type):
@@ -108,7 +111,7 @@ def test_merge_delete_and_their_undoing(host, entity_type):
     other = host.store(entity_type, {"b": 2}, key="other")
     host.call("merge", id=one, into=other)
     [found] = host.call("lookup", identifier=f"{entity_type}-1")["items"]
-    assert found == {"id": other, "fields": {"a": 1, "b": 2}}
+    assert found == {"id": other, "fields": {"a": 1, "b": 2}, "cite": ANY}
     host.call("merge", id=one, undo=True)
     host.call("retract", id=other)
     assert [each["id"] for each in host.call("list", type=entity_type)["items"]] == [one]

@@ -84,6 +84,135 @@ func (ClaimStatus) EnumDescriptor() ([]byte, []int) {
 	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{0}
 }
 
+// Whether a basis can still be relied on.
+type BasisStatus int32
+
+const (
+	BasisStatus_BASIS_STATUS_UNSPECIFIED BasisStatus = 0
+	// All that it said is still so, apart from what the dependent has itself replaced.
+	BasisStatus_BASIS_STATUS_HOLDS BasisStatus = 1
+	// It counts for nothing any more.
+	BasisStatus_BASIS_STATUS_WITHDRAWN BasisStatus = 2
+	// It counts, but something that it said is no longer so.
+	BasisStatus_BASIS_STATUS_OUTDATED BasisStatus = 3
+	// This instance does not have it, or the caller may not read it.
+	BasisStatus_BASIS_STATUS_UNKNOWN BasisStatus = 4
+)
+
+// Enum value maps for BasisStatus.
+var (
+	BasisStatus_name = map[int32]string{
+		0: "BASIS_STATUS_UNSPECIFIED",
+		1: "BASIS_STATUS_HOLDS",
+		2: "BASIS_STATUS_WITHDRAWN",
+		3: "BASIS_STATUS_OUTDATED",
+		4: "BASIS_STATUS_UNKNOWN",
+	}
+	BasisStatus_value = map[string]int32{
+		"BASIS_STATUS_UNSPECIFIED": 0,
+		"BASIS_STATUS_HOLDS":       1,
+		"BASIS_STATUS_WITHDRAWN":   2,
+		"BASIS_STATUS_OUTDATED":    3,
+		"BASIS_STATUS_UNKNOWN":     4,
+	}
+)
+
+func (x BasisStatus) Enum() *BasisStatus {
+	p := new(BasisStatus)
+	*p = x
+	return p
+}
+
+func (x BasisStatus) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (BasisStatus) Descriptor() protoreflect.EnumDescriptor {
+	return file_neotoma_v1_history_service_proto_enumTypes[1].Descriptor()
+}
+
+func (BasisStatus) Type() protoreflect.EnumType {
+	return &file_neotoma_v1_history_service_proto_enumTypes[1]
+}
+
+func (x BasisStatus) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use BasisStatus.Descriptor instead.
+func (BasisStatus) EnumDescriptor() ([]byte, []int) {
+	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{1}
+}
+
+// The first three withdraw a basis, and the others outdate it.
+type BasisCause int32
+
+const (
+	BasisCause_BASIS_CAUSE_UNSPECIFIED BasisCause = 0
+	BasisCause_BASIS_CAUSE_RETRACTED   BasisCause = 1
+	BasisCause_BASIS_CAUSE_REVERTED    BasisCause = 2
+	BasisCause_BASIS_CAUSE_ERASED      BasisCause = 3
+	// A value that it gave does not win. Sets are compared by element, and maps by key.
+	BasisCause_BASIS_CAUSE_CHANGED BasisCause = 4
+	// The link that it made is gone.
+	BasisCause_BASIS_CAUSE_UNLINKED BasisCause = 5
+	// Its entity, or an end of its link, is deleted or does not exist.
+	BasisCause_BASIS_CAUSE_DELETED BasisCause = 6
+	// It is a merge, a delete, an unlink or the like, and the opposite is now the case.
+	BasisCause_BASIS_CAUSE_UNDONE BasisCause = 7
+)
+
+// Enum value maps for BasisCause.
+var (
+	BasisCause_name = map[int32]string{
+		0: "BASIS_CAUSE_UNSPECIFIED",
+		1: "BASIS_CAUSE_RETRACTED",
+		2: "BASIS_CAUSE_REVERTED",
+		3: "BASIS_CAUSE_ERASED",
+		4: "BASIS_CAUSE_CHANGED",
+		5: "BASIS_CAUSE_UNLINKED",
+		6: "BASIS_CAUSE_DELETED",
+		7: "BASIS_CAUSE_UNDONE",
+	}
+	BasisCause_value = map[string]int32{
+		"BASIS_CAUSE_UNSPECIFIED": 0,
+		"BASIS_CAUSE_RETRACTED":   1,
+		"BASIS_CAUSE_REVERTED":    2,
+		"BASIS_CAUSE_ERASED":      3,
+		"BASIS_CAUSE_CHANGED":     4,
+		"BASIS_CAUSE_UNLINKED":    5,
+		"BASIS_CAUSE_DELETED":     6,
+		"BASIS_CAUSE_UNDONE":      7,
+	}
+)
+
+func (x BasisCause) Enum() *BasisCause {
+	p := new(BasisCause)
+	*p = x
+	return p
+}
+
+func (x BasisCause) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (BasisCause) Descriptor() protoreflect.EnumDescriptor {
+	return file_neotoma_v1_history_service_proto_enumTypes[2].Descriptor()
+}
+
+func (BasisCause) Type() protoreflect.EnumType {
+	return &file_neotoma_v1_history_service_proto_enumTypes[2]
+}
+
+func (x BasisCause) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use BasisCause.Descriptor instead.
+func (BasisCause) EnumDescriptor() ([]byte, []int) {
+	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{2}
+}
+
 // An observation as the log holds it.
 type LogEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -963,8 +1092,10 @@ type ExplainedClaim struct {
 	// The entity that the claim was made on, which may be a merged one.
 	EntityId string `protobuf:"bytes,6,opt,name=entity_id,json=entityId,proto3" json:"entity_id,omitempty"`
 	// As in Facts.
-	Reason        string                 `protobuf:"bytes,7,opt,name=reason,proto3" json:"reason,omitempty"`
-	RecordedAt    *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=recorded_at,json=recordedAt,proto3" json:"recorded_at,omitempty"`
+	Reason     string                 `protobuf:"bytes,7,opt,name=reason,proto3" json:"reason,omitempty"`
+	RecordedAt *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=recorded_at,json=recordedAt,proto3" json:"recorded_at,omitempty"`
+	// One for each ID in its `based_on`, as things stood at the moment that was asked about.
+	Bases         []*Basis `protobuf:"bytes,9,rep,name=bases,proto3" json:"bases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1055,6 +1186,519 @@ func (x *ExplainedClaim) GetRecordedAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *ExplainedClaim) GetBases() []*Basis {
+	if x != nil {
+		return x.Bases
+	}
+	return nil
+}
+
+// An observation that another was based on, and what has become of it.
+type Basis struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ObservationId string                 `protobuf:"bytes,1,opt,name=observation_id,json=observationId,proto3" json:"observation_id,omitempty"`
+	Status        BasisStatus            `protobuf:"varint,2,opt,name=status,proto3,enum=neotoma.v1.BasisStatus" json:"status,omitempty"`
+	// Why it is withdrawn or outdated.
+	Cause BasisCause `protobuf:"varint,3,opt,name=cause,proto3,enum=neotoma.v1.BasisCause" json:"cause,omitempty"`
+	// Its entity, or that one's survivor. Empty if it is unknown.
+	EntityId string `protobuf:"bytes,4,opt,name=entity_id,json=entityId,proto3" json:"entity_id,omitempty"`
+	// For BASIS_CAUSE_CHANGED: the fields, or a link's properties. Only the first 1 KiB of names.
+	ChangedFields []string `protobuf:"bytes,5,rep,name=changed_fields,json=changedFields,proto3" json:"changed_fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Basis) Reset() {
+	*x = Basis{}
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Basis) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Basis) ProtoMessage() {}
+
+func (x *Basis) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Basis.ProtoReflect.Descriptor instead.
+func (*Basis) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Basis) GetObservationId() string {
+	if x != nil {
+		return x.ObservationId
+	}
+	return ""
+}
+
+func (x *Basis) GetStatus() BasisStatus {
+	if x != nil {
+		return x.Status
+	}
+	return BasisStatus_BASIS_STATUS_UNSPECIFIED
+}
+
+func (x *Basis) GetCause() BasisCause {
+	if x != nil {
+		return x.Cause
+	}
+	return BasisCause_BASIS_CAUSE_UNSPECIFIED
+}
+
+func (x *Basis) GetEntityId() string {
+	if x != nil {
+		return x.EntityId
+	}
+	return ""
+}
+
+func (x *Basis) GetChangedFields() []string {
+	if x != nil {
+		return x.ChangedFields
+	}
+	return nil
+}
+
+type ListDependentsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Space string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
+	// It may be withdrawn, even erased.
+	ObservationId string `protobuf:"bytes,2,opt,name=observation_id,json=observationId,proto3" json:"observation_id,omitempty"`
+	// Only those that name it themselves. There may be any number of these, whereas the page that
+	// would take a whole walk past 10,000 is refused.
+	DirectOnly    bool   `protobuf:"varint,3,opt,name=direct_only,json=directOnly,proto3" json:"direct_only,omitempty"`
+	PageSize      int32  `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDependentsRequest) Reset() {
+	*x = ListDependentsRequest{}
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDependentsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDependentsRequest) ProtoMessage() {}
+
+func (x *ListDependentsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDependentsRequest.ProtoReflect.Descriptor instead.
+func (*ListDependentsRequest) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ListDependentsRequest) GetSpace() string {
+	if x != nil {
+		return x.Space
+	}
+	return ""
+}
+
+func (x *ListDependentsRequest) GetObservationId() string {
+	if x != nil {
+		return x.ObservationId
+	}
+	return ""
+}
+
+func (x *ListDependentsRequest) GetDirectOnly() bool {
+	if x != nil {
+		return x.DirectOnly
+	}
+	return false
+}
+
+func (x *ListDependentsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListDependentsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListDependentsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By depth, then by position. The walk stops at what is erased or may not be read.
+	Dependents    []*Dependent `protobuf:"bytes,1,rep,name=dependents,proto3" json:"dependents,omitempty"`
+	NextPageToken string       `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDependentsResponse) Reset() {
+	*x = ListDependentsResponse{}
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDependentsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDependentsResponse) ProtoMessage() {}
+
+func (x *ListDependentsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDependentsResponse.ProtoReflect.Descriptor instead.
+func (*ListDependentsResponse) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ListDependentsResponse) GetDependents() []*Dependent {
+	if x != nil {
+		return x.Dependents
+	}
+	return nil
+}
+
+func (x *ListDependentsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// An observation that rests on another.
+type Dependent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Entry *LogEntry              `protobuf:"bytes,1,opt,name=entry,proto3" json:"entry,omitempty"`
+	// The fewest steps between the two. 1 means that it names the other itself.
+	Depth int32 `protobuf:"varint,2,opt,name=depth,proto3" json:"depth,omitempty"`
+	// A live entity shows a value that it gave, or it is the link that stands between two.
+	IsLive        bool `protobuf:"varint,3,opt,name=is_live,json=isLive,proto3" json:"is_live,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Dependent) Reset() {
+	*x = Dependent{}
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Dependent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Dependent) ProtoMessage() {}
+
+func (x *Dependent) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Dependent.ProtoReflect.Descriptor instead.
+func (*Dependent) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Dependent) GetEntry() *LogEntry {
+	if x != nil {
+		return x.Entry
+	}
+	return nil
+}
+
+func (x *Dependent) GetDepth() int32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+func (x *Dependent) GetIsLive() bool {
+	if x != nil {
+		return x.IsLive
+	}
+	return false
+}
+
+// Every condition that is set must hold. A link goes by the entity that it is from.
+type ListStaleValuesRequest struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Space       string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
+	EntityTypes []string               `protobuf:"bytes,2,rep,name=entity_types,json=entityTypes,proto3" json:"entity_types,omitempty"`
+	// These, and those merged with them.
+	EntityIds     []string `protobuf:"bytes,3,rep,name=entity_ids,json=entityIds,proto3" json:"entity_ids,omitempty"`
+	PageSize      int32    `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string   `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListStaleValuesRequest) Reset() {
+	*x = ListStaleValuesRequest{}
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListStaleValuesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListStaleValuesRequest) ProtoMessage() {}
+
+func (x *ListStaleValuesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListStaleValuesRequest.ProtoReflect.Descriptor instead.
+func (*ListStaleValuesRequest) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ListStaleValuesRequest) GetSpace() string {
+	if x != nil {
+		return x.Space
+	}
+	return ""
+}
+
+func (x *ListStaleValuesRequest) GetEntityTypes() []string {
+	if x != nil {
+		return x.EntityTypes
+	}
+	return nil
+}
+
+func (x *ListStaleValuesRequest) GetEntityIds() []string {
+	if x != nil {
+		return x.EntityIds
+	}
+	return nil
+}
+
+func (x *ListStaleValuesRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListStaleValuesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListStaleValuesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By the entity that each was written on, then by position, then by field. A page may be short,
+	// or empty, and still have a `next_page_token`.
+	Values        []*StaleValue `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
+	NextPageToken string        `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListStaleValuesResponse) Reset() {
+	*x = ListStaleValuesResponse{}
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListStaleValuesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListStaleValuesResponse) ProtoMessage() {}
+
+func (x *ListStaleValuesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListStaleValuesResponse.ProtoReflect.Descriptor instead.
+func (*ListStaleValuesResponse) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ListStaleValuesResponse) GetValues() []*StaleValue {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *ListStaleValuesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// A field's value, or else a link, that rests on something which no longer holds.
+type StaleValue struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The survivor that shows it.
+	EntityId string `protobuf:"bytes,1,opt,name=entity_id,json=entityId,proto3" json:"entity_id,omitempty"`
+	// Empty for a link.
+	Field string `protobuf:"bytes,2,opt,name=field,proto3" json:"field,omitempty"`
+	// Of a set or a map, the elements or keys that this observation gives it.
+	Value *Value `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	// Empty for a field.
+	LinkKind string `protobuf:"bytes,4,opt,name=link_kind,json=linkKind,proto3" json:"link_kind,omitempty"`
+	// The survivor at the link's far end.
+	ToEntityId string      `protobuf:"bytes,5,opt,name=to_entity_id,json=toEntityId,proto3" json:"to_entity_id,omitempty"`
+	Provenance *Provenance `protobuf:"bytes,6,opt,name=provenance,proto3" json:"provenance,omitempty"`
+	// Only those that are withdrawn or outdated.
+	Bases         []*Basis `protobuf:"bytes,7,rep,name=bases,proto3" json:"bases,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StaleValue) Reset() {
+	*x = StaleValue{}
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StaleValue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StaleValue) ProtoMessage() {}
+
+func (x *StaleValue) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StaleValue.ProtoReflect.Descriptor instead.
+func (*StaleValue) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *StaleValue) GetEntityId() string {
+	if x != nil {
+		return x.EntityId
+	}
+	return ""
+}
+
+func (x *StaleValue) GetField() string {
+	if x != nil {
+		return x.Field
+	}
+	return ""
+}
+
+func (x *StaleValue) GetValue() *Value {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *StaleValue) GetLinkKind() string {
+	if x != nil {
+		return x.LinkKind
+	}
+	return ""
+}
+
+func (x *StaleValue) GetToEntityId() string {
+	if x != nil {
+		return x.ToEntityId
+	}
+	return ""
+}
+
+func (x *StaleValue) GetProvenance() *Provenance {
+	if x != nil {
+		return x.Provenance
+	}
+	return nil
+}
+
+func (x *StaleValue) GetBases() []*Basis {
+	if x != nil {
+		return x.Bases
+	}
+	return nil
+}
+
 var File_neotoma_v1_history_service_proto protoreflect.FileDescriptor
 
 const file_neotoma_v1_history_service_proto_rawDesc = "" +
@@ -1141,7 +1785,7 @@ const file_neotoma_v1_history_service_proto_rawDesc = "" +
 	"\vin_conflict\x18\x05 \x01(\bR\n" +
 	"inConflict\x122\n" +
 	"\x06claims\x18\x06 \x03(\v2\x1a.neotoma.v1.ExplainedClaimR\x06claims\x12&\n" +
-	"\x0fnext_page_token\x18\a \x01(\tR\rnextPageToken\"\xf2\x02\n" +
+	"\x0fnext_page_token\x18\a \x01(\tR\rnextPageToken\"\x9b\x03\n" +
 	"\x0eExplainedClaim\x12'\n" +
 	"\x05value\x18\x01 \x01(\v2\x11.neotoma.v1.ValueR\x05value\x121\n" +
 	"\bremovals\x18\x02 \x01(\v2\x15.neotoma.v1.ValueListR\bremovals\x126\n" +
@@ -1153,20 +1797,85 @@ const file_neotoma_v1_history_service_proto_rawDesc = "" +
 	"\tentity_id\x18\x06 \x01(\tR\bentityId\x12\x16\n" +
 	"\x06reason\x18\a \x01(\tR\x06reason\x12;\n" +
 	"\vrecorded_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"recordedAt*\xb2\x01\n" +
+	"recordedAt\x12'\n" +
+	"\x05bases\x18\t \x03(\v2\x11.neotoma.v1.BasisR\x05bases\"\xd1\x01\n" +
+	"\x05Basis\x12%\n" +
+	"\x0eobservation_id\x18\x01 \x01(\tR\robservationId\x12/\n" +
+	"\x06status\x18\x02 \x01(\x0e2\x17.neotoma.v1.BasisStatusR\x06status\x12,\n" +
+	"\x05cause\x18\x03 \x01(\x0e2\x16.neotoma.v1.BasisCauseR\x05cause\x12\x1b\n" +
+	"\tentity_id\x18\x04 \x01(\tR\bentityId\x12%\n" +
+	"\x0echanged_fields\x18\x05 \x03(\tR\rchangedFields\"\xb1\x01\n" +
+	"\x15ListDependentsRequest\x12\x14\n" +
+	"\x05space\x18\x01 \x01(\tR\x05space\x12%\n" +
+	"\x0eobservation_id\x18\x02 \x01(\tR\robservationId\x12\x1f\n" +
+	"\vdirect_only\x18\x03 \x01(\bR\n" +
+	"directOnly\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\"w\n" +
+	"\x16ListDependentsResponse\x125\n" +
+	"\n" +
+	"dependents\x18\x01 \x03(\v2\x15.neotoma.v1.DependentR\n" +
+	"dependents\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"f\n" +
+	"\tDependent\x12*\n" +
+	"\x05entry\x18\x01 \x01(\v2\x14.neotoma.v1.LogEntryR\x05entry\x12\x14\n" +
+	"\x05depth\x18\x02 \x01(\x05R\x05depth\x12\x17\n" +
+	"\ais_live\x18\x03 \x01(\bR\x06isLive\"\xac\x01\n" +
+	"\x16ListStaleValuesRequest\x12\x14\n" +
+	"\x05space\x18\x01 \x01(\tR\x05space\x12!\n" +
+	"\fentity_types\x18\x02 \x03(\tR\ventityTypes\x12\x1d\n" +
+	"\n" +
+	"entity_ids\x18\x03 \x03(\tR\tentityIds\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\"q\n" +
+	"\x17ListStaleValuesResponse\x12.\n" +
+	"\x06values\x18\x01 \x03(\v2\x16.neotoma.v1.StaleValueR\x06values\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x88\x02\n" +
+	"\n" +
+	"StaleValue\x12\x1b\n" +
+	"\tentity_id\x18\x01 \x01(\tR\bentityId\x12\x14\n" +
+	"\x05field\x18\x02 \x01(\tR\x05field\x12'\n" +
+	"\x05value\x18\x03 \x01(\v2\x11.neotoma.v1.ValueR\x05value\x12\x1b\n" +
+	"\tlink_kind\x18\x04 \x01(\tR\blinkKind\x12 \n" +
+	"\fto_entity_id\x18\x05 \x01(\tR\n" +
+	"toEntityId\x126\n" +
+	"\n" +
+	"provenance\x18\x06 \x01(\v2\x16.neotoma.v1.ProvenanceR\n" +
+	"provenance\x12'\n" +
+	"\x05bases\x18\a \x03(\v2\x11.neotoma.v1.BasisR\x05bases*\xb2\x01\n" +
 	"\vClaimStatus\x12\x1c\n" +
 	"\x18CLAIM_STATUS_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14CLAIM_STATUS_WINNING\x10\x01\x12\x19\n" +
 	"\x15CLAIM_STATUS_STANDING\x10\x02\x12\x19\n" +
 	"\x15CLAIM_STATUS_REPLACED\x10\x03\x12\x1a\n" +
 	"\x16CLAIM_STATUS_RETRACTED\x10\x04\x12\x19\n" +
-	"\x15CLAIM_STATUS_REVERTED\x10\x052\xe8\x02\n" +
+	"\x15CLAIM_STATUS_REVERTED\x10\x05*\x94\x01\n" +
+	"\vBasisStatus\x12\x1c\n" +
+	"\x18BASIS_STATUS_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12BASIS_STATUS_HOLDS\x10\x01\x12\x1a\n" +
+	"\x16BASIS_STATUS_WITHDRAWN\x10\x02\x12\x19\n" +
+	"\x15BASIS_STATUS_OUTDATED\x10\x03\x12\x18\n" +
+	"\x14BASIS_STATUS_UNKNOWN\x10\x04*\xda\x01\n" +
+	"\n" +
+	"BasisCause\x12\x1b\n" +
+	"\x17BASIS_CAUSE_UNSPECIFIED\x10\x00\x12\x19\n" +
+	"\x15BASIS_CAUSE_RETRACTED\x10\x01\x12\x18\n" +
+	"\x14BASIS_CAUSE_REVERTED\x10\x02\x12\x16\n" +
+	"\x12BASIS_CAUSE_ERASED\x10\x03\x12\x17\n" +
+	"\x13BASIS_CAUSE_CHANGED\x10\x04\x12\x18\n" +
+	"\x14BASIS_CAUSE_UNLINKED\x10\x05\x12\x17\n" +
+	"\x13BASIS_CAUSE_DELETED\x10\x06\x12\x16\n" +
+	"\x12BASIS_CAUSE_UNDONE\x10\a2\x9d\x04\n" +
 	"\x0eHistoryService\x12W\n" +
 	"\x0eGetObservation\x12!.neotoma.v1.GetObservationRequest\x1a\".neotoma.v1.GetObservationResponse\x12]\n" +
 	"\x10ListObservations\x12#.neotoma.v1.ListObservationsRequest\x1a$.neotoma.v1.ListObservationsResponse\x12K\n" +
 	"\n" +
 	"DiffEntity\x12\x1d.neotoma.v1.DiffEntityRequest\x1a\x1e.neotoma.v1.DiffEntityResponse\x12Q\n" +
-	"\fExplainField\x12\x1f.neotoma.v1.ExplainFieldRequest\x1a .neotoma.v1.ExplainFieldResponseB\x91\x01\n" +
+	"\fExplainField\x12\x1f.neotoma.v1.ExplainFieldRequest\x1a .neotoma.v1.ExplainFieldResponse\x12W\n" +
+	"\x0eListDependents\x12!.neotoma.v1.ListDependentsRequest\x1a\".neotoma.v1.ListDependentsResponse\x12Z\n" +
+	"\x0fListStaleValues\x12\".neotoma.v1.ListStaleValuesRequest\x1a#.neotoma.v1.ListStaleValuesResponseB\x91\x01\n" +
 	"\x0ecom.neotoma.v1B\x13HistoryServiceProtoP\x01Z!neotoma.invalid/neotoma/neotomav1\xa2\x02\x03NXX\xaa\x02\n" +
 	"Neotoma.V1\xca\x02\n" +
 	"Neotoma\\V1\xe2\x02\x16Neotoma\\V1\\GPBMetadata\xea\x02\vNeotoma::V1b\x06proto3"
@@ -1183,77 +1892,99 @@ func file_neotoma_v1_history_service_proto_rawDescGZIP() []byte {
 	return file_neotoma_v1_history_service_proto_rawDescData
 }
 
-var file_neotoma_v1_history_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_neotoma_v1_history_service_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_neotoma_v1_history_service_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_neotoma_v1_history_service_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_neotoma_v1_history_service_proto_goTypes = []any{
 	(ClaimStatus)(0),                 // 0: neotoma.v1.ClaimStatus
-	(*LogEntry)(nil),                 // 1: neotoma.v1.LogEntry
-	(*TimeRange)(nil),                // 2: neotoma.v1.TimeRange
-	(*GetObservationRequest)(nil),    // 3: neotoma.v1.GetObservationRequest
-	(*GetObservationResponse)(nil),   // 4: neotoma.v1.GetObservationResponse
-	(*ListObservationsRequest)(nil),  // 5: neotoma.v1.ListObservationsRequest
-	(*ListObservationsResponse)(nil), // 6: neotoma.v1.ListObservationsResponse
-	(*DiffEntityRequest)(nil),        // 7: neotoma.v1.DiffEntityRequest
-	(*DiffEntityResponse)(nil),       // 8: neotoma.v1.DiffEntityResponse
-	(*Difference)(nil),               // 9: neotoma.v1.Difference
-	(*ExplainFieldRequest)(nil),      // 10: neotoma.v1.ExplainFieldRequest
-	(*ExplainFieldResponse)(nil),     // 11: neotoma.v1.ExplainFieldResponse
-	(*ExplainedClaim)(nil),           // 12: neotoma.v1.ExplainedClaim
-	(*Provenance)(nil),               // 13: neotoma.v1.Provenance
-	(*Observation)(nil),              // 14: neotoma.v1.Observation
-	(*timestamppb.Timestamp)(nil),    // 15: google.protobuf.Timestamp
-	(ObservationKind)(0),             // 16: neotoma.v1.ObservationKind
-	(*AsOf)(nil),                     // 17: neotoma.v1.AsOf
-	(*Snapshot)(nil),                 // 18: neotoma.v1.Snapshot
-	(*Claim)(nil),                    // 19: neotoma.v1.Claim
-	(Strategy)(0),                    // 20: neotoma.v1.Strategy
-	(Rule)(0),                        // 21: neotoma.v1.Rule
-	(*Value)(nil),                    // 22: neotoma.v1.Value
-	(*ValueList)(nil),                // 23: neotoma.v1.ValueList
+	(BasisStatus)(0),                 // 1: neotoma.v1.BasisStatus
+	(BasisCause)(0),                  // 2: neotoma.v1.BasisCause
+	(*LogEntry)(nil),                 // 3: neotoma.v1.LogEntry
+	(*TimeRange)(nil),                // 4: neotoma.v1.TimeRange
+	(*GetObservationRequest)(nil),    // 5: neotoma.v1.GetObservationRequest
+	(*GetObservationResponse)(nil),   // 6: neotoma.v1.GetObservationResponse
+	(*ListObservationsRequest)(nil),  // 7: neotoma.v1.ListObservationsRequest
+	(*ListObservationsResponse)(nil), // 8: neotoma.v1.ListObservationsResponse
+	(*DiffEntityRequest)(nil),        // 9: neotoma.v1.DiffEntityRequest
+	(*DiffEntityResponse)(nil),       // 10: neotoma.v1.DiffEntityResponse
+	(*Difference)(nil),               // 11: neotoma.v1.Difference
+	(*ExplainFieldRequest)(nil),      // 12: neotoma.v1.ExplainFieldRequest
+	(*ExplainFieldResponse)(nil),     // 13: neotoma.v1.ExplainFieldResponse
+	(*ExplainedClaim)(nil),           // 14: neotoma.v1.ExplainedClaim
+	(*Basis)(nil),                    // 15: neotoma.v1.Basis
+	(*ListDependentsRequest)(nil),    // 16: neotoma.v1.ListDependentsRequest
+	(*ListDependentsResponse)(nil),   // 17: neotoma.v1.ListDependentsResponse
+	(*Dependent)(nil),                // 18: neotoma.v1.Dependent
+	(*ListStaleValuesRequest)(nil),   // 19: neotoma.v1.ListStaleValuesRequest
+	(*ListStaleValuesResponse)(nil),  // 20: neotoma.v1.ListStaleValuesResponse
+	(*StaleValue)(nil),               // 21: neotoma.v1.StaleValue
+	(*Provenance)(nil),               // 22: neotoma.v1.Provenance
+	(*Observation)(nil),              // 23: neotoma.v1.Observation
+	(*timestamppb.Timestamp)(nil),    // 24: google.protobuf.Timestamp
+	(ObservationKind)(0),             // 25: neotoma.v1.ObservationKind
+	(*AsOf)(nil),                     // 26: neotoma.v1.AsOf
+	(*Snapshot)(nil),                 // 27: neotoma.v1.Snapshot
+	(*Claim)(nil),                    // 28: neotoma.v1.Claim
+	(Strategy)(0),                    // 29: neotoma.v1.Strategy
+	(Rule)(0),                        // 30: neotoma.v1.Rule
+	(*Value)(nil),                    // 31: neotoma.v1.Value
+	(*ValueList)(nil),                // 32: neotoma.v1.ValueList
 }
 var file_neotoma_v1_history_service_proto_depIdxs = []int32{
-	13, // 0: neotoma.v1.LogEntry.provenance:type_name -> neotoma.v1.Provenance
-	14, // 1: neotoma.v1.LogEntry.observation:type_name -> neotoma.v1.Observation
-	15, // 2: neotoma.v1.LogEntry.recorded_at:type_name -> google.protobuf.Timestamp
-	15, // 3: neotoma.v1.LogEntry.accepted_at:type_name -> google.protobuf.Timestamp
-	15, // 4: neotoma.v1.TimeRange.start:type_name -> google.protobuf.Timestamp
-	15, // 5: neotoma.v1.TimeRange.end:type_name -> google.protobuf.Timestamp
-	1,  // 6: neotoma.v1.GetObservationResponse.entry:type_name -> neotoma.v1.LogEntry
-	16, // 7: neotoma.v1.ListObservationsRequest.kinds:type_name -> neotoma.v1.ObservationKind
-	2,  // 8: neotoma.v1.ListObservationsRequest.recorded:type_name -> neotoma.v1.TimeRange
-	2,  // 9: neotoma.v1.ListObservationsRequest.observed:type_name -> neotoma.v1.TimeRange
-	1,  // 10: neotoma.v1.ListObservationsResponse.entries:type_name -> neotoma.v1.LogEntry
-	17, // 11: neotoma.v1.DiffEntityRequest.before:type_name -> neotoma.v1.AsOf
-	17, // 12: neotoma.v1.DiffEntityRequest.after:type_name -> neotoma.v1.AsOf
-	18, // 13: neotoma.v1.DiffEntityResponse.before:type_name -> neotoma.v1.Snapshot
-	18, // 14: neotoma.v1.DiffEntityResponse.after:type_name -> neotoma.v1.Snapshot
-	9,  // 15: neotoma.v1.DiffEntityResponse.differences:type_name -> neotoma.v1.Difference
-	19, // 16: neotoma.v1.Difference.before:type_name -> neotoma.v1.Claim
-	19, // 17: neotoma.v1.Difference.after:type_name -> neotoma.v1.Claim
-	17, // 18: neotoma.v1.ExplainFieldRequest.as_of:type_name -> neotoma.v1.AsOf
-	20, // 19: neotoma.v1.ExplainFieldResponse.strategy:type_name -> neotoma.v1.Strategy
-	13, // 20: neotoma.v1.ExplainFieldResponse.winner:type_name -> neotoma.v1.Provenance
-	21, // 21: neotoma.v1.ExplainFieldResponse.rule:type_name -> neotoma.v1.Rule
-	12, // 22: neotoma.v1.ExplainFieldResponse.claims:type_name -> neotoma.v1.ExplainedClaim
-	22, // 23: neotoma.v1.ExplainedClaim.value:type_name -> neotoma.v1.Value
-	23, // 24: neotoma.v1.ExplainedClaim.removals:type_name -> neotoma.v1.ValueList
-	13, // 25: neotoma.v1.ExplainedClaim.provenance:type_name -> neotoma.v1.Provenance
+	22, // 0: neotoma.v1.LogEntry.provenance:type_name -> neotoma.v1.Provenance
+	23, // 1: neotoma.v1.LogEntry.observation:type_name -> neotoma.v1.Observation
+	24, // 2: neotoma.v1.LogEntry.recorded_at:type_name -> google.protobuf.Timestamp
+	24, // 3: neotoma.v1.LogEntry.accepted_at:type_name -> google.protobuf.Timestamp
+	24, // 4: neotoma.v1.TimeRange.start:type_name -> google.protobuf.Timestamp
+	24, // 5: neotoma.v1.TimeRange.end:type_name -> google.protobuf.Timestamp
+	3,  // 6: neotoma.v1.GetObservationResponse.entry:type_name -> neotoma.v1.LogEntry
+	25, // 7: neotoma.v1.ListObservationsRequest.kinds:type_name -> neotoma.v1.ObservationKind
+	4,  // 8: neotoma.v1.ListObservationsRequest.recorded:type_name -> neotoma.v1.TimeRange
+	4,  // 9: neotoma.v1.ListObservationsRequest.observed:type_name -> neotoma.v1.TimeRange
+	3,  // 10: neotoma.v1.ListObservationsResponse.entries:type_name -> neotoma.v1.LogEntry
+	26, // 11: neotoma.v1.DiffEntityRequest.before:type_name -> neotoma.v1.AsOf
+	26, // 12: neotoma.v1.DiffEntityRequest.after:type_name -> neotoma.v1.AsOf
+	27, // 13: neotoma.v1.DiffEntityResponse.before:type_name -> neotoma.v1.Snapshot
+	27, // 14: neotoma.v1.DiffEntityResponse.after:type_name -> neotoma.v1.Snapshot
+	11, // 15: neotoma.v1.DiffEntityResponse.differences:type_name -> neotoma.v1.Difference
+	28, // 16: neotoma.v1.Difference.before:type_name -> neotoma.v1.Claim
+	28, // 17: neotoma.v1.Difference.after:type_name -> neotoma.v1.Claim
+	26, // 18: neotoma.v1.ExplainFieldRequest.as_of:type_name -> neotoma.v1.AsOf
+	29, // 19: neotoma.v1.ExplainFieldResponse.strategy:type_name -> neotoma.v1.Strategy
+	22, // 20: neotoma.v1.ExplainFieldResponse.winner:type_name -> neotoma.v1.Provenance
+	30, // 21: neotoma.v1.ExplainFieldResponse.rule:type_name -> neotoma.v1.Rule
+	14, // 22: neotoma.v1.ExplainFieldResponse.claims:type_name -> neotoma.v1.ExplainedClaim
+	31, // 23: neotoma.v1.ExplainedClaim.value:type_name -> neotoma.v1.Value
+	32, // 24: neotoma.v1.ExplainedClaim.removals:type_name -> neotoma.v1.ValueList
+	22, // 25: neotoma.v1.ExplainedClaim.provenance:type_name -> neotoma.v1.Provenance
 	0,  // 26: neotoma.v1.ExplainedClaim.status:type_name -> neotoma.v1.ClaimStatus
-	21, // 27: neotoma.v1.ExplainedClaim.lost_by:type_name -> neotoma.v1.Rule
-	15, // 28: neotoma.v1.ExplainedClaim.recorded_at:type_name -> google.protobuf.Timestamp
-	3,  // 29: neotoma.v1.HistoryService.GetObservation:input_type -> neotoma.v1.GetObservationRequest
-	5,  // 30: neotoma.v1.HistoryService.ListObservations:input_type -> neotoma.v1.ListObservationsRequest
-	7,  // 31: neotoma.v1.HistoryService.DiffEntity:input_type -> neotoma.v1.DiffEntityRequest
-	10, // 32: neotoma.v1.HistoryService.ExplainField:input_type -> neotoma.v1.ExplainFieldRequest
-	4,  // 33: neotoma.v1.HistoryService.GetObservation:output_type -> neotoma.v1.GetObservationResponse
-	6,  // 34: neotoma.v1.HistoryService.ListObservations:output_type -> neotoma.v1.ListObservationsResponse
-	8,  // 35: neotoma.v1.HistoryService.DiffEntity:output_type -> neotoma.v1.DiffEntityResponse
-	11, // 36: neotoma.v1.HistoryService.ExplainField:output_type -> neotoma.v1.ExplainFieldResponse
-	33, // [33:37] is the sub-list for method output_type
-	29, // [29:33] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	30, // 27: neotoma.v1.ExplainedClaim.lost_by:type_name -> neotoma.v1.Rule
+	24, // 28: neotoma.v1.ExplainedClaim.recorded_at:type_name -> google.protobuf.Timestamp
+	15, // 29: neotoma.v1.ExplainedClaim.bases:type_name -> neotoma.v1.Basis
+	1,  // 30: neotoma.v1.Basis.status:type_name -> neotoma.v1.BasisStatus
+	2,  // 31: neotoma.v1.Basis.cause:type_name -> neotoma.v1.BasisCause
+	18, // 32: neotoma.v1.ListDependentsResponse.dependents:type_name -> neotoma.v1.Dependent
+	3,  // 33: neotoma.v1.Dependent.entry:type_name -> neotoma.v1.LogEntry
+	21, // 34: neotoma.v1.ListStaleValuesResponse.values:type_name -> neotoma.v1.StaleValue
+	31, // 35: neotoma.v1.StaleValue.value:type_name -> neotoma.v1.Value
+	22, // 36: neotoma.v1.StaleValue.provenance:type_name -> neotoma.v1.Provenance
+	15, // 37: neotoma.v1.StaleValue.bases:type_name -> neotoma.v1.Basis
+	5,  // 38: neotoma.v1.HistoryService.GetObservation:input_type -> neotoma.v1.GetObservationRequest
+	7,  // 39: neotoma.v1.HistoryService.ListObservations:input_type -> neotoma.v1.ListObservationsRequest
+	9,  // 40: neotoma.v1.HistoryService.DiffEntity:input_type -> neotoma.v1.DiffEntityRequest
+	12, // 41: neotoma.v1.HistoryService.ExplainField:input_type -> neotoma.v1.ExplainFieldRequest
+	16, // 42: neotoma.v1.HistoryService.ListDependents:input_type -> neotoma.v1.ListDependentsRequest
+	19, // 43: neotoma.v1.HistoryService.ListStaleValues:input_type -> neotoma.v1.ListStaleValuesRequest
+	6,  // 44: neotoma.v1.HistoryService.GetObservation:output_type -> neotoma.v1.GetObservationResponse
+	8,  // 45: neotoma.v1.HistoryService.ListObservations:output_type -> neotoma.v1.ListObservationsResponse
+	10, // 46: neotoma.v1.HistoryService.DiffEntity:output_type -> neotoma.v1.DiffEntityResponse
+	13, // 47: neotoma.v1.HistoryService.ExplainField:output_type -> neotoma.v1.ExplainFieldResponse
+	17, // 48: neotoma.v1.HistoryService.ListDependents:output_type -> neotoma.v1.ListDependentsResponse
+	20, // 49: neotoma.v1.HistoryService.ListStaleValues:output_type -> neotoma.v1.ListStaleValuesResponse
+	44, // [44:50] is the sub-list for method output_type
+	38, // [38:44] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_history_service_proto_init() }
@@ -1271,8 +2002,8 @@ func file_neotoma_v1_history_service_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_neotoma_v1_history_service_proto_rawDesc), len(file_neotoma_v1_history_service_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   12,
+			NumEnums:      3,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,8 @@ const (
 	HistoryService_ListObservations_FullMethodName = "/neotoma.v1.HistoryService/ListObservations"
 	HistoryService_DiffEntity_FullMethodName       = "/neotoma.v1.HistoryService/DiffEntity"
 	HistoryService_ExplainField_FullMethodName     = "/neotoma.v1.HistoryService/ExplainField"
+	HistoryService_ListDependents_FullMethodName   = "/neotoma.v1.HistoryService/ListDependents"
+	HistoryService_ListStaleValues_FullMethodName  = "/neotoma.v1.HistoryService/ListStaleValues"
 )
 
 // HistoryServiceClient is the client API for HistoryService service.
@@ -40,6 +42,10 @@ type HistoryServiceClient interface {
 	DiffEntity(ctx context.Context, in *DiffEntityRequest, opts ...grpc.CallOption) (*DiffEntityResponse, error)
 	// Why a field has its value: every claim on it, and the rule that picked the winner.
 	ExplainField(ctx context.Context, in *ExplainFieldRequest, opts ...grpc.CallOption) (*ExplainFieldResponse, error)
+	// What rests on an observation: those that name it in `based_on`, those that name them, and so on.
+	ListDependents(ctx context.Context, in *ListDependentsRequest, opts ...grpc.CallOption) (*ListDependentsResponse, error)
+	// The live values and links that have a basis which is withdrawn or outdated.
+	ListStaleValues(ctx context.Context, in *ListStaleValuesRequest, opts ...grpc.CallOption) (*ListStaleValuesResponse, error)
 }
 
 type historyServiceClient struct {
@@ -90,6 +96,26 @@ func (c *historyServiceClient) ExplainField(ctx context.Context, in *ExplainFiel
 	return out, nil
 }
 
+func (c *historyServiceClient) ListDependents(ctx context.Context, in *ListDependentsRequest, opts ...grpc.CallOption) (*ListDependentsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListDependentsResponse)
+	err := c.cc.Invoke(ctx, HistoryService_ListDependents_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *historyServiceClient) ListStaleValues(ctx context.Context, in *ListStaleValuesRequest, opts ...grpc.CallOption) (*ListStaleValuesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListStaleValuesResponse)
+	err := c.cc.Invoke(ctx, HistoryService_ListStaleValues_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // HistoryServiceServer is the server API for HistoryService service.
 // All implementations must embed UnimplementedHistoryServiceServer
 // for forward compatibility.
@@ -105,6 +131,10 @@ type HistoryServiceServer interface {
 	DiffEntity(context.Context, *DiffEntityRequest) (*DiffEntityResponse, error)
 	// Why a field has its value: every claim on it, and the rule that picked the winner.
 	ExplainField(context.Context, *ExplainFieldRequest) (*ExplainFieldResponse, error)
+	// What rests on an observation: those that name it in `based_on`, those that name them, and so on.
+	ListDependents(context.Context, *ListDependentsRequest) (*ListDependentsResponse, error)
+	// The live values and links that have a basis which is withdrawn or outdated.
+	ListStaleValues(context.Context, *ListStaleValuesRequest) (*ListStaleValuesResponse, error)
 	mustEmbedUnimplementedHistoryServiceServer()
 }
 
@@ -126,6 +156,12 @@ func (UnimplementedHistoryServiceServer) DiffEntity(context.Context, *DiffEntity
 }
 func (UnimplementedHistoryServiceServer) ExplainField(context.Context, *ExplainFieldRequest) (*ExplainFieldResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ExplainField not implemented")
+}
+func (UnimplementedHistoryServiceServer) ListDependents(context.Context, *ListDependentsRequest) (*ListDependentsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListDependents not implemented")
+}
+func (UnimplementedHistoryServiceServer) ListStaleValues(context.Context, *ListStaleValuesRequest) (*ListStaleValuesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListStaleValues not implemented")
 }
 func (UnimplementedHistoryServiceServer) mustEmbedUnimplementedHistoryServiceServer() {}
 func (UnimplementedHistoryServiceServer) testEmbeddedByValue()                        {}
@@ -220,6 +256,42 @@ func _HistoryService_ExplainField_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _HistoryService_ListDependents_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListDependentsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(HistoryServiceServer).ListDependents(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: HistoryService_ListDependents_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(HistoryServiceServer).ListDependents(ctx, req.(*ListDependentsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _HistoryService_ListStaleValues_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListStaleValuesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(HistoryServiceServer).ListStaleValues(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: HistoryService_ListStaleValues_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(HistoryServiceServer).ListStaleValues(ctx, req.(*ListStaleValuesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // HistoryService_ServiceDesc is the grpc.ServiceDesc for HistoryService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -242,6 +314,14 @@ var HistoryService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ExplainField",
 			Handler:    _HistoryService_ExplainField_Handler,
+		},
+		{
+			MethodName: "ListDependents",
+			Handler:    _HistoryService_ListDependents_Handler,
+		},
+		{
+			MethodName: "ListStaleValues",
+			Handler:    _HistoryService_ListStaleValues_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -44,11 +44,14 @@ from ._client.guests import Submission as Submission
 from ._client.guests import SubmissionThread as SubmissionThread
 from ._client.guests import Submitted as Submitted
 from ._client.history import Coverage as Coverage
+from ._client.history import Basis as Basis
 from ._client.history import Diff as Diff
 from ._client.history import Difference as Difference
 from ._client.history import ExplainedClaim as ExplainedClaim
 from ._client.history import Explanation as Explanation
 from ._client.history import LogEntry as LogEntry
+from ._client.lineage import Dependent as Dependent
+from ._client.lineage import StaleValue as StaleValue
 from ._client.offline.archives import Archive as Archive
 from ._client.offline.archives import check_archive as check_archive
 from ._client.offline.checkpoints import Checkpoint as Checkpoint

@@ -180,3 +180,25 @@ test("stubs of every kind call in the client's space", async (t) => {
   }
   assert.deepEqual(sizes, [2, 1]);
 });
+
+test("only a write with a basis is of format 2", async (t) => {
+  const type = freshName();
+  const client = open(t);
+  // The server refuses a write of any format but the oldest that can hold it.
+  const basis = await client.store(type, { n: 1 }, { key: "a", basedOn: [] });
+  const { entityId, observationId } = basis;
+  const basedOn = [observationId];
+  const other = await client.write([
+    facts(type, {}, { key: "b" }),
+    facts(type, {}, { key: "c", basedOn }),
+  ]);
+  await client.update(entityId, { n: 2 }, { basedOn });
+  await client.correct(entityId, { n: 3 }, { basedOn });
+  const link = { kind: "cites", to: { case: "toEntityId", value: other.entityId } } as const;
+  const entity = { case: "entityId", value: entityId } as const;
+  await client.write([
+    { entityType: type, entity, basedOn, statement: { case: "link", value: link } },
+  ]);
+  const { dependents } = await client.stub(HistoryService).listDependents({ observationId });
+  assert.equal(dependents.length, 4);
+});

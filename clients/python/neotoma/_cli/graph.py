@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from neotoma._cli.writes import report_decision
+from neotoma._cli.writes import BasedOn, report_decision
 from neotoma._documents.fields import assigned_fields
 from neotoma._documents.results import assigned, counted, link_document, shown, traversal_document
 from neotoma._documents.values import observed_time, position_or_time, time_or_day
@@ -44,6 +44,7 @@ def link(
     ] = None,
     reason: Reason = None,
     observed_at: ObservedAt = None,
+    based_on: BasedOn = None,
 ) -> None:
     """Link one entity to another.
 
@@ -51,7 +52,9 @@ def link(
     """
 
     values, moment = assigned_fields(properties or (), {}), observed_time(observed_at)
-    result = invocation.client.link(from_id, kind, to_id, values, reason=reason, observed_at=moment)
+    result = invocation.client.link(
+        from_id, kind, to_id, values, reason=reason, observed_at=moment, based_on=based_on or ()
+    )
     report_decision(invocation, result, f"Linked {from_id} {kind} {to_id}")
 
 

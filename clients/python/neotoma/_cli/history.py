@@ -35,7 +35,7 @@ from neotoma._terminal.output import print_rows, say, to_the_second
 from neotoma._terminal.sections import Commands, Section
 
 if TYPE_CHECKING:
-    from neotoma import Difference, ExplainedClaim, LogEntry, Snapshot
+    from neotoma import Basis, Difference, ExplainedClaim, LogEntry, Snapshot
 
 
 Writer = Annotated[str | None, typer.Option(metavar="NAME", help="Only by this writer.")]
@@ -152,11 +152,12 @@ def print_entries(
         cited_reason = _cited_reason(invocation, entry)
         reason = entry.reason or cited_reason
         for line in (
-            clipped(_summary(entry), _SUMMARY_CHARACTERS),
+            summary_of(entry),
             reason and f"reason: {reason}",
             source and not cited_reason and f"source: {source}",
             observed != recorded and f"observed: {observed}",
             entry.reverted_by and f"reverted by {entry.reverted_by}",
+            *(f"based on {basis_id}" for basis_id in entry.based_on),
             f"observation {entry.observation_id}",
         ):
             if line:
@@ -180,7 +181,7 @@ def _cited_reason(invocation: Invocation, entry: "LogEntry") -> str:
     return content.getvalue().decode(errors="replace")
 
 
-def _summary(entry: "LogEntry") -> str:
+def summary_of(entry: "LogEntry") -> str:
     target = entry.target_observation_id
     parts = (
         entry.covers and coverage_in_words(entry.covers),
@@ -191,7 +192,8 @@ def _summary(entry: "LogEntry") -> str:
         entry.removals and f"removed {assigned(entry.removals)}",
         target and f"{'restates' if entry.kind in ('facts', 'correction') else 'of'} {target}",
     )
-    return "  ".join(part for part in parts if isinstance(part, str) and part)
+    summary = "  ".join(part for part in parts if isinstance(part, str) and part)
+    return clipped(summary, _SUMMARY_CHARACTERS)
 
 
 def diff(
@@ -269,11 +271,20 @@ def _print_claim(invocation: Invocation, claim: "ExplainedClaim", survivor_id: s
         and source != provenance.source_id
         and f"stored as {provenance.source_id}",
         claim.entity_id != survivor_id and f"made on {claim.entity_id}",
+        *map(basis_in_words, claim.bases),
         f"origin {provenance.origin}, version {provenance.position}",
         f"observation {provenance.observation_id}",
     ):
         if line:
             say(f"{'':11}{line}")
+
+
+def basis_in_words(basis: "Basis") -> str:
+    changed = ", ".join(basis.changed_fields)
+    cause = f"{changed} changed" if changed else basis.cause
+    where = f" on {basis.entity_id}" if basis.entity_id else ""
+    verdict = f"{basis.status} ({cause})" if cause else basis.status
+    return f"based on {basis.observation_id}{where}: {verdict}"
 
 
 def _state(snapshot: "Snapshot | None") -> str:

@@ -11,6 +11,7 @@ import typer
 
 from neotoma import NeotomaError
 from neotoma._cli.writes import (
+    BasedOn,
     ExpectedVersion,
     Locator,
     Source,
@@ -59,6 +60,7 @@ def correct(
     on_behalf_of: OnBehalfOf = None,
     actor_name: ActorName = None,
     actor_verified_by: ActorVerifiedBy = None,
+    based_on: BasedOn = None,
     expected_version: ExpectedVersion = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -75,6 +77,7 @@ def correct(
         locator=locator,
         source_id=source_id,
         on_behalf_of=external_actor(on_behalf_of, actor_name, actor_verified_by),
+        based_on=based_on or (),
         expected_version=expected_version,
         dry_run=dry_run,
     )

@@ -37,6 +37,10 @@ Removals = Annotated[
 Source = Annotated[str | None, typer.Option(metavar="NAME", help="Where this was learned.")]
 Locator = Annotated[str | None, typer.Option(metavar="PLACE", help="Where in the source.")]
 Priority = Annotated[int, typer.Option(metavar="N", help="For highest_priority fields.")]
+BasedOn = Annotated[
+    list[str] | None,
+    typer.Option(metavar="OBSERVATION_ID", help="An observation that this rests on. May repeat."),
+]
 ExpectedVersion = Annotated[
     int | None, typer.Option(metavar="V", help="Only at this version; 0 means create only.")
 ]
@@ -67,6 +71,7 @@ def store(
     actor_verified_by: ActorVerifiedBy = None,
     reason: Reason = None,
     priority: Priority = 0,
+    based_on: BasedOn = None,
     supersedes: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="An observation that this replaces.")
     ] = None,
@@ -98,6 +103,7 @@ def store(
         on_behalf_of=external_actor(on_behalf_of, actor_name, actor_verified_by),
         reason=reason,
         priority=priority,
+        based_on=based_on or (),
         supersedes=supersedes or (),
         idempotency_key=idempotency_key,
         expected_version=expected_version,
@@ -124,6 +130,7 @@ def update(
     actor_verified_by: ActorVerifiedBy = None,
     reason: Reason = None,
     priority: Priority = 0,
+    based_on: BasedOn = None,
     expected_version: ExpectedVersion = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -143,6 +150,7 @@ def update(
         on_behalf_of=external_actor(on_behalf_of, actor_name, actor_verified_by),
         reason=reason,
         priority=priority,
+        based_on=based_on or (),
         expected_version=expected_version,
         dry_run=dry_run,
     )

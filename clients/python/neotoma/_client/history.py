@@ -1,7 +1,7 @@
 """Reading the log: observations, how an entity changed, and why a field has its value."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any, Literal, Self
 
@@ -35,6 +35,8 @@ _DIFF = Method("HistoryService/DiffEntity", service.DiffEntityResponse)
 _EXPLAIN = Method("HistoryService/ExplainField", service.ExplainFieldResponse)
 _STRATEGIES = Words(Strategy.DESCRIPTOR)
 _STATUSES = Words(service.ClaimStatus.DESCRIPTOR)
+_BASIS_STATUSES = Words(service.BasisStatus.DESCRIPTOR)
+_BASIS_CAUSES = Words(service.BasisCause.DESCRIPTOR)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +104,8 @@ class LogEntry:
     write_id: str | None = None
     # For a revert.
     covers: Coverage | None = None
+    # The observations that its writer relied on.
+    based_on: list[str] = field(default_factory=list)
 
     @classmethod
     def from_message(cls, message: service.LogEntry) -> Self:
@@ -136,6 +140,7 @@ class LogEntry:
             covers=Coverage.from_message(observation.revert)
             if observation.HasField("revert")
             else None,
+            based_on=observation.based_on[:],
         )
 
 
@@ -268,6 +273,30 @@ class Diff:
 
 
 @dataclass(frozen=True, slots=True)
+class Basis:
+    """An observation that another was based on, and what has become of it."""
+
+    observation_id: str
+    # "holds", "withdrawn", "outdated" or "unknown".
+    status: str
+    # If withdrawn: "retracted", "reverted" or "erased".
+    # If outdated: "changed", "unlinked", "deleted" or "undone".
+    cause: str | None
+    entity_id: str | None
+    changed_fields: list[str]
+
+    @classmethod
+    def from_message(cls, message: service.Basis) -> Self:
+        return cls(
+            message.observation_id,
+            _BASIS_STATUSES[message.status],
+            _BASIS_CAUSES[message.cause] if message.cause else None,
+            message.entity_id or None,
+            message.changed_fields[:],
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class ExplainedClaim:
     value: Any
     removals: list[Any]
@@ -278,6 +307,7 @@ class ExplainedClaim:
     reason: str | None
     recorded_at: datetime
     provenance: Provenance
+    bases: list[Basis] = field(default_factory=list)
 
     @classmethod
     def from_message(cls, message: service.ExplainedClaim) -> Self:
@@ -290,6 +320,7 @@ class ExplainedClaim:
             message.reason or None,
             from_time(message.recorded_at),
             Provenance.from_message(message.provenance),
+            list(map(Basis.from_message, message.bases)),
         )
 
 

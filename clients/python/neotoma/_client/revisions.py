@@ -40,6 +40,7 @@ def update(
     on_behalf_of: ExternalActor | None = None,
     reason: str | None = None,
     priority: int = 0,
+    based_on: Iterable[str] = (),
     expected_version: int | None = None,
     dry_run: bool = False,
 ) -> Operation[WriteResult]:
@@ -58,6 +59,7 @@ def update(
         on_behalf_of=on_behalf_of,
         reason=reason,
         priority=priority,
+        based_on=based_on,
         expected_version=expected_version,
     )
     snapshot = yield from read_whole(session, entity_id)
@@ -74,6 +76,7 @@ def correct(
     locator: str | None = None,
     source_id: str | None = None,
     on_behalf_of: ExternalActor | None = None,
+    based_on: Iterable[str] = (),
     expected_version: int | None = None,
     dry_run: bool = False,
 ) -> Operation[WriteResult]:
@@ -86,6 +89,7 @@ def correct(
         locator=locator,
         source_id=source_id,
         on_behalf_of=on_behalf_of,
+        based_on=based_on,
         expected_version=expected_version,
     )
     snapshot = yield from read_whole(session, entity_id)
@@ -208,10 +212,11 @@ def link(
     *,
     reason: str | None = None,
     observed_at: datetime | None = None,
+    based_on: Iterable[str] = (),
 ) -> Operation[WriteResult]:
     """Link one entity to another. Linking again replaces the properties."""
     draft = statements.link(
-        from_id, kind, to_id, properties, observed_at=observed_at, reason=reason
+        from_id, kind, to_id, properties, observed_at=observed_at, reason=reason, based_on=based_on
     )
     return _decide(session, draft)
 
@@ -367,6 +372,7 @@ def _restate(entry: LogEntry, target: Observation) -> None:
     original = entry.observation
     target.entity_type = original.entity_type
     target.observed_at.CopyFrom(entry.provenance.observed_at)
+    target.based_on.extend(original.based_on)
     if original.HasField("source"):
         target.source.CopyFrom(original.source)
     claims = target.correction if original.HasField("correction") else target.facts

@@ -208,6 +208,7 @@ def store(
     reason: str | None = None,
     priority: int = 0,
     supersedes: Iterable[str] = (),
+    based_on: Iterable[str] = (),
     idempotency_key: str | None = None,
     expected_version: int | None = None,
     dry_run: bool = False,
@@ -228,6 +229,7 @@ def store(
         reason=reason,
         priority=priority,
         supersedes=supersedes,
+        based_on=based_on,
         expected_version=expected_version,
     )
     return write(session, [draft], idempotency_key=idempotency_key, dry_run=dry_run)

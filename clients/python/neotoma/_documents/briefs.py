@@ -22,7 +22,9 @@ from neotoma._protocol.errors import invalid
 
 if TYPE_CHECKING:
     from neotoma import (
+        Basis,
         Claim,
+        Dependent,
         Event,
         Explanation,
         Link,
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
         ObservationResult,
         Provenance,
         Snapshot,
+        StaleValue,
     )
     from neotoma._client.connection import Session
 
@@ -48,6 +51,9 @@ _NAME_BYTES = 120
 _BODY_BYTES = 4000
 # What a write's IDs and flags may take.
 _RESULT_BYTES = 240
+# Any tool takes a unique prefix. Among a million IDs, this many digits are ambiguous for about one
+# citation in 300 million.
+_CITED_DIGITS = 12
 _PROVEN_TIERS = ("SIGNED", "AUTHENTICATED")
 
 
@@ -144,11 +150,22 @@ def brief_fields(fields: Mapping[str, Any]) -> Document:
 
 
 def summary(snapshot: Snapshot) -> Document:
+    fields = brief_fields(snapshot.fields)
     return {
         "id": snapshot.entity_id,
-        "fields": brief_fields(snapshot.fields),
+        "fields": fields,
+        **present(cite=citations(snapshot, fields)),
         **brief(in_conflict=list(snapshot.conflicts), deleted=snapshot.deleted),
     }
+
+
+def citations(snapshot: Snapshot, fields: Iterable[str]) -> str | Document:
+    """What to put in `based_on`: one observation, or if there are several, each one's fields."""
+    names: dict[str, list[str]] = {}
+    for name in fields:
+        if provenance := snapshot.provenance.get(name):
+            names.setdefault(provenance.observation_id[:_CITED_DIGITS], []).append(name)
+    return next(iter(names)) if len(names) == 1 else leading_entries(names, _PART_BYTES)
 
 
 def rivals(session: Session, claims: list[Claim]) -> list[Any]:
@@ -210,6 +227,7 @@ def entry_brief(session: Session, entry: LogEntry, about: str | None) -> Documen
             to=entry.other_entity_id,
             target=entry.target_observation_id,
             reason=entry.reason,
+            based_on=[basis_id[:_CITED_DIGITS] for basis_id in entry.based_on],
             retracted=entry.retracted,
             reverted=bool(entry.reverted_by),
             covers=entry.covers and coverage_in_words(entry.covers),
@@ -223,6 +241,7 @@ def explanation_brief(session: Session, explanation: Explanation, page: str) -> 
     claims = [
         {"value": cut(claim.value), "status": claim.status}
         | brief(removed=claim.removals, lost_by=claim.lost_by, reason=claim.reason)
+        | present(based_on=bases_brief(claim.bases))
         | attribution(session, claim.provenance)
         for claim in explanation.claims
     ]
@@ -235,6 +254,31 @@ def explanation_brief(session: Session, explanation: Explanation, page: str) -> 
     return verdict | sliced(claims, page, DEFAULT_ITEMS)
 
 
+def bases_brief(bases: list[Basis]) -> Document:
+    """By observation. Those that hold come last, and so are the first to be cut."""
+    described = {
+        basis.observation_id[:_CITED_DIGITS]: brief(
+            status=basis.status, cause=basis.cause, id=basis.entity_id, fields=basis.changed_fields
+        )
+        for basis in sorted(bases, key=lambda basis: basis.status == "holds")
+    }
+    return leading_entries(described, _SUMMARY_BYTES)
+
+
+def dependent_brief(session: Session, dependent: Dependent) -> Document:
+    entry = entry_brief(session, dependent.entry, about=None)
+    return {"depth": dependent.depth, "live": dependent.is_live} | entry
+
+
+def stale_brief(session: Session, stale: StaleValue) -> Document:
+    said = {"field": stale.field, "value": cut(stale.value)} if stale.field else {}
+    return (
+        {"id": stale.entity_id, **said, **present(link=stale.link_kind, to=stale.to_entity_id)}
+        | {"based_on": bases_brief(stale.bases)}
+        | attribution(session, stale.provenance)
+    )
+
+
 def conflicts_brief(session: Session, snapshot: Snapshot) -> Document:
     claims = {name: rivals(session, each) for name, each in snapshot.conflicts.items()}
     return {"id": snapshot.entity_id, "conflicts": leading_entries(claims, PAGE_BYTES // 2)}
@@ -242,7 +286,8 @@ def conflicts_brief(session: Session, snapshot: Snapshot) -> Document:
 
 def link_brief(link: Link) -> Document:
     ends = {"from": link.from_id, "kind": link.kind, "to": link.to_id}
-    return ends | brief(properties=link.properties, is_field=link.is_reference)
+    cite = link.provenance and link.provenance.observation_id[:_CITED_DIGITS]
+    return ends | brief(properties=link.properties, is_field=link.is_reference, cite=cite)
 
 
 def event_brief(session: Session, event: Event) -> Document:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from neotoma import (
         Claim,
         Coverage,
+        Dependent,
         Diff,
         Difference,
         Erased,
@@ -114,6 +115,10 @@ def hit_documents(found: SearchResults) -> list[Document]:
 
 def explanation_document(explanation: Explanation) -> Document:
     return as_document(explanation) | {"claims": list(map(flattened, explanation.claims))}
+
+
+def dependent_document(dependent: Dependent) -> Document:
+    return {"depth": dependent.depth, "is_live": dependent.is_live} | flattened(dependent.entry)
 
 
 def diff_document(diff: Diff) -> Document:

@@ -22,6 +22,7 @@ MAX_ENTITIES = 50
 _INDEX = re.compile(r"#([0-9]{1,3})")
 
 Source = Annotated[str | None, Field(description="Where you learned it")]
+BasedOn = Annotated[Sequence[str], Field(description="Observations you relied on")]
 
 
 class Link(Arguments):
@@ -42,6 +43,7 @@ async def store(
     client: AsyncClient,
     entities: Annotated[list[Entity], Field(min_length=1, max_length=MAX_ENTITIES)],
     source: Source = None,
+    based_on: BasedOn = (),
     observed_at: Annotated[str | None, Field(description="When it was true, if not now")] = None,
     idempotency_key: Annotated[str | None, Field(description="Makes a retry safe")] = None,
 ) -> Document:
@@ -49,7 +51,10 @@ async def store(
     fields (a contact's email or name), a stable key of your choice, or new: true. The same
     identity lands on the same entity. Omitted fields stay; null clears. A link's `to` is an id,
     or "#0" for this call's first entity."""
-    when = observed_time(observed_at, "observed_at")
+    shared: Document = {
+        "observed_at": observed_time(observed_at, "observed_at"),
+        "based_on": based_on,
+    }
     for entity in entities:
         for each in entity.links:
             each.to = await _full_id(client, each.to)
@@ -67,7 +72,7 @@ async def store(
                 schemas[entity_type] = await client.field_settings(entity_type)
             values = model_fields(entity.fields, schemas[entity_type])
             naming: Document = {"key": entity.key, "entity_id": entity.id, "new": entity.new}
-            subjects.append(facts(entity_type, values, source=source, observed_at=when, **naming))
+            subjects.append(facts(entity_type, values, source=source, **naming, **shared))
         except NeotomaError as error:
             faults += _faults_under(f"entities[{index}]", error)
     if faults:
@@ -78,7 +83,7 @@ async def store(
         for number, link in enumerate(entity.links):
             path = f"entities[{index}].links[{number}]"
             target = _target(link.to, subjects, f"{path}.to")
-            drafts[path] = link_draft(subjects[index], link.kind, target, observed_at=when)
+            drafts[path] = link_draft(subjects[index], link.kind, target, **shared)
     try:
         written = await client.write(drafts.values(), idempotency_key=idempotency_key)
     except NeotomaError as error:
@@ -105,6 +110,7 @@ async def update(
         dict[str, Any] | None, Field(description='Elements of sets, as {"tags":["old"]}')
     ] = None,
     source: Source = None,
+    based_on: BasedOn = (),
     expected_version: Annotated[int | None, Field(description="Refuse if it changed")] = None,
 ) -> Document:
     """Change fields because things changed. Replaces the current claims, settling conflicts."""
@@ -116,18 +122,23 @@ async def update(
         model_fields(fields or {}, declared),
         remove=model_fields(remove or {}, declared, "remove"),
         source=source,
+        based_on=based_on,
         expected_version=expected_version,
     )
     return outcome(written.results[0])
 
 
 async def correct(
-    client: AsyncClient, id: str, fields: dict[str, Any], reason: str | None = None
+    client: AsyncClient,
+    id: str,
+    fields: dict[str, Any],
+    reason: str | None = None,
+    based_on: BasedOn = (),
 ) -> Document:
     """Fix values that were wrong. A correction outranks later facts until it is corrected or
     retracted."""
     values = model_fields(fields, await _declared_for(client, id))
-    return outcome((await client.correct(id, values, reason=reason)).results[0])
+    return outcome((await client.correct(id, values, reason=reason, based_on=based_on)).results[0])
 
 
 async def retract(

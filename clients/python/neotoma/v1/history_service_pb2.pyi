@@ -55,6 +55,72 @@ CLAIM_STATUS_RETRACTED: ClaimStatus.ValueType  # 4
 CLAIM_STATUS_REVERTED: ClaimStatus.ValueType  # 5
 Global___ClaimStatus: _TypeAlias = ClaimStatus  # noqa: Y015
 
+class _BasisStatus:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _BasisStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BasisStatus.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    BASIS_STATUS_UNSPECIFIED: _BasisStatus.ValueType  # 0
+    BASIS_STATUS_HOLDS: _BasisStatus.ValueType  # 1
+    """All that it said is still so, apart from what the dependent has itself replaced."""
+    BASIS_STATUS_WITHDRAWN: _BasisStatus.ValueType  # 2
+    """It counts for nothing any more."""
+    BASIS_STATUS_OUTDATED: _BasisStatus.ValueType  # 3
+    """It counts, but something that it said is no longer so."""
+    BASIS_STATUS_UNKNOWN: _BasisStatus.ValueType  # 4
+    """This instance does not have it, or the caller may not read it."""
+
+class BasisStatus(_BasisStatus, metaclass=_BasisStatusEnumTypeWrapper):
+    """Whether a basis can still be relied on."""
+
+BASIS_STATUS_UNSPECIFIED: BasisStatus.ValueType  # 0
+BASIS_STATUS_HOLDS: BasisStatus.ValueType  # 1
+"""All that it said is still so, apart from what the dependent has itself replaced."""
+BASIS_STATUS_WITHDRAWN: BasisStatus.ValueType  # 2
+"""It counts for nothing any more."""
+BASIS_STATUS_OUTDATED: BasisStatus.ValueType  # 3
+"""It counts, but something that it said is no longer so."""
+BASIS_STATUS_UNKNOWN: BasisStatus.ValueType  # 4
+"""This instance does not have it, or the caller may not read it."""
+Global___BasisStatus: _TypeAlias = BasisStatus  # noqa: Y015
+
+class _BasisCause:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _BasisCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BasisCause.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    BASIS_CAUSE_UNSPECIFIED: _BasisCause.ValueType  # 0
+    BASIS_CAUSE_RETRACTED: _BasisCause.ValueType  # 1
+    BASIS_CAUSE_REVERTED: _BasisCause.ValueType  # 2
+    BASIS_CAUSE_ERASED: _BasisCause.ValueType  # 3
+    BASIS_CAUSE_CHANGED: _BasisCause.ValueType  # 4
+    """A value that it gave does not win. Sets are compared by element, and maps by key."""
+    BASIS_CAUSE_UNLINKED: _BasisCause.ValueType  # 5
+    """The link that it made is gone."""
+    BASIS_CAUSE_DELETED: _BasisCause.ValueType  # 6
+    """Its entity, or an end of its link, is deleted or does not exist."""
+    BASIS_CAUSE_UNDONE: _BasisCause.ValueType  # 7
+    """It is a merge, a delete, an unlink or the like, and the opposite is now the case."""
+
+class BasisCause(_BasisCause, metaclass=_BasisCauseEnumTypeWrapper):
+    """The first three withdraw a basis, and the others outdate it."""
+
+BASIS_CAUSE_UNSPECIFIED: BasisCause.ValueType  # 0
+BASIS_CAUSE_RETRACTED: BasisCause.ValueType  # 1
+BASIS_CAUSE_REVERTED: BasisCause.ValueType  # 2
+BASIS_CAUSE_ERASED: BasisCause.ValueType  # 3
+BASIS_CAUSE_CHANGED: BasisCause.ValueType  # 4
+"""A value that it gave does not win. Sets are compared by element, and maps by key."""
+BASIS_CAUSE_UNLINKED: BasisCause.ValueType  # 5
+"""The link that it made is gone."""
+BASIS_CAUSE_DELETED: BasisCause.ValueType  # 6
+"""Its entity, or an end of its link, is deleted or does not exist."""
+BASIS_CAUSE_UNDONE: BasisCause.ValueType  # 7
+"""It is a merge, a delete, an unlink or the like, and the opposite is now the case."""
+Global___BasisCause: _TypeAlias = BasisCause  # noqa: Y015
+
 @_typing.final
 class LogEntry(_message.Message):
     """An observation as the log holds it."""
@@ -480,6 +546,7 @@ class ExplainedClaim(_message.Message):
     ENTITY_ID_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     RECORDED_AT_FIELD_NUMBER: _builtins.int
+    BASES_FIELD_NUMBER: _builtins.int
     status: Global___ClaimStatus.ValueType
     lost_by: _write_service_pb2.Rule.ValueType
     """Why the winner beats it, for a field that is neither a set nor a map."""
@@ -499,6 +566,10 @@ class ExplainedClaim(_message.Message):
     def provenance(self) -> _snapshot_pb2.Provenance: ...
     @_builtins.property
     def recorded_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def bases(self) -> _containers.RepeatedCompositeFieldContainer[Global___Basis]:
+        """One for each ID in its `based_on`, as things stood at the moment that was asked about."""
+
     def __init__(
         self,
         *,
@@ -510,11 +581,254 @@ class ExplainedClaim(_message.Message):
         entity_id: _builtins.str = ...,
         reason: _builtins.str = ...,
         recorded_at: _timestamp_pb2.Timestamp | None = ...,
+        bases: _abc.Iterable[Global___Basis] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["provenance", b"provenance", "recorded_at", b"recorded_at", "removals", b"removals", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_id", b"entity_id", "lost_by", b"lost_by", "provenance", b"provenance", "reason", b"reason", "recorded_at", b"recorded_at", "removals", b"removals", "status", b"status", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bases", b"bases", "entity_id", b"entity_id", "lost_by", b"lost_by", "provenance", b"provenance", "reason", b"reason", "recorded_at", b"recorded_at", "removals", b"removals", "status", b"status", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ExplainedClaim: _TypeAlias = ExplainedClaim  # noqa: Y015
+
+@_typing.final
+class Basis(_message.Message):
+    """An observation that another was based on, and what has become of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OBSERVATION_ID_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    ENTITY_ID_FIELD_NUMBER: _builtins.int
+    CHANGED_FIELDS_FIELD_NUMBER: _builtins.int
+    observation_id: _builtins.str
+    status: Global___BasisStatus.ValueType
+    cause: Global___BasisCause.ValueType
+    """Why it is withdrawn or outdated."""
+    entity_id: _builtins.str
+    """Its entity, or that one's survivor. Empty if it is unknown."""
+    @_builtins.property
+    def changed_fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For BASIS_CAUSE_CHANGED: the fields, or a link's properties. Only the first 1 KiB of names."""
+
+    def __init__(
+        self,
+        *,
+        observation_id: _builtins.str = ...,
+        status: Global___BasisStatus.ValueType = ...,
+        cause: Global___BasisCause.ValueType = ...,
+        entity_id: _builtins.str = ...,
+        changed_fields: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "changed_fields", b"changed_fields", "entity_id", b"entity_id", "observation_id", b"observation_id", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Basis: _TypeAlias = Basis  # noqa: Y015
+
+@_typing.final
+class ListDependentsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPACE_FIELD_NUMBER: _builtins.int
+    OBSERVATION_ID_FIELD_NUMBER: _builtins.int
+    DIRECT_ONLY_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    observation_id: _builtins.str
+    """It may be withdrawn, even erased."""
+    direct_only: _builtins.bool
+    """Only those that name it themselves. There may be any number of these, whereas the page that
+    would take a whole walk past 10,000 is refused.
+    """
+    page_size: _builtins.int
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        space: _builtins.str = ...,
+        observation_id: _builtins.str = ...,
+        direct_only: _builtins.bool = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["direct_only", b"direct_only", "observation_id", b"observation_id", "page_size", b"page_size", "page_token", b"page_token", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListDependentsRequest: _TypeAlias = ListDependentsRequest  # noqa: Y015
+
+@_typing.final
+class ListDependentsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPENDENTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def dependents(self) -> _containers.RepeatedCompositeFieldContainer[Global___Dependent]:
+        """By depth, then by position. The walk stops at what is erased or may not be read."""
+
+    def __init__(
+        self,
+        *,
+        dependents: _abc.Iterable[Global___Dependent] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependents", b"dependents", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListDependentsResponse: _TypeAlias = ListDependentsResponse  # noqa: Y015
+
+@_typing.final
+class Dependent(_message.Message):
+    """An observation that rests on another."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENTRY_FIELD_NUMBER: _builtins.int
+    DEPTH_FIELD_NUMBER: _builtins.int
+    IS_LIVE_FIELD_NUMBER: _builtins.int
+    depth: _builtins.int
+    """The fewest steps between the two. 1 means that it names the other itself."""
+    is_live: _builtins.bool
+    """A live entity shows a value that it gave, or it is the link that stands between two."""
+    @_builtins.property
+    def entry(self) -> Global___LogEntry: ...
+    def __init__(
+        self,
+        *,
+        entry: Global___LogEntry | None = ...,
+        depth: _builtins.int = ...,
+        is_live: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["depth", b"depth", "entry", b"entry", "is_live", b"is_live"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Dependent: _TypeAlias = Dependent  # noqa: Y015
+
+@_typing.final
+class ListStaleValuesRequest(_message.Message):
+    """Every condition that is set must hold. A link goes by the entity that it is from."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPACE_FIELD_NUMBER: _builtins.int
+    ENTITY_TYPES_FIELD_NUMBER: _builtins.int
+    ENTITY_IDS_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    page_size: _builtins.int
+    page_token: _builtins.str
+    @_builtins.property
+    def entity_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def entity_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """These, and those merged with them."""
+
+    def __init__(
+        self,
+        *,
+        space: _builtins.str = ...,
+        entity_types: _abc.Iterable[_builtins.str] | None = ...,
+        entity_ids: _abc.Iterable[_builtins.str] | None = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_ids", b"entity_ids", "entity_types", b"entity_types", "page_size", b"page_size", "page_token", b"page_token", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListStaleValuesRequest: _TypeAlias = ListStaleValuesRequest  # noqa: Y015
+
+@_typing.final
+class ListStaleValuesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VALUES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def values(self) -> _containers.RepeatedCompositeFieldContainer[Global___StaleValue]:
+        """By the entity that each was written on, then by position, then by field. A page may be short,
+        or empty, and still have a `next_page_token`.
+        """
+
+    def __init__(
+        self,
+        *,
+        values: _abc.Iterable[Global___StaleValue] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListStaleValuesResponse: _TypeAlias = ListStaleValuesResponse  # noqa: Y015
+
+@_typing.final
+class StaleValue(_message.Message):
+    """A field's value, or else a link, that rests on something which no longer holds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENTITY_ID_FIELD_NUMBER: _builtins.int
+    FIELD_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    LINK_KIND_FIELD_NUMBER: _builtins.int
+    TO_ENTITY_ID_FIELD_NUMBER: _builtins.int
+    PROVENANCE_FIELD_NUMBER: _builtins.int
+    BASES_FIELD_NUMBER: _builtins.int
+    entity_id: _builtins.str
+    """The survivor that shows it."""
+    field: _builtins.str
+    """Empty for a link."""
+    link_kind: _builtins.str
+    """Empty for a field."""
+    to_entity_id: _builtins.str
+    """The survivor at the link's far end."""
+    @_builtins.property
+    def value(self) -> _value_pb2.Value:
+        """Of a set or a map, the elements or keys that this observation gives it."""
+
+    @_builtins.property
+    def provenance(self) -> _snapshot_pb2.Provenance: ...
+    @_builtins.property
+    def bases(self) -> _containers.RepeatedCompositeFieldContainer[Global___Basis]:
+        """Only those that are withdrawn or outdated."""
+
+    def __init__(
+        self,
+        *,
+        entity_id: _builtins.str = ...,
+        field: _builtins.str = ...,
+        value: _value_pb2.Value | None = ...,
+        link_kind: _builtins.str = ...,
+        to_entity_id: _builtins.str = ...,
+        provenance: _snapshot_pb2.Provenance | None = ...,
+        bases: _abc.Iterable[Global___Basis] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["provenance", b"provenance", "value", b"value"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bases", b"bases", "entity_id", b"entity_id", "field", b"field", "link_kind", b"link_kind", "provenance", b"provenance", "to_entity_id", b"to_entity_id", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StaleValue: _TypeAlias = StaleValue  # noqa: Y015

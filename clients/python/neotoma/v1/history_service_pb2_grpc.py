@@ -55,6 +55,16 @@ class HistoryServiceStub(object):
                 request_serializer=neotoma_dot_v1_dot_history__service__pb2.ExplainFieldRequest.SerializeToString,
                 response_deserializer=neotoma_dot_v1_dot_history__service__pb2.ExplainFieldResponse.FromString,
                 _registered_method=True)
+        self.ListDependents = channel.unary_unary(
+                '/neotoma.v1.HistoryService/ListDependents',
+                request_serializer=neotoma_dot_v1_dot_history__service__pb2.ListDependentsRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_history__service__pb2.ListDependentsResponse.FromString,
+                _registered_method=True)
+        self.ListStaleValues = channel.unary_unary(
+                '/neotoma.v1.HistoryService/ListStaleValues',
+                request_serializer=neotoma_dot_v1_dot_history__service__pb2.ListStaleValuesRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_history__service__pb2.ListStaleValuesResponse.FromString,
+                _registered_method=True)
 
 
 class HistoryServiceServicer(object):
@@ -90,6 +100,20 @@ class HistoryServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListDependents(self, request, context):
+        """What rests on an observation: those that name it in `based_on`, those that name them, and so on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListStaleValues(self, request, context):
+        """The live values and links that have a basis which is withdrawn or outdated.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_HistoryServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -112,6 +136,16 @@ def add_HistoryServiceServicer_to_server(servicer, server):
                     servicer.ExplainField,
                     request_deserializer=neotoma_dot_v1_dot_history__service__pb2.ExplainFieldRequest.FromString,
                     response_serializer=neotoma_dot_v1_dot_history__service__pb2.ExplainFieldResponse.SerializeToString,
+            ),
+            'ListDependents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDependents,
+                    request_deserializer=neotoma_dot_v1_dot_history__service__pb2.ListDependentsRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_history__service__pb2.ListDependentsResponse.SerializeToString,
+            ),
+            'ListStaleValues': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListStaleValues,
+                    request_deserializer=neotoma_dot_v1_dot_history__service__pb2.ListStaleValuesRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_history__service__pb2.ListStaleValuesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -223,6 +257,60 @@ class HistoryService(object):
             '/neotoma.v1.HistoryService/ExplainField',
             neotoma_dot_v1_dot_history__service__pb2.ExplainFieldRequest.SerializeToString,
             neotoma_dot_v1_dot_history__service__pb2.ExplainFieldResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListDependents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.HistoryService/ListDependents',
+            neotoma_dot_v1_dot_history__service__pb2.ListDependentsRequest.SerializeToString,
+            neotoma_dot_v1_dot_history__service__pb2.ListDependentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListStaleValues(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.HistoryService/ListStaleValues',
+            neotoma_dot_v1_dot_history__service__pb2.ListStaleValuesRequest.SerializeToString,
+            neotoma_dot_v1_dot_history__service__pb2.ListStaleValuesResponse.FromString,
             options,
             channel_credentials,
             insecure,

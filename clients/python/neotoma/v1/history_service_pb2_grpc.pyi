@@ -43,6 +43,10 @@ class HistoryServiceStub:
     """How an entity differs between two moments."""
     ExplainField: _grpc.UnaryUnaryMultiCallable[_history_service_pb2.ExplainFieldRequest, _history_service_pb2.ExplainFieldResponse]
     """Why a field has its value: every claim on it, and the rule that picked the winner."""
+    ListDependents: _grpc.UnaryUnaryMultiCallable[_history_service_pb2.ListDependentsRequest, _history_service_pb2.ListDependentsResponse]
+    """What rests on an observation: those that name it in `based_on`, those that name them, and so on."""
+    ListStaleValues: _grpc.UnaryUnaryMultiCallable[_history_service_pb2.ListStaleValuesRequest, _history_service_pb2.ListStaleValuesResponse]
+    """The live values and links that have a basis which is withdrawn or outdated."""
 
 @_typing.type_check_only
 class HistoryServiceAsyncStub(HistoryServiceStub):
@@ -59,6 +63,10 @@ class HistoryServiceAsyncStub(HistoryServiceStub):
     """How an entity differs between two moments."""
     ExplainField: _aio.UnaryUnaryMultiCallable[_history_service_pb2.ExplainFieldRequest, _history_service_pb2.ExplainFieldResponse]  # type: ignore[assignment]
     """Why a field has its value: every claim on it, and the rule that picked the winner."""
+    ListDependents: _aio.UnaryUnaryMultiCallable[_history_service_pb2.ListDependentsRequest, _history_service_pb2.ListDependentsResponse]  # type: ignore[assignment]
+    """What rests on an observation: those that name it in `based_on`, those that name them, and so on."""
+    ListStaleValues: _aio.UnaryUnaryMultiCallable[_history_service_pb2.ListStaleValuesRequest, _history_service_pb2.ListStaleValuesResponse]  # type: ignore[assignment]
+    """The live values and links that have a basis which is withdrawn or outdated."""
 
 class HistoryServiceServicer(metaclass=_abc_1.ABCMeta):
     """Reads the log: what was said, by whom, and what came of it."""
@@ -96,5 +104,21 @@ class HistoryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_history_service_pb2.ExplainFieldResponse, _abc.Awaitable[_history_service_pb2.ExplainFieldResponse]]:
         """Why a field has its value: every claim on it, and the rule that picked the winner."""
+
+    @_abc_1.abstractmethod
+    def ListDependents(
+        self,
+        request: _history_service_pb2.ListDependentsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_history_service_pb2.ListDependentsResponse, _abc.Awaitable[_history_service_pb2.ListDependentsResponse]]:
+        """What rests on an observation: those that name it in `based_on`, those that name them, and so on."""
+
+    @_abc_1.abstractmethod
+    def ListStaleValues(
+        self,
+        request: _history_service_pb2.ListStaleValuesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_history_service_pb2.ListStaleValuesResponse, _abc.Awaitable[_history_service_pb2.ListStaleValuesResponse]]:
+        """The live values and links that have a basis which is withdrawn or outdated."""
 
 def add_HistoryServiceServicer_to_server(servicer: HistoryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
