@@ -17,11 +17,11 @@ from neotoma.v1 import observation_pb2 as kinds
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.claims import Register, Stamp
 from neotoma_server.core.fields import Assertion, FieldState
-from neotoma_server.core.kinds import CLAIM_KINDS, DELETION_KINDS, LINK_KINDS
+from neotoma_server.core.kinds import CLAIM_KINDS, DELETION_KINDS, LINK_KINDS, RETRACTION_KINDS
 from neotoma_server.core.lineage import MAX_CHANGED_FIELD_BYTES, changed_parts, live_value, replaces
 from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import assertions_of, stamp_of
-from neotoma_server.core.replay import Retracted
+from neotoma_server.core.replay import Retracted, retracted_by
 from neotoma_server.core.values import NULL, agree, encode
 from neotoma_server.read.past import Past
 from neotoma_server.store import lineage, links, log
@@ -68,13 +68,11 @@ class Bases:
         """Many at once take no more queries than one."""
         if not (wanted := set(basis_ids) - self._findings.keys()):
             return
-        view, history = self._view, self._past.history
-        connection, space = view.connection, view.space
+        connection, space = self._view.connection, self._view.space
         self._findings |= dict.fromkeys(wanted)
         present = []
-        for basis_id, cited in lineage.cited(
-            connection, space, wanted, view.caller.readable_types()
-        ).items():
+        found = lineage.cited(connection, space, wanted, self._view.caller.readable_types())
+        for basis_id, cited in found.items():
             if cited.position > self._past.moment.position:
                 continue
             if cited.has_body:
@@ -82,9 +80,12 @@ class Bases:
             else:
                 self._findings[basis_id] = _Finding(cited.entity_id, pb.BASIS_CAUSE_ERASED)
         self.load(end for cited in present for end in (cited.entity_id, cited.target or ""))
-        retracted = history.retracted({cited.entity_id for cited in present} - {""})
+        # A basis may itself be a retraction, which goes by what has become of its target.
+        targets = {*found, *(cited.target for cited in present if cited.target)}
+        retractions = log.statements_about(connection, space, targets, RETRACTION_KINDS)
+        retracted = retracted_by(filter(self._past.history.counts, retractions))
         for record in log.records_at(connection, space, [cited.position for cited in present]):
-            if record.observed_at_us <= self._past.moment.observed_by_us:
+            if self._past.history.knows(record):
                 self._findings[record.observation_id] = self._examine(record, retracted)
 
     def may_fail(self, basis_id: str) -> bool:
@@ -161,7 +162,7 @@ class Bases:
     def _examine(self, record: Record, retracted: set[Retracted]) -> _Finding:
         finding = _Finding(self.survivor_id(record.entity_id))
         ends = filter(None, (record.entity_id, record.to_entity_id))
-        if self._past.catalog.reverts.covering(record):
+        if self._past.history.reverts.covering(record):
             finding.cause = pb.BASIS_CAUSE_REVERTED
         elif (record.entity_id, record.observation_id) in retracted:
             finding.cause = pb.BASIS_CAUSE_RETRACTED
