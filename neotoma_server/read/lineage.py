@@ -72,7 +72,9 @@ def _described(view: View, found: list[Dependent]) -> Iterator[tuple[Dependent, 
             yield dependent, pb.Dependent(entry=entry, depth=dependent.depth, is_live=is_live)
 
 
-def list_stale_values(view: View, request: pb.ListStaleValuesRequest) -> pb.ListStaleValuesResponse:
+def list_stale_values(
+    view: View, request: pb.ListStaleValuesRequest, max_bases: int = MAX_BASES_PER_PAGE
+) -> pb.ListStaleValuesResponse:
     tokens = PageTokens[_StalePlace](_StalePlace, view, request)
     start, last_field = tokens.place() or (Place("", 0), None)
     if last_field is None:
@@ -80,7 +82,7 @@ def list_stale_values(view: View, request: pb.ListStaleValuesRequest) -> pb.List
     stopped_at: list[Place] = []
 
     def within_budget() -> _Dependents:
-        budget = MAX_BASES_PER_PAGE
+        budget = max_bases
         for place, basis_ids in _dependents_in_scope(view, request, start):
             yield place, basis_ids
             if (budget := budget - len(basis_ids)) <= 0:
