@@ -41,7 +41,10 @@ class OwnType:
     sequence: Mapping[str, Any] | None = None
 
     def patches(self, session: Session) -> Operation[list[Draft]]:
-        """What defines it, unless it is defined. Raises TYPE_IN_USE if its name is taken."""
+        """What defines it, unless it is defined. Raises TYPE_IN_USE if its name is taken.
+
+        Write it apart from the data, so that reverting the first import leaves it for the later.
+        """
         try:
             schema = yield from get_schema(session, self.name)
         except NeotomaError as error:
@@ -99,7 +102,7 @@ def write_all(
     With `restores`, facts about a deleted entity bring it back.
     """
     position = None
-    for batch in _batches(drafts):
+    for batch in batches(drafts):
         observations = [draft.observation for draft in batch]
         reply = yield from send(session, signed(session, observations, ""))
         session.saw(position := reply.position)
@@ -113,7 +116,7 @@ def write_all(
     return position
 
 
-def _batches(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
+def batches(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
     batch: list[Draft] = []
     room = _BATCH_BYTES
     for draft in drafts:

@@ -82,8 +82,10 @@ def add_turns(
 
     Turns that were erased are left out, unless `include_erased`.
     """
-    result, drafts = yield from drafted_turns(session, turns, source, type_prefix, include_erased)
-    if not checked_flag(dry_run, "dry_run"):
+    drafting = drafted_turns(session, turns, source, type_prefix, include_erased)
+    result, patches, drafts = yield from drafting
+    if drafts and not checked_flag(dry_run, "dry_run"):
+        yield from write_all(session, patches)
         result.position = yield from write_all(session, drafts)
     return result
 
@@ -94,14 +96,15 @@ def drafted_turns(
     source: str | None,
     type_prefix: str,
     include_erased: bool,
-) -> Operation[tuple[AddedTurns, list[Draft]]]:
+) -> Operation[tuple[AddedTurns, list[Draft], list[Draft]]]:
+    """What would be added, the patches that it needs, and its drafts."""
     conversations, own = _by_conversation(turns), turn_type(type_prefix)
     patches = yield from own.patches(session)
     erased = set() if include_erased or patches else (yield from own.erased_ids(session))
     adding = _Adding(session, own.name, source, erased)
     for given in conversations.values():
         yield from adding.compare(given)
-    return adding.result, patches + adding.drafts if adding.drafts else []
+    return adding.result, patches, adding.drafts
 
 
 class _Adding:
@@ -183,7 +186,9 @@ def _by_conversation(turns: Iterable[Turn]) -> dict[str, list[Turn]]:
         for part in _parts_of(turn):
             if grouped[part.conversation].setdefault(part.ref, part) != part:
                 problem = f"{excerpt(part.conversation)} has two turns with the ID"
-                raise invalid("", f"The conversation {problem} {excerpt(part.ref)}.")
+                raise invalid(
+                    "", f"The conversation {problem} {excerpt(part.ref)}.", "INVALID_FILE"
+                )
     return {name: list(by_ref.values()) for name, by_ref in grouped.items()}
 
 
