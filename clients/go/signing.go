@@ -78,6 +78,9 @@ func formatOf(observation *pb.Observation) uint32 {
 	if len(observation.BasedOn) > 0 || observation.GetRevert() != nil || observation.GetUnrevert() != nil {
 		return newestFormat
 	}
+	if observation.GetSchema().GetSequence() != nil {
+		return newestFormat
+	}
 	return firstFormat
 }
 

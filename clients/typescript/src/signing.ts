@@ -27,7 +27,10 @@ export interface Heading {
 /** The oldest that can hold them, so that older peers sync for as long as they can. */
 export function formatVersionOf(observations: readonly Observation[]): number {
   const needsFormat2 = ({ basedOn, statement }: Observation) =>
-    basedOn.length > 0 || statement.case === "revert" || statement.case === "unrevert";
+    basedOn.length > 0 ||
+    statement.case === "revert" ||
+    statement.case === "unrevert" ||
+    (statement.case === "schema" && statement.value.sequence !== undefined);
   return observations.some(needsFormat2) ? 2 : 1;
 }
 
