@@ -240,9 +240,10 @@ def search(
         invocation.print_lines(hit_documents(found))
     else:
         rows = (
-            (hit.entity_id, f"{hit.score:.2f}", hit.field or "(key)", hit.snippet) for hit in found
+            (hit.entity_id, f"{hit.score:.2f}", hit.title, hit.field or "(key)", hit.snippet)
+            for hit in found
         )
-        count = print_rows(("ID", "Score", "Field", "Text"), rows)
+        count = print_rows(("ID", "Score", "Title", "Field", "Text"), rows)
         say(f"{counted(count, 'hit')}, by {found.mode} search")
     if mode and mode != found.mode:
         print("The server has no embedding model, so this was a keyword search.", file=sys.stderr)
