@@ -16,13 +16,17 @@ import numpy as np
 
 from neotoma.v1 import schema_pb2
 from neotoma.v1.event_pb2 import Event
-from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE
+from neotoma.v1.observation_pb2 import (
+    OBSERVATION_KIND_CORRECTION,
+    OBSERVATION_KIND_ERASE,
+    OBSERVATION_KIND_FACTS,
+)
 from neotoma_server.core.kinds import LINK_KINDS, MERGE_KINDS
 from neotoma_server.core.names import type_of
 from neotoma_server.core.schemas import Catalog
 from neotoma_server.instance import Instance
 from neotoma_server.search.model import Model
-from neotoma_server.search.sequences import place_of
+from neotoma_server.search.sequences import group_and_order, part_ids, place_of, whole_type
 from neotoma_server.search.text import KEYS, Analyzer, Document, document_for, passages_of
 from neotoma_server.store import Connection, entities, events, log, search, segments
 from neotoma_server.store.bounded import chunks
@@ -30,7 +34,6 @@ from neotoma_server.store.row_changes import RowChanges
 from neotoma_server.store.search import WORDS, Progress, Scored, Vectors, best_first, by_type
 from neotoma_server.store.segments import (
     MAX_ENTITIES,
-    NO_PLACE,
     Place,
     Segment,
     built,
@@ -39,6 +42,8 @@ from neotoma_server.store.segments import (
 )
 
 _ENTITIES_PER_READ = 256
+# These cannot delete an entity or bring it back.
+_CLAIM_KINDS = (OBSERVATION_KIND_FACTS, OBSERVATION_KIND_CORRECTION)
 
 
 class Entry(NamedTuple):
@@ -136,10 +141,14 @@ def _entry_for(
 ) -> Entry | None:
     if stored is None or (document := document_for(connection, space, stored)) is None:
         return None
-    sequence = catalog.schema(type_of(stored.entity_id)).message.sequence
-    has_neighbours = sequence.order_field and not sequence.stand_alone
-    place = place_of(connection, space, stored, sequence) if has_neighbours else NO_PLACE
-    return Entry(document, sequence, place)
+    schema = catalog.schema(type_of(stored.entity_id))
+    sequence = schema.message.sequence
+    group, order = group_and_order(connection, space, stored, sequence)
+    if group and group.reference and whole_type(schema):
+        wholes = entities.by_ids(connection, space, [group.reference])
+        if any(whole.state.is_deleted for whole in wholes.values()):
+            return None
+    return Entry(document, sequence, place_of(sequence, group, order))
 
 
 class WordIndex(Index):
@@ -294,6 +303,7 @@ def _backlog_of(
     changed: set[str] = set()
     regrouped: set[str] = set()
     refitted_types: set[str] = set()
+    whole_types = set(map(whole_type, catalog.recorded.values()))
     event_count = 0
     for batch in _batches_after(connection, space, progress.position):
         for event in batch.events:
@@ -303,6 +313,8 @@ def _backlog_of(
                 changed.add(event.entity_id)
                 if event.kind in (*MERGE_KINDS, OBSERVATION_KIND_ERASE):
                     regrouped.add(event.entity_id)
+                if event.entity_type in whole_types and event.kind not in _CLAIM_KINDS:
+                    changed.update(part_ids(connection, space, catalog, event.entity_id))
         goal, event_count = batch.position, event_count + len(batch.events)
         if goal >= progress.goal if is_resumed else event_count >= limit:
             break

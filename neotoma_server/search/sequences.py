@@ -7,9 +7,11 @@ type's members without lifting them over other types.
 
 The keyword index keeps each member's *place*: a hash of its group, and its order as a number.
 Neighbours are found by sorting those, so a new member changes nothing that is stored of the others.
+
+Where a group is an entity, such as a document, its parts are not found while it is deleted.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from hashlib import sha256
 
@@ -17,10 +19,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neotoma.v1 import schema_pb2
+from neotoma.v1.entity_service_pb2 import OPERATOR_EQUAL, Filter
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.claims import Register
+from neotoma_server.core.names import type_of
+from neotoma_server.core.queries import conditions_of
+from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.core.values import NULL, comparable, microseconds, number_of
-from neotoma_server.store import Connection
+from neotoma_server.store import Connection, queries
 from neotoma_server.store.entities import CellReader, StoredEntity
 from neotoma_server.store.packing import unpack_cell
 from neotoma_server.store.segments import NO_PLACE, Mask, Place, Searched
@@ -36,28 +42,52 @@ _GROUP_BUCKETS = 2**16
 _DAY_US = 86_400_000_000
 
 
-def place_of(
+def group_and_order(
     connection: Connection, space: str, stored: StoredEntity, sequence: schema_pb2.Sequence
-) -> Place:
-    """An entity that lacks its group or its order has no neighbours."""
-    names = list(filter(None, (sequence.group_field, sequence.order_field)))
-    values = dict(_scalars(connection, space, stored, names))
-    if len(values) < len(set(names)) or (order := _order_of(values[names[-1]])) is None:
-        return NO_PLACE
-    group = comparable(values[sequence.group_field]) if sequence.group_field else ""
-    return int.from_bytes(sha256(group.encode()).digest()[:8]) or 1, order
-
-
-def _scalars(
-    connection: Connection, space: str, stored: StoredEntity, names: list[str]
-) -> Iterator[tuple[str, Value]]:
-    cells: dict[str, object] = {name: stored.state.fields.get(name) for name in names}
-    if stored.is_spilled:
+) -> tuple[Value | None, Value | None]:
+    names = sequence.group_field, sequence.order_field
+    cells: Mapping[str, object] = stored.state.fields
+    if stored.is_spilled and any(names):
         heads = CellReader(connection, space, stored.entity_id).heads(names)
         cells = {name: unpack_cell(packed) for (name, _), packed in heads}
-    for name, cell in cells.items():
-        if isinstance(cell, Register) and cell.winner.value != NULL:
-            yield name, Value.FromString(cell.winner.value)
+    group, order = (
+        Value.FromString(cell.winner.value)
+        if isinstance(cell, Register) and cell.winner.value != NULL
+        else None
+        for cell in map(cells.get, names)
+    )
+    return group, order
+
+
+def place_of(sequence: schema_pb2.Sequence, group: Value | None, order: Value | None) -> Place:
+    """An entity that lacks its group or its order has no neighbours."""
+    number = None if order is None else _order_of(order)
+    if sequence.stand_alone or number is None or (sequence.group_field and group is None):
+        return NO_PLACE
+    name = "" if group is None else comparable(group)
+    return int.from_bytes(sha256(name.encode()).digest()[:8]) or 1, number
+
+
+def whole_type(schema: TypeSchema) -> str:
+    """The type of which this one's entities are parts, as passages are of a document; or ""."""
+    return schema.reference_types.get(schema.message.sequence.group_field, "")
+
+
+def part_ids(connection: Connection, space: str, catalog: Catalog, whole_id: str) -> Iterator[str]:
+    for entity_type, schema in catalog.recorded.items():
+        if whole_type(schema) == type_of(whole_id):
+            filter = Filter(field=schema.message.sequence.group_field, operator=OPERATOR_EQUAL)
+            filter.values.add(reference=whole_id)
+            conditions = conditions_of([filter], schema)
+            selection = queries.Selection(
+                space,
+                [entity_type],
+                schema,
+                conditions,
+                only_conflicted=False,
+                include_deleted=False,
+            )
+            yield from queries.matching_ids(connection, selection)
 
 
 def _order_of(value: Value) -> float | None:
