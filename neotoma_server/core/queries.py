@@ -1,31 +1,41 @@
-"""Filters and sorts, as comparisons of comparable texts.
+"""Conditions and sorts, as comparisons of comparable texts.
 
-The database evaluates conditions on the present (store/queries.py). `Condition.holds` does the
-same for states rebuilt from the past.
+A request's filters become a tree of conditions (core/filters.py). The database evaluates it on the
+present (store/queries.py). `passes` does the same for states rebuilt from the past, and for the
+few that the database cannot decide. Every condition is true or false: there is no unknown.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from neotoma.v1 import entity_service_pb2 as pb
-from neotoma.v1 import error_pb2 as reasons
-from neotoma.v1 import schema_pb2
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core import values
 from neotoma_server.core.claims import Register
-from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.fields import HEAD, FieldState, whole_value
-from neotoma_server.core.limits import MAX_FILTER_VALUES, MAX_FILTERS
-from neotoma_server.core.names import check_name
 from neotoma_server.core.reducer import EntityState
-from neotoma_server.core.schemas import TypeSchema
+from neotoma_server.core.spellings import Spelling, compare_spelled
 from neotoma_server.core.values import NULL, comparable
 
 COLLECTION_FAMILIES = (values.LIST_FAMILY, values.MAP_FAMILY)
 # The family and 100 characters.
 SORT_KEY_CHARACTERS = 101
+DATE_CHARACTERS = len("t2026-05-01")
+# Sorts after every comparable text.
+HIGHEST = "~"
+
+
+class SortKey(NamedTuple):
+    field: str
+    descending: bool
+
+    @property
+    def of_absence(self) -> str:
+        """The key of an entity without the field, which comes last in either direction."""
+        return "" if self.descending else HIGHEST
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,70 +81,142 @@ class Contains:
         return is_text and self.substring is not None and self.substring in (text or "")[1:]
 
 
-Condition = Exists | OneOf | Range | Contains
+@dataclass(frozen=True, slots=True)
+class IsDate:
+    """Tells a date from a timestamp, among times."""
+
+    field: str
+
+    def holds(self, text: str | None) -> bool:
+        return text is not None and len(text) == DATE_CHARACTERS
 
 
-def conditions_of(filters: Sequence[pb.Filter], schema: TypeSchema) -> list[Condition]:
-    if len(filters) > MAX_FILTERS:
-        message = f"A query may have at most {MAX_FILTERS} filters."
-        raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
-    return [condition_of(filter, schema) for filter in filters]
+@dataclass(frozen=True, slots=True)
+class Spelled:
+    """Text that spells a number or a time, and compares with the bound in one of these ways."""
+
+    field: str
+    spelling: Spelling
+    bound: str = "0"
+    signs: tuple[int, ...] = (-1, 0, 1)
+
+    def holds(self, text: str | None) -> bool:
+        return compare_spelled(self.spelling, text, self.bound) in self.signs
 
 
-def condition_of(filter: pb.Filter, schema: TypeSchema) -> Condition:
-    field, operator = filter.field, filter.operator
-    _check_filter(filter)
-    if operator in (pb.OPERATOR_EXISTS, pb.OPERATOR_MISSING):
-        return Exists(field, operator == pb.OPERATOR_EXISTS)
-    if operator in (pb.OPERATOR_EQUAL, pb.OPERATOR_NOT_EQUAL, pb.OPERATOR_IN):
-        texts = frozenset(map(comparable, filter.values))
-        return OneOf(field, texts, wanted=operator != pb.OPERATOR_NOT_EQUAL)
-    operand = filter.values[0]
-    if operator == pb.OPERATOR_CONTAINS:
-        is_collection = field in schema.fields and schema.fields[field].definition.type in (
-            schema_pb2.FIELD_TYPE_LIST,
-            schema_pb2.FIELD_TYPE_MAP,
-        )
-        substring = operand.text if operand.HasField("text") and not is_collection else None
-        return Contains(field, comparable(operand), substring)
-    return _range(field, operator, operand)
+@dataclass(frozen=True, slots=True)
+class Refers:
+    """The field links to one of some entities."""
+
+    field: str
+    # The keys and details of the entries, in the index of references, that mean them.
+    keys: frozenset[str]
+    details: frozenset[str]
+    # The comparable texts that mean them, for entities that have no entries.
+    texts: frozenset[str]
+
+    def holds(self, text: str | None) -> bool:
+        if text is not None and text[0] == values.LIST_FAMILY:
+            return any(values.member_token(each) in text for each in self.texts)
+        return text in self.texts
 
 
-def _check_filter(filter: pb.Filter) -> None:
-    def refuse(message: str) -> Refusal:
-        subject = f"The filter on {quoted(filter.field)}"
-        return Refusal(reasons.ERROR_REASON_INVALID_REQUEST, f"{subject} {message}.")
+@dataclass(frozen=True, slots=True)
+class Within:
+    """The condition holds, taking the keys of the field's map as fields."""
 
-    check_name(filter.field, "A filter's field")
-    if not filter.operator or filter.operator not in pb.Operator.values():
-        raise refuse("needs an operator that this server knows")
-    if filter.operator == pb.OPERATOR_IN:
-        if len(filter.values) > MAX_FILTER_VALUES:
-            raise refuse(f"may have at most {MAX_FILTER_VALUES} values")
-    elif filter.operator in (pb.OPERATOR_EXISTS, pb.OPERATOR_MISSING):
-        if filter.values:
-            raise refuse("takes no value")
-    elif len(filter.values) != 1:
-        raise refuse("takes one value")
-    for value in filter.values:
-        values.check_value(value)
-        if value.WhichOneof("kind") in ("null", "list", "map"):
-            raise refuse("takes scalars. Use `missing` for null, and `contains` for collections")
+    field: str
+    condition: "Condition"
 
 
-def _range(field: str, operator: pb.Operator.ValueType, operand: Value) -> Range:
-    text = comparable(operand)
-    at = time_bound(operand.timestamp) if operand.HasField("timestamp") else text
-    # Each timestamp of a day continues the day's text with "T". Nothing sorts below "\x01".
-    beyond = text + ("U" if operand.HasField("date") else "\x01")
-    family_start, family_end = text[0], chr(ord(text[0]) + 1)
-    start, end = {
-        pb.OPERATOR_LESS: (family_start, at),
-        pb.OPERATOR_LESS_OR_EQUAL: (family_start, beyond),
-        pb.OPERATOR_GREATER: (beyond, family_end),
-        pb.OPERATOR_GREATER_OR_EQUAL: (at, family_end),
-    }[operator]
-    return Range(field, start, end)
+@dataclass(frozen=True, slots=True)
+class AllOf:
+    parts: tuple["Condition", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class AnyOf:
+    parts: tuple["Condition", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Not:
+    condition: "Condition"
+
+
+Comparison = Exists | OneOf | Range | Contains | IsDate | Spelled | Refers
+Condition = Comparison | Within | AllOf | AnyOf | Not
+
+
+def all_of(*conditions: Condition) -> Condition:
+    parts = [p for c in conditions for p in (c.parts if isinstance(c, AllOf) else [c])]
+    return parts[0] if len(parts) == 1 else AllOf(tuple(parts))
+
+
+def any_of(*conditions: Condition) -> Condition:
+    """Equalities on one field become one, which an index can serve in order."""
+    parts: list[Condition] = []
+    equal: dict[str, frozenset[str]] = {}
+    for part in (p for c in conditions for p in (c.parts if isinstance(c, AnyOf) else [c])):
+        if isinstance(part, OneOf) and part.wanted:
+            equal[part.field] = equal.get(part.field, frozenset()) | part.texts
+        else:
+            parts.append(part)
+    parts += (OneOf(field, texts) for field, texts in equal.items() if texts)
+    return parts[0] if len(parts) == 1 else AnyOf(tuple(parts))
+
+
+def on_fields(conditions: Iterable[Condition]) -> Iterator[Comparison | Within]:
+    """Those in the trees that are each about one field of the entity."""
+    for condition in conditions:
+        if isinstance(condition, AllOf | AnyOf):
+            yield from on_fields(condition.parts)
+        elif isinstance(condition, Not):
+            yield from on_fields([condition.condition])
+        else:
+            yield condition
+
+
+def passes(conditions: Iterable[Condition], state: EntityState) -> bool:
+    """The state must have the conditions' fields whole."""
+
+    def value_of(name: str) -> Value | None:
+        return whole_field(state.fields[name]) if name in state.fields else None
+
+    return _passes(AllOf(tuple(conditions)), value_of)
+
+
+def holds_for_nothing(condition: Condition) -> bool:
+    """Whether an entity with no fields would pass."""
+    return _passes(condition, lambda _: None)
+
+
+def whole_field(field: FieldState) -> Value:
+    return (
+        Value.FromString(field.winner.value) if isinstance(field, Register) else whole_value(field)
+    )
+
+
+def _passes(whole: Condition, value_of: Callable[[str], Value | None]) -> bool:
+    @cache
+    def text_of(name: str) -> str | None:
+        value = value_of(name)
+        return None if value is None or value.HasField("null") else comparable(value)
+
+    def holds(condition: Condition) -> bool:
+        match condition:
+            case AllOf():
+                return all(map(holds, condition.parts))
+            case AnyOf():
+                return any(map(holds, condition.parts))
+            case Not():
+                return not holds(condition.condition)
+            case Within():
+                entries = (value_of(condition.field) or Value()).map.entries
+                return _passes(condition.condition, entries.get)
+        return condition.holds(text_of(condition.field))
+
+    return holds(whole)
 
 
 def time_bound(time: Timestamp) -> str:

@@ -24,11 +24,11 @@ from neotoma_server.proofs.damage import Damaged, unreadable_as
 from neotoma_server.read.past import Past
 from neotoma_server.read.view import View
 from neotoma_server.store import erasures, lineage, surveys
+from neotoma_server.store.conditions import comparables_members
 from neotoma_server.store.entities import StoredEntity, cells_of, status_of, stored_entity
 from neotoma_server.store.history import History, Moment
 from neotoma_server.store.links import LinkRow
 from neotoma_server.store.packing import unpack_state
-from neotoma_server.store.queries import comparables_members
 from neotoma_server.store.surveys import CellRow, DerivedRow, IndexRow
 
 # These can change an entity that they neither name nor link to.

@@ -1,21 +1,24 @@
 """List and count. The database answers for the present; the past is rebuilt and filtered here."""
 
-from collections.abc import Iterator
-from heapq import nlargest, nsmallest
+from collections.abc import Iterator, Sequence
+from functools import cmp_to_key
+from heapq import nsmallest
 
 from neotoma.v1 import entity_service_pb2 as pb
 from neotoma.v1 import error_pb2 as reasons
-from neotoma_server.access.grants import Caller, closed_to_guests
 from neotoma_server.core.errors import Refusal
+from neotoma_server.core.filters import first_ranged_field
 from neotoma_server.core.limits import (
     MAX_COUNTED_PER_TYPE,
     MAX_PAGE_SIZE,
     MAX_PAST_ENTITIES,
+    MAX_SORT_KEYS,
 )
 from neotoma_server.core.names import check_name
-from neotoma_server.core.queries import Range, comparables_of, conditions_of, sort_key
+from neotoma_server.core.queries import SortKey, comparables_of, on_fields, passes, sort_key
 from neotoma_server.read.entities import Renderer
 from neotoma_server.read.past import Past, moment_of
+from neotoma_server.read.selections import selection_of
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
 from neotoma_server.store import entities, queries
 from neotoma_server.store.bounded import chunks
@@ -31,24 +34,18 @@ def list_entities(view: View, request: pb.ListEntitiesRequest) -> pb.ListEntitie
     first_moment, after = tokens.place() or (moment_of(view, request.query.as_of), None)
     is_past = request.query.as_of.ByteSize() > 0
     past = Past(view, first_moment if is_past else Moment(view.head.position))
-    selection, renderer = (
-        _selection(past, request.query, request.sort_field),
-        Renderer(past, request.fields),
-    )
-    size, sort_field = page_size_of(request.page_size), request.sort_field
-    if sort_field:
-        check_name(sort_field, "sort_field")
+    keys = _sort_keys(request)
+    selection = selection_of(view, past.catalog, request.query, (key.field for key in keys))
+    renderer, size = Renderer(past, request.fields), page_size_of(request.page_size)
 
     scanned_to = None
     if not is_past:
-        # So that an index on the range's field can give the order too.
-        ranges = [c.field for c in selection.conditions if isinstance(c, Range)]
-        sort_field = sort_field or next(iter(ranges), "")
-        found = queries.page(
-            view.connection, selection, sort_field, request.descending, after, size + 1
-        )
-    elif sort_field:
-        found = _sorted_past(past, selection, sort_field, request.descending, after, size + 1)
+        if not request.sort_field:
+            # So that an index on the range's field can give the order too.
+            keys = [SortKey(first_ranged_field(request.query.filters), request.descending)]
+        found = queries.page(view.connection, selection, keys, after, size + 1)
+    elif request.sort_field:
+        found = _sorted_past(past, selection, keys, after, size + 1)
     else:
         found, scanned_to = _scanned_past(past, selection, request.descending, after, size + 1)
 
@@ -63,7 +60,7 @@ def list_entities(view: View, request: pb.ListEntitiesRequest) -> pb.ListEntitie
 
 def count_entities(view: View, request: pb.CountEntitiesRequest) -> pb.CountEntitiesResponse:
     past = Past(view, moment_of(view, request.query.as_of))
-    selection = _selection(past, request.query)
+    selection = selection_of(view, past.catalog, request.query)
     if request.query.as_of.ByteSize():
         return pb.CountEntitiesResponse(count=sum(1 for _ in _all_past(past, selection)))
     return pb.CountEntitiesResponse(count=queries.count(view.connection, selection))
@@ -91,24 +88,20 @@ def _in_use(view: View, names: list[str]) -> Iterator[tuple[str, pb.EntityType]]
             )
 
 
-def _selection(past: Past, query: pb.Query, sort_field: str = "") -> Selection:
-    types = past.view.readable_among([query.entity_type] if query.entity_type else [])
-    if past.view.caller.is_guest:
-        _check_guest_query(past.view.caller, query, sort_field, types or [])
-    schema = past.catalog.schema(query.entity_type if types else "")
-    conditions = conditions_of(query.filters, schema)
-    return Selection(
-        past.view.space, types, schema, conditions, query.only_conflicted, query.include_deleted
-    )
+def check_sort_fields(fields: Sequence[str]) -> None:
+    if len(fields) > MAX_SORT_KEYS:
+        message = f"A list may be sorted by at most {MAX_SORT_KEYS} fields."
+        raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
+    for field in fields:
+        check_name(field, "sort_field")
 
 
-def _check_guest_query(caller: Caller, query: pb.Query, sort_field: str, types: list[str]) -> None:
-    """A filter or a sort on a hidden field would give its values away."""
-    if query.only_conflicted or query.include_deleted:
-        raise closed_to_guests("Guests see neither conflicts nor deleted entities.")
-    used = {filter.field for filter in query.filters} | ({sort_field} if sort_field else set())
-    if any(used.difference(caller.visible_fields(name) or used) for name in types):
-        raise closed_to_guests("Guests may filter and sort only by the fields that they can see.")
+def _sort_keys(request: pb.ListEntitiesRequest) -> list[SortKey]:
+    keys = [SortKey(request.sort_field, request.descending)]
+    keys += (SortKey(key.field, key.descending) for key in request.then_by)
+    if request.sort_field or request.then_by:
+        check_sort_fields([key.field for key in keys])
+    return keys
 
 
 def _candidates(
@@ -120,24 +113,21 @@ def _candidates(
     )
 
 
-def _matches(
-    past: Past, selection: Selection, entity_ids: list[str]
-) -> Iterator[tuple[StoredEntity, dict[str, str]]]:
-    """Those that were survivors then and matched, with their comparable texts."""
-    fields = {condition.field for condition in selection.conditions}
+def _matches(past: Past, selection: Selection, entity_ids: list[str]) -> Iterator[StoredEntity]:
+    """Those that were survivors then and matched."""
+    fields = {condition.field for condition in on_fields(selection.conditions)}
     present = past.view.survivors_ever(entity_ids)
     for entity_id in filter(present.__contains__, entity_ids):
         stored = past.version_of(entity_id, present[entity_id])
         if stored is None or stored.entity_id != entity_id:
             continue
         state = past.view.with_fields(stored, fields)
-        texts = comparables_of(state)
         if (
             (selection.include_deleted or state.is_live)
             and (state.conflict_count or not selection.only_conflicted)
-            and all(c.holds(texts.get(c.field)) for c in selection.conditions)
+            and passes(selection.conditions, state)
         ):
-            yield stored, texts
+            yield stored
 
 
 def _scanned_past(
@@ -145,16 +135,16 @@ def _scanned_past(
 ) -> tuple[Found, Place | None]:
     """Looks at a bounded number of entities, and says where to go on if there are more."""
     most = limit if not selection.conditions and not selection.only_conflicted else MAX_PAGE_SIZE
-    candidates = _candidates(past, selection, after and after[1], descending, most)
+    candidates = _candidates(past, selection, after[-1] if after else None, descending, most)
     found: Found = []
-    for stored, _ in _matches(past, selection, candidates):
+    for stored in _matches(past, selection, candidates):
         found.append(((None, stored.entity_id), stored))
         if len(found) == limit:
             break
     return found, (None, candidates[-1]) if len(candidates) == most else None
 
 
-def _all_past(past: Past, selection: Selection) -> Iterator[tuple[StoredEntity, dict[str, str]]]:
+def _all_past(past: Past, selection: Selection) -> Iterator[StoredEntity]:
     candidates = _candidates(past, selection, None, False, MAX_PAST_ENTITIES + 1)
     if len(candidates) > MAX_PAST_ENTITIES:
         raise Refusal(
@@ -167,18 +157,27 @@ def _all_past(past: Past, selection: Selection) -> Iterator[tuple[StoredEntity, 
 
 
 def _sorted_past(
-    past: Past, selection: Selection, field: str, descending: bool, after: Place | None, limit: int
+    past: Past, selection: Selection, keys: list[SortKey], after: Place | None, limit: int
 ) -> Found:
-    def rank(place: Place) -> tuple[bool, str, str]:
-        # Entities without the field come last in either direction.
-        return (place[0] is None) != descending, place[0] or "", place[1]
+    by_id = SortKey("", keys[0].descending)
+
+    def compare(place: Place, other: Place) -> int:
+        for key, own, theirs in zip([*keys, by_id], place, other, strict=True):
+            if own != theirs:
+                is_lower = (own or key.of_absence) < (theirs or key.of_absence)
+                return -1 if is_lower != key.descending else 1
+        return 0
 
     def placed() -> Iterator[tuple[Place, StoredEntity]]:
-        for stored, texts in _all_past(past, selection):
-            if stored.is_spilled:
-                texts = comparables_of(past.view.with_fields(stored, [field]))
-            place = (sort_key(texts[field]) if field in texts else None, stored.entity_id)
-            if not after or (place != after and (rank(place) < rank(after)) == descending):
+        fields = [key.field for key in keys]
+        for stored in _all_past(past, selection):
+            texts = comparables_of(past.view.with_fields(stored, fields))
+            place = (
+                *(sort_key(texts[f]) if f in texts else None for f in fields),
+                stored.entity_id,
+            )
+            if not after or compare(place, after) > 0:
                 yield place, stored
 
-    return (nlargest if descending else nsmallest)(limit, placed(), key=lambda item: rank(item[0]))
+    rank = cmp_to_key(compare)
+    return nsmallest(limit, placed(), key=lambda item: rank(item[0]))

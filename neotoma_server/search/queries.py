@@ -16,8 +16,8 @@ import numpy as np
 from neotoma.v1 import search_service_pb2 as pb
 from neotoma_server.core.limits import DEFAULT_SEARCH_HITS
 from neotoma_server.core.names import type_of
-from neotoma_server.core.queries import conditions_of
 from neotoma_server.core.schemas import Catalog
+from neotoma_server.read.selections import conditions_for
 from neotoma_server.read.view import View
 from neotoma_server.search.indexes import Index, VectorIndex
 from neotoma_server.search.sequences import Scores, in_context
@@ -72,7 +72,7 @@ def _selection(view: View, request: pb.SearchRequest) -> Selection:
     types = view.readable_among(request.entity_types)
     is_one_type = types and len(set(request.entity_types)) == 1
     schema = view.catalog.schema(request.entity_types[0] if is_one_type else "")
-    conditions = conditions_of(request.filters, schema)
+    conditions = conditions_for(view, request.filters, schema)
     return Selection(
         view.space, types, schema, conditions, only_conflicted=False, include_deleted=False
     )

@@ -20,6 +20,7 @@ from neotoma_server.store import statements
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.database import ENGINE_OPTIONS, Database
 from neotoma_server.store.row_changes import Action, RowChanges, key_list, on_conflict_update
+from neotoma_server.store.spelled import teach_sqlite
 
 _BUSY_TIMEOUT_SECONDS = 30
 _ROWS_PER_STATEMENT = 25
@@ -195,6 +196,7 @@ def _truncates_wal(connection: Connection) -> bool:
 def _configure(connection: sqlite3.Connection, record: ConnectionPoolEntry) -> None:
     # Acknowledged means durable. On macOS only `fullfsync` reaches the disk.
     connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+    teach_sqlite(connection)
 
     def run(statement: str, parameters: Sequence[object]) -> list[statements.Row]:
         return connection.execute(statement, parameters).fetchall()

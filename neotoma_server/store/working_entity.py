@@ -16,6 +16,7 @@ from neotoma_server.core.names import type_of
 from neotoma_server.core.queries import cell_comparable, comparables_of
 from neotoma_server.core.schemas import TypeSchema
 from neotoma_server.store import tables
+from neotoma_server.store.conditions import comparables_document
 from neotoma_server.store.entities import (
     KEYFRAME_INTERVAL,
     CellKey,
@@ -26,7 +27,6 @@ from neotoma_server.store.entities import (
     status_of,
 )
 from neotoma_server.store.packing import compress, encode, pack, unpack_cell
-from neotoma_server.store.queries import comparables_document
 from neotoma_server.store.row_changes import RowChanges
 
 # Past either of these, rewriting the whole row would make a write's cost depend on the history.

@@ -71,6 +71,7 @@ RPCS = {
     "BatchGetEntities": ("onlookers", lambda s: {"entity_ids": [s.task]}),
     "ListEntities": ("onlookers", lambda s: {}),
     "CountEntities": ("onlookers", lambda s: {}),
+    "ExplainQuery": ("onlookers", lambda s: {}),
     "CompleteId": ("onlookers", lambda s: {"prefix": s.task[:-8], "kind": "ID_KIND_ENTITY"}),
     "Watch": ("onlookers", lambda s: {}),
     "WhoAmI": ("registered", lambda s: {}),

@@ -47,7 +47,7 @@ def random_list(random, as_of=None):
 
 def _random_filter(random):
     name = random.choice([*OPERANDS, *SORT_FIELDS[1:]])
-    chosen = random.choice(pb.Operator.values()[1:])
+    chosen = random.choice(range(pb.OPERATOR_EQUAL, pb.OPERATOR_CONTAINS + 1))
     count = {pb.OPERATOR_IN: 3, pb.OPERATOR_EXISTS: 0, pb.OPERATOR_MISSING: 0}.get(chosen, 1)
     operands = [o for o in OPERANDS[name] if not (chosen in RANGES and isinstance(o, bool))]
     return pb.Filter(

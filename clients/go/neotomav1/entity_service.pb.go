@@ -38,6 +38,18 @@ const (
 	Operator_OPERATOR_MISSING          Operator = 9
 	// A list has the element, a map has the key, or a text has the substring, case and all.
 	Operator_OPERATOR_CONTAINS Operator = 10
+	// A group: all of `filters` hold. A server that predates groups refuses them.
+	Operator_OPERATOR_ALL Operator = 11
+	// A group: at least one of `filters` holds.
+	Operator_OPERATOR_ANY Operator = 12
+	// A group: none of `filters` holds. An entity that lacks their fields can pass.
+	Operator_OPERATOR_NONE Operator = 13
+	// A group: all of `filters` hold, where their fields are keys of the map in `field`.
+	Operator_OPERATOR_WITHIN Operator = 14
+	// A group: all of `filters` hold, by what values mean. A date equals each time of its day. In a
+	// field with no declared type, text that spells a time compares as one, and so does text that
+	// spells a number, in a range. A reference equals any that links to the same entity.
+	Operator_OPERATOR_LENIENT Operator = 15
 )
 
 // Enum value maps for Operator.
@@ -54,6 +66,11 @@ var (
 		8:  "OPERATOR_EXISTS",
 		9:  "OPERATOR_MISSING",
 		10: "OPERATOR_CONTAINS",
+		11: "OPERATOR_ALL",
+		12: "OPERATOR_ANY",
+		13: "OPERATOR_NONE",
+		14: "OPERATOR_WITHIN",
+		15: "OPERATOR_LENIENT",
 	}
 	Operator_value = map[string]int32{
 		"OPERATOR_UNSPECIFIED":      0,
@@ -67,6 +84,11 @@ var (
 		"OPERATOR_EXISTS":           8,
 		"OPERATOR_MISSING":          9,
 		"OPERATOR_CONTAINS":         10,
+		"OPERATOR_ALL":              11,
+		"OPERATOR_ANY":              12,
+		"OPERATOR_NONE":             13,
+		"OPERATOR_WITHIN":           14,
+		"OPERATOR_LENIENT":          15,
 	}
 )
 
@@ -493,7 +515,12 @@ type Filter struct {
 	Field    string                 `protobuf:"bytes,1,opt,name=field,proto3" json:"field,omitempty"`
 	Operator Operator               `protobuf:"varint,2,opt,name=operator,proto3,enum=neotoma.v1.Operator" json:"operator,omitempty"`
 	// One scalar; up to 1,000 for OPERATOR_IN; none for OPERATOR_EXISTS and OPERATOR_MISSING.
-	Values        []*Value `protobuf:"bytes,3,rep,name=values,proto3" json:"values,omitempty"`
+	Values []*Value `protobuf:"bytes,3,rep,name=values,proto3" json:"values,omitempty"`
+	// What a group holds. A group has no `values`, and no `field` unless it is OPERATOR_WITHIN.
+	// Groups nest at most 12 deep, and a query has at most 100 comparisons in all.
+	Filters []*Filter `protobuf:"bytes,4,rep,name=filters,proto3" json:"filters,omitempty"`
+	// For OPERATOR_LENIENT: the zone in which a day begins, such as `Europe/Lisbon`. Default: UTC.
+	TimeZone      string `protobuf:"bytes,5,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -549,6 +576,20 @@ func (x *Filter) GetValues() []*Value {
 	return nil
 }
 
+func (x *Filter) GetFilters() []*Filter {
+	if x != nil {
+		return x.Filters
+	}
+	return nil
+}
+
+func (x *Filter) GetTimeZone() string {
+	if x != nil {
+		return x.TimeZone
+	}
+	return ""
+}
+
 type ListEntitiesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Space string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
@@ -561,8 +602,11 @@ type ListEntitiesRequest struct {
 	// Only these fields of each snapshot, at most 100. Empty means all.
 	Fields []string `protobuf:"bytes,5,rep,name=fields,proto3" json:"fields,omitempty"`
 	// Default 100, at most 1,000. A page of large entities holds fewer.
-	PageSize      int32  `protobuf:"varint,6,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,7,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageSize  int32  `protobuf:"varint,6,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,7,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Up to 7 more keys, for entities that tie on `sort_field`. A server that predates this field
+	// ignores it, so also put the filters in an OPERATOR_ALL group, even an empty one.
+	ThenBy        []*SortKey `protobuf:"bytes,8,rep,name=then_by,json=thenBy,proto3" json:"then_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -646,6 +690,68 @@ func (x *ListEntitiesRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListEntitiesRequest) GetThenBy() []*SortKey {
+	if x != nil {
+		return x.ThenBy
+	}
+	return nil
+}
+
+// A field to sort by. Entities without it come last.
+type SortKey struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its value sorts as that of `sort_field` does.
+	Field string `protobuf:"bytes,1,opt,name=field,proto3" json:"field,omitempty"`
+	// The highest first.
+	Descending    bool `protobuf:"varint,2,opt,name=descending,proto3" json:"descending,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SortKey) Reset() {
+	*x = SortKey{}
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SortKey) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SortKey) ProtoMessage() {}
+
+func (x *SortKey) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SortKey.ProtoReflect.Descriptor instead.
+func (*SortKey) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *SortKey) GetField() string {
+	if x != nil {
+		return x.Field
+	}
+	return ""
+}
+
+func (x *SortKey) GetDescending() bool {
+	if x != nil {
+		return x.Descending
+	}
+	return false
+}
+
 type ListEntitiesResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Snapshots []*Snapshot            `protobuf:"bytes,1,rep,name=snapshots,proto3" json:"snapshots,omitempty"`
@@ -660,7 +766,7 @@ type ListEntitiesResponse struct {
 
 func (x *ListEntitiesResponse) Reset() {
 	*x = ListEntitiesResponse{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[7]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -672,7 +778,7 @@ func (x *ListEntitiesResponse) String() string {
 func (*ListEntitiesResponse) ProtoMessage() {}
 
 func (x *ListEntitiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[7]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -685,7 +791,7 @@ func (x *ListEntitiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEntitiesResponse.ProtoReflect.Descriptor instead.
 func (*ListEntitiesResponse) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{7}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListEntitiesResponse) GetSnapshots() []*Snapshot {
@@ -719,7 +825,7 @@ type CountEntitiesRequest struct {
 
 func (x *CountEntitiesRequest) Reset() {
 	*x = CountEntitiesRequest{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[8]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -731,7 +837,7 @@ func (x *CountEntitiesRequest) String() string {
 func (*CountEntitiesRequest) ProtoMessage() {}
 
 func (x *CountEntitiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[8]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -744,7 +850,7 @@ func (x *CountEntitiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountEntitiesRequest.ProtoReflect.Descriptor instead.
 func (*CountEntitiesRequest) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{8}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CountEntitiesRequest) GetSpace() string {
@@ -770,7 +876,7 @@ type CountEntitiesResponse struct {
 
 func (x *CountEntitiesResponse) Reset() {
 	*x = CountEntitiesResponse{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[9]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -782,7 +888,7 @@ func (x *CountEntitiesResponse) String() string {
 func (*CountEntitiesResponse) ProtoMessage() {}
 
 func (x *CountEntitiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[9]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -795,7 +901,7 @@ func (x *CountEntitiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountEntitiesResponse.ProtoReflect.Descriptor instead.
 func (*CountEntitiesResponse) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{9}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CountEntitiesResponse) GetCount() int64 {
@@ -803,6 +909,116 @@ func (x *CountEntitiesResponse) GetCount() int64 {
 		return x.Count
 	}
 	return 0
+}
+
+// A query, as it was or will be given to ListEntities.
+type ExplainQueryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty means `default`.
+	Space string `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
+	// The notes are about the present, whatever its `as_of`.
+	Query *Query `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
+	// The fields that it is sorted by.
+	SortFields    []string `protobuf:"bytes,3,rep,name=sort_fields,json=sortFields,proto3" json:"sort_fields,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainQueryRequest) Reset() {
+	*x = ExplainQueryRequest{}
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainQueryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainQueryRequest) ProtoMessage() {}
+
+func (x *ExplainQueryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainQueryRequest.ProtoReflect.Descriptor instead.
+func (*ExplainQueryRequest) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ExplainQueryRequest) GetSpace() string {
+	if x != nil {
+		return x.Space
+	}
+	return ""
+}
+
+func (x *ExplainQueryRequest) GetQuery() *Query {
+	if x != nil {
+		return x.Query
+	}
+	return nil
+}
+
+func (x *ExplainQueryRequest) GetSortFields() []string {
+	if x != nil {
+		return x.SortFields
+	}
+	return nil
+}
+
+// What may have gone wrong with a query.
+type ExplainQueryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Sentences for a person or a model, drawn only from what the caller may read. Usually none.
+	Notes         []string `protobuf:"bytes,1,rep,name=notes,proto3" json:"notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainQueryResponse) Reset() {
+	*x = ExplainQueryResponse{}
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainQueryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainQueryResponse) ProtoMessage() {}
+
+func (x *ExplainQueryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainQueryResponse.ProtoReflect.Descriptor instead.
+func (*ExplainQueryResponse) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ExplainQueryResponse) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
 }
 
 type ListEntityTypesRequest struct {
@@ -818,7 +1034,7 @@ type ListEntityTypesRequest struct {
 
 func (x *ListEntityTypesRequest) Reset() {
 	*x = ListEntityTypesRequest{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[10]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -830,7 +1046,7 @@ func (x *ListEntityTypesRequest) String() string {
 func (*ListEntityTypesRequest) ProtoMessage() {}
 
 func (x *ListEntityTypesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[10]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -843,7 +1059,7 @@ func (x *ListEntityTypesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEntityTypesRequest.ProtoReflect.Descriptor instead.
 func (*ListEntityTypesRequest) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{10}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListEntityTypesRequest) GetSpace() string {
@@ -885,7 +1101,7 @@ type ListEntityTypesResponse struct {
 
 func (x *ListEntityTypesResponse) Reset() {
 	*x = ListEntityTypesResponse{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[11]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -897,7 +1113,7 @@ func (x *ListEntityTypesResponse) String() string {
 func (*ListEntityTypesResponse) ProtoMessage() {}
 
 func (x *ListEntityTypesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[11]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -910,7 +1126,7 @@ func (x *ListEntityTypesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEntityTypesResponse.ProtoReflect.Descriptor instead.
 func (*ListEntityTypesResponse) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{11}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListEntityTypesResponse) GetTypes() []*EntityType {
@@ -942,7 +1158,7 @@ type EntityType struct {
 
 func (x *EntityType) Reset() {
 	*x = EntityType{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[12]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -954,7 +1170,7 @@ func (x *EntityType) String() string {
 func (*EntityType) ProtoMessage() {}
 
 func (x *EntityType) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[12]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -967,7 +1183,7 @@ func (x *EntityType) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EntityType.ProtoReflect.Descriptor instead.
 func (*EntityType) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{12}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *EntityType) GetName() string {
@@ -1009,7 +1225,7 @@ type LookUpEntitiesRequest struct {
 
 func (x *LookUpEntitiesRequest) Reset() {
 	*x = LookUpEntitiesRequest{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[13]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1021,7 +1237,7 @@ func (x *LookUpEntitiesRequest) String() string {
 func (*LookUpEntitiesRequest) ProtoMessage() {}
 
 func (x *LookUpEntitiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[13]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1034,7 +1250,7 @@ func (x *LookUpEntitiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookUpEntitiesRequest.ProtoReflect.Descriptor instead.
 func (*LookUpEntitiesRequest) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{13}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *LookUpEntitiesRequest) GetSpace() string {
@@ -1119,7 +1335,7 @@ type LookUpEntitiesResponse struct {
 
 func (x *LookUpEntitiesResponse) Reset() {
 	*x = LookUpEntitiesResponse{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[14]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1131,7 +1347,7 @@ func (x *LookUpEntitiesResponse) String() string {
 func (*LookUpEntitiesResponse) ProtoMessage() {}
 
 func (x *LookUpEntitiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[14]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1144,7 +1360,7 @@ func (x *LookUpEntitiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookUpEntitiesResponse.ProtoReflect.Descriptor instead.
 func (*LookUpEntitiesResponse) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{14}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LookUpEntitiesResponse) GetSnapshots() []*Snapshot {
@@ -1176,7 +1392,7 @@ type ListDuplicatesRequest struct {
 
 func (x *ListDuplicatesRequest) Reset() {
 	*x = ListDuplicatesRequest{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[15]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1188,7 +1404,7 @@ func (x *ListDuplicatesRequest) String() string {
 func (*ListDuplicatesRequest) ProtoMessage() {}
 
 func (x *ListDuplicatesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[15]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1201,7 +1417,7 @@ func (x *ListDuplicatesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDuplicatesRequest.ProtoReflect.Descriptor instead.
 func (*ListDuplicatesRequest) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{15}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListDuplicatesRequest) GetSpace() string {
@@ -1249,7 +1465,7 @@ type ListDuplicatesResponse struct {
 
 func (x *ListDuplicatesResponse) Reset() {
 	*x = ListDuplicatesResponse{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[16]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1261,7 +1477,7 @@ func (x *ListDuplicatesResponse) String() string {
 func (*ListDuplicatesResponse) ProtoMessage() {}
 
 func (x *ListDuplicatesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[16]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1274,7 +1490,7 @@ func (x *ListDuplicatesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDuplicatesResponse.ProtoReflect.Descriptor instead.
 func (*ListDuplicatesResponse) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{16}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListDuplicatesResponse) GetGroups() []*DuplicateGroup {
@@ -1306,7 +1522,7 @@ type DuplicateGroup struct {
 
 func (x *DuplicateGroup) Reset() {
 	*x = DuplicateGroup{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[17]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1318,7 +1534,7 @@ func (x *DuplicateGroup) String() string {
 func (*DuplicateGroup) ProtoMessage() {}
 
 func (x *DuplicateGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[17]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1331,7 +1547,7 @@ func (x *DuplicateGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DuplicateGroup.ProtoReflect.Descriptor instead.
 func (*DuplicateGroup) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{17}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DuplicateGroup) GetFields() []string {
@@ -1367,7 +1583,7 @@ type CompleteIdRequest struct {
 
 func (x *CompleteIdRequest) Reset() {
 	*x = CompleteIdRequest{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[18]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1379,7 +1595,7 @@ func (x *CompleteIdRequest) String() string {
 func (*CompleteIdRequest) ProtoMessage() {}
 
 func (x *CompleteIdRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[18]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1392,7 +1608,7 @@ func (x *CompleteIdRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteIdRequest.ProtoReflect.Descriptor instead.
 func (*CompleteIdRequest) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{18}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CompleteIdRequest) GetSpace() string {
@@ -1429,7 +1645,7 @@ type CompleteIdResponse struct {
 
 func (x *CompleteIdResponse) Reset() {
 	*x = CompleteIdResponse{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[19]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1657,7 @@ func (x *CompleteIdResponse) String() string {
 func (*CompleteIdResponse) ProtoMessage() {}
 
 func (x *CompleteIdResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[19]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1670,7 @@ func (x *CompleteIdResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteIdResponse.ProtoReflect.Descriptor instead.
 func (*CompleteIdResponse) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{19}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CompleteIdResponse) GetIds() []string {
@@ -1503,11 +1719,13 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\afilters\x18\x02 \x03(\v2\x12.neotoma.v1.FilterR\afilters\x12'\n" +
 	"\x0fonly_conflicted\x18\x03 \x01(\bR\x0eonlyConflicted\x12'\n" +
 	"\x0finclude_deleted\x18\x04 \x01(\bR\x0eincludeDeleted\x12%\n" +
-	"\x05as_of\x18\x05 \x01(\v2\x10.neotoma.v1.AsOfR\x04asOf\"{\n" +
+	"\x05as_of\x18\x05 \x01(\v2\x10.neotoma.v1.AsOfR\x04asOf\"\xc6\x01\n" +
 	"\x06Filter\x12\x14\n" +
 	"\x05field\x18\x01 \x01(\tR\x05field\x120\n" +
 	"\boperator\x18\x02 \x01(\x0e2\x14.neotoma.v1.OperatorR\boperator\x12)\n" +
-	"\x06values\x18\x03 \x03(\v2\x11.neotoma.v1.ValueR\x06values\"\xe7\x01\n" +
+	"\x06values\x18\x03 \x03(\v2\x11.neotoma.v1.ValueR\x06values\x12,\n" +
+	"\afilters\x18\x04 \x03(\v2\x12.neotoma.v1.FilterR\afilters\x12\x1b\n" +
+	"\ttime_zone\x18\x05 \x01(\tR\btimeZone\"\x95\x02\n" +
 	"\x13ListEntitiesRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12'\n" +
 	"\x05query\x18\x02 \x01(\v2\x11.neotoma.v1.QueryR\x05query\x12\x1d\n" +
@@ -1519,7 +1737,13 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\x06fields\x18\x05 \x03(\tR\x06fields\x12\x1b\n" +
 	"\tpage_size\x18\x06 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\a \x01(\tR\tpageToken\"\x8a\x01\n" +
+	"page_token\x18\a \x01(\tR\tpageToken\x12,\n" +
+	"\athen_by\x18\b \x03(\v2\x13.neotoma.v1.SortKeyR\x06thenBy\"?\n" +
+	"\aSortKey\x12\x14\n" +
+	"\x05field\x18\x01 \x01(\tR\x05field\x12\x1e\n" +
+	"\n" +
+	"descending\x18\x02 \x01(\bR\n" +
+	"descending\"\x8a\x01\n" +
 	"\x14ListEntitiesResponse\x122\n" +
 	"\tsnapshots\x18\x01 \x03(\v2\x14.neotoma.v1.SnapshotR\tsnapshots\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x16\n" +
@@ -1528,7 +1752,14 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12'\n" +
 	"\x05query\x18\x02 \x01(\v2\x11.neotoma.v1.QueryR\x05query\"-\n" +
 	"\x15CountEntitiesResponse\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x03R\x05count\"\x8b\x01\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count\"u\n" +
+	"\x13ExplainQueryRequest\x12\x14\n" +
+	"\x05space\x18\x01 \x01(\tR\x05space\x12'\n" +
+	"\x05query\x18\x02 \x01(\v2\x11.neotoma.v1.QueryR\x05query\x12\x1f\n" +
+	"\vsort_fields\x18\x03 \x03(\tR\n" +
+	"sortFields\",\n" +
+	"\x14ExplainQueryResponse\x12\x14\n" +
+	"\x05notes\x18\x01 \x03(\tR\x05notes\"\x8b\x01\n" +
 	"\x16ListEntityTypesRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x1f\n" +
 	"\ventity_type\x18\x02 \x01(\tR\n" +
@@ -1581,7 +1812,7 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\x04kind\x18\x03 \x01(\x0e2\x12.neotoma.v1.IdKindR\x04kind\"A\n" +
 	"\x12CompleteIdResponse\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x19\n" +
-	"\bhas_more\x18\x02 \x01(\bR\ahasMore*\x87\x02\n" +
+	"\bhas_more\x18\x02 \x01(\bR\ahasMore*\xe9\x02\n" +
 	"\bOperator\x12\x18\n" +
 	"\x14OPERATOR_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eOPERATOR_EQUAL\x10\x01\x12\x16\n" +
@@ -1594,17 +1825,23 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\x0fOPERATOR_EXISTS\x10\b\x12\x14\n" +
 	"\x10OPERATOR_MISSING\x10\t\x12\x15\n" +
 	"\x11OPERATOR_CONTAINS\x10\n" +
-	"*b\n" +
+	"\x12\x10\n" +
+	"\fOPERATOR_ALL\x10\v\x12\x10\n" +
+	"\fOPERATOR_ANY\x10\f\x12\x11\n" +
+	"\rOPERATOR_NONE\x10\r\x12\x13\n" +
+	"\x0fOPERATOR_WITHIN\x10\x0e\x12\x14\n" +
+	"\x10OPERATOR_LENIENT\x10\x0f*b\n" +
 	"\x06IdKind\x12\x17\n" +
 	"\x13ID_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eID_KIND_ENTITY\x10\x01\x12\x17\n" +
 	"\x13ID_KIND_OBSERVATION\x10\x02\x12\x12\n" +
-	"\x0eID_KIND_SOURCE\x10\x032\xbc\x05\n" +
+	"\x0eID_KIND_SOURCE\x10\x032\x8f\x06\n" +
 	"\rEntityService\x12H\n" +
 	"\tGetEntity\x12\x1c.neotoma.v1.GetEntityRequest\x1a\x1d.neotoma.v1.GetEntityResponse\x12]\n" +
 	"\x10BatchGetEntities\x12#.neotoma.v1.BatchGetEntitiesRequest\x1a$.neotoma.v1.BatchGetEntitiesResponse\x12Q\n" +
 	"\fListEntities\x12\x1f.neotoma.v1.ListEntitiesRequest\x1a .neotoma.v1.ListEntitiesResponse\x12T\n" +
-	"\rCountEntities\x12 .neotoma.v1.CountEntitiesRequest\x1a!.neotoma.v1.CountEntitiesResponse\x12Z\n" +
+	"\rCountEntities\x12 .neotoma.v1.CountEntitiesRequest\x1a!.neotoma.v1.CountEntitiesResponse\x12Q\n" +
+	"\fExplainQuery\x12\x1f.neotoma.v1.ExplainQueryRequest\x1a .neotoma.v1.ExplainQueryResponse\x12Z\n" +
 	"\x0fListEntityTypes\x12\".neotoma.v1.ListEntityTypesRequest\x1a#.neotoma.v1.ListEntityTypesResponse\x12W\n" +
 	"\x0eLookUpEntities\x12!.neotoma.v1.LookUpEntitiesRequest\x1a\".neotoma.v1.LookUpEntitiesResponse\x12W\n" +
 	"\x0eListDuplicates\x12!.neotoma.v1.ListDuplicatesRequest\x1a\".neotoma.v1.ListDuplicatesResponse\x12K\n" +
@@ -1627,7 +1864,7 @@ func file_neotoma_v1_entity_service_proto_rawDescGZIP() []byte {
 }
 
 var file_neotoma_v1_entity_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_neotoma_v1_entity_service_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_neotoma_v1_entity_service_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_neotoma_v1_entity_service_proto_goTypes = []any{
 	(Operator)(0),                    // 0: neotoma.v1.Operator
 	(IdKind)(0),                      // 1: neotoma.v1.IdKind
@@ -1638,62 +1875,70 @@ var file_neotoma_v1_entity_service_proto_goTypes = []any{
 	(*Query)(nil),                    // 6: neotoma.v1.Query
 	(*Filter)(nil),                   // 7: neotoma.v1.Filter
 	(*ListEntitiesRequest)(nil),      // 8: neotoma.v1.ListEntitiesRequest
-	(*ListEntitiesResponse)(nil),     // 9: neotoma.v1.ListEntitiesResponse
-	(*CountEntitiesRequest)(nil),     // 10: neotoma.v1.CountEntitiesRequest
-	(*CountEntitiesResponse)(nil),    // 11: neotoma.v1.CountEntitiesResponse
-	(*ListEntityTypesRequest)(nil),   // 12: neotoma.v1.ListEntityTypesRequest
-	(*ListEntityTypesResponse)(nil),  // 13: neotoma.v1.ListEntityTypesResponse
-	(*EntityType)(nil),               // 14: neotoma.v1.EntityType
-	(*LookUpEntitiesRequest)(nil),    // 15: neotoma.v1.LookUpEntitiesRequest
-	(*LookUpEntitiesResponse)(nil),   // 16: neotoma.v1.LookUpEntitiesResponse
-	(*ListDuplicatesRequest)(nil),    // 17: neotoma.v1.ListDuplicatesRequest
-	(*ListDuplicatesResponse)(nil),   // 18: neotoma.v1.ListDuplicatesResponse
-	(*DuplicateGroup)(nil),           // 19: neotoma.v1.DuplicateGroup
-	(*CompleteIdRequest)(nil),        // 20: neotoma.v1.CompleteIdRequest
-	(*CompleteIdResponse)(nil),       // 21: neotoma.v1.CompleteIdResponse
-	(*AsOf)(nil),                     // 22: neotoma.v1.AsOf
-	(*Snapshot)(nil),                 // 23: neotoma.v1.Snapshot
-	(*Value)(nil),                    // 24: neotoma.v1.Value
-	(*ValueMap)(nil),                 // 25: neotoma.v1.ValueMap
+	(*SortKey)(nil),                  // 9: neotoma.v1.SortKey
+	(*ListEntitiesResponse)(nil),     // 10: neotoma.v1.ListEntitiesResponse
+	(*CountEntitiesRequest)(nil),     // 11: neotoma.v1.CountEntitiesRequest
+	(*CountEntitiesResponse)(nil),    // 12: neotoma.v1.CountEntitiesResponse
+	(*ExplainQueryRequest)(nil),      // 13: neotoma.v1.ExplainQueryRequest
+	(*ExplainQueryResponse)(nil),     // 14: neotoma.v1.ExplainQueryResponse
+	(*ListEntityTypesRequest)(nil),   // 15: neotoma.v1.ListEntityTypesRequest
+	(*ListEntityTypesResponse)(nil),  // 16: neotoma.v1.ListEntityTypesResponse
+	(*EntityType)(nil),               // 17: neotoma.v1.EntityType
+	(*LookUpEntitiesRequest)(nil),    // 18: neotoma.v1.LookUpEntitiesRequest
+	(*LookUpEntitiesResponse)(nil),   // 19: neotoma.v1.LookUpEntitiesResponse
+	(*ListDuplicatesRequest)(nil),    // 20: neotoma.v1.ListDuplicatesRequest
+	(*ListDuplicatesResponse)(nil),   // 21: neotoma.v1.ListDuplicatesResponse
+	(*DuplicateGroup)(nil),           // 22: neotoma.v1.DuplicateGroup
+	(*CompleteIdRequest)(nil),        // 23: neotoma.v1.CompleteIdRequest
+	(*CompleteIdResponse)(nil),       // 24: neotoma.v1.CompleteIdResponse
+	(*AsOf)(nil),                     // 25: neotoma.v1.AsOf
+	(*Snapshot)(nil),                 // 26: neotoma.v1.Snapshot
+	(*Value)(nil),                    // 27: neotoma.v1.Value
+	(*ValueMap)(nil),                 // 28: neotoma.v1.ValueMap
 }
 var file_neotoma_v1_entity_service_proto_depIdxs = []int32{
-	22, // 0: neotoma.v1.GetEntityRequest.as_of:type_name -> neotoma.v1.AsOf
-	23, // 1: neotoma.v1.GetEntityResponse.snapshot:type_name -> neotoma.v1.Snapshot
-	22, // 2: neotoma.v1.BatchGetEntitiesRequest.as_of:type_name -> neotoma.v1.AsOf
-	23, // 3: neotoma.v1.BatchGetEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
+	25, // 0: neotoma.v1.GetEntityRequest.as_of:type_name -> neotoma.v1.AsOf
+	26, // 1: neotoma.v1.GetEntityResponse.snapshot:type_name -> neotoma.v1.Snapshot
+	25, // 2: neotoma.v1.BatchGetEntitiesRequest.as_of:type_name -> neotoma.v1.AsOf
+	26, // 3: neotoma.v1.BatchGetEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
 	7,  // 4: neotoma.v1.Query.filters:type_name -> neotoma.v1.Filter
-	22, // 5: neotoma.v1.Query.as_of:type_name -> neotoma.v1.AsOf
+	25, // 5: neotoma.v1.Query.as_of:type_name -> neotoma.v1.AsOf
 	0,  // 6: neotoma.v1.Filter.operator:type_name -> neotoma.v1.Operator
-	24, // 7: neotoma.v1.Filter.values:type_name -> neotoma.v1.Value
-	6,  // 8: neotoma.v1.ListEntitiesRequest.query:type_name -> neotoma.v1.Query
-	23, // 9: neotoma.v1.ListEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
-	6,  // 10: neotoma.v1.CountEntitiesRequest.query:type_name -> neotoma.v1.Query
-	14, // 11: neotoma.v1.ListEntityTypesResponse.types:type_name -> neotoma.v1.EntityType
-	25, // 12: neotoma.v1.LookUpEntitiesRequest.identifying_fields:type_name -> neotoma.v1.ValueMap
-	23, // 13: neotoma.v1.LookUpEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
-	19, // 14: neotoma.v1.ListDuplicatesResponse.groups:type_name -> neotoma.v1.DuplicateGroup
-	1,  // 15: neotoma.v1.CompleteIdRequest.kind:type_name -> neotoma.v1.IdKind
-	2,  // 16: neotoma.v1.EntityService.GetEntity:input_type -> neotoma.v1.GetEntityRequest
-	4,  // 17: neotoma.v1.EntityService.BatchGetEntities:input_type -> neotoma.v1.BatchGetEntitiesRequest
-	8,  // 18: neotoma.v1.EntityService.ListEntities:input_type -> neotoma.v1.ListEntitiesRequest
-	10, // 19: neotoma.v1.EntityService.CountEntities:input_type -> neotoma.v1.CountEntitiesRequest
-	12, // 20: neotoma.v1.EntityService.ListEntityTypes:input_type -> neotoma.v1.ListEntityTypesRequest
-	15, // 21: neotoma.v1.EntityService.LookUpEntities:input_type -> neotoma.v1.LookUpEntitiesRequest
-	17, // 22: neotoma.v1.EntityService.ListDuplicates:input_type -> neotoma.v1.ListDuplicatesRequest
-	20, // 23: neotoma.v1.EntityService.CompleteId:input_type -> neotoma.v1.CompleteIdRequest
-	3,  // 24: neotoma.v1.EntityService.GetEntity:output_type -> neotoma.v1.GetEntityResponse
-	5,  // 25: neotoma.v1.EntityService.BatchGetEntities:output_type -> neotoma.v1.BatchGetEntitiesResponse
-	9,  // 26: neotoma.v1.EntityService.ListEntities:output_type -> neotoma.v1.ListEntitiesResponse
-	11, // 27: neotoma.v1.EntityService.CountEntities:output_type -> neotoma.v1.CountEntitiesResponse
-	13, // 28: neotoma.v1.EntityService.ListEntityTypes:output_type -> neotoma.v1.ListEntityTypesResponse
-	16, // 29: neotoma.v1.EntityService.LookUpEntities:output_type -> neotoma.v1.LookUpEntitiesResponse
-	18, // 30: neotoma.v1.EntityService.ListDuplicates:output_type -> neotoma.v1.ListDuplicatesResponse
-	21, // 31: neotoma.v1.EntityService.CompleteId:output_type -> neotoma.v1.CompleteIdResponse
-	24, // [24:32] is the sub-list for method output_type
-	16, // [16:24] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	27, // 7: neotoma.v1.Filter.values:type_name -> neotoma.v1.Value
+	7,  // 8: neotoma.v1.Filter.filters:type_name -> neotoma.v1.Filter
+	6,  // 9: neotoma.v1.ListEntitiesRequest.query:type_name -> neotoma.v1.Query
+	9,  // 10: neotoma.v1.ListEntitiesRequest.then_by:type_name -> neotoma.v1.SortKey
+	26, // 11: neotoma.v1.ListEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
+	6,  // 12: neotoma.v1.CountEntitiesRequest.query:type_name -> neotoma.v1.Query
+	6,  // 13: neotoma.v1.ExplainQueryRequest.query:type_name -> neotoma.v1.Query
+	17, // 14: neotoma.v1.ListEntityTypesResponse.types:type_name -> neotoma.v1.EntityType
+	28, // 15: neotoma.v1.LookUpEntitiesRequest.identifying_fields:type_name -> neotoma.v1.ValueMap
+	26, // 16: neotoma.v1.LookUpEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
+	22, // 17: neotoma.v1.ListDuplicatesResponse.groups:type_name -> neotoma.v1.DuplicateGroup
+	1,  // 18: neotoma.v1.CompleteIdRequest.kind:type_name -> neotoma.v1.IdKind
+	2,  // 19: neotoma.v1.EntityService.GetEntity:input_type -> neotoma.v1.GetEntityRequest
+	4,  // 20: neotoma.v1.EntityService.BatchGetEntities:input_type -> neotoma.v1.BatchGetEntitiesRequest
+	8,  // 21: neotoma.v1.EntityService.ListEntities:input_type -> neotoma.v1.ListEntitiesRequest
+	11, // 22: neotoma.v1.EntityService.CountEntities:input_type -> neotoma.v1.CountEntitiesRequest
+	13, // 23: neotoma.v1.EntityService.ExplainQuery:input_type -> neotoma.v1.ExplainQueryRequest
+	15, // 24: neotoma.v1.EntityService.ListEntityTypes:input_type -> neotoma.v1.ListEntityTypesRequest
+	18, // 25: neotoma.v1.EntityService.LookUpEntities:input_type -> neotoma.v1.LookUpEntitiesRequest
+	20, // 26: neotoma.v1.EntityService.ListDuplicates:input_type -> neotoma.v1.ListDuplicatesRequest
+	23, // 27: neotoma.v1.EntityService.CompleteId:input_type -> neotoma.v1.CompleteIdRequest
+	3,  // 28: neotoma.v1.EntityService.GetEntity:output_type -> neotoma.v1.GetEntityResponse
+	5,  // 29: neotoma.v1.EntityService.BatchGetEntities:output_type -> neotoma.v1.BatchGetEntitiesResponse
+	10, // 30: neotoma.v1.EntityService.ListEntities:output_type -> neotoma.v1.ListEntitiesResponse
+	12, // 31: neotoma.v1.EntityService.CountEntities:output_type -> neotoma.v1.CountEntitiesResponse
+	14, // 32: neotoma.v1.EntityService.ExplainQuery:output_type -> neotoma.v1.ExplainQueryResponse
+	16, // 33: neotoma.v1.EntityService.ListEntityTypes:output_type -> neotoma.v1.ListEntityTypesResponse
+	19, // 34: neotoma.v1.EntityService.LookUpEntities:output_type -> neotoma.v1.LookUpEntitiesResponse
+	21, // 35: neotoma.v1.EntityService.ListDuplicates:output_type -> neotoma.v1.ListDuplicatesResponse
+	24, // 36: neotoma.v1.EntityService.CompleteId:output_type -> neotoma.v1.CompleteIdResponse
+	28, // [28:37] is the sub-list for method output_type
+	19, // [19:28] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_entity_service_proto_init() }
@@ -1703,7 +1948,7 @@ func file_neotoma_v1_entity_service_proto_init() {
 	}
 	file_neotoma_v1_snapshot_proto_init()
 	file_neotoma_v1_value_proto_init()
-	file_neotoma_v1_entity_service_proto_msgTypes[13].OneofWrappers = []any{
+	file_neotoma_v1_entity_service_proto_msgTypes[16].OneofWrappers = []any{
 		(*LookUpEntitiesRequest_Identifier)(nil),
 		(*LookUpEntitiesRequest_IdentifyingFields)(nil),
 	}
@@ -1713,7 +1958,7 @@ func file_neotoma_v1_entity_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_neotoma_v1_entity_service_proto_rawDesc), len(file_neotoma_v1_entity_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   20,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

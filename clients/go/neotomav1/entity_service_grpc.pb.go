@@ -23,6 +23,7 @@ const (
 	EntityService_BatchGetEntities_FullMethodName = "/neotoma.v1.EntityService/BatchGetEntities"
 	EntityService_ListEntities_FullMethodName     = "/neotoma.v1.EntityService/ListEntities"
 	EntityService_CountEntities_FullMethodName    = "/neotoma.v1.EntityService/CountEntities"
+	EntityService_ExplainQuery_FullMethodName     = "/neotoma.v1.EntityService/ExplainQuery"
 	EntityService_ListEntityTypes_FullMethodName  = "/neotoma.v1.EntityService/ListEntityTypes"
 	EntityService_LookUpEntities_FullMethodName   = "/neotoma.v1.EntityService/LookUpEntities"
 	EntityService_ListDuplicates_FullMethodName   = "/neotoma.v1.EntityService/ListDuplicates"
@@ -43,6 +44,8 @@ type EntityServiceClient interface {
 	ListEntities(ctx context.Context, in *ListEntitiesRequest, opts ...grpc.CallOption) (*ListEntitiesResponse, error)
 	// Counts what ListEntities would list.
 	CountEntities(ctx context.Context, in *CountEntitiesRequest, opts ...grpc.CallOption) (*CountEntitiesResponse, error)
+	// Gives likely reasons why a query finds less than was meant, such as a misspelt field.
+	ExplainQuery(ctx context.Context, in *ExplainQueryRequest, opts ...grpc.CallOption) (*ExplainQueryResponse, error)
 	// Lists the types that have live entities, with or without a schema, in order of name.
 	ListEntityTypes(ctx context.Context, in *ListEntityTypesRequest, opts ...grpc.CallOption) (*ListEntityTypesResponse, error)
 	// Finds live entities by an ID, a key, or the values of any identity rule.
@@ -95,6 +98,16 @@ func (c *entityServiceClient) CountEntities(ctx context.Context, in *CountEntiti
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CountEntitiesResponse)
 	err := c.cc.Invoke(ctx, EntityService_CountEntities_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *entityServiceClient) ExplainQuery(ctx context.Context, in *ExplainQueryRequest, opts ...grpc.CallOption) (*ExplainQueryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExplainQueryResponse)
+	err := c.cc.Invoke(ctx, EntityService_ExplainQuery_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -155,6 +168,8 @@ type EntityServiceServer interface {
 	ListEntities(context.Context, *ListEntitiesRequest) (*ListEntitiesResponse, error)
 	// Counts what ListEntities would list.
 	CountEntities(context.Context, *CountEntitiesRequest) (*CountEntitiesResponse, error)
+	// Gives likely reasons why a query finds less than was meant, such as a misspelt field.
+	ExplainQuery(context.Context, *ExplainQueryRequest) (*ExplainQueryResponse, error)
 	// Lists the types that have live entities, with or without a schema, in order of name.
 	ListEntityTypes(context.Context, *ListEntityTypesRequest) (*ListEntityTypesResponse, error)
 	// Finds live entities by an ID, a key, or the values of any identity rule.
@@ -184,6 +199,9 @@ func (UnimplementedEntityServiceServer) ListEntities(context.Context, *ListEntit
 }
 func (UnimplementedEntityServiceServer) CountEntities(context.Context, *CountEntitiesRequest) (*CountEntitiesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CountEntities not implemented")
+}
+func (UnimplementedEntityServiceServer) ExplainQuery(context.Context, *ExplainQueryRequest) (*ExplainQueryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ExplainQuery not implemented")
 }
 func (UnimplementedEntityServiceServer) ListEntityTypes(context.Context, *ListEntityTypesRequest) (*ListEntityTypesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListEntityTypes not implemented")
@@ -290,6 +308,24 @@ func _EntityService_CountEntities_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _EntityService_ExplainQuery_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExplainQueryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EntityServiceServer).ExplainQuery(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: EntityService_ExplainQuery_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EntityServiceServer).ExplainQuery(ctx, req.(*ExplainQueryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _EntityService_ListEntityTypes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListEntityTypesRequest)
 	if err := dec(in); err != nil {
@@ -384,6 +420,10 @@ var EntityService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CountEntities",
 			Handler:    _EntityService_CountEntities_Handler,
+		},
+		{
+			MethodName: "ExplainQuery",
+			Handler:    _EntityService_ExplainQuery_Handler,
 		},
 		{
 			MethodName: "ListEntityTypes",

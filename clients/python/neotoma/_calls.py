@@ -169,6 +169,7 @@ class Calls(Endpoint):
     get_many = single(entities.get_many)
     list = paged(queries.list_entities)
     count = single(queries.count)
+    query_notes = single(queries.query_notes)
     entity_types = paged(queries.entity_types)
     search = single(queries.search)
     lookup = single(queries.lookup)
@@ -274,6 +275,7 @@ class GuestCalls(Endpoint):
     get_many = single(entities.get_many)
     list = paged(queries.list_entities)
     count = single(queries.count)
+    query_notes = single(queries.query_notes)
     watch = streamed(events.watch)
 
 

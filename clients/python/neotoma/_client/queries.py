@@ -1,18 +1,20 @@
 """Finding entities: lists, counts, lookups, possible duplicates, and search by words or meaning."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from neotoma._client.connection import Session
 from neotoma._client.drafts import set_fields
 from neotoma._client.entities import Snapshot, whole_snapshots
+from neotoma._client.filters import Condition, filters_of, set_order, sort_keys_of
 from neotoma._client.steps import (
     Method,
     Operation,
     Page,
+    Response,
     checked_page_size,
     exchange,
     pages,
@@ -26,32 +28,19 @@ from neotoma._client.values import (
     checked_integer,
     checked_text,
     checked_texts,
-    set_value,
 )
-from neotoma._protocol.errors import invalid
+from neotoma._protocol.errors import NeotomaError, invalid
 from neotoma.v1 import entity_service_pb2 as service
 from neotoma.v1 import search_service_pb2 as search_service
-
-# (field, operator, value), or (field, "exists") or (field, "missing").
-Condition: TypeAlias = Sequence[Any]
 
 _LIST = Method("EntityService/ListEntities", service.ListEntitiesResponse)
 _COUNT = Method("EntityService/CountEntities", service.CountEntitiesResponse)
 _TYPES = Method("EntityService/ListEntityTypes", service.ListEntityTypesResponse)
 _LOOK_UP = Method("EntityService/LookUpEntities", service.LookUpEntitiesResponse)
 _DUPLICATES = Method("EntityService/ListDuplicates", service.ListDuplicatesResponse)
-_OPERATORS = {
-    "=": service.OPERATOR_EQUAL,
-    "!=": service.OPERATOR_NOT_EQUAL,
-    "<": service.OPERATOR_LESS,
-    "<=": service.OPERATOR_LESS_OR_EQUAL,
-    ">": service.OPERATOR_GREATER,
-    ">=": service.OPERATOR_GREATER_OR_EQUAL,
-    "in": service.OPERATOR_IN,
-    "contains": service.OPERATOR_CONTAINS,
-    "exists": service.OPERATOR_EXISTS,
-    "missing": service.OPERATOR_MISSING,
-}
+_EXPLAIN = Method("EntityService/ExplainQuery", service.ExplainQueryResponse)
+# All that a server which predates groups says of one.
+_REFUSALS_OF_GROUPS = ("A filter's field may not be empty", "an operator that this server knows")
 
 _SEARCH = Method("SearchService/Search", search_service.SearchResponse)
 _MODES = Words(search_service.SearchMode.DESCRIPTOR)
@@ -82,7 +71,7 @@ def list_entities(
     type: str | None = None,
     *,
     where: Iterable[Condition] = (),
-    sort: str | None = None,
+    sort: str | Iterable[str] | None = None,
     fields: Iterable[str] = (),
     only_conflicted: bool = False,
     include_deleted: bool = False,
@@ -93,17 +82,15 @@ def list_entities(
 ) -> Operation[Page[Snapshot]]:
     """The entities of a type, or of all types, that meet every condition.
 
-    `sort` is a field's name, after "-" to descend. Pages are fetched as needed.
+    `sort` is a field's name, after "-" to descend, or a list of them. Pages are fetched as needed.
     """
-    sort = checked_text(sort or "", "sort")
     request = service.ListEntitiesRequest(
         space=session.space,
         query=_query(type, where, only_conflicted, include_deleted, known_at, valid_at),
-        sort_field=sort.removeprefix("-"),
-        descending=sort.startswith("-"),
         fields=checked_texts(fields or (), "fields"),
         page_size=checked_page_size(page_size),
     )
+    set_order(request, sort)
     return _list_page(session, request, page_token)
 
 
@@ -120,7 +107,29 @@ def count(
     """How many entities `list` would give."""
     query = _query(type, where, only_conflicted, include_deleted, known_at, valid_at)
     request = service.CountEntitiesRequest(space=session.space, query=query)
-    return (yield from exchange(session, _COUNT, request)).count
+    return (yield from _filtered(session, _COUNT, request, query.filters)).count
+
+
+def query_notes(
+    session: Session,
+    type: str | None = None,
+    *,
+    where: Iterable[Condition] = (),
+    sort: str | Iterable[str] | None = None,
+    include_deleted: bool = False,
+) -> Operation[list[str]]:
+    """Likely reasons why `list` finds less than was meant, such as a misspelt field."""
+    request = service.ExplainQueryRequest(
+        space=session.space,
+        query=_query(type, where, False, include_deleted, None, None),
+        sort_fields=[key.field for key in sort_keys_of(sort) if key.field],
+    )
+    try:
+        return (yield from exchange(session, _EXPLAIN, request)).notes[:]
+    except NeotomaError as error:
+        if error.code != "UNIMPLEMENTED":  # An older server has nothing to say.
+            raise
+        return []
 
 
 def entity_types(
@@ -178,7 +187,8 @@ def _groups(response: service.ListDuplicatesResponse) -> list[DuplicateGroup]:
 def _list_page(
     session: Session, request: service.ListEntitiesRequest, page_token: str
 ) -> Operation[Page[Snapshot]]:
-    response = yield from exchange(session, _LIST, with_token(request, page_token))
+    paged = with_token(request, page_token)
+    response = yield from _filtered(session, _LIST, paged, request.query.filters)
     token = response.next_page_token
     return Page(
         (yield from whole_snapshots(session, response.snapshots)),
@@ -205,30 +215,25 @@ def _query(
     )
 
 
-def filters_of(where: Iterable[Condition]) -> list[service.Filter]:
-    return [_filter(each, f"where[{index}]") for index, each in enumerate(where or ())]
-
-
-def _filter(condition: Condition, path: str) -> service.Filter:
-    if not isinstance(condition, list | tuple) or len(condition) not in (2, 3):
-        raise invalid(path, 'Expected (field, operator, value), as in where=[("total", ">", 5)].')
-    field, operator, *values = condition
-    if not isinstance(operator, str) or operator not in _OPERATORS:
-        raise invalid(path, f"{operator!r} is not one of {' '.join(_OPERATORS)}.")
-    if operator in ("exists", "missing"):
-        if values not in ([], [None], [True]):
-            raise invalid(path, f'"{operator}" takes no value.')
-        values = []
-    elif not values:
-        raise invalid(path, f'"{operator}" needs a value.')
-    elif operator == "in":
-        if not isinstance(values[0], list | tuple | Set):
-            raise invalid(path, '"in" needs a list of values.')
-        values = list(values[0])
-    message = service.Filter(field=checked_text(field, path), operator=_OPERATORS[operator])
-    for value in values:
-        set_value(message.values.add(), value, path)
-    return message
+def _filtered(
+    session: Session,
+    method: Method[Response],
+    request: Any,
+    filters: Iterable[service.Filter],
+    extra_seconds: float = 0,
+) -> Operation[Response]:
+    """An exchange that says so if the server is too old for the filters."""
+    try:
+        return (yield from exchange(session, method, request, extra_seconds))
+    except NeotomaError as error:
+        if any(words in error.message for words in _REFUSALS_OF_GROUPS) and any(
+            each.operator >= service.OPERATOR_ALL for each in filters
+        ):
+            error.message += (
+                " If every field is named, the server is too old for this question or sort. "
+                "Upgrade it, or ask with exact values (:=), no groups and one sort key."
+            )
+        raise
 
 
 @dataclass(frozen=True, slots=True)
@@ -291,7 +296,7 @@ def search(
         mode=_MODES.number(mode, "mode") if mode else search_service.SEARCH_MODE_UNSPECIFIED,
         max_wait_ms=round(wait_seconds * 1000),
     )
-    response = yield from exchange(session, _SEARCH, request, extra_seconds=wait_seconds)
+    response = yield from _filtered(session, _SEARCH, request, request.filters, wait_seconds)
     hits = [
         SearchHit(hit.entity_id, hit.entity_type, hit.score, hit.field, hit.snippet, hit.title)
         for hit in response.hits

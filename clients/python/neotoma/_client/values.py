@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, TypeAlias
+from zoneinfo import ZoneInfo
 
 from google.protobuf.descriptor import EnumDescriptor
 from google.protobuf.struct_pb2 import NULL_VALUE
@@ -208,6 +209,18 @@ class Words(dict[int, str]):
         return known[word]
 
 
+class ZonedDay(date):
+    """A day that begins and ends at a zone's midnights. A plain date does at UTC's."""
+
+    zone: ZoneInfo
+
+    @classmethod
+    def of(cls, day: date, zone: ZoneInfo) -> "ZonedDay":
+        zoned = cls(day.year, day.month, day.day)
+        zoned.zone = zone
+        return zoned
+
+
 def as_of(known_at: Moment | None, valid_at: date | None, field: str = "") -> AsOf | None:
     """None means now. Errors name `field`, or else the clock."""
     if known_at is None and valid_at is None:
@@ -234,13 +247,14 @@ def time_range(start: date | None, end: date | None, fields: tuple[str, str]) ->
     if start is not None:
         set_time(span.start, _at(start, time.min), fields[0])
     if end is not None and end != date.max:
-        bound = end + timedelta(days=1) if _is_day(end) else end
-        set_time(span.end, _at(bound, time.min), fields[1])
+        bound = _at(end, time.min) + timedelta(days=1) if _is_day(end) else end
+        set_time(span.end, bound, fields[1])
     return span
 
 
 def _at(moment: date, time_of_day: time) -> date:
-    return datetime.combine(moment, time_of_day, UTC) if _is_day(moment) else moment
+    zone = moment.zone if isinstance(moment, ZonedDay) else UTC
+    return datetime.combine(moment, time_of_day, zone) if _is_day(moment) else moment
 
 
 def _is_day(moment: object) -> bool:

@@ -40,6 +40,19 @@ class _OperatorEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Operator.Val
     OPERATOR_MISSING: _Operator.ValueType  # 9
     OPERATOR_CONTAINS: _Operator.ValueType  # 10
     """A list has the element, a map has the key, or a text has the substring, case and all."""
+    OPERATOR_ALL: _Operator.ValueType  # 11
+    """A group: all of `filters` hold. A server that predates groups refuses them."""
+    OPERATOR_ANY: _Operator.ValueType  # 12
+    """A group: at least one of `filters` holds."""
+    OPERATOR_NONE: _Operator.ValueType  # 13
+    """A group: none of `filters` holds. An entity that lacks their fields can pass."""
+    OPERATOR_WITHIN: _Operator.ValueType  # 14
+    """A group: all of `filters` hold, where their fields are keys of the map in `field`."""
+    OPERATOR_LENIENT: _Operator.ValueType  # 15
+    """A group: all of `filters` hold, by what values mean. A date equals each time of its day. In a
+    field with no declared type, text that spells a time compares as one, and so does text that
+    spells a number, in a range. A reference equals any that links to the same entity.
+    """
 
 class Operator(_Operator, metaclass=_OperatorEnumTypeWrapper):
     """A field that is absent or cleared passes only OPERATOR_MISSING."""
@@ -57,6 +70,19 @@ OPERATOR_EXISTS: Operator.ValueType  # 8
 OPERATOR_MISSING: Operator.ValueType  # 9
 OPERATOR_CONTAINS: Operator.ValueType  # 10
 """A list has the element, a map has the key, or a text has the substring, case and all."""
+OPERATOR_ALL: Operator.ValueType  # 11
+"""A group: all of `filters` hold. A server that predates groups refuses them."""
+OPERATOR_ANY: Operator.ValueType  # 12
+"""A group: at least one of `filters` holds."""
+OPERATOR_NONE: Operator.ValueType  # 13
+"""A group: none of `filters` holds. An entity that lacks their fields can pass."""
+OPERATOR_WITHIN: Operator.ValueType  # 14
+"""A group: all of `filters` hold, where their fields are keys of the map in `field`."""
+OPERATOR_LENIENT: Operator.ValueType  # 15
+"""A group: all of `filters` hold, by what values mean. A date equals each time of its day. In a
+field with no declared type, text that spells a time compares as one, and so does text that
+spells a number, in a range. A reference equals any that links to the same entity.
+"""
 Global___Operator: _TypeAlias = Operator  # noqa: Y015
 
 class _IdKind:
@@ -255,11 +281,21 @@ class Filter(_message.Message):
     FIELD_FIELD_NUMBER: _builtins.int
     OPERATOR_FIELD_NUMBER: _builtins.int
     VALUES_FIELD_NUMBER: _builtins.int
+    FILTERS_FIELD_NUMBER: _builtins.int
+    TIME_ZONE_FIELD_NUMBER: _builtins.int
     field: _builtins.str
     operator: Global___Operator.ValueType
+    time_zone: _builtins.str
+    """For OPERATOR_LENIENT: the zone in which a day begins, such as `Europe/Lisbon`. Default: UTC."""
     @_builtins.property
     def values(self) -> _containers.RepeatedCompositeFieldContainer[_value_pb2.Value]:
         """One scalar; up to 1,000 for OPERATOR_IN; none for OPERATOR_EXISTS and OPERATOR_MISSING."""
+
+    @_builtins.property
+    def filters(self) -> _containers.RepeatedCompositeFieldContainer[Global___Filter]:
+        """What a group holds. A group has no `values`, and no `field` unless it is OPERATOR_WITHIN.
+        Groups nest at most 12 deep, and a query has at most 100 comparisons in all.
+        """
 
     def __init__(
         self,
@@ -267,10 +303,12 @@ class Filter(_message.Message):
         field: _builtins.str = ...,
         operator: Global___Operator.ValueType = ...,
         values: _abc.Iterable[_value_pb2.Value] | None = ...,
+        filters: _abc.Iterable[Global___Filter] | None = ...,
+        time_zone: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["field", b"field", "operator", b"operator", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["field", b"field", "filters", b"filters", "operator", b"operator", "time_zone", b"time_zone", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -287,6 +325,7 @@ class ListEntitiesRequest(_message.Message):
     FIELDS_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    THEN_BY_FIELD_NUMBER: _builtins.int
     space: _builtins.str
     sort_field: _builtins.str
     """Sorts by this field's value (text by its first 100 characters), then by ID; entities without
@@ -303,6 +342,12 @@ class ListEntitiesRequest(_message.Message):
     def fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Only these fields of each snapshot, at most 100. Empty means all."""
 
+    @_builtins.property
+    def then_by(self) -> _containers.RepeatedCompositeFieldContainer[Global___SortKey]:
+        """Up to 7 more keys, for entities that tie on `sort_field`. A server that predates this field
+        ignores it, so also put the filters in an OPERATOR_ALL group, even an empty one.
+        """
+
     def __init__(
         self,
         *,
@@ -313,14 +358,41 @@ class ListEntitiesRequest(_message.Message):
         fields: _abc.Iterable[_builtins.str] | None = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        then_by: _abc.Iterable[Global___SortKey] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["descending", b"descending", "fields", b"fields", "page_size", b"page_size", "page_token", b"page_token", "query", b"query", "sort_field", b"sort_field", "space", b"space"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["descending", b"descending", "fields", b"fields", "page_size", b"page_size", "page_token", b"page_token", "query", b"query", "sort_field", b"sort_field", "space", b"space", "then_by", b"then_by"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListEntitiesRequest: _TypeAlias = ListEntitiesRequest  # noqa: Y015
+
+@_typing.final
+class SortKey(_message.Message):
+    """A field to sort by. Entities without it come last."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIELD_FIELD_NUMBER: _builtins.int
+    DESCENDING_FIELD_NUMBER: _builtins.int
+    field: _builtins.str
+    """Its value sorts as that of `sort_field` does."""
+    descending: _builtins.bool
+    """The highest first."""
+    def __init__(
+        self,
+        *,
+        field: _builtins.str = ...,
+        descending: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["descending", b"descending", "field", b"field"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SortKey: _TypeAlias = SortKey  # noqa: Y015
 
 @_typing.final
 class ListEntitiesResponse(_message.Message):
@@ -393,6 +465,64 @@ class CountEntitiesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CountEntitiesResponse: _TypeAlias = CountEntitiesResponse  # noqa: Y015
+
+@_typing.final
+class ExplainQueryRequest(_message.Message):
+    """A query, as it was or will be given to ListEntities."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPACE_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    SORT_FIELDS_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    """Empty means `default`."""
+    @_builtins.property
+    def query(self) -> Global___Query:
+        """The notes are about the present, whatever its `as_of`."""
+
+    @_builtins.property
+    def sort_fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The fields that it is sorted by."""
+
+    def __init__(
+        self,
+        *,
+        space: _builtins.str = ...,
+        query: Global___Query | None = ...,
+        sort_fields: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["query", b"query", "sort_fields", b"sort_fields", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainQueryRequest: _TypeAlias = ExplainQueryRequest  # noqa: Y015
+
+@_typing.final
+class ExplainQueryResponse(_message.Message):
+    """What may have gone wrong with a query."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NOTES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Sentences for a person or a model, drawn only from what the caller may read. Usually none."""
+
+    def __init__(
+        self,
+        *,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["notes", b"notes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainQueryResponse: _TypeAlias = ExplainQueryResponse  # noqa: Y015
 
 @_typing.final
 class ListEntityTypesRequest(_message.Message):

@@ -55,6 +55,11 @@ class EntityServiceStub(object):
                 request_serializer=neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesRequest.SerializeToString,
                 response_deserializer=neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesResponse.FromString,
                 _registered_method=True)
+        self.ExplainQuery = channel.unary_unary(
+                '/neotoma.v1.EntityService/ExplainQuery',
+                request_serializer=neotoma_dot_v1_dot_entity__service__pb2.ExplainQueryRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_entity__service__pb2.ExplainQueryResponse.FromString,
+                _registered_method=True)
         self.ListEntityTypes = channel.unary_unary(
                 '/neotoma.v1.EntityService/ListEntityTypes',
                 request_serializer=neotoma_dot_v1_dot_entity__service__pb2.ListEntityTypesRequest.SerializeToString,
@@ -104,6 +109,13 @@ class EntityServiceServicer(object):
 
     def CountEntities(self, request, context):
         """Counts what ListEntities would list.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExplainQuery(self, request, context):
+        """Gives likely reasons why a query finds less than was meant, such as a misspelt field.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -159,6 +171,11 @@ def add_EntityServiceServicer_to_server(servicer, server):
                     servicer.CountEntities,
                     request_deserializer=neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesRequest.FromString,
                     response_serializer=neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesResponse.SerializeToString,
+            ),
+            'ExplainQuery': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExplainQuery,
+                    request_deserializer=neotoma_dot_v1_dot_entity__service__pb2.ExplainQueryRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_entity__service__pb2.ExplainQueryResponse.SerializeToString,
             ),
             'ListEntityTypes': grpc.unary_unary_rpc_method_handler(
                     servicer.ListEntityTypes,
@@ -290,6 +307,33 @@ class EntityService(object):
             '/neotoma.v1.EntityService/CountEntities',
             neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesRequest.SerializeToString,
             neotoma_dot_v1_dot_entity__service__pb2.CountEntitiesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExplainQuery(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.EntityService/ExplainQuery',
+            neotoma_dot_v1_dot_entity__service__pb2.ExplainQueryRequest.SerializeToString,
+            neotoma_dot_v1_dot_entity__service__pb2.ExplainQueryResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -41,6 +41,8 @@ class EntityServiceStub:
     """Lists entities. Paging is stable: one that does not change meanwhile comes exactly once."""
     CountEntities: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.CountEntitiesRequest, _entity_service_pb2.CountEntitiesResponse]
     """Counts what ListEntities would list."""
+    ExplainQuery: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.ExplainQueryRequest, _entity_service_pb2.ExplainQueryResponse]
+    """Gives likely reasons why a query finds less than was meant, such as a misspelt field."""
     ListEntityTypes: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.ListEntityTypesRequest, _entity_service_pb2.ListEntityTypesResponse]
     """Lists the types that have live entities, with or without a schema, in order of name."""
     LookUpEntities: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.LookUpEntitiesRequest, _entity_service_pb2.LookUpEntitiesResponse]
@@ -63,6 +65,8 @@ class EntityServiceAsyncStub(EntityServiceStub):
     """Lists entities. Paging is stable: one that does not change meanwhile comes exactly once."""
     CountEntities: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.CountEntitiesRequest, _entity_service_pb2.CountEntitiesResponse]  # type: ignore[assignment]
     """Counts what ListEntities would list."""
+    ExplainQuery: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.ExplainQueryRequest, _entity_service_pb2.ExplainQueryResponse]  # type: ignore[assignment]
+    """Gives likely reasons why a query finds less than was meant, such as a misspelt field."""
     ListEntityTypes: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.ListEntityTypesRequest, _entity_service_pb2.ListEntityTypesResponse]  # type: ignore[assignment]
     """Lists the types that have live entities, with or without a schema, in order of name."""
     LookUpEntities: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.LookUpEntitiesRequest, _entity_service_pb2.LookUpEntitiesResponse]  # type: ignore[assignment]
@@ -106,6 +110,14 @@ class EntityServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_entity_service_pb2.CountEntitiesResponse, _abc.Awaitable[_entity_service_pb2.CountEntitiesResponse]]:
         """Counts what ListEntities would list."""
+
+    @_abc_1.abstractmethod
+    def ExplainQuery(
+        self,
+        request: _entity_service_pb2.ExplainQueryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_entity_service_pb2.ExplainQueryResponse, _abc.Awaitable[_entity_service_pb2.ExplainQueryResponse]]:
+        """Gives likely reasons why a query finds less than was meant, such as a misspelt field."""
 
     @_abc_1.abstractmethod
     def ListEntityTypes(
