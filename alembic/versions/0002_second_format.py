@@ -58,4 +58,5 @@ def _index_bases() -> None:
         sa.Column("to_entity_id", name, nullable=False),
         sqlite_with_rowid=False,
     )
-    op.create_index("bases_by_basis", "bases", ["space", "basis_id", "position"])
+    columns = ["space", "basis_id", "position", "observation_id", "to_entity_id"]
+    op.create_index("bases_by_basis", "bases", columns)

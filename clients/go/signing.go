@@ -23,11 +23,11 @@ const (
 
 // Each kind of signature and hash has its own tag, so none can pass for another.
 const (
-	writeTag      = "neotoma.write.v1\n"
-	receiptTag    = "neotoma.receipt.v1\n"
-	instanceTag   = "neotoma.instance.v1\n"
-	entityTag     = "neotoma.entity.v1\n"
-	newKeyTag     = "neotoma.new.v1\n"
+	writeTag    = "neotoma.write.v1\n"
+	receiptTag  = "neotoma.receipt.v1\n"
+	instanceTag = "neotoma.instance.v1\n"
+	entityTag   = "neotoma.entity.v1\n"
+	newKeyTag   = "neotoma.new.v1\n"
 )
 
 // EntityID gives the ID of the entity that a type and a key name, whether or not it exists.

@@ -10,7 +10,7 @@ from heapq import merge
 from itertools import groupby
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, or_, select, tuple_
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, literal, or_, select, tuple_
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.core.errors import Refusal
@@ -124,7 +124,9 @@ def dependents(
     """
     seen = set(map(bytes.fromhex, observation_ids))
     frontier, depth, most_seen = sorted(seen), 0, len(seen) + most
-    query = select(*_DEPENDENT).distinct().limit(most_seen + 1)
+    # For DISTINCT, SQLite would read through the whole table, which is in nearly that order.
+    query = select(*_DEPENDENT).group_by(*bases.c["observation_id", "position", "entity_id"])
+    query = query.limit(most_seen + 1)
     query = query.where(bases.c.space == space, bases.c.position <= up_to)
     query = query.where(bases.c.basis_id.in_(bindparam("ids", expanding=True)))
     query = query.where(*_readable(readable_types))
@@ -203,18 +205,28 @@ def of_entities(
         bases.c.entity_id.in_([entity_id for entity_id, some in positions.items() if some is None]),
     )
     conditions = [bases.c.entity_id.in_(positions), wanted, *_readable(readable_types)]
-    return _by_entity(connection, space, conditions, start)
+    return _by_entity(connection, space, conditions, start, seeks=False)
 
 
 def _by_entity(
-    connection: Connection, space: str, conditions: list[ColumnElement[bool]], start: Place
+    connection: Connection,
+    space: str,
+    conditions: list[ColumnElement[bool]],
+    start: Place,
+    seeks: bool = True,
 ) -> Iterator[tuple[Place, list[str]]]:
+    """Unless it `seeks`, the conditions name the entities, and the index is entered at each."""
     key = list(bases.c["entity_id", "position", "basis_id"])
     query = select(*key).where(bases.c.space == space, *conditions).limit(_ROWS_PER_QUERY)
 
+    def onward(after: Sequence[object]) -> ColumnElement[bool]:
+        is_later = tuple_(*key) > tuple_(*map(literal, after))
+        # Given a range of the key, SQLite reads all of that, and passes over a list of entities.
+        return is_later if seeks else is_later.is_(True)
+
     def rows() -> Iterator[tuple[str, int, bytes]]:
         after: Sequence[object] = [*start, b""]
-        while page := connection.execute(in_keyset_order(query, key, after)).all():
+        while page := connection.execute(query.where(onward(after)).order_by(*key)).all():
             yield from ((row[0], row[1], row[2]) for row in page)
             if len(page) < _ROWS_PER_QUERY:
                 return

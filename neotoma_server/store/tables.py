@@ -381,7 +381,8 @@ bases = Table(
     _column("observation_id", LargeBinary),
     # Empty but for a link.
     _column("to_entity_id"),
-    Index("bases_by_basis", "space", "basis_id", "position"),
+    # It holds all that a walk reads, so that no planner prefers the table.
+    Index("bases_by_basis", "space", "basis_id", "position", "observation_id", "to_entity_id"),
     sqlite_with_rowid=False,
 )
 
