@@ -103,7 +103,7 @@ def test_a_time_that_the_clocks_repeat_is_refused():
 
 def test_quoted_cells_keep_their_text_and_rows_their_numbers():
     rows = read('id,note\r\na,"one, ""two""\r\nthree"\r\nb\r\n')
-    assert rows[0] == {"id": "a", "note": 'one, "two"\nthree'}
+    assert rows[0] == {"id": "a", "note": 'one, "two"\r\nthree'}
     assert rows[1].startswith("row 3: It has 1 of")
     assert read("id,note\nb\n", allow_short_rows=True) == [{"id": "b"}]
 
@@ -181,6 +181,10 @@ def test_columns_are_mapped_and_ignored_whatever_their_case():
     [
         (["1", "", "-20"], "integer"),
         (["1", "1.234,50"], "decimal"),
+        *((["1", cell], "decimal") for cell in ("$12", "12-", "1.2E3", "+12.50", "(€ 3,50)")),
+        (["1", "n/a", "-"], "integer"),
+        (["n/a"], "text"),
+        (["$1", "€2"], "text"),
         (["Yes", "false"], "boolean"),
         (["25.04.2026", "2026-04-03 00:00"], "date"),
         (["2026-04-03T10:00:00Z"], "timestamp"),
@@ -188,7 +192,7 @@ def test_columns_are_mapped_and_ignored_whatever_their_case():
         ([""], None),
         *(
             (["1", code], "text")
-            for code in ("007", "1E5", "+4930123", "555 123 456", "4111111111111111", "n/a")
+            for code in ("007", "1E5", "+4930123", "555 123 456", "4111111111111111", "2019-")
         ),
         (["192.168.100.200"], "text"),
         (["1.2.10"], "text"),
@@ -197,4 +201,4 @@ def test_columns_are_mapped_and_ignored_whatever_their_case():
 )
 def test_the_proposed_type_fits_every_cell_and_spoils_no_code(cells, field_type):
     text = "id;x\n" + "".join(f"1;{cell}\n" for cell in cells)
-    assert proposed(text, key_column="id") == {"id": "text", "x": field_type}
+    assert proposed(text, key_columns=("id",)) == {"id": "text", "x": field_type}

@@ -60,14 +60,14 @@ def test_values_are_converted_by_the_schema_and_numbers_are_never_ambiguous():
 
 def test_an_object_with_the_key_is_a_record_whatever_arrays_it_has():
     text = '{"id": 1, "lines": [{"sku": "a"}], "notes": [{"by": "b"}]}'
-    assert [row["id"] for row in read(text, key_column="id")] == [1]
+    assert [row["id"] for row in read(text, key_columns=("id",))] == [1]
     assert read(text, sheet="notes") == [{"by": "b"}]
     with pytest.raises(NeotomaError, match=r"'lines, notes'. Name one with --records"):
         read(text)
 
 
 def test_a_key_is_text_or_a_number():
-    rows = read('[{"id": null}, {"id": [1]}, {"n": 1}]', key_column="id")
+    rows = read('[{"id": null}, {"id": [1]}, {"n": 1}]', key_columns=("id",))
     assert [row.partition(": ")[2][:12] for row in rows] == [
         "The key is e",
         "A key or a s",

@@ -61,6 +61,14 @@ def test_a_bad_line_stores_nothing(cli, space, save):
     assert space.info().position == 0
 
 
+@pytest.mark.one_engine
+def test_an_entity_on_two_lines_keeps_what_both_observe(cli, space, save):
+    path = save(entity("Ivo", "person", "Sails", "Rows"), entity("Ivo", "person", "Rows", "Cooks"))
+    assert "Joined the observations of 'Ivo'" in cli.text("import", path)
+    assert space.lookup("Ivo")[0].fields["observations"] == ["Sails", "Rows", "Cooks"]
+    assert cli.json("import", path)["observations_added"] == 0
+
+
 def test_foreign_names_stay_apart():
     assert [type_name(name) for name in ("Café Owner", "message")] == [
         "cafe_owner",

@@ -60,7 +60,7 @@ def test_a_file_with_bad_rows_stores_nothing_and_names_each(cli, client, command
     arguments = command("id,Age\na,1\nb,2\nc,-3\nd,old\n,5\ne,6,7\n")
     error = cli.error(*arguments)
     assert "4 problems, so nothing was stored" in error
-    assert [line.partition(":")[0].strip() for line in error.splitlines()[1:]] == [
+    assert [line.partition(":")[0].strip() for line in error.splitlines()[1:-2]] == [
         "row 4, column 'Age'",
         "row 5, column 'Age'",
         "row 6, column 'id'",

@@ -13,10 +13,14 @@ run again.
 
 A table goes from a format's reader, by way of a `Table` of cells, to a plan:
 
-    formats, workbooks  CSV and JSON; and xlsx
+    formats             which format a file is in; CSV and JSON
+    workbooks, parquet, calendars     xlsx, Parquet and iCalendar
+    address_books       vCard, and the usual headings of contacts
     tables              the user's options, `Table`, and how its header is found
-    rows                which column is which field, and what each row says
-    cells               numbers and dates as people write them, and the type that a column suggests
+    columns, rows       which column is which field; and what each row says
+    keys                the keys of several columns, and of rows that have none
+    cells, proposals    numbers and dates as people write them; and the type that a column suggests
+    refusals, set_aside     the command that would work; and the file of bad rows
 
 The other systems' records become observations directly:
 

@@ -1,11 +1,15 @@
 """Holds checked observations on disk, and works out which of them the log lacks.
 
 The log is the only record of earlier imports, so any machine can continue or repeat one.
+
+An earlier release read some rows less well. It missed a contact's email, say, and so named the
+entity otherwise. `reread` gives a logged row as it is read now. A staged row that equals it is no
+news: it stays on the entity that it made, and only the values that were missed are written.
 """
 
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -21,12 +25,19 @@ _TABLES = """
     CREATE TABLE logged (position, entity_id, to_entity_id, source_name, body);
     CREATE TABLE erased (entity_id PRIMARY KEY) WITHOUT ROWID;
     CREATE TABLE unwanted (number INTEGER PRIMARY KEY);
+    CREATE TABLE rewritten (number INTEGER PRIMARY KEY, entity_id, body);
+    CREATE TABLE dropped (place PRIMARY KEY) WITHOUT ROWID;
 """
 # One source's observations of one entity, or of its links to another: logged, and then staged.
 _SIDE_BY_SIDE = """
     SELECT entity_id, to_entity_id, source_name, 0, position, body FROM logged
     UNION ALL SELECT entity_id, to_entity_id, source_name, 1, rowid, body FROM staged
     ORDER BY 1, 2, 3, 4, 5
+"""
+_SHARING_AN_ENTITY = """
+    SELECT entity_id, source_name, place, body FROM staged WHERE (entity_id, source_name) IN (
+        SELECT entity_id, source_name FROM staged GROUP BY 1, 2 HAVING count(*) > 1
+    ) ORDER BY 1, 2, rowid
 """
 
 
@@ -37,7 +48,9 @@ class Staged(NamedTuple):
 
 
 class Backlog:
-    def __init__(self) -> None:
+    def __init__(self, reread: Callable[[Observation], Observation], *, by_source: bool) -> None:
+        self._reread = reread
+        self._by_source = by_source
         self._database = sqlite3.connect("")  # A temporary file, which no crash leaves behind.
         self._database.executescript(f"PRAGMA journal_mode = OFF; {_TABLES}")
 
@@ -66,7 +79,7 @@ class Backlog:
                     place,
                     entity_id,
                     _far_end(observation),
-                    observation.source.name,
+                    observation.source.name if self._by_source else "",
                     observation.source.source_id,
                     observation.entity_type,
                     observation.SerializeToString(),
@@ -75,38 +88,74 @@ class Backlog:
             ),
         )
 
-    def drop_erased(self, entity_ids: Iterable[str]) -> tuple[int, set[str]]:
+    def drop(self, places: Iterable[str]) -> None:
+        self._database.executemany("INSERT OR IGNORE INTO dropped VALUES (?)", zip(places))
+        self._database.execute("DELETE FROM staged WHERE place IN dropped")
+
+    def drop_erased(self, entity_ids: Iterable[str], places: Iterable[str]) -> tuple[int, set[str]]:
         """Returns how many observations went, and the sources that they cited."""
         execute = self._database.execute
+        self._database.executemany("INSERT OR IGNORE INTO dropped VALUES (?)", zip(places))
         self._database.executemany("INSERT OR IGNORE INTO erased VALUES (?)", zip(entity_ids))
-        rows = "FROM staged WHERE entity_id IN erased OR to_entity_id IN erased"
+        rows = "FROM staged WHERE entity_id IN erased OR to_entity_id IN erased OR place IN dropped"
         source_ids = {source_id for (source_id,) in execute(f"SELECT DISTINCT source_id {rows}")}
         return execute(f"DELETE {rows}").rowcount, source_ids
 
-    def drop_logged(self, entries: Iterable[LogEntry]) -> int:
-        """Returns the last position among the entries, or 0."""
-        execute, execute_many = self._database.execute, self._database.executemany
-        execute_many(
+    def add_logged(self, entries: Iterable[LogEntry]) -> None:
+        self._database.executemany(
             "INSERT INTO logged VALUES (?, ?, ?, ?, ?)",
             (
                 (
                     entry.provenance.position,
                     entry.entity_id,
                     _far_end(entry.observation),
-                    entry.observation.source.name,
+                    entry.observation.source.name if self._by_source else "",
                     entry.observation.SerializeToString(),
                 )
                 for entry in entries
             ),
         )
-        last_position: int = execute("SELECT max(position) FROM logged").fetchone()[0] or 0
-        if last_position:
-            execute_many("INSERT INTO unwanted VALUES (?)", zip(self._numbers_logged()))
-            execute("DELETE FROM staged WHERE rowid IN unwanted")
-        return last_position
 
-    def _numbers_logged(self) -> Iterator[int]:
-        for _, group in groupby(self._database.execute(_SIDE_BY_SIDE), itemgetter(0, 1, 2)):
+    def reread_otherwise(self) -> Iterator[tuple[str, Observation]]:
+        """For each entity, the last logged row that is now read otherwise, as it is now read."""
+        query = "SELECT entity_id, body FROM logged ORDER BY entity_id, position DESC"
+        for entity_id, group in groupby(self._database.execute(query), itemgetter(0)):
+            for logged in (_content(body) for _, body in group):
+                if not logged.entity_id and (now := self._reread(logged)) is not logged:
+                    yield entity_id, now
+                    break
+
+    def keep_on_entities(self, made: Mapping[str, Sequence[tuple[str, Observation]]]) -> None:
+        """By the ID that rows now resolve to: the entities that they made, each with its row."""
+        execute = self._database.execute
+        query = "SELECT rowid, entity_id, body FROM staged WHERE entity_id NOT IN"
+        for number, entity_id, body in execute(f"{query} (SELECT entity_id FROM logged)"):
+            if entity_id in made:
+                row = Observation.FromString(body)
+                alike = [(_values_shared(row, earlier), own) for own, earlier in made[entity_id]]
+                self._rewrite(number, max(alike)[1], row)
+        self._apply_rewrites()
+
+    def disagreements(self) -> Iterator[tuple[str, str, str, str]]:
+        """A type and a field, and two places that give one entity different values for it."""
+        for _, group in groupby(self._database.execute(_SHARING_AN_ENTITY), itemgetter(0, 1)):
+            claimed: dict[str, tuple[str, Value]] = {}
+            for *_, place, body in group:
+                observation = Observation.FromString(body)
+                for name, value in sorted(_undated(observation).items()):
+                    if name in claimed and claimed[name][1] != value:
+                        yield observation.entity_type, name, claimed[name][0], place
+                    claimed[name] = place, value
+
+    def drop_logged(self) -> None:
+        execute = self._database.execute
+        if execute("SELECT 1 FROM logged LIMIT 1").fetchone():
+            self._database.executemany("INSERT INTO unwanted VALUES (?)", zip(self._unwanted()))
+            execute("DELETE FROM staged WHERE rowid IN unwanted")
+            self._apply_rewrites()
+
+    def _unwanted(self) -> Iterator[int]:
+        for key, group in groupby(self._database.execute(_SIDE_BY_SIDE), itemgetter(0, 1, 2)):
             logged, staged, numbers = [], [], []
             for *_, is_staged, number, body in group:
                 if is_staged:
@@ -114,14 +163,72 @@ class Backlog:
                     staged.append(body)
                 else:
                     logged.append(body)
-            if logged and staged:
-                wanted = news(list(map(_content, logged)), list(map(_content, staged)))
-                yield from (number for at, number in enumerate(numbers) if at not in wanted)
+            if not (logged and staged):
+                continue
+            before, now = list(map(_content, logged)), list(map(_content, staged))
+            wanted, missed = _compared(before, now, self._reread)
+            for at, number in enumerate(numbers):
+                if at in missed:
+                    row = Observation.FromString(staged[at])
+                    for name in row.facts.fields.keys() - missed[at]:
+                        del row.facts.fields[name]
+                    self._rewrite(number, key[0], row)
+                elif at not in wanted:
+                    yield number
+
+    def _rewrite(self, number: int, entity_id: str, row: Observation) -> None:
+        row.entity_id = entity_id
+        values = [number, entity_id, row.SerializeToString()]
+        self._database.execute("INSERT INTO rewritten VALUES (?, ?, ?)", values)
+
+    def _apply_rewrites(self) -> None:
+        self._database.execute(
+            "UPDATE staged SET entity_id = new.entity_id, body = new.body"
+            " FROM rewritten AS new WHERE staged.rowid = new.number"
+        )
+        self._database.execute("DELETE FROM rewritten")
 
     def _select(self, clauses: str, *parameters: str) -> Iterator[Staged]:
         query = f"SELECT place, entity_id, body FROM staged {clauses}"
         for place, entity_id, body in self._database.execute(query, parameters):
             yield Staged(place, entity_id, Observation.FromString(body))
+
+
+def _compared(
+    logged: Sequence[Observation],
+    staged: Sequence[Observation],
+    reread: Callable[[Observation], Observation],
+) -> tuple[set[int], dict[int, set[str]]]:
+    """By index: those to write whole, and the fields that an earlier reading of others missed."""
+    if logged == staged:
+        return set(), {}
+    by_row = {_row(each): each for each in staged if each.HasField("facts")}
+    as_now = [by_row.get(_row(reread(each)), each) for each in logged]
+    wanted, missed = news(as_now, staged), dict[int, set[str]]()
+    values = {name: value for earlier in logged for name, value in _undated(earlier).items()}
+    claims = {
+        n: (at, value) for at, each in enumerate(staged) for n, value in _undated(each).items()
+    }
+    for name, (at, value) in claims.items():
+        if at not in wanted and values.get(name) != value:
+            missed.setdefault(at, set()).add(name)
+    return wanted, missed
+
+
+def _row(observation: Observation) -> bytes:
+    """What it says, whatever names its entity, and whatever ends the lines of its cells."""
+    row = Observation()
+    row.CopyFrom(observation)
+    row.ClearField("entity")
+    for value in row.facts.fields.values():
+        if "\r" in value.text:
+            value.text = value.text.replace("\r\n", "\n").replace("\r", "\n")
+    return _encoded(row)
+
+
+def _values_shared(one: Observation, other: Observation) -> int:
+    theirs = other.facts.fields
+    return sum(name in theirs and theirs[name] == value for name, value in one.facts.fields.items())
 
 
 def news(logged: Sequence[Observation], staged: Sequence[Observation]) -> set[int]:

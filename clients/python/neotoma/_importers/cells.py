@@ -1,20 +1,17 @@
-"""Cells to values: numbers and dates as people write them, and the type that a column suggests.
+"""Cells to values: numbers and dates as people write them, and what stands for no value.
 
-Some cells can be read in two ways: 1.234, or 03/04/2026. So `_number_readings` and `_day_readings`
+Some cells can be read in two ways: 1.234, or 03/04/2026. So `number_readings` and `_day_readings`
 give every reading in the plain spelling, by the convention that gives it. `CellReader` chooses
 among them for one column, by its field's settings and the conventions that the file shows.
-
-For a new type, `propose_types` gives each column the narrowest type that all its cells fit. Text
-loses nothing, so a column that may be one of codes, such as 007 or 1E5, stays text.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from datetime import date, datetime, tzinfo
+from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from neotoma._client.field_settings import Settings
 from neotoma._client.values import INT64_RANGE
@@ -27,7 +24,8 @@ from neotoma._documents.values import (
     from_text,
     type_of,
 )
-from neotoma._importers.tables import ImportOptions, Parsed, Plain, Unreadable
+from neotoma._importers.refusals import UnsettledError
+from neotoma._importers.tables import ImportOptions, Parsed, Unreadable
 from neotoma._protocol.errors import excerpt
 
 _REMEMBERED_CELLS = 2048
@@ -44,6 +42,20 @@ _NUMBERS = {
     for mark, other in (".,", ",.")
 }
 _SIGNED = re.compile(r"[-−](.+)|(.+)-|\((.+)\)")
+_SIGNS = (
+    r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪₫₴₦₱฿]|kr\.?|zł|Kč"
+    "|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|ZAR|SGD|HKD|KRW"
+)
+_CURRENCY = re.compile(
+    rf"(?P<before>[-−+(]?)\s?(?P<first>{_SIGNS})\s?(?P<rest>.+)"
+    rf"|(?P<number>.*[\d)-])\s?(?P<last>{_SIGNS})(?P<after>[-)]?)"
+)
+
+# Each set adds to the one before. NA is a country's code, Nan a name, and "none" may be a key.
+_NO_KEY = frozenset({"n/a", "#n/a", "n.a.", "n.a", "-", "--", "---", "–", "—", "?", r"\n"})
+_NO_NAME = _NO_KEY | {"none", "(none)", "null", "unknown", "tbd", "not available", "(blank)"}
+_NO_VALUE = _NO_NAME | {"na", "nan", "nat", "nil", "0/0/00", "0000-00-00", "0000-00-00 00:00:00"}
+_NO_YEAR = re.compile(r"(--|0000-)(0[1-9]|1[0-2])-?(0[1-9]|[12]\d|3[01])", re.ASCII)
 
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
@@ -61,14 +73,6 @@ _CLOCK = re.compile(
     re.ASCII,
 )
 
-_INTEGER = re.compile(r"0|-?[1-9]\d{0,14}", re.ASCII)
-_CODE = re.compile(r"\+.*|-?0\d.*|.*[eE].*|.*-|\d{16,}|\d+(\s\d+)+|\d+(\.\d+){2,}", re.DOTALL)
-_WIDER = {
-    frozenset({"integer", "decimal"}): "decimal",
-    frozenset({"date", "timestamp"}): "date_or_timestamp",
-}
-_JSON_TYPES = {bool: "boolean", int: "integer", Decimal: "decimal", list: "list", dict: "map"}
-
 
 class CellReader:
     """A cell with two readings is settled by an option, or else by the column's other cells.
@@ -80,10 +84,15 @@ class CellReader:
     def __init__(
         self,
         settings: Settings,
+        field: str = "",
+        is_naming: bool = False,
+        *,
         options: ImportOptions,
         seen_in_file: set[str],
         survey_file: Callable[[], None],
+        currencies: Literal["none", "one", "any"],
     ) -> None:
+        """`is_naming`: the field identifies an entity, or refers to one."""
         self._settings = settings
         self._options = options
         self._is_list = type_of(settings) == "list"
@@ -97,6 +106,24 @@ class CellReader:
         self._takes_text = not self._is_list and self._type in ("", "text")
         is_short = self._type in ("boolean", *NUMERIC_TYPES, *TIME_TYPES)
         self._read_text = lru_cache(_REMEMBERED_CELLS if is_short else 0)(self._convert)
+        self._blanks = _NO_VALUE if is_short else _placeholders(field) if is_naming else None
+        self._currencies = currencies
+        self._currency = ""
+        # The orders that days with years of two digits point to.
+        self._orders_hinted: set[str] = set()
+        # An example of each unusual spelling that was read.
+        self.respelled: dict[str, str] = {}
+
+    @property
+    def takes_lists(self) -> bool:
+        return self._is_list or not self._type
+
+    def is_blank(self, cell: str) -> bool:
+        """Whether it is a placeholder, such as n/a, in a field that is not for free text."""
+        return self._blanks is not None and cell.lower() in self._blanks
+
+    def lacks_year(self, cell: str) -> bool:
+        return self._type in TIME_TYPES and bool(_NO_YEAR.fullmatch(cell))
 
     @property
     def needs_survey(self) -> bool:
@@ -111,6 +138,9 @@ class CellReader:
             if len(readings := self._readings(text)) == 1:
                 self._seen_in_column.update(readings)
                 self._seen_in_file.update(readings)
+            elif not (readings or self._is_numeric):
+                short = _day_readings(_split_time(text)[0], short_years=True)
+                self._orders_hinted.update(short if len(short) == 1 else ())
 
     def read(self, cell: str) -> Any:
         """Raises ValueError with a sentence for the user."""
@@ -161,17 +191,33 @@ class CellReader:
 
     def _convert(self, text: str) -> Any:
         if self._is_numeric and not text.isdigit():
-            text = self._choose(text, "a number", "--decimal-mark")
+            text = self._plain_number(text)
         elif self._type in TIME_TYPES:
             text = self._plain_time(text)
         return from_text(text, self._scalar)
+
+    def _plain_number(self, text: str) -> str:
+        plain, currency = self._choose(text, "a number"), without_currency(text)[1]
+        if currency and self._currencies == "none":
+            raise ValueError(f"{excerpt(text)} is not a plain number.")
+        self._currency = self._currency or currency
+        if currency not in ("", self._currency) and self._currencies == "one":
+            problem = f"{excerpt(text)} is in {currency}, but an earlier row is in {self._currency}"
+            raise ValueError(f"{problem}, and no column names the currency.")
+        is_unusual = {"currency": currency, "sign": text[-1] in "-)", "power": "e" in plain.lower()}
+        if spelling := next(filter(is_unusual.get, is_unusual), None):
+            number = from_text(plain, {"type": "decimal"})
+            self.respelled.setdefault(
+                spelling, f"{excerpt(text)} as {excerpt(f'{number:f}')[1:-1]}"
+            )
+        return plain
 
     def _plain_time(self, text: str) -> str:
         day_text, clock = _split_time(text)
         if not self._readings(text) and _day_readings(day_text, short_years=True):
             advice = "Confirm --date-order to read 69 to 99 as 19xx, and the rest as 20xx."
-            raise ValueError(f"{excerpt(text)} has a year of two digits. {advice}")
-        day = self._choose(text, "a date", "--date-order")
+            raise self._unsettled(text, f"{excerpt(text)} has a year of two digits. {advice}")
+        day = self._choose(text, "a date")
         if self._type == "date":
             if clock and not _is_midnight(clock):
                 raise ValueError(f"{excerpt(text)} has a time of day, but the field holds dates.")
@@ -182,11 +228,12 @@ class CellReader:
 
     def _readings(self, text: str) -> Readings:
         if self._is_numeric:
-            return _number_readings(text)
+            return number_readings(text)
         return _day_readings(_split_time(text)[0], short_years=bool(self._chosen))
 
-    def _choose(self, text: str, noun: str, option: str) -> str:
+    def _choose(self, text: str, noun: str) -> str:
         readings = self._readings(text)
+        option = "--decimal-mark" if self._is_numeric else "--date-order"
         if not readings:
             raise ValueError(f"{excerpt(text)} is not {noun}.")
         if self._chosen:
@@ -200,7 +247,35 @@ class CellReader:
         if len(seen) == 1:
             return readings[next(iter(seen))]
         choices = " or ".join(f"{plain} ({option} {name})" for name, plain in readings.items())
-        raise ValueError(f"{excerpt(text)} may be {choices}. Say which.")
+        raise self._unsettled(text, f"{excerpt(text)} may be {choices}. Say which.")
+
+    def _unsettled(self, text: str, problem: str) -> UnsettledError:
+        """Offers the likelier convention, for the user to confirm."""
+        if self._is_numeric:
+            return UnsettledError(problem, "the decimal mark is a point", decimal_mark=".")
+        self._survey_file()
+        hinted = self._orders_hinted or self._seen_in_column
+        if hinted == {"mdy"} or (not hinted and re.match(r"\d+/\d+/", text)):
+            return UnsettledError(problem, "months come before days", date_order="mdy")
+        return UnsettledError(problem, "days come before months", date_order="dmy")
+
+
+def is_placeholder(text: str, field: str = "") -> bool:
+    """Whether it stands for no value in that field, or else in a key."""
+    return text.lower() in _placeholders(field)
+
+
+def _placeholders(field: str) -> frozenset[str]:
+    return _NO_VALUE if field in ("email", "domain", "amount") else _NO_NAME if field else _NO_KEY
+
+
+def without_currency(text: str) -> tuple[str, str]:
+    """The rest, and the currency's sign or code if there is one."""
+    if not (found := _CURRENCY.fullmatch(text)):
+        return text, ""
+    if found["first"]:
+        return found["before"] + found["rest"], found["first"]
+    return found["number"] + found["after"], found["last"]
 
 
 def storable(value: Any) -> Any:
@@ -212,8 +287,9 @@ def storable(value: Any) -> Any:
     return Decimal(value) if isinstance(value, int) and value not in INT64_RANGE else value
 
 
-def _number_readings(text: str) -> Readings:
+def number_readings(text: str) -> Readings:
     """By decimal mark."""
+    text = without_currency(text)[0]
     negative = _SIGNED.fullmatch(text)
     digits = next(filter(None, negative.groups())) if negative else text.removeprefix("+")
     readings = {}
@@ -270,7 +346,8 @@ def _plain_timestamp(day: str, clock: re.Match[str] | None, zone: tzinfo | None)
         if stated := clock["zone"]:
             return local + ("Z" if stated.isalpha() else stated)
     if zone is None:
-        raise ValueError(f"{excerpt(local)} has no time zone. Name one with --timezone.")
+        problem = f"{excerpt(local)} has no time zone. Name one with --timezone."
+        raise UnsettledError(problem, "times are in UTC", timezone=UTC)
     moment = datetime.fromisoformat(local).replace(tzinfo=zone)
     if moment.utcoffset() != moment.replace(fold=1).utcoffset():
         raise ValueError(f"The clocks changed around {local} in {zone}. Write its offset.")
@@ -284,52 +361,7 @@ def _hour(clock: re.Match[str]) -> int:
     return hour % 12 + (12 if clock["half"] == "p" else 0)
 
 
-def propose_types(
-    rows: Iterable[list[str]], fields: Mapping[int, str], key_index: int | None
-) -> dict[str, dict[str, str]]:
-    """`fields` names the columns to propose for, by index. Returns each field's settings."""
-    seen: dict[int, set[str]] = {index: set() for index in fields}
-    for cells in rows:
-        for index, types in seen.items():
-            cell = cells[index] if index < len(cells) else ""
-            # Text can hold any cell, but not any JSON value.
-            if cell and ("text" not in types or isinstance(cell, Parsed)):
-                types.add(_type_of(cell))
-    proposal = {}
-    for index, types in seen.items():
-        chosen = "text" if index == key_index else _widest(types - {""})
-        proposal[fields[index]] = {"type": chosen} if chosen else {}
-    return proposal
-
-
-def _widest(types: set[str]) -> str | None:
-    if len(types) <= 1:
-        return next(iter(types), None)
-    if types & {"list", "map"}:
-        return None
-    return _WIDER.get(frozenset(types), "text")
-
-
-def _type_of(cell: str) -> str:
-    """Empty if the cell suits any."""
-    if isinstance(cell, Parsed):
-        if isinstance(cell.value, str):
-            return (_time_type(cell) or "text") if cell.strip() else ""
-        if isinstance(cell.value, int) and cell.value not in INT64_RANGE:
-            return "decimal"
-        return _JSON_TYPES.get(type(cell.value), "")
-    if isinstance(cell, Unreadable):
-        return ""
-    if _INTEGER.fullmatch(cell):
-        return "integer"
-    if cell.lower() in ("true", "false", "yes", "no"):
-        return "boolean"
-    if not _CODE.fullmatch(cell) and (isinstance(cell, Plain) or _number_readings(cell)):
-        return "decimal"
-    return _time_type(cell) or "text"
-
-
-def _time_type(text: str) -> str | None:
+def time_type(text: str) -> str | None:
     if len(text) > 60 or text.isdigit():
         return None
     day, clock = _split_time(text)

@@ -1,13 +1,16 @@
 """`import`: its options, which importer takes a file, and what it tells a person."""
 
+import shlex
 from dataclasses import replace
 from datetime import UTC, tzinfo
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from neotoma import NeotomaError
 from neotoma._documents.results import counted, shown
 from neotoma._protocol.errors import excerpt, invalid
 from neotoma._terminal.invocation import Invocation
@@ -19,8 +22,9 @@ from neotoma._terminal.sections import Commands, Section
 if TYPE_CHECKING:
     from io import BufferedReader
 
-    from neotoma._importers.plans import ImportReport, Load
-    from neotoma._importers.tables import ImportOptions
+    from neotoma._importers.files import Copy
+    from neotoma._importers.plans import ImportReport, Load, Plan
+    from neotoma._importers.tables import CommandLine, ImportOptions
 
 _Merge = Annotated[
     bool, typer.Option("--merge", help="Add an archive to a space that is not empty.")
@@ -29,6 +33,9 @@ _PublicKey = Annotated[
     str | None, typer.Option(metavar="KEY", help="Take an archive only if this instance made it.")
 ]
 
+_WHICH_SPACE = ("address", "space", "data_dir")
+# A trial of other options looks no further, so that a large file is refused quickly.
+_ROWS_TRIED = 5000
 _MAX_DIFFERENCES_SHOWN = 50
 _MAX_VALUE_CHARACTERS = 60
 
@@ -41,8 +48,12 @@ def import_file(
         str | None, typer.Option("--type", metavar="TYPE", help="Of every row of a table.")
     ] = None,
     key_column: Annotated[
-        str | None, typer.Option(metavar="C", help="The column that names each row's entity.")
+        list[str] | None,
+        typer.Option(metavar="C", help="The column that names each row's entity. May repeat."),
     ] = None,
+    key_rows: Annotated[
+        bool, typer.Option("--key-rows", help="Make each row its own entity, where none has an ID.")
+    ] = False,
     source_column: Annotated[
         str | None, typer.Option(metavar="C", help="The column that names each row's source.")
     ] = None,
@@ -54,8 +65,11 @@ def import_file(
         list[str] | None, typer.Option(metavar="C", help="Store no field for this column.")
     ] = None,
     accept_schema: Annotated[
-        bool, typer.Option("--accept-schema", help="Give a new type the schema that is proposed.")
+        bool, typer.Option("--accept-schema", help="Declare new columns as proposed.")
     ] = False,
+    set_aside: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save bad rows here, and store the rest.")
+    ] = None,
     source: Annotated[
         str | None, typer.Option(metavar="NAME", help="Default: the file's name.")
     ] = None,
@@ -65,13 +79,16 @@ def import_file(
         bool, typer.Option("--include-erased", help="Store rows about erased entities too.")
     ] = False,
     file_format: Annotated[
-        Literal["csv", "tsv", "json", "jsonl", "xlsx"] | None,
+        Literal["csv", "tsv", "json", "jsonl", "xlsx", "parquet", "vcard", "ical"] | None,
         typer.Option("--format", help="Default: by the file's name and content."),
     ] = None,
     sheet: Annotated[
         str | None,
         typer.Option(
-            "--sheet", "--records", metavar="NAME", help="A workbook's sheet, or a JSON array."
+            "--sheet",
+            "--records",
+            metavar="NAME",
+            help="A sheet, a JSON array, or a calendar's task.",
         ),
     ] = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Such as cp1250.")] = None,
@@ -109,9 +126,9 @@ def import_file(
 ) -> None:
     """Bring in a table, an archive, or another system's memory.
 
-    A table is CSV, TSV, JSON, JSON Lines or xlsx, and needs --type. The other systems are a
-    TypeScript Neotoma's data folder and the MCP memory server's file. A file with bad rows stores
-    nothing, and importing it again adds only what is new.
+    A table is CSV, TSV, JSON, JSON Lines, xlsx or Parquet, and needs --type. vCard and iCalendar
+    need none. The other systems are a TypeScript Neotoma's data folder and the MCP memory server's
+    file. A file with bad rows stores nothing, and importing it again adds only what is new.
     """
     from neotoma._client.offline.part_files import ARCHIVE
     from neotoma._importers.loader import load
@@ -126,12 +143,16 @@ def import_file(
     if merge or public_key:
         problem = "The file does not begin as an archive does"
         raise invalid("", f"{problem}, so it takes neither --merge nor --public-key.")
+    if key_rows and key_column:
+        raise invalid("--key-rows", "Give either this or --key-column.")
     options = ImportOptions(
         type=entity_type or "",
-        key_column=key_column,
+        key_columns=tuple(key_column or ()),
+        key_rows=key_rows,
+        set_aside=set_aside,
         source_column=source_column,
         mapping=dict(map(_mapping, mappings or ())),
-        ignored=ignore or (),
+        ignored=tuple(ignore or ()),
         accept_schema=accept_schema,
         source=source,
         source_id=source_id,
@@ -156,9 +177,11 @@ def import_file(
             dry_run=dry_run,
             include_erased=include_erased,
             progress=lambda stage, done, total: show(f"{stage}: {done:,}", done, total),
-            shared_options=_shared_options(context),
+            shared_options=_typed(context, *_WHICH_SPACE),
         )
-        report = _import(invocation, file, content, options, user, loading)
+        report = _import(
+            invocation, file, content, options, user, loading, partial(_command_line, context)
+        )
     if invocation.as_json:
         invocation.print_json(report)
     else:
@@ -173,8 +196,9 @@ def _import(
     options: "ImportOptions",
     user: str | None,
     load: "Load",
+    command_line: "CommandLine",
 ) -> "ImportReport":
-    from neotoma._importers import mcp_memory, rows, typescript_folder, typescript_history
+    from neotoma._importers import mcp_memory, typescript_folder, typescript_history
     from neotoma._importers.files import copied
     from neotoma._importers.tables import ImportOptions
 
@@ -192,28 +216,56 @@ def _import(
     if user:
         raise invalid("--user", "Only a TypeScript Neotoma's folder has users.")
     with copied(content, "stdin" if is_piped else file.name) as copy:
-        if options.type:
-            return rows.import_table(invocation.client, copy, options, load)
-        if replace(options, keep_file=True, encoding=None) != bare:
-            raise invalid("", "The options are those of a table, and a table needs --type TYPE.")
-        text = mcp_memory.memory_text(copy, options.encoding)
-        if text is None:
-            problem = "The file does not begin as an archive or an MCP memory file does"
-            raise invalid("", f"{problem}. A table needs --type TYPE.")
-        return mcp_memory.import_memory(
-            text, load, source=options.source, keep_file=options.keep_file
-        )
+        may_be_memory = replace(options, keep_file=True, encoding=None) == bare
+        if may_be_memory and (text := mcp_memory.memory_text(copy, options.encoding)):
+            return mcp_memory.import_memory(
+                text, load, source=options.source, keep_file=options.keep_file
+            )
+        return _import_table(invocation, file, copy, options, load, command_line)
 
 
-def _shared_options(context: typer.Context) -> list[str]:
-    """Those that another command needs in order to reach the same space."""
-    given = {name: context.params[name] for name in ("address", "space", "data_dir")}
-    return [
-        word
-        for name, value in given.items()
-        if value is not None
-        for word in (f"--{name.replace('_', '-')}", str(value))
-    ]
+def _import_table(
+    invocation: Invocation,
+    file: Path,
+    copy: "Copy",
+    options: "ImportOptions",
+    load: "Load",
+    command_line: "CommandLine",
+) -> "ImportReport":
+    """A refusal ends in a command that would work."""
+    from neotoma._importers import loader, refusals, rows
+
+    client = invocation.client
+
+    def load_start(plan: "Plan") -> "ImportReport":
+        start = replace(plan, items=islice(plan.items, _ROWS_TRIED))
+        return loader.load(client, start, dry_run=True)
+
+    def rehearse(other: "ImportOptions") -> "ImportOptions":
+        report = rows.import_table(client, copy, other, load_start, command_line)
+        if report.rows < _ROWS_TRIED or other.set_aside:
+            return other
+        return replace(other, set_aside=rows.path_for_bad_rows(copy, other))
+
+    try:
+        return rows.import_table(client, copy, options, load, command_line)
+    except NeotomaError as error:
+        raise refusals.advised(error, options, rehearse, partial(command_line, file)) from None
+
+
+def _command_line(context: typer.Context, file: Path, options: "ImportOptions") -> str:
+    path = f"./{file}" if str(file).startswith("-") and str(file) != "-" else str(file)
+    others = _typed(context, "include_erased", "dry_run", "as_json", "as_key", *_WHICH_SPACE)
+    return shlex.join(["neotoma", "import", path, *options.as_arguments(), *others])
+
+
+def _typed(context: typer.Context, *names: str) -> list[str]:
+    """Those of these options that were given, as words for another command."""
+    words = []
+    for option in context.command.params:
+        if option.name in names and (value := context.params[option.name]):
+            words += [option.opts[0]] if value is True else [option.opts[0], str(value)]
+    return words
 
 
 def _mapping(option: str) -> tuple[str, str]:
@@ -257,20 +309,25 @@ def _describe(report: "ImportReport", noun: str, *, dry_run: bool, accept_schema
     for note in report.notes:
         say(note)
     _describe_counts(report, noun, dry_run)
+    if report.rows_set_aside:
+        say(f"{'Would set' if dry_run else 'Set'} aside {counted(report.rows_set_aside, noun)}:")
+        for problem in report.problems:
+            say(f"  {problem}")
+        say(f"Once mended: {report.set_aside_command}")
     if report.left_out_as_erased:
         count = counted(report.left_out_as_erased, noun)
         say(f"Left out {count} about erased entities. --include-erased stores those again.")
     if report.sources_left_out:
         count = counted(len(report.sources_left_out), "source file")
         say(f"Did not keep {count}, which would bring back what was erased.")
+    if report.observations_added and report.fields:
+        say(f"Fields: {', '.join(report.fields)}")
     if report.observations_added and report.proposed_schema:
         fields = report.proposed_schema["fields"]
         types = ", ".join(f"{name}:{fields[name].get('type', 'any')}" for name in fields)
         say(f"{'Schema' if accept_schema else 'Proposed schema'}: {types}")
         if not accept_schema:
-            say("The type has none yet. --accept-schema defines this one, and converts by it.")
-    elif report.observations_added and report.fields:
-        say(f"Fields: {', '.join(report.fields)}")
+            say("These are not declared. --accept-schema declares them, and converts by that.")
     if report.differences:
         _describe_differences(report)
     if report.revert_command:

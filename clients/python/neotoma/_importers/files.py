@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import tempfile
 import unicodedata
 from collections.abc import Iterator
@@ -13,17 +14,36 @@ from typing import IO, Any
 from neotoma import NeotomaError
 from neotoma._encodings import encoding_of
 from neotoma._importers.plans import Attachment
-from neotoma._protocol.errors import excerpt, invalid
+from neotoma._importers.refusals import Remedy, refusal
+from neotoma._protocol.errors import excerpt
 from neotoma._protocol.limits import MAX_SOURCE_BYTES
 
 CHUNK_BYTES = 1 << 20
 
-_NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"%PDF-")
+# What a file is, by how it begins, and what to do with it.
+_UNPACK = "Unpack it, and import what it holds."
+_NOT_TEXT = {
+    rb"%PDF-": "a PDF, not a table. To store its text, import it without options.",
+    rb"\xd0\xcf\x11\xe0": "an old or locked Office file, such as .xls. Save it as CSV.",
+    rb"PK\x03\x04": f"a ZIP archive. {_UNPACK}",
+    rb"\x1f\x8b": f"compressed with gzip. {_UNPACK}",
+    rb"BZh\d1AY": f"compressed with bzip2. {_UNPACK}",
+    rb"\xfd7zXZ": f"compressed with xz. {_UNPACK}",
+    rb"\x28\xb5\x2f\xfd": f"compressed with Zstandard. {_UNPACK}",
+    rb"7z\xbc\xaf": f"a 7-Zip archive. {_UNPACK}",
+    rb".{257}ustar[\0 ]": f"a tar archive. {_UNPACK}",
+    rb"SQLite format 3\0": "a SQLite database. Export a table as CSV.",
+    rb"PAR1[\0-\x08\x0e-\x1f]": "a Parquet file. Give --format parquet.",
+    rb"ARROW1\0": "an Arrow file. Save it as Parquet.",
+    rb"Obj\x01": "an Avro file. Save it as Parquet or JSON.",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "a picture. `neotoma source add` keeps it as it is.",
+}
 _ADVICE = "Name its encoding with --encoding"
 
 
-def bad_file(description: str) -> NeotomaError:
-    return invalid("", description, "INVALID_FILE")
+def bad_file(description: str, assumption: str = "", **changes: Any) -> NeotomaError:
+    """`changes` to the options would settle it, as in a `Remedy`."""
+    return refusal(Remedy("", description, "INVALID_FILE", changes, assumption))
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +62,8 @@ class Copy:
         if self.size_bytes > MAX_SOURCE_BYTES:
             problem = f"A source holds at most {MAX_SOURCE_BYTES // 2**20} MiB"
             advice = "Give --no-keep-file to import its rows without keeping it."
-            raise invalid(self.name, f"{problem}. {advice}", "LIMIT_EXCEEDED")
+            changes = {"keep_file": False}
+            raise refusal(Remedy(self.name, f"{problem}. {advice}", "LIMIT_EXCEEDED", changes))
         return {self.source_id: Attachment(self.name, self.open)}
 
 
@@ -51,9 +72,10 @@ class Text:
 
     def __init__(self, file: Copy, encoding: str | None) -> None:
         self.file = file
-        if file.open().peek().startswith(_NOT_TEXT):
-            problem = "This is an old or locked workbook, a PDF or an archive"
-            raise bad_file(f"{problem}. Save it as CSV.")
+        start = file.open().peek()
+        for pattern, what in _NOT_TEXT.items():
+            if re.match(pattern, start, re.DOTALL):
+                raise bad_file(f"The file is {what}")
         found = encoding or encoding_of(file.open().read())
         try:
             "a".encode(found)
@@ -68,10 +90,11 @@ class Text:
             name = found.upper().replace("CP", "Windows-")
             self.notes.append(f"Read as {name}. --encoding chooses another.")
 
-    def lines(self) -> Iterator[str]:
-        number = 1
+    def lines(self, *, keep_ends: bool = False) -> Iterator[str]:
+        """Each ends in a line feed, unless its own end is to be kept."""
+        number, newline = 1, "" if keep_ends else None
         try:
-            for line in io.TextIOWrapper(self.file.open(), self._encoding):
+            for line in io.TextIOWrapper(self.file.open(), self._encoding, newline=newline):
                 yield line
                 number += 1
         except UnicodeError as error:

@@ -1,4 +1,4 @@
-"""Which format a table is in, and the readers of those that are text.
+"""Which format a table is in, and the readers of CSV and JSON.
 
 CSV and TSV are read as people save them: with any common delimiter, and under any titles. In JSON
 and JSON Lines each object is a row, and each key that any of them has is a column.
@@ -6,24 +6,30 @@ and JSON Lines each object is a row, and each key that any of them has is a colu
 
 import csv
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import PurePath
 from typing import Any
 
 from neotoma._documents.values import parse_json
+from neotoma._importers.address_books import read_vcards
+from neotoma._importers.calendars import read_calendar
 from neotoma._importers.files import Copy, Text, bad_file
+from neotoma._importers.parquet import read_parquet
+from neotoma._importers.refusals import Remedy, refusal
 from neotoma._importers.tables import (
     ImportOptions,
-    Parsed,
+    Records,
     Row,
     Table,
     has_all,
+    table_of_records,
     under_header,
 )
-from neotoma._protocol.errors import excerpt, invalid
-from neotoma._protocol.limits import MAX_OBSERVATION_FIELDS, MAX_WRITE_BYTES
+from neotoma._protocol.errors import excerpt
+from neotoma._protocol.limits import MAX_WRITE_BYTES
 
 _FORMATS_BY_SUFFIX = {
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
@@ -31,9 +37,19 @@ _FORMATS_BY_SUFFIX = {
     ".json": "json",
     ".csv": "csv",
 }
+_FORMATS_BY_START = {"BEGIN:VCARD": "vcard", "BEGIN:VCALENDAR": "ical"}
+# Text that would pass for a table of one column.
+_NOT_TABLES = {
+    r"OFXHEADER|(<\?xml[^>]*>\s*)?<\??OFX": "an OFX statement. Download it as CSV.",
+    r"!Type:": "a QIF statement. Download it as CSV.",
+    r"<(!doctype html|html|head|meta|body|table)\b": "a web page. Save its table as CSV.",
+    r"<\?xml": "XML. Convert it to CSV or JSON.",
+    r"\{\\rtf": "an RTF document, not a table.",
+    r"From \S+ +\w{3} \w{3} ": "a mailbox, not a table.",
+}
 # The options that only some formats have a use for.
 _FORMATS_BY_OPTION = {
-    "sheet": ("xlsx", "json"),
+    "sheet": ("xlsx", "json", "ical"),
     "delimiter": ("csv", "tsv"),
     "header_row": ("csv", "tsv", "xlsx"),
 }
@@ -48,8 +64,6 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 # A document is parsed whole, and takes about ten times its size. JSON Lines is read line by line.
 MAX_DOCUMENT_BYTES = 64 * 1024 * 1024
 
-Records = Iterator[tuple[int, Any]]
-
 
 @contextmanager
 def open_table(file: Copy, options: ImportOptions) -> Iterator[Table]:
@@ -60,18 +74,36 @@ def open_table(file: Copy, options: ImportOptions) -> Iterator[Table]:
         with open_xlsx(file, options) as table:
             yield table
         return
+    if options.format == "parquet" or (not options.format and _is_parquet(file)):
+        _check_options("parquet", options)
+        yield read_parquet(file)
+        return
     text = Text(file, options.encoding)
     name = options.format or _likely_format(text)
     _check_options(name, options)
     match name:
+        case "vcard":
+            yield read_vcards(text)
+        case "ical":
+            yield read_calendar(text, options)
         case "json" | "jsonl":
             yield _read_json(text, options, is_lines=name == "jsonl")
         case _:
             yield _read_csv(text, options, "\t" if name == "tsv" else None)
 
 
+def _is_parquet(file: Copy) -> bool:
+    """A heading too may begin with PAR1."""
+    return bool(re.match(rb"PAR1[\0-\x08\x0e-\x1f]", file.open().read(5)))
+
+
 def _likely_format(text: Text) -> str:
     start = text.start(4096)
+    if announced := _FORMATS_BY_START.get(start.strip().partition("\n")[0].strip().upper()):
+        return announced
+    for pattern, what in _NOT_TABLES.items():
+        if re.match(pattern, start.lstrip(), re.IGNORECASE):
+            raise bad_file(f"The file is {what}")
     named = _FORMATS_BY_SUFFIX.get(PurePath(text.file.name).suffix.lower())
     if named == "tsv" and "\t" not in start:
         return "csv"
@@ -85,7 +117,8 @@ def _check_options(name: str, options: ImportOptions) -> None:
     for option, formats in _FORMATS_BY_OPTION.items():
         if getattr(options, option) is not None and name not in formats:
             problem = f"The file is read as {name}, which has no use for it."
-            raise invalid(f"--{option.replace('_', '-')}", f"{problem} --format chooses another.")
+            advice = f"{problem} --format chooses another."
+            raise refusal(Remedy(options.flag(option), advice, "INVALID_REQUEST", {option: None}))
 
 
 def _read_csv(text: Text, options: ImportOptions, usual_delimiter: str | None) -> Table:
@@ -95,7 +128,7 @@ def _read_csv(text: Text, options: ImportOptions, usual_delimiter: str | None) -
     delimiter = given or _hinted_delimiter(text) or usual_delimiter or _likely_delimiter(text)
     table = under_header(text.file.name, lambda: _csv_rows(text, delimiter), options)
     table.notes.extend(text.notes)
-    return table
+    return replace(table, delimiter=delimiter)
 
 
 def _hinted_delimiter(text: Text) -> str | None:
@@ -116,7 +149,7 @@ def _likely_delimiter(text: Text) -> str:
 def _csv_rows(text: Text, delimiter: str) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_WRITE_BYTES))
     number = 0
-    lines = text.lines()
+    lines = text.lines(keep_ends=True)
     first = next(lines, "").lstrip("\ufeff")
     reader = csv.reader(
         chain([] if _EXCEL_HINT.fullmatch(first) else [first], lines),
@@ -137,7 +170,7 @@ def _csv_rows(text: Text, delimiter: str) -> Iterator[Row]:
 def _read_json(text: Text, options: ImportOptions, *, is_lines: bool) -> Table:
     file, notes = text.file, list(text.notes)
     if is_lines or _has_an_object_per_line(text):
-        return _json_table(file.name, lambda: json_lines(text), "line", notes)
+        return table_of_records(file.name, lambda: json_lines(text), "line", notes)
     if file.size_bytes > MAX_DOCUMENT_BYTES:
         advice = "Turn it into JSON Lines, which may be of any size: jq -c '.[]'"
         raise bad_file(f"A JSON document may take {MAX_DOCUMENT_BYTES // 2**20} MiB. {advice}")
@@ -148,7 +181,7 @@ def _read_json(text: Text, options: ImportOptions, *, is_lines: bool) -> Table:
     except ValueError as error:
         raise bad_file(str(error)) from None
     records = _records_in(document, options, notes)
-    return _json_table(file.name, lambda: enumerate(records, start=1), "record", notes)
+    return table_of_records(file.name, lambda: enumerate(records, start=1), "record", notes)
 
 
 def json_lines(text: Text) -> Records:
@@ -186,7 +219,9 @@ def _records_in(document: Any, options: ImportOptions, notes: list[str]) -> list
     listed = excerpt(", ".join(arrays), 400)
     if options.sheet is not None:
         if options.sheet not in arrays:
-            raise bad_file(f"--records: the arrays of objects in the file are {listed}.")
+            raise bad_file(
+                f"--records: the arrays of objects in the file are {listed}.", sheet=None
+            )
         return arrays[options.sheet]
     named = options.named_columns
     filled = [name for name in arrays if arrays[name]]
@@ -195,29 +230,10 @@ def _records_in(document: Any, options: ImportOptions, notes: list[str]) -> list
         return [document]
     if len(filled) > 1:
         raise bad_file(
-            f"The file has several arrays of objects: {listed}. Name one with --records."
+            f"The file has several arrays of objects: {listed}. Name one with --records.",
+            "you want the first",
+            sheet=filled[0],
         )
     name = next(iter(filled or arrays))
     notes.append(f"Took the records in {excerpt(name)}, and nothing around them.")
     return arrays[name]
-
-
-def _json_table(name: str, records: Callable[[], Records], unit: str, notes: list[str]) -> Table:
-    keys: dict[str, Any] = {}
-    for number, record in records():
-        if not isinstance(record, dict):
-            raise bad_file(f"{unit.title()} {number} is not a JSON object.")
-        if "" in record:
-            raise bad_file(f"{unit.title()} {number} has an empty key, which can name no field.")
-        keys |= record
-        if len(keys) > MAX_OBSERVATION_FIELDS:
-            most = f"{MAX_OBSERVATION_FIELDS:,}"
-            raise bad_file(f"By {unit} {number}, the objects have over {most} different keys.")
-    header = list(keys)
-
-    def rows() -> Iterator[Row]:
-        for number, record in records():
-            if record:
-                yield number, [Parsed(record[key]) if key in record else "" for key in header]
-
-    return Table(name, None, header, rows, notes, unit)

@@ -12,7 +12,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
 from itertools import groupby
 from operator import attrgetter, itemgetter
@@ -20,9 +20,11 @@ from typing import Any, TypeVar
 
 from neotoma import Client, Draft, Fault, NeotomaError
 from neotoma._client.writes import check, log_entries, send, signed
+from neotoma._documents.results import counted
 from neotoma._importers.backlog import Backlog, Staged
 from neotoma._importers.footprint import Footprint
 from neotoma._importers.plans import Attachment, ImportReport, Plan
+from neotoma._importers.refusals import BadRowsError
 from neotoma._protocol.limits import MAX_PAGE_SIZE
 from neotoma.v1.history_service_pb2 import ListObservationsRequest, LogEntry
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, Observation
@@ -39,9 +41,13 @@ _TYPES_PER_QUERY = 1000
 Progress = Callable[[str, int, int | None], None]
 
 _MAX_FAULTS_SHOWN = 20
+_MAX_DISAGREEMENTS_SHOWN = 5
 _FAULT_PATH = re.compile(r"observations\[(\d+)\]\.?(.*)", re.DOTALL)
 
-_Batch = list[tuple[str, Observation]]
+_Placed = tuple[str, Observation]
+_Batch = list[_Placed]
+# Is told faults by place, and how many there are in all.
+_OnRefusal = Callable[[dict[str, list[Fault]], int], bool]
 # The place of its first observation, the write, and what it holds.
 _Signed = tuple[str, SignedWrite, list[Observation]]
 
@@ -64,9 +70,9 @@ def load(
 ) -> ImportReport:
     """Raises NeotomaError, with a fault for each bad row, before anything is stored."""
     try:
-        with closing(Backlog()) as backlog:
+        with closing(Backlog(plan.reread, by_source=plan.by_source)) as backlog:
             run = _Load(client, plan, backlog, progress)
-            run.prepare(include_erased)
+            run.prepare(include_erased, dry_run)
             return run.rehearse() if dry_run else run.store(shared_options)
     except sqlite3.OperationalError as error:
         message = f"The import's temporary file failed: {error}. TMPDIR chooses its folder."
@@ -86,27 +92,62 @@ class _Load:
         # By ID, the sources to store.
         self._attachments: dict[str, Attachment] = {}
 
-    def prepare(self, include_erased: bool) -> None:
+    def prepare(self, include_erased: bool, dry_run: bool) -> None:
         report, backlog = self._report, self._backlog
         checker = _Checker(self._client, self._plan)
-        for report.rows in checker.stage(backlog):
-            self._progress("Checking", report.rows, None)
+        for done in checker.stage(backlog):
+            self._progress("Checking", done, None)
+        report.rows = len(backlog) + len(checker.bad_places)
         erasures = self._log(kinds=[OBSERVATION_KIND_ERASE])
         erased_at = {entry.entity_id: entry.provenance.position for entry in erasures}
         holding_erased: set[str] = set()
         if not include_erased:
-            entity_ids = filter(None, erased_at)  # The erasure of a source names no entity.
-            report.left_out_as_erased, holding_erased = backlog.drop_erased(entity_ids)
-        last_imported = backlog.drop_logged(self._imported_before())
-        self._since = max([last_imported, *erased_at.values()])
-        report.already_imported = report.rows - report.left_out_as_erased - len(backlog)
+            erased = erased_at.keys() - {""}  # The erasure of a source names no entity.
+            formerly = checker.resolved(self._plan.former_names() if erased else ())
+            places = (place for (place, _), entity_id in formerly if entity_id in erased)
+            report.left_out_as_erased, holding_erased = backlog.drop_erased(erased, places)
+        self._since = max(erased_at.values(), default=0)
+        self._compare_with_log(checker)
         checker.check_required_fields(backlog)
+        if checker.bad_places and self._plan.set_aside:
+            self._plan.set_aside(checker.bad_places, dry_run=dry_run)
+            report.rows_set_aside = len(checker.bad_places)
+            report.problems = list(map(str, checker.faults))
         for source_id in backlog.distinct("source_id"):
             if (attachment := self._plan.cited.get(source_id)) and source_id in holding_erased:
                 report.sources_left_out.append(source_id)  # To keep it would undo the erasure.
             elif attachment:
                 self._attachments[source_id] = attachment
         self._attachments |= self._plan.uncited
+
+    def _compare_with_log(self, checker: "_Checker") -> None:
+        backlog, staged = self._backlog, len(self._backlog)
+        backlog.add_logged(self._imported_before())
+        made: dict[str, _Batch] = {}
+        for (earlier_id, row), entity_id in checker.resolved(backlog.reread_otherwise()):
+            if entity_id != earlier_id:
+                made.setdefault(entity_id, []).append((earlier_id, row))
+        if made:
+            backlog.keep_on_entities(made)
+        self._count_disagreements()
+        backlog.drop_logged()
+        self._report.already_imported = staged - len(backlog)
+
+    def _count_disagreements(self) -> None:
+        settings, places = cache(self._client.field_settings), set()
+        examples: dict[tuple[str, str], str] = {}
+        for entity_type, field, earlier, later in self._backlog.disagreements():
+            if settings(entity_type).get(field, {}).get("strategy") not in ("union", "map"):
+                places |= {earlier, later}
+                if len(examples) < _MAX_DISAGREEMENTS_SHOWN:
+                    examples.setdefault((earlier, later), f"{earlier} and {later} ({field})")
+        self._report.rows_disagreeing = len(places)
+        if places:
+            self._report.notes.append(
+                f"{len(places):,} rows share an entity with another and disagree, so the later"
+                f" stands. Among them: {', '.join(examples.values())}. If they are about different"
+                " things, undo this, and give --key-rows or a --key-column that tells them apart."
+            )
 
     def rehearse(self) -> ImportReport:
         self._report.observations_added = len(self._backlog)
@@ -118,7 +159,7 @@ class _Load:
         footprint = Footprint(self._client, self._writer_name)
         self._keep_sources()
         self._patch_schemas(footprint)
-        done = created = 0
+        done = created = doubles = 0
         writes = map(self._signed, _batches(self._backlog, attrgetter("observation")))
         for (place, _, observations), call in _overlapped(self._send, writes):
             try:
@@ -135,10 +176,14 @@ class _Load:
             else:
                 report.observations_added += len(reply.results)
                 created += sum(result.created for result in reply.results[:])
+                doubles += sum(bool(result.possible_duplicates) for result in reply.results[:])
                 report.position = reply.position
                 footprint.add(observations, reply)
             self._progress("Storing", done, total)
         report.entities_created = created
+        if doubles:
+            count = counted(doubles, "new entity shares", "new entities share")
+            report.notes.append(f"{count} an identifier with another. `neotoma merge` joins two.")
         report.revert_command = footprint.revert_command(shared_options)
         return report
 
@@ -160,7 +205,10 @@ class _Load:
         for count, entry in enumerate(entries):
             if count % MAX_PAGE_SIZE == 0:
                 self._progress("Comparing", count, None)
-            yield entry
+            # A reverted row is to be stored again, and under another idempotency key.
+            self._since = max(self._since, entry.provenance.position)
+            if not entry.reverted_by:
+                yield entry
 
     def _log(self, **conditions: Any) -> Iterator[LogEntry]:
         """Of the staged types, as far as this key may read them."""
@@ -214,21 +262,43 @@ class _Checker:
     def __init__(self, client: Client, plan: Plan) -> None:
         self._client = client
         self._plan = plan
-        self._faults: list[Fault] = []
+        # The first few.
+        self.faults: list[Fault] = []
         self._fault_count = 0
+        # Only if the plan sets them aside.
+        self.bad_places: set[str] = set()
 
     def stage(self, backlog: Backlog) -> Iterator[int]:
         """Stages the plan's observations, and yields how many are done."""
         done = 0
         for batch, call in _overlapped(self._check, _batches(self._readable(), itemgetter(1))):
-            places, observations = zip(*batch, strict=True)
-            try:
-                backlog.add(zip(places, call.result(), observations, strict=True))
-            except NeotomaError as error:
-                self._record_refusal(places, error, first=len(self._patches_for(batch)))
             done += len(batch)
+            passed = self._passing(batch, call.result, self._record)
+            backlog.add((place, entity_id, each) for (place, each), entity_id in passed)
             yield done
-        self._raise_faults()
+        if not (self.bad_places and len(backlog)):
+            self._raise_faults()
+
+    def resolved(self, items: Iterable[_Placed]) -> Iterator[tuple[_Placed, str]]:
+        """Each that names an entity, with its ID. These are not to be stored."""
+        for batch in _batches(items, itemgetter(1)):
+            yield from self._passing(batch, partial(self._check, batch), lambda *_: True)
+
+    def _passing(
+        self, batch: _Batch, attempt: Callable[[], list[str]], on_refusal: _OnRefusal
+    ) -> Iterable[tuple[_Placed, str]]:
+        """Tries again without what was refused, for as long as `on_refusal` says to go on."""
+        while batch:
+            try:
+                return zip(batch, attempt(), strict=True)
+            except NeotomaError as error:
+                first = len(self._patches_for(batch))
+                refused = self._refused([place for place, _ in batch], error, first)
+                if not on_refusal(refused, error.fault_count):
+                    break
+            batch = [placed for placed in batch if placed[0] not in refused]
+            attempt = partial(self._check, batch)
+        return ()
 
     def check_required_fields(self, backlog: Backlog) -> None:
         """Only the entity can show whether it has what a row leaves out, so this takes dry runs."""
@@ -238,16 +308,27 @@ class _Checker:
                 continue
             doubtful = _lacking(required, backlog.by_entity(entity_type))
             for batch in _batches(doubtful, attrgetter("observation")):
-                try:
-                    self._client.write([Draft(each.observation) for each in batch], dry_run=True)
-                except NeotomaError as error:
-                    self._record_refusal([each.place for each in batch], error)
-        self._raise_faults()
+                self._try_writing(batch)
+        if self.bad_places:
+            backlog.drop(self.bad_places)
+        else:
+            self._raise_faults()
+
+    def _try_writing(self, batch: list[Staged]) -> None:
+        while batch:
+            try:
+                self._client.write([Draft(each.observation) for each in batch], dry_run=True)
+                return
+            except NeotomaError as error:
+                refused = self._refused([each.place for each in batch], error)
+                if not self._record(refused, error.fault_count):
+                    return
+            batch = [each for each in batch if each.place not in refused]
 
     def _readable(self) -> Iterator[tuple[str, Observation]]:
         for place, outcome in self._plan.items:
             if isinstance(outcome, list):
-                self._record(outcome, len(outcome))
+                self._record({place: outcome}, len(outcome))
             else:
                 yield place, outcome
 
@@ -261,30 +342,39 @@ class _Checker:
         types = {observation.entity_type for _, observation in batch} if patches else ()
         return [patch for patch in patches if patch.entity_type in types]
 
-    def _record_refusal(self, places: Sequence[str], error: NeotomaError, first: int = 0) -> None:
+    def _refused(
+        self, places: Sequence[str], error: NeotomaError, first: int = 0
+    ) -> dict[str, list[Fault]]:
         """`first` is the index in the request of the first place. Raises what is no row's fault."""
-        faults = []
+        refused: dict[str, list[Fault]] = {}
         for fault in error.faults:
             if not (found := _FAULT_PATH.fullmatch(fault.field)) or int(found[1]) < first:
                 raise error
+            place = places[int(found[1]) - first]
             within = Fault(found[2], fault.description, fault.reason)
-            faults.append(self._plan.locate(places[int(found[1]) - first], within))
-        if not faults and error.reason == "LIMIT_EXCEEDED" and len(places) == 1:
-            faults = [Fault(places[0], error.message, error.reason)]
-        if not faults:
+            refused.setdefault(place, []).append(self._plan.locate(place, within))
+        if not refused and error.reason == "LIMIT_EXCEEDED" and len(places) == 1:
+            refused[places[0]] = [Fault(places[0], error.message, error.reason)]
+        if not refused:
             raise error
-        self._record(faults, max(error.fault_count, len(faults)))
+        return refused
 
-    def _record(self, faults: list[Fault], count: int) -> None:
-        self._faults = sorted([*self._faults, *faults], key=_first_number)[:_MAX_FAULTS_SHOWN]
-        self._fault_count += count
+    def _record(self, refused: dict[str, list[Fault]], count: int) -> bool:
+        """Returns whether the other rows are still wanted."""
+        faults = [fault for of_place in refused.values() for fault in of_place]
+        self.faults = sorted([*self.faults, *faults], key=_first_number)[:_MAX_FAULTS_SHOWN]
+        if self._plan.set_aside:
+            self.bad_places.update(refused)
+            count = 0  # Those that were not listed will be refused again.
+        self._fault_count += max(count, len(faults))
+        return bool(self._plan.set_aside)
 
     def _raise_faults(self) -> None:
-        if faults := self._faults:
-            problems = f"{self._fault_count:,} problem{'s' * (self._fault_count > 1)}"
+        if faults := self.faults:
+            problems = counted(self._fault_count, "problem")
             message = f"{self._plan.name} has {problems}, so nothing was stored."
             reason = faults[0].reason
-            raise NeotomaError("INVALID_ARGUMENT", reason, message, faults, self._fault_count)
+            raise BadRowsError("INVALID_ARGUMENT", reason, message, faults, self._fault_count)
 
 
 def _lacking(required: Sequence[str], by_entity: Iterable[Staged]) -> Iterator[Staged]:

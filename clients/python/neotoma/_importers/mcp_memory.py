@@ -1,5 +1,7 @@
 """Imports the file of the MCP reference memory server: JSON Lines of entities and relations."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -30,11 +32,14 @@ def memory_text(file: Copy, encoding: str | None) -> Text | None:
 
 
 def import_memory(text: Text, load: Load, *, source: str | None, keep_file: bool) -> ImportReport:
-    file, notes = text.file, list(text.notes)
+    file = text.file
     graph = _Graph(text, source or file.name, file.source_id if keep_file else None)
     cited = file.as_attachment() if keep_file else {}
     report = load(Plan(name=file.name, items=graph.items(), cited=cited))
-    report.notes = notes
+    notes = report.notes = [*text.notes, *report.notes]
+    if graph.repeated:
+        names = excerpt(", ".join(name for _, name in graph.repeated), 400)
+        notes.append(f"Joined the observations of {names}, which have several lines.")
     if graph.types:
         notes.append(f"Types: {excerpt(', '.join(sorted(set(graph.types.values()))), 400)}")
     if graph.undefined:
@@ -52,8 +57,13 @@ class _Graph:
         # By name, which is all that a relation gives of its ends.
         self.types: dict[str, str] = {}
         self.undefined: list[str] = []
+        # Of those that have several lines.
+        self.repeated: dict[tuple[str, str], dict[str, Any]] = {}
+        self._lines_to_come: Counter[tuple[str, str]] = Counter()
 
     def items(self) -> Iterator[Item]:
+        sound = (record for _, record in self._lines() if not _problem(record))
+        self._lines_to_come.update(_identity(each) for each in sound if each["type"] == "entity")
         for kind, drafts_of in (("entity", self._entity), ("relation", self._relation)):
             for number, record in self._lines():
                 place = f"line {number}"
@@ -68,13 +78,18 @@ class _Graph:
                         yield place, [fault_at(place, fault) for fault in error.faults]
 
     def _entity(self, record: dict[str, Any]) -> Iterator[Draft]:
+        """An entity that has several lines is stored at the last, with what they all observe."""
         name, given_type = record["name"], record["entityType"]
-        entity_type = type_name(given_type) if given_type.strip() else _UNKNOWN_TYPE
+        entity_type, _ = identity = _identity(record)
         fields = _without(record, "type", "entityType")
         if entity_type != given_type:
             fields["entity_type"] = given_type
         self.types.setdefault(name, entity_type)
-        yield facts(entity_type, fields, key=name)
+        self._lines_to_come[identity] -= 1
+        if self._lines_to_come[identity] or identity in self.repeated:
+            fields = self.repeated[identity] = _joined(self.repeated.get(identity, {}), fields)
+        if not self._lines_to_come[identity]:
+            yield facts(entity_type, fields, key=name)
 
     def _relation(self, record: dict[str, Any]) -> Iterator[Draft]:
         ends = []
@@ -95,6 +110,18 @@ class _Graph:
         citation.name, citation.locator = checked_text(self._source, "--source"), place
         citation.source_id = self._source_id or ""
         return place, draft.observation
+
+
+def _identity(record: dict[str, Any]) -> tuple[str, str]:
+    given_type = record["entityType"]
+    entity_type = type_name(given_type) if given_type.strip() else _UNKNOWN_TYPE
+    return entity_type, unicodedata.normalize("NFC", record["name"])
+
+
+def _joined(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    observed = [each.get("observations") or [] for each in (earlier, later)]
+    first, second = (each if isinstance(each, list) else [each] for each in observed)
+    return earlier | later | {"observations": first + [e for e in second if e not in first]}
 
 
 def _problem(record: Any) -> str | None:

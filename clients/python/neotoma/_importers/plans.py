@@ -5,11 +5,11 @@ Other systems' names for types and links go into a plan by way of `type_name` an
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 from neotoma import Draft, Fault
 from neotoma.v1.observation_pb2 import Observation
@@ -50,6 +50,18 @@ class Plan:
     # By source ID. These are stored in any case.
     uncited: Mapping[str, Attachment] = field(default_factory=dict)
     locate: Callable[[str, Fault], Fault] = fault_at
+    # Given this, bad items do not stop the others, and it is told their places.
+    set_aside: "SetAside | None" = None
+    # Whether what the log has under another source's name is still to be stored.
+    by_source: bool = True
+    # For what an earlier release imported: how a logged observation would be read now, and how
+    # items' entities were named then. See `backlog`.
+    reread: Callable[[Observation], Observation] = lambda logged: logged
+    former_names: Callable[[], Iterable[tuple[str, Observation]]] = tuple
+
+
+class SetAside(Protocol):
+    def __call__(self, places: Container[str], *, dry_run: bool) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +81,13 @@ class ImportReport:
     observations_added: int = 0
     already_imported: int = 0
     left_out_as_erased: int = 0
+    rows_set_aside: int = 0
+    # The first few of those rows' faults.
+    problems: list[str] = field(default_factory=list)
+    # A line for a shell, which imports them once they are mended.
+    set_aside_command: str | None = None
+    # Those that give one entity different values, under one source.
+    rows_disagreeing: int = 0
     # A dry run cannot tell.
     entities_created: int | None = 0
     position: int | None = None

@@ -208,7 +208,13 @@ class FieldFitter:
         if settings and name not in self._declared.get(entity_type, {}):
             self._undeclared[entity_type][name] = settings
         if (entity_type, name) not in self._readers:
-            self._readers[entity_type, name] = CellReader(settings, _OPTIONS, set(), lambda: None)
+            self._readers[entity_type, name] = CellReader(
+                settings,
+                options=_OPTIONS,
+                seen_in_file=set(),
+                survey_file=lambda: None,
+                currencies="none",
+            )
         converted = self._readers[entity_type, name].read(Parsed(value))
         if not _has_shape(converted, settings):
             raise ValueError(f"{name} holds another kind of value.")

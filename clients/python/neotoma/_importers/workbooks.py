@@ -31,6 +31,15 @@ _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
     *(LookupError, SyntaxError, TypeError, ValueError),
 )
+# By a part that each holds.
+_OTHER_ARCHIVES = {
+    "word/document.xml": "a Word document, not a table.",
+    "ppt/presentation.xml": "a PowerPoint presentation, not a table.",
+    "xl/workbook.bin": "a binary workbook (.xlsb). Save it as xlsx.",
+    "META-INF/manifest.xml": "an OpenDocument file, such as .ods. Save it as xlsx.",
+    "Index/Document.iwa": "from Numbers or Pages. Export it as xlsx.",
+    "": "a ZIP archive. Unpack it, and import what it holds.",
+}
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 _MERGED = re.compile(rb"""mergeCell ref=["']([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})["']""")
 _ZEROS = re.compile(r"0+(-0+)*")
@@ -65,6 +74,10 @@ def open_xlsx(file: Copy, options: ImportOptions) -> Iterator[Table]:
 def _spool_sheet(file: Copy, wanted: str | None, spool: IO[bytes]) -> tuple[str, int]:
     """Returns the sheet's title and its width."""
     archive = zipfile.ZipFile(file.open())
+    if "xl/workbook.xml" not in (parts := archive.namelist()):
+        for part, what in _OTHER_ARCHIVES.items():
+            if part in parts or not (part or "[Content_Types].xml" in parts):
+                raise bad_file(f"The file is {what}")
     if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
         raise bad_file("The workbook unpacks to over 1 GiB. Save the sheet as CSV.")
     sheet = _chosen_sheet(_sheets(file, data_only=True), wanted)
@@ -105,7 +118,8 @@ def _chosen_sheet(sheets: dict[str, Any], wanted: str | None) -> Any:
         for title, sheet in sheets.items():
             if title.strip().casefold() == wanted.strip().casefold():
                 return sheet
-        raise bad_file(f"--sheet: the workbook's sheets are {excerpt(', '.join(sheets), 400)}.")
+        problem = f"--sheet: the workbook's sheets are {excerpt(', '.join(sheets), 400)}."
+        raise bad_file(problem, sheet=None)
     filled = [
         title
         for title, sheet in sheets.items()
@@ -116,7 +130,8 @@ def _chosen_sheet(sheets: dict[str, Any], wanted: str | None) -> Any:
         raise bad_file("The file is empty.")
     if len(titles) > 1:
         listed = excerpt(", ".join(titles), 400)
-        raise bad_file(f"The workbook has several sheets: {listed}. Name one with --sheet.")
+        problem = f"The workbook has several sheets: {listed}. Name one with --sheet."
+        raise bad_file(problem, "you want the first", sheet=titles[0])
     return sheets[titles[0]]
 
 
@@ -141,8 +156,7 @@ def _text(cell: Any) -> str:
         case str() if cell.data_type == "e":
             return Unreadable(f"It holds the error {value}.")
         case str():
-            unescaped = _ESCAPE.sub(lambda code: chr(int(code[1], 16)), value)
-            return re.sub(r"\r\n?", "\n", unescaped).strip()
+            return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), value).strip()
         case bool():
             return str(value).lower()
         case datetime() if value.time() == time() and is_datetime(cell.number_format) == "date":
