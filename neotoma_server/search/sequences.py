@@ -22,10 +22,10 @@ from neotoma.v1 import schema_pb2
 from neotoma.v1.entity_service_pb2 import OPERATOR_EQUAL, Filter
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.claims import Register
+from neotoma_server.core.filters import conditions_of
 from neotoma_server.core.names import type_of
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.core.values import NULL, comparable, microseconds, number_of
-from neotoma_server.read.selections import conditions_for
 from neotoma_server.store import Connection, queries
 from neotoma_server.store.entities import CellReader, StoredEntity
 from neotoma_server.store.packing import unpack_cell
@@ -78,7 +78,7 @@ def part_ids(connection: Connection, space: str, catalog: Catalog, whole_id: str
         if whole_type(schema) == type_of(whole_id):
             filter = Filter(field=schema.message.sequence.group_field, operator=OPERATOR_EQUAL)
             filter.values.add(reference=whole_id)
-            conditions = conditions_for(view, [filter], schema)
+            conditions = conditions_of([filter], schema)
             selection = queries.Selection(
                 space,
                 [entity_type],
