@@ -38,3 +38,15 @@ def new_host(shared_server, portal):
 @pytest.fixture
 def host(new_host):
     return new_host()
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty home, so that no test sees or edits a real host's configuration."""
+    moved = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "OPENCLAW_CONFIG_PATH", "OPENCLAW_STATE_DIR")
+    for variable in (*moved, "XDG_CONFIG_HOME"):
+        monkeypatch.delenv(variable, raising=False)
+    folder = tmp_path / "home"
+    folder.mkdir()
+    monkeypatch.setenv("HOME", str(folder))
+    return folder

@@ -1,6 +1,7 @@
 """`mcp`, `mcp-setup` and `mcp-stop`."""
 
 import os
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import typer
 from neotoma import NeotomaError
 from neotoma._documents.results import printable
 from neotoma._mcp import hosts
+from neotoma._mcp.hook_events import EVENTS, KEEP_OPTION, hook_arguments
 from neotoma._mcp.hosts import Host
 from neotoma._protocol.errors import invalid
 from neotoma._terminal.agents import (
@@ -30,12 +32,15 @@ if TYPE_CHECKING:
     from neotoma import Agent
     from neotoma._client.connection import Session
     from neotoma._listening import Listener
+    from neotoma._mcp.installation import Installation, Saved
     from neotoma._mcp.local_server import LocalServer
 
 
 # Hosts pass on little of the user's environment. The model is for a server that is started.
 _PATHS = ("NEOTOMA_TLS_CA", "NEOTOMA_MODEL")
 _VARIABLES = ("NEOTOMA_TLS", "NEOTOMA_SEMANTIC", *_PATHS)
+
+_UNCHANGED = "The host's configuration needs no change."
 
 NoStart = Annotated[bool, typer.Option("--no-start", help="Never start a local server.")]
 
@@ -75,11 +80,11 @@ def setup(
         typer.Argument(
             metavar="NAME",
             help="The host, as provenance shows it: claude-code, claude-desktop, cursor, codex, "
-            "or a name of your own.",
+            "openclaw, or a name of your own.",
         ),
     ],
     host: Annotated[
-        Host | None, typer.Option(help="Whose configuration to print, if NAME is your own.")
+        Host | None, typer.Option(help="Whose configuration it is, if NAME is your own.")
     ] = None,
     url: Annotated[
         str | None,
@@ -88,33 +93,65 @@ def setup(
     allow: Allow = None,
     talk: Talk = False,
     no_start: NoStart = False,
+    install: Annotated[
+        bool, typer.Option("--install", help="Edit the host's configuration, and keep a copy.")
+    ] = False,
+    hooks: Annotated[
+        bool, typer.Option("--hooks", help="Also install hooks, which recall without being asked.")
+    ] = False,
+    keep_conversation: Annotated[
+        bool, typer.Option(KEEP_OPTION, help="Let the hooks store prompts and answers.")
+    ] = False,
+    uninstall: Annotated[
+        bool, typer.Option("--uninstall", help="Take Neotoma out of the host's configuration.")
+    ] = False,
 ) -> None:
-    """Make a key for an MCP host, and print the host's configuration.
+    """Make a key for an MCP host, and print or install the host's configuration.
 
     Without --allow or --talk, the key may do all but erase and administer.
     """
     from neotoma import Key
 
     host = host or Host.named(name)
+    if hooks and not install:
+        raise typer.BadParameter("--hooks goes with --install.")
+    if keep_conversation and not hooks:
+        raise typer.BadParameter(f"{KEEP_OPTION} goes with --hooks.")
+    if uninstall:
+        if install or url or allow or talk:
+            raise typer.BadParameter("--uninstall takes only NAME and --host.")
+        _uninstall(invocation, name, _installation(host, with_hooks=False))
+        return
     if url is not None:
         hosts.check_url(host, url)
+    if installation := _installation(host, hooks) if install else None:
+        installation.check(hooks)
     if local := _local_server(invocation, no_start):
         local.ensure_running()
     agent, path = _key_of_host(invocation, name, chosen_grants(allow, talk))
+    session = invocation.client.session
     if url is None:
-        command = _command(invocation.client.session, name, no_start)
+        command = _command(session, name, ["mcp"]) + (["--no-start"] if no_start else [])
         entry = hosts.stdio_entry(command, _environment())
     else:
         entry = hosts.http_entry(host, url, hosts.credential_of(name, Key.load(path)))
     configuration = hosts.configuration(host, entry)
-    if invocation.as_json:
-        about = {"name": name, "path": str(path), "grants": agent.grants}
-        invocation.print_json(about | {"server": entry, "configuration": configuration})
-        return
-    # Standard output holds the configuration alone, for a file or the clipboard.
+    about = {"name": name, "path": str(path), "grants": agent.grants}
+    document = about | {"server": entry, "configuration": configuration}
     granted = f"{name} is allowed to: {grants_in_words(agent)}."
-    print(printable(granted), hosts.WHERE_IT_GOES[host], "", sep="\n", file=sys.stderr)
-    print(configuration)
+    if installation:
+        installation.set_entry(entry)
+        if hooks:
+            installation.set_hooks(_hook_commands(session, name, host, keep_conversation))
+        saved = installation.save()
+        lines = _changes(saved) + _next_steps(name, host, hooks) if saved else [_UNCHANGED]
+        invocation.report(document | _files(saved), granted, *lines)
+    elif invocation.as_json:
+        invocation.print_json(document)
+    else:
+        # Standard output holds the configuration alone, for a file or the clipboard.
+        print(printable(granted), hosts.WHERE_IT_GOES[host], "", sep="\n", file=sys.stderr)
+        print(configuration)
 
 
 def stop(invocation: Invocation) -> None:
@@ -190,12 +227,60 @@ def _key_of_host(invocation: Invocation, name: str, grants: list[str]) -> tuple[
     return agent, path
 
 
-def _command(session: "Session", name: str, no_start: bool) -> list[str]:
+def _installation(host: Host, with_hooks: bool) -> "Installation":
+    from neotoma._mcp.installation import Installation
+
+    if host is Host.OTHER:
+        known = ", ".join(each for each in Host if each is not Host.OTHER)
+        raise invalid("--host", f"Say whose configuration to edit: one of {known}.")
+    if with_hooks and host not in EVENTS:
+        raise invalid("--hooks", f"There are hooks only for {', '.join(EVENTS)}.")
+    return Installation(host)
+
+
+def _uninstall(invocation: Invocation, name: str, installation: "Installation") -> None:
+    installation.remove_entry()
+    installation.set_hooks({})
+    saved = installation.save()
+    kept = f"Its key and what it stored remain. To end the key: neotoma key revoke {name}"
+    lines = [*_changes(saved), kept] if saved else [_UNCHANGED]
+    invocation.report({"name": name} | _files(saved), *lines)
+
+
+def _files(saved: "list[Saved]") -> dict[str, object]:
+    return {"changed": [{"path": str(path), "backup": copy and str(copy)} for path, copy in saved]}
+
+
+def _changes(saved: "list[Saved]") -> list[str]:
+    return [
+        f"Changed {path}. What it held is in {backup.name}." if backup else f"Created {path}."
+        for path, backup in saved
+    ]
+
+
+def _next_steps(name: str, host: Host, with_hooks: bool) -> list[str]:
+    steps = [f"Restart the host. To undo this: {hosts.setup_command(name, host)} --uninstall"]
+    if with_hooks and host is Host.CODEX:
+        steps.append("Codex skips new hooks until you trust them, under /hooks.")
+    return steps
+
+
+def _hook_commands(session: "Session", name: str, host: Host, keeps: bool) -> dict[str, str]:
+    """By event, for a shell."""
+    variables = [f"{variable}={text}" for variable, text in _environment().items()]
+    before = ["env", *variables] if variables else []
+    return {
+        event: shlex.join([*before, *_command(session, name, arguments)])
+        for event, arguments in hook_arguments(host, keeps).items()
+    }
+
+
+def _command(session: "Session", name: str, arguments: list[str]) -> list[str]:
     from neotoma._mcp.local_server import program
 
     folder = str(session.data_dir.absolute())
     place = ["--address", session.address, "--space", session.space, "--data-dir", folder]
-    return [program("neotoma"), "mcp", "--as", name, *place, *(["--no-start"] if no_start else [])]
+    return [program("neotoma"), *arguments, "--as", name, *place]
 
 
 def _environment() -> dict[str, str]:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 DEFAULT_GRANTS = tuple(
     f"{action}:*" for action in ("read", "write", "correct", "link", "merge", "delete", "schema")
 )
-_SERVER_NAME = "neotoma"
+SERVER_NAME = "neotoma"
 
 _TAG = b"neotoma.mcp.credential.v1\n"
 
@@ -34,6 +34,7 @@ class Host(StrEnum):
     CLAUDE_DESKTOP = "claude-desktop"
     CURSOR = "cursor"
     CODEX = "codex"
+    OPENCLAW = "openclaw"
     OTHER = "other"
 
     @classmethod
@@ -46,8 +47,19 @@ WHERE_IT_GOES = {
     Host.CLAUDE_DESKTOP: "Add this to claude_desktop_config.json, under Settings, Developer:",
     Host.CURSOR: "Add this to ~/.cursor/mcp.json:",
     Host.CODEX: "Add this to ~/.codex/config.toml:",
+    Host.OPENCLAW: "Add this to ~/.openclaw/openclaw.json:",
     Host.OTHER: "Add this to the host's MCP configuration:",
 }
+
+
+def servers_place(host: Host) -> tuple[str, ...]:
+    """The names that lead to the servers, in the host's file."""
+    places = {Host.CODEX: ("mcp_servers",), Host.OPENCLAW: ("mcp", "servers")}
+    return places.get(host, ("mcpServers",))
+
+
+def setup_command(name: str, host: Host) -> str:
+    return shlex.join(["neotoma", "mcp-setup", name, *(["--host", host] if name != host else [])])
 
 
 def stdio_entry(command: Sequence[str], environment: Mapping[str, str]) -> dict[str, Any]:
@@ -60,6 +72,8 @@ def http_entry(host: Host, url: str, credential: str) -> dict[str, Any]:
     if host is Host.CODEX:
         return {"url": url, "http_headers": headers}
     entry = {"url": url, "headers": headers}
+    if host is Host.OPENCLAW:
+        return {"transport": "streamable-http", **entry}
     return entry if host is Host.CURSOR else {"type": "http", **entry}
 
 
@@ -72,12 +86,14 @@ def check_url(host: Host, url: str) -> None:
 
 def configuration(host: Host, entry: Mapping[str, Any]) -> str:
     if host is Host.CLAUDE_CODE:
-        adding = ["claude", "mcp", "add-json", "--scope", "user", _SERVER_NAME]
+        adding = ["claude", "mcp", "add-json", "--scope", "user", SERVER_NAME]
         return shlex.join([*adding, json.dumps(entry)])
     if host is Host.CODEX:
         settings = (f"{name} = {_toml(value)}" for name, value in entry.items())
-        return "\n".join([f"[mcp_servers.{_SERVER_NAME}]", *settings])
-    return json.dumps({"mcpServers": {_SERVER_NAME: entry}}, indent=2)
+        return "\n".join([f"[mcp_servers.{SERVER_NAME}]", *settings])
+    for name in reversed((*servers_place(host), SERVER_NAME)):
+        entry = {name: entry}
+    return json.dumps(entry, indent=2)
 
 
 def credential_of(name: str, key: Key) -> str:
