@@ -73,6 +73,10 @@ from ._client.queries import DuplicateGroup as DuplicateGroup
 from ._client.queries import EntityType as EntityType
 from ._client.queries import SearchHit as SearchHit
 from ._client.queries import SearchResults as SearchResults
+from ._client.reverts import RestingObservation as RestingObservation
+from ._client.reverts import Revert as Revert
+from ._client.reverts import RevertedEntity as RevertedEntity
+from ._client.reverts import RevertPlan as RevertPlan
 from ._client.runners import AsyncListing as AsyncListing
 from ._client.runners import AsyncStream as AsyncStream
 from ._client.runners import Listing as Listing

@@ -31,6 +31,7 @@ from neotoma._client import (
 # Within the class, a call of the same name would hide each of these.
 from neotoma._client import history as history_topic
 from neotoma._client import peers as peers_topic
+from neotoma._client import reverts as reverts_topic
 from neotoma._client import schemas as schemas_topic
 from neotoma._client import sources as sources_topic
 from neotoma._client import spaces as spaces_topic
@@ -164,6 +165,10 @@ class Calls(Endpoint):
     restore = single(revisions.restore)
     plan_erasure = drained(erasure.plan_erasure)
     erase = single(erasure.erase)
+    plan_revert = drained(reverts_topic.plan_revert)
+    revert = single(reverts_topic.revert)
+    unrevert = single(reverts_topic.unrevert)
+    reverts = paged(reverts_topic.list_reverts)
 
     get = single(entities.get)
     get_many = single(entities.get_many)

@@ -9,6 +9,7 @@ import typer
 from neotoma._documents.results import (
     assigned,
     counted,
+    coverage_in_words,
     evidence_document,
     proof_document,
     shown,
@@ -181,8 +182,11 @@ def _say_entry(entry: "LogEntry", signed: "Checkpoint", field: str | None = None
     said = entry.provenance
     values = {name: value for name, value in entry.fields.items() if field in (None, name)}
     removed = {name: value for name, value in entry.removals.items() if field in (None, name)}
+    subject = entry.entity_id or entry.entity_type
     details = (
-        f"{entry.kind} on {entry.entity_id or entry.entity_type}",
+        f"{entry.kind} on {subject}" if subject else entry.kind,
+        entry.reverted_by and "(reverted)",
+        entry.covers and coverage_in_words(entry.covers),
         entry.link_kind,
         entry.other_entity_id,
         entry.target_observation_id,

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         NeotomaError,
         PeerStatus,
         Proof,
+        RevertPlan,
         SearchResults,
         Snapshot,
         SubmissionThread,
@@ -152,6 +153,21 @@ def erasure_document(erased: Erased, plan: ErasurePlan, *, dry_run: bool) -> Doc
     return {"erased": not dry_run} | as_document(erased) | as_document(plan)
 
 
+def revert_document(plan: RevertPlan, result: WriteResult | None) -> Document:
+    """There is no result after a dry run."""
+    document = as_document(plan)
+    del document["drafts"]
+    for name in ("dependents", "erasures", "own_reverts", "own_unreverts"):
+        document[name] = list(map(flattened, document[name]))
+    document["entities"] = [
+        as_document(entity)
+        | {"before": entity.before and snapshot_document(entity.before)}
+        | {"after": entity.after and snapshot_document(entity.after)}
+        for entity in plan.entities
+    ]
+    return {"revert_id": result and result.observation_id} | document
+
+
 def guest_type_document(guest_type: GuestType) -> Document:
     return as_document(guest_type.policy) | {"fields": guest_type.fields}
 
@@ -175,7 +191,10 @@ def proof_document(proof: Proof) -> Document:
 
 def evidence_document(evidence: Evidence) -> Document:
     return as_document(evidence) | {
-        "observations": list(map(_proven_document, evidence.observations))
+        "observations": [
+            _proven_document(entry) | {"reverted_by": entry.reverted_by}
+            for entry in evidence.observations
+        ]
     }
 
 
@@ -206,13 +225,16 @@ def assigned(values: Mapping[str, object]) -> str:
     return "  ".join(f"{name}={shown(value)}" for name, value in values.items())
 
 
-def coverage_in_words(covers: Coverage, writer: str | None = None) -> str:
-    """`writer` is the name of its key, if that is known."""
+def coverage_in_words(
+    covers: Coverage, writer: str | None = None, source: str | None = None
+) -> str:
+    """`writer` and `source` are the names behind its key and its hash, if they are known."""
+    source = source or f"with the hash {covers.source_hash.hex()[:ORIGIN_DIGITS]}"
     who = writer or covers.writer_name or covers.writer_key.hex()[:ORIGIN_DIGITS]
     conditions = [
         who and f"by {who if writer or covers.writer_name else f'the key {who}'}",
         covers.origin and f"from the instance {covers.origin[:ORIGIN_DIGITS]}",
-        covers.source_hash and f"from the source with the hash {covers.source_hash.hex()[:12]}",
+        covers.source_hash and f"from the source {source}",
         covers.source_id and f"citing {covers.source_id}",
         covers.types and f"of {', '.join(covers.types)}",
         covers.since and f"since {shown(covers.since)}",

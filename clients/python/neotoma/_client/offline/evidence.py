@@ -4,7 +4,7 @@ Each of its observations must be in the log that its checkpoint describes.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 
 from google.protobuf.message import DecodeError
@@ -18,6 +18,7 @@ from neotoma._client.offline.checkpoints import (
     instance_key_from,
 )
 from neotoma._client.offline.part_files import EVIDENCE, Origin, PartReader, cut_short
+from neotoma._client.offline.reverts import Signed, reverted_among
 from neotoma._protocol.identity import observation_id_of
 from neotoma._protocol.keys import is_signed_by
 from neotoma._protocol.merkle import is_included
@@ -38,7 +39,10 @@ _NOT_THE_SAME = "An observation has been added, moved or left out."
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """The observations are proven. That they are all, and which wins, is the instance's word."""
+    """The observations are proven. That they are all, and which wins, is the instance's word.
+
+    One has `reverted_by` if a revert among them covers it.
+    """
 
     checkpoint: Checkpoint
     entity_id: str
@@ -61,6 +65,7 @@ class EvidenceCheck:
         self._public_key = public_key
         self._signed: SignedCheckpoint | None = None
         self._entries: list[LogEntry] = []
+        self._proven: list[Signed] = []
         self._evidence: Evidence | None = None
 
     def add(self, parts: Iterable[EvidencePart]) -> None:
@@ -70,7 +75,7 @@ class EvidenceCheck:
                 self._checkpoint = checked_checkpoint(part.checkpoint, self._public_key)
                 self._signed = part.checkpoint
             elif kind == "write" and self._signed:
-                self._add_entries(proven_entries(part.write, self._checkpoint))
+                self._add_entries(_proven(part.write, self._checkpoint))
             elif kind == "attestation" and self._signed:
                 self._evidence = self._attested(part.attestation, self._signed)
             else:
@@ -81,12 +86,13 @@ class EvidenceCheck:
             raise cut_short()
         return self._evidence
 
-    def _add_entries(self, entries: Iterable[LogEntry]) -> None:
+    def _add_entries(self, entries: Iterable[tuple[LogEntry, Signed]]) -> None:
         # The attestation would tell too, but only after a small file had filled the memory.
-        for entry in entries:
+        for entry, signed in entries:
             if self._entries and entry.position <= self._entries[-1].position:
                 raise Unsound(_NOT_THE_SAME)
             self._entries.append(entry)
+            self._proven.append(signed)
 
     def _attested(self, signed: SignedAttestation, checkpoint: SignedCheckpoint) -> Evidence:
         message = ATTESTATION_TAG + signed.attestation
@@ -104,11 +110,19 @@ class EvidenceCheck:
         winner = said.winning_observation_id or None
         if winner and all(entry.observation_id != winner for entry in self._entries):
             raise Unsound("The observation that is said to win is not among those proven.")
-        return Evidence(self._checkpoint, said.entity_id, said.field or None, winner, self._entries)
+        reverted = reverted_among(self._proven)
+        if winner in reverted:
+            raise Unsound("The observation that is said to win is reverted.")
+        entries = [replace(e, reverted_by=reverted.get(e.observation_id)) for e in self._entries]
+        return Evidence(self._checkpoint, said.entity_id, said.field or None, winner, entries)
 
 
 def proven_entries(write: ProvenWrite, checkpoint: Checkpoint) -> Iterator[LogEntry]:
     """Everything in an entry comes from signed bytes, so none is marked as `retracted`."""
+    return (entry for entry, _ in _proven(write, checkpoint))
+
+
+def _proven(write: ProvenWrite, checkpoint: Checkpoint) -> Iterator[tuple[LogEntry, Signed]]:
     if not write.inclusions:
         raise Unsound("A write comes without a proof.")
     indexes, first = [each.index for each in write.inclusions], write.inclusions[0].position
@@ -126,10 +140,14 @@ def proven_entries(write: ProvenWrite, checkpoint: Checkpoint) -> Iterator[LogEn
             entity_id=resolution.entity_id,
             to_entity_id=resolution.to_entity_id,
             recorded_at=write.recorded_at,
+            write_id=envelope.receipt.write_id.hex(),
             provenance=_provenance(envelope, observation, index, position),
         )
+        signed = Signed(
+            entry.provenance.observation_id, observation, index, envelope.header, envelope.receipt
+        )
         try:
-            yield LogEntry.from_message(entry)
+            yield LogEntry.from_message(entry), signed
         except (ValueError, ArithmeticError):
             raise Unsound("The observation holds an invalid value.", position=position) from None
 
