@@ -50,17 +50,26 @@ class Plan:
     analyzer: Analyzer
 
 
-def answer_if_current(plan: Plan, view: View, request: pb.SearchRequest) -> pb.SearchResponse | int:
-    """If an index is behind, the position that it should reach."""
-    selection, position = _selection(view, request), view.head.position
-    if _indexed_position(plan, view) < position:
-        return position
-    return _search(plan, view, request, selection, position, position)
+@dataclass(frozen=True)
+class Search:
+    """Searches within one view, any number of times."""
 
+    plan: Plan
+    # The end of the log when the call arrived.
+    position: int
+    indexed_position: int
 
-def answer(plan: Plan, position: int, view: View, request: pb.SearchRequest) -> pb.SearchResponse:
-    selection = _selection(view, request)
-    return _search(plan, view, request, selection, position, _indexed_position(plan, view))
+    @classmethod
+    def within(cls, view: View, plan: Plan, position: int) -> "Search":
+        return cls(plan, position, _indexed_position(plan, view))
+
+    @property
+    def is_behind(self) -> bool:
+        return self.indexed_position < self.position
+
+    def of(self, view: View, request: pb.SearchRequest) -> pb.SearchResponse:
+        selection = _selection(view, request)
+        return _search(self.plan, view, request, selection, self.position, self.indexed_position)
 
 
 def _indexed_position(plan: Plan, view: View) -> int:

@@ -17,10 +17,11 @@ from neotoma_server.core import limits
 from neotoma_server.core.errors import Refusal
 from neotoma_server.instance import Instance
 from neotoma_server.read.reader import Reader
+from neotoma_server.read.view import Response, View
 from neotoma_server.search import model
 from neotoma_server.search.indexer import Indexer
 from neotoma_server.search.indexes import VectorIndex, WordIndex
-from neotoma_server.search.queries import Plan, answer, answer_if_current
+from neotoma_server.search.queries import Plan, Search
 from neotoma_server.search.text import Analyzer
 
 _RELOAD_SECONDS = 300
@@ -56,23 +57,43 @@ class Searching:
         _check(request)
         has_wait = request.HasField("max_wait_ms")
         wait_ms = request.max_wait_ms if has_wait else limits.DEFAULT_SEARCH_WAIT_MS
+        return await self.when_indexed(
+            caller, lambda search, view: search.of(view, request), request.mode, wait_ms
+        )
+
+    async def when_indexed(
+        self,
+        caller: Caller,
+        read: Callable[[Search, View], Response],
+        mode: pb.SearchMode.ValueType,
+        wait_ms: int = limits.DEFAULT_SEARCH_WAIT_MS,
+    ) -> Response:
+        """A read that can search, once the indexes have the earlier writes or the wait is over."""
         deadline = asyncio.get_running_loop().time() + wait_ms / 1000
-        if request.mode != pb.SEARCH_MODE_KEYWORD:
+        if mode != pb.SEARCH_MODE_KEYWORD:
             with suppress(TimeoutError):
                 # Half, so that a slow download leaves the keyword index time to catch up.
                 async with asyncio.timeout(wait_ms / 2000):
                     await self._has_tried_model.wait()
 
-        plan = self._plan(request.mode)
-        first = await self._reader.answer(caller, partial(answer_if_current, plan), request)
-        if isinstance(first, pb.SearchResponse):
+        def if_current(view: View, plan: Plan) -> Response | int:
+            """If an index is behind, the position that it should reach."""
+            search = Search.within(view, plan, view.head.position)
+            return search.position if search.is_behind else read(search, view)
+
+        def regardless(position: int, view: View, plan: Plan) -> Response:
+            return read(Search.within(view, plan, position), view)
+
+        plan = self._plan(mode)
+        first = await self._reader.answer(caller, if_current, plan)
+        if not isinstance(first, int):
             return first
         self._indexer.note_growth(caller.space)
         with suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
                 for index in plan.indexes:
                     await self._indexer.reach(index, caller.space, first)
-        return await self._reader.answer(caller, partial(answer, plan, first), request)
+        return await self._reader.answer(caller, partial(regardless, first), plan)
 
     def _plan(self, wanted: pb.SearchMode.ValueType) -> Plan:
         analyzer = self._words.analyzer
