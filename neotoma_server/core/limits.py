@@ -63,6 +63,12 @@ MAX_SEARCH_WAIT_MS = 60_000
 # Of one entity. The rest is stored, but not found.
 MAX_SEARCHED_CHARACTERS = 2_000_000
 
+# Recall
+MIN_RECALL_TOKENS = 100
+DEFAULT_RECALL_TOKENS = 1500
+MAX_RECALL_TOKENS = 20_000
+MAX_RECALL_ENTITIES = 20
+
 # Reducing. Changing this changes what the log means, and so needs a new format version.
 MAX_SOURCES_PER_WRITER = 64
 
