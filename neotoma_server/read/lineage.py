@@ -29,8 +29,6 @@ from neotoma_server.store.entities import StoredEntity
 from neotoma_server.store.history import Moment
 from neotoma_server.store.lineage import Dependent, Place
 
-# A dependent, and the last of its fields that has been listed. None is for all of them.
-_StalePlace = tuple[Place, str | None]
 _Dependents = Iterator[tuple[Place, list[str]]]
 
 _FAILING = (pb.BASIS_STATUS_WITHDRAWN, pb.BASIS_STATUS_OUTDATED)
@@ -75,7 +73,8 @@ def _described(view: View, found: list[Dependent]) -> Iterator[tuple[Dependent, 
 def list_stale_values(
     view: View, request: pb.ListStaleValuesRequest, max_bases: int = MAX_BASES_PER_PAGE
 ) -> pb.ListStaleValuesResponse:
-    tokens = PageTokens[_StalePlace](_StalePlace, view, request)
+    # A dependent, and the last of its fields that has been listed. None is for all of them.
+    tokens = PageTokens(tuple[Place, str | None], view, request)
     start, last_field = tokens.place() or (Place("", 0), None)
     if last_field is None:
         start = start._replace(position=start.position + 1)
