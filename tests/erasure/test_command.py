@@ -65,12 +65,12 @@ def test_it_takes_sources_and_threads_and_the_log_shows_that(cli, owner, ada):
     assert "erase of a source" in cli.text("watch", "--from", cursor, "--count", 1)
 
 
-def test_a_mirror_loses_the_page_and_the_links_to_it(owner, ada, tmp_path):
+def test_a_mirror_loses_the_page_and_the_links_to_it(cli, owner, ada, tmp_path):
     owner.store("person", {"age": 3}, key="ada", on_behalf_of=ExternalActor("forum", "9", "`Mo`"))
     bo = owner.store("firm", {}, key="bo").entity_id
     owner.link(bo, "employs", ada, {"as": "countess"})
-    assert "by `owner` (signed) for `` `Mo` <forum:9> ``, in" in mirrored(owner, tmp_path)[ada]
+    assert "by `owner` (signed) for `` `Mo` <forum:9> ``, in" in mirrored(cli, tmp_path)[ada]
     assert files_holding(tmp_path, "countess")
     erase(owner, ada, with_sources=True)
-    assert mirrored(owner, tmp_path).keys() == {bo}
+    assert mirrored(cli, tmp_path).keys() == {bo}
     assert files_holding(tmp_path, "countess") == files_holding(tmp_path, ada) == set()

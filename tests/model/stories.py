@@ -96,6 +96,14 @@ class Story:
             else:
                 yield [self._any() for _ in range(self.random.choice([1, 1, 1, 1, 2, 4]))]
 
+    def regrets(self, count):
+        """As `writes`, for afterwards: reverts and unreverts, with another write after each."""
+        for _ in range(count):
+            self.now_us += TICK_US
+            yield self.reverts()
+            self.now_us += TICK_US
+            yield [self._any()]
+
     def some_time_us(self):
         """Often exactly that of an observation."""
         return self.random.randrange(START_US - TICK_US, self.now_us + 1, TICK_US)

@@ -1,17 +1,19 @@
 """Tells a server a random story, and checks its answers against the model."""
 
+from dataclasses import replace
 from random import Random
 
 from neotoma.keys import OWNER, Key, key_path
 from neotoma.signing import bearer_token
 from neotoma.v1.snapshot_pb2 import AsOf
+from neotoma.v1.write_pb2 import Receipt
 from tests.model import stories
 from tests.model.checks import Checks
 from tests.model.space import Space, kind_of
 from tests.model.writers import signed_with_records
 from tests.server.raw import Refused
 
-ACTIONS = ["read", "write", "correct", "link", "merge", "delete", "schema"]
+ACTIONS = ["read", "write", "correct", "link", "merge", "delete", "schema", "revert"]
 # What the origin may hold against a story, which does not look at the state before it speaks.
 REFUSALS = {
     "facts": {"SCHEMA_VIOLATION", "OUTRANKED_BY_CORRECTION"},
@@ -22,6 +24,7 @@ REFUSALS = {
     "unmerge": {"ENTITY_NOT_MERGED"},
     "delete": {"ENTITY_MERGED"},
     "restore": {"ENTITY_MERGED"},
+    "revert": {"NOTHING_TO_REVERT"},
 }
 
 
@@ -48,13 +51,23 @@ class Telling:
         try:
             reply = self.checks.call("Write", metadata=metadata, signed=signed)
         except Refused as refusal:
-            assert any(refusal.reason in REFUSALS.get(kind_of(r), ()) for r in records), refusal
+            assert any(refusal.reason in self._refusals_of(r) for r in records), refusal
             assert self.checks.call("GetInfo").position == len(self.story.records)
             return
         assert [(result.position, result.observation_id) for result in reply.results] == [
             (record.position, record.observation_id) for record in records
         ]
-        self.story.records += records
+        accepted_at_us = Receipt.FromString(reply.receipt.receipt).accepted_at.ToMicroseconds()
+        write = replace(records[0].write, accepted_at_us=accepted_at_us)
+        self.story.records += [replace(record, write=write) for record in records]
+
+    def _refusals_of(self, record):
+        """A revert may have taken away an entity."""
+        model, reasons = Space(self.story.records), {*REFUSALS.get(kind_of(record), ())}
+        ends = {record.entity_id, record.to_entity_id, record.observation.merge.into_entity_id}
+        if any(model.survivor(end) not in model.entities for end in ends - {""}):
+            reasons.add("ENTITY_NOT_FOUND")
+        return reasons
 
     def check_the_present(self):
         model, checks = Space(self.story.records), self.checks

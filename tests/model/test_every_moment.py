@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import closing
+from itertools import chain
 
 import pytest
 
@@ -14,15 +15,17 @@ from tests.proofs.vandal import assert_sound
 from tests.server.raw import Raw
 
 WRITES = 80
+REVERTS = 10
 
 
+@pytest.mark.timeout(400)
 @pytest.mark.parametrize("seed", [1])
 def test_every_kind_of_observation_matches_the_model_at_every_moment(server, seed):
     raw, database = Raw(server), open_database(server.database_url, server.data_dir)
     steps_with = Counter()
     with raw.channel, closing(database):
         telling = Telling(server, raw, seed)
-        for observations in telling.story.writes(WRITES):
+        for observations in chain(telling.story.writes(WRITES), telling.story.regrets(REVERTS)):
             telling.write(observations)
             telling.check_the_present()
             with database.reading() as connection:
@@ -34,5 +37,5 @@ def test_every_kind_of_observation_matches_the_model_at_every_moment(server, see
     assert_sound(server)
 
     # The story must have reached what it is here to test.
-    assert set(map(kind_of, telling.story.records)) == set(stories.KIND_WEIGHTS)
+    assert set(map(kind_of, telling.story.records)) == {*stories.KIND_WEIGHTS, "revert", "unrevert"}
     assert min(steps_with.values()) > WRITES // 4, steps_with
