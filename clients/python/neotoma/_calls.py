@@ -21,6 +21,7 @@ from neotoma._client import (
     events,
     graph,
     guests,
+    lineage,
     proofs,
     queries,
     revisions,
@@ -185,6 +186,8 @@ class Calls(Endpoint):
     changes = paged(history_topic.changes)
     diff = single(history_topic.diff)
     why = single(history_topic.why)
+    impact = paged(lineage.impact)
+    stale = paged(lineage.stale)
 
     links = paged(graph.links)
     traverse = single(graph.traverse)

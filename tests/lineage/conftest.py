@@ -1,0 +1,1 @@
+from tests.erasure.conftest import agent, cli, here, owner, sites  # noqa: F401
