@@ -228,8 +228,11 @@ class _Page(HTMLParser):
                 self._parts.append(text)
 
     def _add_gap(self, tag: str) -> None:
-        if (gap := self._GAPS.get(tag)) and self._parts and not self._parts[-1].endswith(gap):
-            self._parts[-1] = self._parts[-1].rstrip() + gap
+        """Of several in a row, the widest stays."""
+        if (gap := self._GAPS.get(tag)) and self._parts:
+            text = self._parts[-1].rstrip()
+            if gap.count("\n") >= self._parts[-1].count("\n", len(text)):
+                self._parts[-1] = text + gap
 
 
 def _read_html(text: str) -> Reading:
