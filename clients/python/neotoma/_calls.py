@@ -16,6 +16,7 @@ from neotoma._client import (
     access,
     archives,
     conversations,
+    documents,
     entities,
     erasure,
     events,
@@ -198,6 +199,7 @@ class Calls(Endpoint):
     source = single(sources_topic.get_source)
     sources = paged(sources_topic.list_sources)
 
+    add_document = single(documents.add_document)
     add_turns = single(transcripts.add_turns)
 
     watch = streamed(events.watch)
