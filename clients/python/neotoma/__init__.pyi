@@ -12,6 +12,7 @@ from ._client.archives import Verification as Verification
 from ._client.conversations import TALK_GRANTS as TALK_GRANTS
 from ._client.conversations import Message as Message
 from ._client.conversations import Sent as Sent
+from ._client.documents import AddedDocument as AddedDocument
 from ._client.drafts import Draft as Draft
 from ._client.drafts import ExternalActor as ExternalActor
 from ._client.drafts import correction as correction
@@ -43,8 +44,8 @@ from ._client.guests import Replied as Replied
 from ._client.guests import Submission as Submission
 from ._client.guests import SubmissionThread as SubmissionThread
 from ._client.guests import Submitted as Submitted
-from ._client.history import Coverage as Coverage
 from ._client.history import Basis as Basis
+from ._client.history import Coverage as Coverage
 from ._client.history import Diff as Diff
 from ._client.history import Difference as Difference
 from ._client.history import ExplainedClaim as ExplainedClaim
