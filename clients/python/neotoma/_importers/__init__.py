@@ -27,5 +27,10 @@ The other systems' records become observations directly:
     mcp_memory          the file of the MCP reference memory server
     typescript_folder, typescript_history     a data folder of the TypeScript Neotoma
 
+Documents and conversations are compared with what is stored, and so bypass the loader:
+
+    texts               a file or a folder of them, and the report
+    conversation_files  exports, logs and transcripts, as turns
+
 A new format of table needs a reader, a case in `formats.open_table`, and its name in `--format`.
 """

@@ -79,7 +79,22 @@ def import_file(
         bool, typer.Option("--include-erased", help="Store rows about erased entities too.")
     ] = False,
     file_format: Annotated[
-        Literal["csv", "tsv", "json", "jsonl", "xlsx", "parquet", "vcard", "ical"] | None,
+        Literal[
+            "csv",
+            "tsv",
+            "json",
+            "jsonl",
+            "xlsx",
+            "parquet",
+            "vcard",
+            "ical",
+            "transcript",
+            "markdown",
+            "text",
+            "html",
+            "pdf",
+        ]
+        | None,
         typer.Option("--format", help="Default: by the file's name and content."),
     ] = None,
     sheet: Annotated[
@@ -120,11 +135,17 @@ def import_file(
     user: Annotated[
         str | None, typer.Option(metavar="ID", help='Of a TypeScript Neotoma\'s users, or "all".')
     ] = None,
+    type_prefix: Annotated[
+        str, typer.Option(metavar="TEXT", help="Before the types document, passage and turn.")
+    ] = "",
     merge: _Merge = False,
     public_key: _PublicKey = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Bring in a table, an archive, or another system's memory.
+    """Bring in documents, conversations, a table, an archive, or another system's memory.
+
+    Documents are Markdown, text, HTML or PDF. Conversations are ChatGPT's or Claude's export,
+    Claude Code's or Codex's log, or a transcript. A folder of either is imported whole.
 
     A table is CSV, TSV, JSON, JSON Lines, xlsx or Parquet, and needs --type. vCard and iCalendar
     need none. The other systems are a TypeScript Neotoma's data folder and the MCP memory server's
@@ -170,6 +191,10 @@ def import_file(
         timezone=_zone(timezone) if timezone else None,
         list_separator=list_separator,
     )
+    if not user and _import_texts(invocation, context, file, content, options):
+        return
+    if type_prefix:
+        raise invalid("--type-prefix", "It is only for documents and conversations.")
     with progress_bar(invocation, "Importing") as show:
         loading = partial(
             load,
@@ -187,6 +212,57 @@ def import_file(
     else:
         noun = "row" if entity_type else "record"
         _describe(report, noun, dry_run=dry_run, accept_schema=accept_schema)
+
+
+def _import_texts(
+    invocation: Invocation,
+    context: typer.Context,
+    file: Path,
+    content: "BufferedReader | None",
+    options: "ImportOptions",
+) -> bool:
+    """False unless the file is a document or holds conversations, or the folder holds such."""
+    from neotoma._importers import texts
+    from neotoma._importers.tables import ImportOptions
+
+    is_named = options.format in texts.FORMATS
+    taken = replace(options, format=None, encoding=None, timezone=None, source=None)
+    if taken != ImportOptions(type=""):
+        if is_named:
+            advice = "--type-prefix chooses other names for its types."
+            raise invalid("--format", f"It takes none of the options for tables. {advice}")
+        return False
+    if not is_named and (options.format or (not content and any(file.glob("neotoma*.db")))):
+        return False
+    format = options.format or texts.recognised_format(file)
+    if content and not format:
+        return False
+    dry_run = context.params["dry_run"]
+    chosen = texts.TextOptions(
+        format=options.format,
+        encoding=options.encoding,
+        timezone=options.timezone,
+        source=options.source,
+        type_prefix=context.params["type_prefix"],
+        include_erased=context.params["include_erased"],
+        dry_run=dry_run,
+    )
+    importing = texts.TextImport(invocation.client, chosen, _typed(context, *_WHICH_SPACE))
+    with progress_bar(invocation, "Importing") as show:
+        if content and format:
+            is_file = str(file) != "-" and file.is_file()
+            report = (
+                importing.of_file(file, format) if is_file else importing.of_stream(content, format)
+            )
+        else:
+            report = importing.of_folder(file, show)
+    if invocation.as_json:
+        invocation.print_json(report)
+    else:
+        for line in report.lines(dry_run):
+            say(line)
+    report.raise_failures()
+    return True
 
 
 def _import(
