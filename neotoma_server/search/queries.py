@@ -228,7 +228,7 @@ class KeywordScores:
         if not holders:
             return
         weight = self.weights[term] = log(1 + (self._count - holders + 0.5) / (holders + 0.5))
-        per_term = _SATURATION * _LENGTH_WEIGHT * self._count / self._total_length
+        per_term = _SATURATION * _LENGTH_WEIGHT * self._count / max(self._total_length, 1)
         for segment, scores, numbers, counts in found:
             damping = segment.roster.lengths[numbers] * per_term
             damping += _SATURATION * (1 - _LENGTH_WEIGHT)

@@ -174,13 +174,16 @@ class Analyzer:
 
     def indexed_terms(
         self, entity_type: str, document: Document, sequence: schema_pb2.Sequence
-    ) -> list[str]:
-        """An entity is also found by its type's name, and by its dates as people say them."""
+    ) -> tuple[list[str], int]:
+        """The terms, and how many of them make up the entity's length, which only its words do.
+
+        The others are its type's name, its dates as people say them, and its speaker.
+        """
         text = " ".join(document.values())
         dates = (f"{int(day)} {_MONTH_NAMES[int(month) - 1]}" for month, day in _DATE.findall(text))
         speaker = document.get(sequence.speaker_field, "") if sequence.speaker_field else ""
-        terms = self.terms_of(" ".join([entity_type, text, *dates]))
-        return terms + [SPEAKER + term for term in self.terms_of(speaker)]
+        own, others = self.terms_of(text), self.terms_of(" ".join([entity_type, *dates]))
+        return [*own, *others, *(SPEAKER + term for term in self.terms_of(speaker))], len(own)
 
     def query_terms(self, text: str) -> list[str]:
         """Distinct and sorted. Function words count only if there is nothing else."""

@@ -153,13 +153,14 @@ def page_number(term: str, page_count: int) -> int:
 
 
 def built(
-    terms_by_entity: Mapping[str, list[str]], places: Mapping[str, Place]
+    terms_by_entity: Mapping[str, tuple[list[str], int]], places: Mapping[str, Place]
 ) -> tuple[Roster, list[Page]]:
+    """Each entity has its terms, and its length."""
     entity_ids = sorted(terms_by_entity)
-    lists = [terms_by_entity[entity_id] for entity_id in entity_ids]
-    lengths = np.array(list(map(len, lists)), np.uint32)
+    lists = [terms_by_entity[entity_id][0] for entity_id in entity_ids]
+    lengths = np.array([terms_by_entity[entity_id][1] for entity_id in entity_ids], np.uint32)
     terms, term_numbers = _numbered(list(chain.from_iterable(lists)))
-    pairs = term_numbers * MAX_ENTITIES + np.arange(len(lists)).repeat(lengths)
+    pairs = term_numbers * MAX_ENTITIES + np.arange(len(lists)).repeat(list(map(len, lists)))
     pairs, counts = np.unique(pairs, return_counts=True)
     capped = counts.clip(max=_MAX_COUNT).astype(np.uint8)
     postings = Postings(terms, pairs // MAX_ENTITIES, pairs % MAX_ENTITIES, capped)

@@ -63,8 +63,8 @@ def test_merges_deletions_and_erasures(owner):
 
 
 def bm25(texts, query):
-    """Straight from the definition. An entity's key and type are two more words."""
-    counts = {key: Counter([key, "memo", *text.split()]) for key, text in texts.items()}
+    """Straight from the definition. An entity's key is one more word."""
+    counts = {key: Counter([key, *text.split()]) for key, text in texts.items()}
     mean_length = sum(each.total() for each in counts.values()) / len(counts)
     scores = Counter()
     for word in set(query.split()):
