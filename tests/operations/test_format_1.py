@@ -22,11 +22,11 @@ ANSWERS = json.loads(stored.ANSWERS.read_text())
 CAST = story.Cast(**ANSWERS["cast"])
 
 
-def load_into_postgres(path, url):
+def load_into_postgres(path, url, revision=stored.REVISION):
     """At the old revision, so that the server has to migrate Postgres itself."""
     sqlite, old = create_engine(f"sqlite:///{path}"), MetaData()
     with closing(Postgres(url)) as postgres, postgres.migrating() as target:
-        migrate(target, stored.REVISION)
+        migrate(target, revision)
         with sqlite.connect() as source:
             old.reflect(target)
             for table in old.sorted_tables:
