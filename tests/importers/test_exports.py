@@ -43,7 +43,7 @@ def test_rows_that_share_an_entity_and_disagree_are_counted_and_named(cli, space
     text = "id,gate,tags\na,1,x\nb,2,\na,3,y\nb,2,\nc,4,x\nc,4,y\n"
     report = cli.json("import", saved(text), "--type", "task", "--key-column", "id")
     assert report["rows_disagreeing"] == 2
-    assert "Among them: row 2 and row 4 (gate). " in report["notes"][-1]
+    assert "as with row 2, row 4 on 'gate'. " in report["notes"][-1]
 
 
 def test_address_books_fill_the_usual_fields_and_a_placeholder_is_nobody(cli, space, saved):

@@ -136,16 +136,20 @@ class Backlog:
                 self._rewrite(number, max(alike)[1], row)
         self._apply_rewrites()
 
-    def disagreements(self) -> Iterator[tuple[str, str, str, str]]:
-        """A type and a field, and two places that give one entity different values for it."""
+    def disagreements(self) -> Iterator[tuple[str, str, list[str]]]:
+        """A type and a field, and the places that give one entity different values for it."""
         for _, group in groupby(self._database.execute(_SHARING_AN_ENTITY), itemgetter(0, 1)):
-            claimed: dict[str, tuple[str, Value]] = {}
+            first_values: dict[str, Value] = {}
+            places: dict[str, list[str]] = {}
+            differing = set()
             for *_, place, body in group:
                 observation = Observation.FromString(body)
-                for name, value in sorted(_undated(observation).items()):
-                    if name in claimed and claimed[name][1] != value:
-                        yield observation.entity_type, name, claimed[name][0], place
-                    claimed[name] = place, value
+                for name, value in _undated(observation).items():
+                    places.setdefault(name, []).append(place)
+                    if first_values.setdefault(name, value) != value:
+                        differing.add(name)
+            for name in sorted(differing):
+                yield observation.entity_type, name, places[name]
 
     def drop_logged(self) -> None:
         execute = self._database.execute

@@ -104,9 +104,10 @@ class CellReader:
         self._seen_in_file = seen_in_file
         self._survey_file = survey_file
         self._takes_text = not self._is_list and self._type in ("", "text")
-        is_short = self._type in ("boolean", *NUMERIC_TYPES, *TIME_TYPES)
-        self._read_text = lru_cache(_REMEMBERED_CELLS if is_short else 0)(self._convert)
-        self._blanks = _NO_VALUE if is_short else _placeholders(field) if is_naming else None
+        # A number, a time or a boolean.
+        self.is_short = self._type in ("boolean", *NUMERIC_TYPES, *TIME_TYPES)
+        self._read_text = lru_cache(_REMEMBERED_CELLS if self.is_short else 0)(self._convert)
+        self._blanks = _NO_VALUE if self.is_short else _placeholders(field) if is_naming else None
         self._currencies = currencies
         self._currency = ""
         # The orders that days with years of two digits point to.

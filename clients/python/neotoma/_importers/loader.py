@@ -9,6 +9,7 @@ them in the log.
 
 import re
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
@@ -25,12 +26,13 @@ from neotoma._importers.backlog import Backlog, Staged
 from neotoma._importers.footprint import Footprint
 from neotoma._importers.plans import Attachment, ImportReport, Plan
 from neotoma._importers.refusals import BadRowsError
+from neotoma._protocol.errors import excerpt
 from neotoma._protocol.limits import MAX_PAGE_SIZE
 from neotoma.v1.history_service_pb2 import ListObservationsRequest, LogEntry
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, Observation
 from neotoma.v1.value_pb2 import Value
 from neotoma.v1.write_pb2 import SignedWrite
-from neotoma.v1.write_service_pb2 import WriteResponse
+from neotoma.v1.write_service_pb2 import WARNING_KIND_REVERTED, WriteResponse
 
 _IMPORT_TAG = b"neotoma.import.v1\n"
 # Beyond this, one pass over the types' observations beats a query for each source.
@@ -39,6 +41,14 @@ _TYPES_PER_QUERY = 1000
 
 # Is told the stage, how many observations it has dealt with, and of how many if that is known.
 Progress = Callable[[str, int, int | None], None]
+
+# By what `_outcomes` tells of an observation.
+_NOTES = {
+    "alike": "New entities that share an identifier with another: {:,}. `neotoma merge` joins two.",
+    "reverted": "Stored, but covered by an ongoing revert: {:,}. `neotoma reverts` lists those.",
+    "replayed": "Stored before, but not readable with this key: {:,}. If that import has been"
+    " reverted, give another --source to store them again.",
+}
 
 _MAX_FAULTS_SHOWN = 20
 _MAX_DISAGREEMENTS_SHOWN = 5
@@ -134,19 +144,23 @@ class _Load:
         self._report.already_imported = staged - len(backlog)
 
     def _count_disagreements(self) -> None:
-        settings, places = cache(self._client.field_settings), set()
-        examples: dict[tuple[str, str], str] = {}
-        for entity_type, field, earlier, later in self._backlog.disagreements():
-            if settings(entity_type).get(field, {}).get("strategy") not in ("union", "map"):
-                places |= {earlier, later}
-                if len(examples) < _MAX_DISAGREEMENTS_SHOWN:
-                    examples.setdefault((earlier, later), f"{earlier} and {later} ({field})")
+        settings = cache(self._client.field_settings)
+        places: set[str] = set()
+        examples: list[str] = []
+        for entity_type, field, differing in self._backlog.disagreements():
+            if settings(entity_type).get(field, {}).get("strategy") in ("union", "map"):
+                continue
+            if len(examples) < _MAX_DISAGREEMENTS_SHOWN and not places.issuperset(differing):
+                named = ", ".join(differing[:_MAX_DISAGREEMENTS_SHOWN])
+                more = ", …" * (len(differing) > _MAX_DISAGREEMENTS_SHOWN)
+                examples.append(f"{named}{more} on {excerpt(field)}")
+            places.update(differing)
         self._report.rows_disagreeing = len(places)
         if places:
             self._report.notes.append(
-                f"{len(places):,} rows share an entity with another and disagree, so the later"
-                f" stands. Among them: {', '.join(examples.values())}. If they are about different"
-                " things, undo this, and give --key-rows or a --key-column that tells them apart."
+                f"{len(places):,} rows share an entity and disagree, so the last stands, as with"
+                f" {'; '.join(examples)}. If they are about different things, undo this, and give"
+                " --key-rows or a --key-column that tells them apart."
             )
 
     def rehearse(self) -> ImportReport:
@@ -159,7 +173,8 @@ class _Load:
         footprint = Footprint(self._client, self._writer_name)
         self._keep_sources()
         self._patch_schemas(footprint)
-        done = created = doubles = 0
+        done = 0
+        tally: Counter[str] = Counter()
         writes = map(self._signed, _batches(self._backlog, attrgetter("observation")))
         for (place, _, observations), call in _overlapped(self._send, writes):
             try:
@@ -171,19 +186,15 @@ class _Load:
                     )
                 raise
             done += len(reply.results)
-            if reply.replayed:
-                report.already_imported += len(reply.results)
-            else:
-                report.observations_added += len(reply.results)
-                created += sum(result.created for result in reply.results[:])
-                doubles += sum(bool(result.possible_duplicates) for result in reply.results[:])
+            tally.update(_outcomes(reply))
+            if not reply.replayed:
                 report.position = reply.position
                 footprint.add(observations, reply)
             self._progress("Storing", done, total)
-        report.entities_created = created
-        if doubles:
-            count = counted(doubles, "new entity shares", "new entities share")
-            report.notes.append(f"{count} an identifier with another. `neotoma merge` joins two.")
+        report.already_imported += tally["replayed"]
+        report.observations_added = done - tally["replayed"]
+        report.entities_created = tally["created"]
+        report.notes += [note.format(tally[name]) for name, note in _NOTES.items() if tally[name]]
         report.revert_command = footprint.revert_command(shared_options)
         return report
 
@@ -375,6 +386,19 @@ class _Checker:
             message = f"{self._plan.name} has {problems}, so nothing was stored."
             reason = faults[0].reason
             raise BadRowsError("INVALID_ARGUMENT", reason, message, faults, self._fault_count)
+
+
+def _outcomes(reply: WriteResponse) -> Iterator[str]:
+    for result in reply.results[:]:
+        if reply.replayed:
+            yield "replayed"
+            continue
+        if result.created:
+            yield "created"
+        if result.possible_duplicates:
+            yield "alike"
+        if any(warning.kind == WARNING_KIND_REVERTED for warning in result.warnings[:]):
+            yield "reverted"
 
 
 def _lacking(required: Sequence[str], by_entity: Iterable[Staged]) -> Iterator[Staged]:

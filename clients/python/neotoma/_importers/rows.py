@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 from neotoma import Client, Fault, NeotomaError, facts, schema_patch
 from neotoma._client.field_settings import Settings
-from neotoma._client.values import from_value
+from neotoma._client.values import from_value, set_value
 from neotoma._documents.results import counted, shown
 from neotoma._documents.values import type_of
 from neotoma._importers.address_books import UsualHeadings
@@ -206,22 +206,28 @@ class RowReader:
         return Remedy(at, fault.description, fault.reason, changes, "the schema may gain fields")
 
     def reread(self, logged: Observation) -> Observation:
-        """A row that release 0.1 stored, with what `_observation` does now and did not then."""
+        """As it would be read now: it may be older than the schema, or from release 0.1."""
         values = logged.facts.fields
         texts = {name: value.text for name, value in values.items() if value.HasField("text")}
-        dropped = [
-            name for name in self._naming & texts.keys() if is_placeholder(texts[name], name)
-        ]
-        filled = {name: text for name, text in self._fill(texts).items() if name not in values}
+        changed: dict[str, Any] = {n: t for n, t in self._fill(texts).items() if n not in values}
+        dropped = []
+        for name in texts.keys() & self._columns.keys():
+            reader = self._columns[name].reader
+            if reader.is_blank(texts[name]):
+                dropped.append(name)
+            elif reader.is_short:
+                with suppress(ValueError):
+                    changed[name] = reader.read(texts[name])
         key = self._key_from(logged)
-        if not (dropped or filled or key):
+        if not (dropped or changed or key):
             return logged
         observation = Observation()
         observation.CopyFrom(logged)
         for name in dropped:
             del observation.facts.fields[name]
-        for name, text in filled.items():
-            observation.facts.fields[name].text = text
+        for name, value in changed.items():
+            with suppress(NeotomaError):  # Out of range, so it is no row's value.
+                set_value(observation.facts.fields[name], value, name)
         if key:
             observation.key = key
         return observation
