@@ -1,7 +1,8 @@
 """References in fields, from which links derive.
 
-A reference is an entity's ID, or text that identifies exactly one live entity of the target type.
-Text is resolved when it is read, so it does not matter which end arrived first.
+A reference is an entity's ID, or text that identifies a live entity of the target type: the only
+one, or else the one whose ID derives from that text. Text is resolved when it is read, so it does
+not matter which end arrived first.
 """
 
 from collections.abc import Iterator, Mapping

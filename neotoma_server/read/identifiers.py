@@ -7,6 +7,7 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.identity import entity_ids_by_rules
+from neotoma_server.core.index_entries import identifiers_of
 from neotoma_server.core.limits import MAX_DUPLICATE_GROUP_IDS
 from neotoma_server.core.names import is_entity_id, type_of
 from neotoma_server.core.references import Reference, identifiers_for_text, was_named
@@ -58,8 +59,9 @@ def _identifiers(view: View, request: pb.LookUpEntitiesRequest) -> list[str]:
 def resolve_references(indexes: Indexes, references: Collection[Reference]) -> dict[Reference, str]:
     """The live entity that each reference means, leaving out those that mean none or several.
 
-    Text means whichever entity has it as a key or an identifier now. If none has, it means the
-    one that was first named by it, so a link outlasts a rename or a merge.
+    Text means whichever entity has it as a key or an identifier now. If several have, it means the
+    one of them whose ID derives from it, so a namesake does not cut a link. If none has, it means
+    the one that was first named by it, so a link outlasts a rename or a merge.
     """
     past = indexes.past
     candidates = {
@@ -84,9 +86,21 @@ def resolve_references(indexes: Indexes, references: Collection[Reference]) -> d
     resolved = {}
     for reference, ids in candidates.items():
         current = named(ids[:1], reference.text).union(*(holders[held] for held in ids[1:]))
-        if len(meant := current or named(ids[1:], reference.text)) == 1:
+        meant = current or named(ids[1:], reference.text)
+        if len(current) > 1:
+            # `holders` has only the first two of each, so these are asked themselves.
+            derived = (live[identifier] for identifier in ids if identifier in live)
+            holding = {each.entity_id for each in derived if _holds_any(past, each, ids)}
+            meant = named(ids[:1], reference.text) | holding
+        if len(meant) == 1:
             resolved[reference] = meant.pop()
     return resolved
+
+
+def _holds_any(past: Past, stored: StoredEntity, identifiers: list[str]) -> bool:
+    schema = past.schema_of(stored.entity_id)
+    state = past.view.with_heads(stored, schema.identifying_fields)
+    return not set(identifiers_of(state, schema)).isdisjoint(identifiers)
 
 
 def list_duplicates(view: View, request: pb.ListDuplicatesRequest) -> pb.ListDuplicatesResponse:

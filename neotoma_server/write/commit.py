@@ -29,7 +29,7 @@ from neotoma_server.store.events import EventBatch
 from neotoma_server.store.log import Head
 from neotoma_server.write.admission import Submission
 from neotoma_server.write.log import accept, record_built_in_schemas, record_if_absent
-from neotoma_server.write.replies import fill_result, name_possible_duplicates, replay_of
+from neotoma_server.write.replies import Replies, replay_of
 from neotoma_server.write.validation import (
     Plan,
     check_against_log,
@@ -63,13 +63,15 @@ def commit_group(
         workspace = Workspace(instance, connection, space)
         steps = _plan(workspace, submissions)
         _prefetch(workspace, [step for step in steps if isinstance(step, Plan)])
-        answers = [_carry_out(workspace, s) if isinstance(s, Plan) else s for s in steps]
+        replies = Replies(workspace)
+        answers = [_carry_out(workspace, s, replies) if isinstance(s, Plan) else s for s in steps]
         stored = [
             (submission, answer)
             for submission, answer in zip(submissions, answers, strict=True)
             if isinstance(answer, WriteResponse) and not answer.replayed
         ]
-        _finish_replies(workspace, stored)
+        replies.finish()
+        _queue_replies(workspace, stored)
         if submissions[0].is_dry_run:
             for _, reply in stored:
                 reply.ClearField("receipt")
@@ -110,7 +112,7 @@ def _prefetch(workspace: Workspace, plans: list[Plan]) -> None:
     )
 
 
-def _carry_out(workspace: Workspace, plan: Plan) -> Answer:
+def _carry_out(workspace: Workspace, plan: Plan, replies: Replies) -> Answer:
     try:
         check_against_log(plan, workspace)
     except Refusal as refusal:
@@ -131,8 +133,7 @@ def _carry_out(workspace: Workspace, plan: Plan) -> Answer:
     )
     check_outcomes(outcomes, workspace)
     reply = WriteResponse(position=workspace.head.position, receipt=receipt)
-    for outcome in outcomes:
-        fill_result(reply.results.add(), outcome, workspace.catalog, submission.caller)
+    replies.fill(reply, outcomes, submission.caller)
     if submission.preview:
         workspace.flush()
         # Where a merge or a link leads is part of the outcome. What a field refers to is not.
@@ -144,16 +145,7 @@ def _carry_out(workspace: Workspace, plan: Plan) -> Answer:
     return reply
 
 
-def _finish_replies(workspace: Workspace, stored: list[tuple[Submission, WriteResponse]]) -> None:
-    name_possible_duplicates(
-        workspace,
-        [
-            result
-            for submission, reply in stored
-            for result in reply.results
-            if result.created and not submission.caller.is_guest
-        ],
-    )
+def _queue_replies(workspace: Workspace, stored: list[tuple[Submission, WriteResponse]]) -> None:
     for submission, reply in stored:
         if reply.ByteSize() > MAX_REPLY_BYTES:
             raise Refusal(

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from neotoma._protocol.identity import minted_key
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import write_service_pb2 as pb
 from neotoma.v1.observation_pb2 import Observation
+from neotoma.v1.write_pb2 import WriteHeader
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.claims import deciding_rule
 from neotoma_server.core.errors import Refusal
@@ -12,15 +14,46 @@ from neotoma_server.core.fields import HEAD
 from neotoma_server.core.index_entries import identifiers_of
 from neotoma_server.core.kinds import CLAIM_KINDS
 from neotoma_server.core.limits import MAX_POSSIBLE_DUPLICATES
+from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import stamp_of
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.core.values import NULL
 from neotoma_server.store import log, queries
 from neotoma_server.write.admission import Submission
+from neotoma_server.write.warnings import Warnings, hint_at_built_in_types
 from neotoma_server.write.workspace import Outcome, Workspace
 
 
-def fill_result(
+class Replies:
+    """Of one group of writes. What takes a query waits for `finish`, and is asked once for all."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        # Of entities that are new, or have another identifier than before.
+        self._identified: list[pb.ObservationResult] = []
+
+    def fill(self, reply: pb.WriteResponse, outcomes: list[Outcome], caller: Caller) -> None:
+        catalog, warnings = self._workspace.catalog, Warnings(self._workspace, caller)
+        for outcome in outcomes:
+            result, affected = reply.results.add(), outcome.affected[0]
+            _fill_result(result, outcome, catalog, caller)
+            schema = catalog.schema(outcome.record.observation.entity_type)
+            if not caller.may_read(schema.entity_type):
+                continue
+            result.warnings.extend(warnings.about(outcome, schema))
+            is_identified = result.created or (
+                outcome.record.kind in CLAIM_KINDS
+                and not schema.identifying_fields.isdisjoint(affected.change.fields_changed)
+            )
+            if is_identified and not caller.is_guest:
+                self._identified.append(result)
+
+    def finish(self) -> None:
+        _name_possible_duplicates(self._workspace, self._identified)
+        hint_at_built_in_types(self._workspace, (r for r in self._identified if r.created))
+
+
+def _fill_result(
     result: pb.ObservationResult, outcome: Outcome, catalog: Catalog, caller: Caller
 ) -> None:
     record, affected = outcome.record, outcome.affected[0]
@@ -45,8 +78,8 @@ def fill_result(
             result.conflicts.append(name)
         if effect.after.get(HEAD) == NULL and not effect.outranked_by:
             result.cleared.append(name)
-    if record.kind in CLAIM_KINDS:
-        result.warnings.extend(_warnings(outcome, schema))
+    if record.observation.HasField("schema"):
+        result.outranked_by = _overriding_patch(record, catalog)
 
 
 def _outranked(outcome: Outcome, schema: TypeSchema) -> Iterator[pb.Outranked]:
@@ -57,27 +90,24 @@ def _outranked(outcome: Outcome, schema: TypeSchema) -> Iterator[pb.Outranked]:
             yield pb.Outranked(field=name, observation_id=winner.observation_id, rule=rule)
 
 
-def _warnings(outcome: Outcome, schema: TypeSchema) -> Iterator[pb.Warning]:
-    affected = outcome.affected[0]
-    if outcome.is_hidden:
-        message = f"Stored, but {affected.entity_id} is deleted. Restore it to list it again."
-        yield pb.Warning(kind=pb.WARNING_KIND_ENTITY_DELETED, message=message)
-    if affected.entity_id != outcome.record.entity_id:
-        message = (
-            f"{outcome.record.entity_id} is merged into {affected.entity_id}, which shows this."
-        )
-        yield pb.Warning(kind=pb.WARNING_KIND_ENTITY_MERGED, message=message)
-    undeclared = [name for name in affected.change.effects if name not in schema.fields]
-    if undeclared and schema.is_defined:
-        yield pb.Warning(
-            kind=pb.WARNING_KIND_UNDECLARED_FIELDS,
-            message=f"Stored, but not declared in the schema of {schema.entity_type}.",
-            fields=undeclared,
-        )
+def _overriding_patch(record: Record, catalog: Catalog) -> str:
+    """The ID of the latest patch that keeps a setting of this one from taking effect."""
+    entity_type = record.observation.entity_type
+    alone = TypeSchema(entity_type).patched(record.observation.schema, record.order, position=1)
+    settings = catalog.schema(entity_type).settings
+    ranks = [
+        settings[key][0]
+        for key, (rank, value) in alone.settings.items()
+        if key in settings and settings[key][0] > rank and settings[key][1] != value
+    ]
+    if not ranks:
+        return ""
+    _, order = max(ranks)
+    return next(each.observation_id for each in catalog.patches[entity_type] if each.order == order)
 
 
-def name_possible_duplicates(workspace: Workspace, results: list[pb.ObservationResult]) -> None:
-    """Add, to the results of new entities, the others that share an identifier with them."""
+def _name_possible_duplicates(workspace: Workspace, results: list[pb.ObservationResult]) -> None:
+    """Add, to each result, the other entities that share an identifier with its own."""
     identifiers = []
     for result in results:
         entity = workspace.entity(result.entity_id)
@@ -110,11 +140,7 @@ def replay_of(
     if (
         submission.faults
         or len(sent) != len(first.results)
-        or any(
-            _content(record.observation)
-            != _content(sent[record.position - first.results[0].position])
-            for record in stored
-        )
+        or not all(_is_repeated(record, submission) for record in stored)
     ):
         raise Refusal(
             reasons.ERROR_REASON_IDEMPOTENCY_KEY_REUSED,
@@ -122,6 +148,16 @@ def replay_of(
         )
     first.replayed = True
     return first
+
+
+def _is_repeated(record: Record, submission: Submission) -> bool:
+    stored, sent = _content(record.observation), _content(submission.observations[record.index])
+    if stored.key != sent.key:
+        # A client mints the key of a new entity from its own, which may have been rotated since.
+        seed = WriteHeader.FromString(submission.signed.header).idempotency_key.encode()
+        if sent.key == minted_key(submission.writer.public_key, record.index, seed):
+            sent.key = minted_key(record.write.writer.public_key, record.index, seed)
+    return stored == sent
 
 
 def _content(observation: Observation) -> Observation:

@@ -90,16 +90,37 @@ const (
 	WarningKind_WARNING_KIND_ENTITY_MERGED WarningKind = 3
 	// A revert with an open window covers the observation, which therefore counts for nothing.
 	WarningKind_WARNING_KIND_REVERTED WarningKind = 4
+	// An identity rule has put on one entity what may be two things. The fields are where they differ.
+	WarningKind_WARNING_KIND_ENTITIES_FUSED WarningKind = 5
+	// The field refers to an ID that no live entity has.
+	WarningKind_WARNING_KIND_NO_SUCH_TARGET WarningKind = 6
+	// Each of these sets was given one element, which holds a comma.
+	WarningKind_WARNING_KIND_ONE_ELEMENT WarningKind = 7
+	// An element to remove from each of these fields was not there.
+	WarningKind_WARNING_KIND_NOT_REMOVED WarningKind = 8
+	// A message's `to` holds a name. Only a reference to a participant reaches an inbox.
+	WarningKind_WARNING_KIND_NOT_DELIVERED WarningKind = 9
+	// A retraction has left the entity with no fields. It is listed until it is deleted.
+	WarningKind_WARNING_KIND_ENTITY_EMPTY WarningKind = 10
+	// The entity is the first of its type, which has no schema and is named like a built-in one.
+	WarningKind_WARNING_KIND_SIMILAR_TYPE WarningKind = 11
 )
 
 // Enum value maps for WarningKind.
 var (
 	WarningKind_name = map[int32]string{
-		0: "WARNING_KIND_UNSPECIFIED",
-		1: "WARNING_KIND_UNDECLARED_FIELDS",
-		2: "WARNING_KIND_ENTITY_DELETED",
-		3: "WARNING_KIND_ENTITY_MERGED",
-		4: "WARNING_KIND_REVERTED",
+		0:  "WARNING_KIND_UNSPECIFIED",
+		1:  "WARNING_KIND_UNDECLARED_FIELDS",
+		2:  "WARNING_KIND_ENTITY_DELETED",
+		3:  "WARNING_KIND_ENTITY_MERGED",
+		4:  "WARNING_KIND_REVERTED",
+		5:  "WARNING_KIND_ENTITIES_FUSED",
+		6:  "WARNING_KIND_NO_SUCH_TARGET",
+		7:  "WARNING_KIND_ONE_ELEMENT",
+		8:  "WARNING_KIND_NOT_REMOVED",
+		9:  "WARNING_KIND_NOT_DELIVERED",
+		10: "WARNING_KIND_ENTITY_EMPTY",
+		11: "WARNING_KIND_SIMILAR_TYPE",
 	}
 	WarningKind_value = map[string]int32{
 		"WARNING_KIND_UNSPECIFIED":       0,
@@ -107,6 +128,13 @@ var (
 		"WARNING_KIND_ENTITY_DELETED":    2,
 		"WARNING_KIND_ENTITY_MERGED":     3,
 		"WARNING_KIND_REVERTED":          4,
+		"WARNING_KIND_ENTITIES_FUSED":    5,
+		"WARNING_KIND_NO_SUCH_TARGET":    6,
+		"WARNING_KIND_ONE_ELEMENT":       7,
+		"WARNING_KIND_NOT_REMOVED":       8,
+		"WARNING_KIND_NOT_DELIVERED":     9,
+		"WARNING_KIND_ENTITY_EMPTY":      10,
+		"WARNING_KIND_SIMILAR_TYPE":      11,
 	}
 )
 
@@ -451,10 +479,12 @@ type ObservationResult struct {
 	// Fields that the observation set, and where what it set is now in conflict.
 	Conflicts []string   `protobuf:"bytes,8,rep,name=conflicts,proto3" json:"conflicts,omitempty"`
 	Warnings  []*Warning `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	// Existing entities that share an identifier with this new one, at most 10.
+	// Other entities that share an identifier with this one, if it is new or the observation has
+	// changed an identifying field. At most 10.
 	PossibleDuplicates []string `protobuf:"bytes,10,rep,name=possible_duplicates,json=possibleDuplicates,proto3" json:"possible_duplicates,omitempty"`
 	// For a statement that the latest observation decides, such as a link or a delete: the later
-	// observation that overrides this one, if there is one.
+	// observation that overrides this one, if there is one. For a schema patch: the latest patch
+	// that overrides any of its settings.
 	OutrankedBy   string `protobuf:"bytes,11,opt,name=outranked_by,json=outrankedBy,proto3" json:"outranked_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -740,13 +770,21 @@ const file_neotoma_v1_write_service_proto_rawDesc = "" +
 	"\x10RULE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vRULE_LATEST\x10\x01\x12\x11\n" +
 	"\rRULE_PRIORITY\x10\x02\x12\x13\n" +
-	"\x0fRULE_CORRECTION\x10\x03*\xab\x01\n" +
+	"\x0fRULE_CORRECTION\x10\x03*\x87\x03\n" +
 	"\vWarningKind\x12\x1c\n" +
 	"\x18WARNING_KIND_UNSPECIFIED\x10\x00\x12\"\n" +
 	"\x1eWARNING_KIND_UNDECLARED_FIELDS\x10\x01\x12\x1f\n" +
 	"\x1bWARNING_KIND_ENTITY_DELETED\x10\x02\x12\x1e\n" +
 	"\x1aWARNING_KIND_ENTITY_MERGED\x10\x03\x12\x19\n" +
-	"\x15WARNING_KIND_REVERTED\x10\x042\xae\x01\n" +
+	"\x15WARNING_KIND_REVERTED\x10\x04\x12\x1f\n" +
+	"\x1bWARNING_KIND_ENTITIES_FUSED\x10\x05\x12\x1f\n" +
+	"\x1bWARNING_KIND_NO_SUCH_TARGET\x10\x06\x12\x1c\n" +
+	"\x18WARNING_KIND_ONE_ELEMENT\x10\a\x12\x1c\n" +
+	"\x18WARNING_KIND_NOT_REMOVED\x10\b\x12\x1e\n" +
+	"\x1aWARNING_KIND_NOT_DELIVERED\x10\t\x12\x1d\n" +
+	"\x19WARNING_KIND_ENTITY_EMPTY\x10\n" +
+	"\x12\x1d\n" +
+	"\x19WARNING_KIND_SIMILAR_TYPE\x10\v2\xae\x01\n" +
 	"\fWriteService\x12<\n" +
 	"\x05Write\x12\x18.neotoma.v1.WriteRequest\x1a\x19.neotoma.v1.WriteResponse\x12`\n" +
 	"\x11CheckObservations\x12$.neotoma.v1.CheckObservationsRequest\x1a%.neotoma.v1.CheckObservationsResponseB\x8f\x01\n" +

@@ -17,11 +17,14 @@ from neotoma._cli.writes import (
     Source,
     declared_fields,
     print_preview,
+    print_warnings,
+    print_write_json,
     report_decision,
     report_write,
+    typed_fields,
 )
-from neotoma._documents.fields import assigned_fields, external_actor
-from neotoma._documents.results import counted, erasure_document, printable, write_document
+from neotoma._documents.fields import external_actor
+from neotoma._documents.results import counted, erasure_document, printable
 from neotoma._documents.values import observed_time
 from neotoma._protocol.errors import invalid
 from neotoma._terminal.invocation import Invocation
@@ -71,7 +74,7 @@ def correct(
 
     result = invocation.client.correct(
         entity_id,
-        assigned_fields(assignments or (), declared_fields(invocation, entity_id)),
+        typed_fields(invocation, assignments, declared_fields(invocation, entity_id)),
         reason=reason,
         source=source,
         locator=locator,
@@ -110,7 +113,8 @@ def resolve(
     if observation_id is not None:
         result = settle(choice, observation_id=observation_id)
     elif "=" in choice:
-        [(field, value)] = assigned_fields([choice], declared_fields(invocation, entity_id)).items()
+        declared = declared_fields(invocation, entity_id)
+        [(field, value)] = typed_fields(invocation, [choice], declared).items()
         result = settle(field, value)
     else:
         raise invalid("", "Give FIELD=TEXT, or FIELD with --observation ID.")
@@ -157,10 +161,12 @@ def split(
         observation_ids, key=key, entity_id=entity_id, new=new, reason=reason, dry_run=dry_run
     )
     if invocation.as_json:
-        invocation.print_json(write_document(result))
+        print_write_json(invocation, result)
         return
     moved = counted(len(set(observation_ids)), "observation")
     say(f"{'Would move' if dry_run else 'Moved'} {moved} to {result.entity_id}")
+    for outcome in result.results[len(result.results) // 2 :]:  # The retractions.
+        print_warnings(outcome)
     if dry_run:
         print_preview(invocation, result)
 

@@ -59,6 +59,8 @@ def define(
     )
     if invocation.as_json:
         invocation.print_json(write_document(result))
+    elif later_id := result.results[0].outranked_by:
+        say(f"The patch does not take full effect: the patch {later_id} is later, and outranks it.")
     elif dry_run:
         say(f"The patch to {entity_type} would be accepted.")
     else:

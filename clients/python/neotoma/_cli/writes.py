@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from neotoma._cli.entities import print_snapshot
+from neotoma._documents.advice import COMMAND, advice, with_advice
 from neotoma._documents.fields import assigned_fields, assigned_literals, external_actor
 from neotoma._documents.results import counted, write_document
 from neotoma._documents.values import observed_time
@@ -28,7 +29,7 @@ from neotoma._terminal.output import say
 from neotoma._terminal.sections import Commands, Section
 
 if TYPE_CHECKING:
-    from neotoma import ObservationResult, WriteResult
+    from neotoma import Draft, ObservationResult, WriteResult
 
 
 Removals = Annotated[
@@ -88,15 +89,19 @@ def store(
 
     if source_file and source_id:
         raise invalid("", "Give either --source-file or --source-id.")
-    fields = invocation.client.field_settings(entity_type)
+    from neotoma import facts
+
+    declared = invocation.client.field_settings(entity_type)
+    fields = typed_fields(invocation, assignments, declared)
+    subject = facts(entity_type, fields, key=key, entity_id=entity_id, new=new)
     write = partial(
         invocation.client.store,
         entity_type,
-        assigned_fields(assignments or (), fields),
+        fields,
         key=key,
         entity_id=entity_id,
         new=new,
-        remove=assigned_literals(remove or (), fields),
+        remove=_removals(invocation, subject, remove, declared),
         observed_at=observed_time(observed_at),
         source=source_file.name if source_file and source is None else source,
         locator=locator,
@@ -139,11 +144,11 @@ def update(
     This settles their conflicts.
     """
 
-    fields = declared_fields(invocation, entity_id)
+    declared = declared_fields(invocation, entity_id)
     result = invocation.client.update(
         entity_id,
-        assigned_fields(assignments or (), fields),
-        remove=assigned_literals(remove or (), fields),
+        typed_fields(invocation, assignments, declared),
+        remove=_removals(invocation, entity_id, remove, declared),
         source=source,
         locator=locator,
         source_id=source_id,
@@ -163,11 +168,37 @@ def declared_fields(invocation: Invocation, entity_id: str) -> dict[str, dict[st
     return invocation.client.field_settings(entity_type_of(entity_id))
 
 
+def typed_fields(
+    invocation: Invocation, assignments: list[str] | None, declared: dict[str, dict[str, Any]]
+) -> dict[str, Any]:
+    from neotoma._client.prefixes import with_full_references
+
+    client, fields = invocation.client, assigned_fields(assignments or (), declared)
+    return client._run(with_full_references(client.session, fields, declared))
+
+
+def _removals(
+    invocation: Invocation,
+    subject: "Draft | str",
+    arguments: list[str] | None,
+    declared: dict[str, dict[str, Any]],
+) -> dict[str, Any]:
+    from neotoma._client.removals import as_held
+
+    spelt = assigned_literals(arguments or (), declared)
+    meant = typed_fields(invocation, arguments, declared)
+    return invocation.client._run(as_held(invocation.client.session, subject, spelt, meant))
+
+
+def print_write_json(invocation: Invocation, result: "WriteResult") -> None:
+    invocation.print_json(with_advice(write_document(result), result, COMMAND))
+
+
 def report_decision(
     invocation: Invocation, result: "WriteResult", done: str, dry_run: bool = False
 ) -> None:
     if invocation.as_json:
-        invocation.print_json(write_document(result))
+        print_write_json(invocation, result)
         return
     [outcome] = result.results
     if outcome.outranked_by:
@@ -197,7 +228,7 @@ def report_write(
     invocation: Invocation, result: "WriteResult", dry_run: bool, action: str = "update"
 ) -> None:
     if invocation.as_json:
-        invocation.print_json(write_document(result))
+        print_write_json(invocation, result)
         return
     for outcome in result.results:
         if result.replayed:
@@ -222,9 +253,15 @@ def _describe(outcome: "ObservationResult") -> None:
     for loss in outcome.outranked:
         why = _WHY_OUTRANKED.get(loss.rule, "wins")
         say(f"  outranked: {loss.field}, since observation {loss.observation_id} {why}")
+    print_warnings(outcome)
+
+
+def print_warnings(outcome: "ObservationResult") -> None:
     for warning in outcome.warnings:
         names_given = f" ({', '.join(warning.fields)})" if warning.fields else ""
         say(f"  warning: {warning.message}{names_given}")
+    for line in advice(outcome, COMMAND):
+        say(f"  {line}")
 
 
 COMMANDS: Commands = {

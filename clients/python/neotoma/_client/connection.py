@@ -39,6 +39,8 @@ DEFAULT_ADDRESS = "127.0.0.1:7411"
 TOKEN_LIFETIME_SECONDS = 1800
 # For a key whose tokens may not live so long. The server allows any key this much.
 _SHORT_TOKEN_SECONDS = 60
+# A year, since neither timers nor gRPC's deadlines take infinity.
+_FOR_EVER_SECONDS = 365 * 24 * 3600.0
 _ADDRESS = re.compile(r"(\[[0-9A-Za-z:.%]+\]|[A-Za-z0-9._-]+):[0-9]{1,5}")
 
 Metadata = tuple[tuple[str, str], ...]
@@ -60,7 +62,7 @@ class Session:
         space: str | None,
         data_dir: str | Path | None,
         instance_id: str | None,
-        timeout_seconds: float,
+        timeout_seconds: float | None,
         is_guest: bool = False,
     ) -> None:
         self.address = address or os.environ.get("NEOTOMA_ADDRESS") or DEFAULT_ADDRESS
@@ -68,7 +70,7 @@ class Session:
             raise invalid("address", f"{excerpt(self.address)} is not of the form HOST:PORT.")
         self.space = checked_text(space or os.environ.get("NEOTOMA_SPACE") or "default", "space")
         self.data_dir = Path(data_dir).expanduser() if data_dir else default_data_dir()
-        self.timeout_seconds = timeout_seconds
+        self.timeout_seconds = _FOR_EVER_SECONDS if timeout_seconds is None else timeout_seconds
         self.instance_id = ""  # Until the server has said who it is.
         self.reads_replicas = False
         self._seen_position = 0
@@ -251,7 +253,7 @@ class Endpoint:
         space: str | None = None,
         data_dir: str | Path | None = None,
         instance_id: str | None = None,
-        timeout: float = 30.0,
+        timeout: float | None = 30.0,
         tls: bool | None = None,
         tls_ca: str | Path | None = None,
         replica_reads: bool = False,
@@ -260,7 +262,7 @@ class Endpoint:
 
         `key` is a key, a key's name in the data folder, or a key file; by default, "owner".
         `instance_id` is the only instance to accept, in place of the first one seen at `address`.
-        `timeout` is the deadline of each request, retries included, in seconds.
+        `timeout` is the deadline of each request, retries included, in seconds. None waits on.
         `tls_ca` is a PEM file of the certificates to trust, in place of the public authorities.
         `tls` is on by default if there is such a file, or if the address is not loopback.
         `replica_reads` lets a replica answer, if it has this client's writes and events.

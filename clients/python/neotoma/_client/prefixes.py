@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from neotoma._client.connection import Session
+from neotoma._client.field_settings import Settings
+from neotoma._client.queries import lookup
 from neotoma._client.steps import Method, Operation, exchange
-from neotoma._client.values import Words
+from neotoma._client.values import Reference, Words
 from neotoma._protocol.errors import NeotomaError, invalid
 from neotoma._protocol.prefixes import is_shortened
 from neotoma.v1 import entity_service_pb2 as service
@@ -32,7 +34,13 @@ def full_id(session: Session, prefix: str, kind: str = "entity") -> Operation[st
     """
     if not is_shortened(prefix, kind):
         return prefix
-    if found := (yield from _match(session, prefix, kind)):
+    try:
+        found = yield from _match(session, prefix, kind)
+    except NeotomaError as error:
+        if error.code == "UNIMPLEMENTED":
+            error.message = f"This server is too old to complete {prefix}. Give the whole ID."
+        raise
+    if found:
         return found
     message = f"There is no {kind} whose ID starts with {prefix}."
     raise NeotomaError("NOT_FOUND", f"{kind.upper()}_NOT_FOUND", message)
@@ -56,18 +64,49 @@ def with_full_ids(session: Session, arguments: Mapping[str, Any]) -> Operation[d
     return completed
 
 
+def with_full_references(
+    session: Session, fields: Mapping[str, Any], declared: Mapping[str, Settings]
+) -> Operation[dict[str, Any]]:
+    """Typed values, with prefixes completed in the fields that are declared as references."""
+    completed = dict(fields)
+    for name, value in fields.items():
+        settings = declared.get(name, {})
+        if "reference" not in (settings.get("type"), settings.get("element_type")):
+            continue
+        target_type = settings.get("reference_type")
+        if isinstance(value, list):
+            completed[name] = []
+            for element in value:
+                completed[name].append((yield from _referred(session, element, target_type)))
+        else:
+            completed[name] = yield from _referred(session, value, target_type)
+    return completed
+
+
+def _referred(session: Session, value: Any, target_type: str | None) -> Operation[Any]:
+    """Text such as invoice_2026 may as well be a key, of an entity that is here or yet to come.
+    So a prefix needs its type here, a key goes first, and what matches nothing stays text."""
+    if not (isinstance(value, str) and is_shortened(value, "entity")):
+        return value
+    entity_type = value.rpartition("_")[0]
+    if not entity_type or entity_type != (target_type or entity_type):
+        return value
+    try:
+        if (yield from lookup(session, value, entity_type)):
+            return value
+        found = yield from _match(session, value, "entity")
+    except NeotomaError as error:
+        if error.code not in ("PERMISSION_DENIED", "UNIMPLEMENTED"):
+            raise
+        return value
+    return Reference(found) if found else value
+
+
 def _match(session: Session, prefix: str, kind: str) -> Operation[str | None]:
     request = service.CompleteIdRequest(
         space=session.space, prefix=prefix, kind=_KINDS.number(kind, "kind")
     )
-    try:
-        response = yield from exchange(session, _COMPLETE, request)
-    except NeotomaError as error:
-        if error.code == "UNIMPLEMENTED":
-            raise invalid(
-                "", f"This server is too old to complete {prefix}. Give the whole ID."
-            ) from None
-        raise
+    response = yield from exchange(session, _COMPLETE, request)
     if len(response.ids) > 1:
         candidates = ", ".join(response.ids) + (" and more" if response.has_more else "")
         message = f"Several IDs start with {prefix}. Give more of one: {candidates}."

@@ -185,7 +185,7 @@ def retract(
     """Withdraw facts or a correction, as if they had never been observed."""
     entity_id = (yield from _read_claims(session, observation_id)).entity_id
     draft = statements.retraction(entity_id, observation_id, observed_at=observed_at, reason=reason)
-    return (yield from _decide(session, draft))
+    return (yield from decide(session, draft))
 
 
 def reinstate(
@@ -200,7 +200,7 @@ def reinstate(
     draft = statements.reinstatement(
         entity_id, observation_id, observed_at=observed_at, reason=reason
     )
-    return (yield from _decide(session, draft))
+    return (yield from decide(session, draft))
 
 
 def link(
@@ -218,7 +218,7 @@ def link(
     draft = statements.link(
         from_id, kind, to_id, properties, observed_at=observed_at, reason=reason, based_on=based_on
     )
-    return _decide(session, draft)
+    return decide(session, draft)
 
 
 def unlink(
@@ -232,7 +232,7 @@ def unlink(
 ) -> Operation[WriteResult]:
     """End a link."""
     draft = statements.unlink(from_id, kind, to_id, observed_at=observed_at, reason=reason)
-    return _decide(session, draft)
+    return decide(session, draft)
 
 
 def merge(
@@ -246,7 +246,7 @@ def merge(
 ) -> Operation[WriteResult]:
     """Make one entity a member of another. Either ID then reads as the survivor."""
     draft = statements.merge(from_id, into_id, observed_at=observed_at, reason=reason)
-    return _decide(session, draft, dry_run)
+    return decide(session, draft, dry_run)
 
 
 def unmerge(
@@ -258,7 +258,7 @@ def unmerge(
     dry_run: bool = False,
 ) -> Operation[WriteResult]:
     """Take an entity out of the one that it was merged into."""
-    return _decide(
+    return decide(
         session, statements.unmerge(entity_id, observed_at=observed_at, reason=reason), dry_run
     )
 
@@ -272,7 +272,7 @@ def delete(
     dry_run: bool = False,
 ) -> Operation[WriteResult]:
     """Hide an entity from lists, links and lookups. Its history stays."""
-    return _decide(
+    return decide(
         session, statements.deletion(entity_id, observed_at=observed_at, reason=reason), dry_run
     )
 
@@ -287,7 +287,7 @@ def restore(
 ) -> Operation[WriteResult]:
     """Bring back a deleted entity."""
     draft = statements.restoration(entity_id, observed_at=observed_at, reason=reason)
-    return _decide(session, draft, dry_run)
+    return decide(session, draft, dry_run)
 
 
 def split(
@@ -331,7 +331,7 @@ def split(
     return (yield from write(session, drafts, dry_run=dry_run))
 
 
-def _decide(session: Session, draft: Draft, dry_run: bool = False) -> Operation[WriteResult]:
+def decide(session: Session, draft: Draft, dry_run: bool = False) -> Operation[WriteResult]:
     result = yield from write(session, [draft], dry_run=dry_run)
     later_id = result.results[0].outranked_by
     if not later_id or draft.observation.HasField("observed_at"):

@@ -7,6 +7,7 @@ from typing import Any, Self
 from neotoma._client.connection import Session
 from neotoma._client.drafts import schema_patch
 from neotoma._client.field_settings import Settings, settings_of
+from neotoma._client.revisions import decide
 from neotoma._client.steps import Method, Operation, exchange
 from neotoma._client.values import Moment, as_of, checked_text
 from neotoma._client.writes import WriteResult, write
@@ -64,7 +65,9 @@ def define_schema(
         strict=strict,
         description=description,
     )
-    return write(session, [draft], idempotency_key=idempotency_key, dry_run=dry_run)
+    if idempotency_key or dry_run:  # One write only, so the reply says what outranks it.
+        return write(session, [draft], idempotency_key=idempotency_key, dry_run=dry_run)
+    return decide(session, draft)
 
 
 def get_schema(session: Session, type: str, *, known_at: Moment | None = None) -> Operation[Schema]:

@@ -8,7 +8,6 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from hashlib import sha256
 from typing import Any, Self
 
 from neotoma._client.connection import Session
@@ -18,6 +17,7 @@ from neotoma._client.sources import upload_source
 from neotoma._client.steps import Method, Operation, Page, exchange, handshake, pages
 from neotoma._client.values import Words, checked_text
 from neotoma._protocol.errors import NeotomaError, invalid
+from neotoma._protocol.identity import minted_key
 from neotoma._protocol.limits import MAX_WRITE_BYTES, MAX_WRITE_OBSERVATIONS
 from neotoma._protocol.signing import IncreasingClock, sign_write
 from neotoma.v1 import snapshot_pb2
@@ -290,8 +290,7 @@ def new_key(session: Session, idempotency_key: str, index: int) -> str:
 def new_key_of(writer_key: bytes, idempotency_key: str, index: int) -> str:
     """Under an idempotency key, a retry mints the same key, and so is a replay."""
     seed = checked_text(idempotency_key, "idempotency_key").encode() or os.urandom(32)
-    digest = sha256(b"neotoma.new.v1\n%b%d\n%b" % (writer_key, index, seed))
-    return digest.hexdigest()[:32]
+    return minted_key(writer_key, index, seed)
 
 
 def check(session: Session, observations: Sequence[Observation]) -> Operation[list[str]]:

@@ -8,6 +8,7 @@ are.
     fields      the named values of a write or of a schema patch
     conditions  the filters of a query, such as total>=20
     results     results as JSON for programs, and values as text for people
+    advice      the call that mends what a write's reply warns of, as each interface spells it
     briefs      results for a model, which must be short
 
 Nothing here calls a server: the adapter fetches a type's field settings and passes them in. Nor

@@ -8,9 +8,11 @@ follow the cost in tokens better than characters do.
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from neotoma._documents.advice import MCP, advice
 from neotoma._documents.results import (
     NAMING_FIELDS,
     ORIGIN_DIGITS,
@@ -45,6 +47,7 @@ MAX_ITEMS = 100
 DEFAULT_ITEMS = 20
 _PART_BYTES = 500
 _MARK_BYTES = 40
+_MARK = re.compile(r"\[cut: \d+ (more|earlier)( characters)?\]")
 _SUMMARY_BYTES = 2000
 _VALUE_BYTES = 2000
 _NAME_BYTES = 120
@@ -83,6 +86,11 @@ def cut(value: Any, max_bytes: int = _PART_BYTES) -> Any:
     text = as_text(value)
     start = start_of(text, max(0, max_bytes - _MARK_BYTES))
     return f"{start}…[cut: {len(text) - len(start)} more characters]"
+
+
+def is_cut(value: Any) -> bool:
+    """Whether any part of it bears the mark of a cut."""
+    return bool(_MARK.search(as_text(value)))
 
 
 def present(**parts: Any) -> Document:
@@ -197,8 +205,11 @@ def entity(session: Session, snapshot: Snapshot, page: str = "") -> Document:
     if len(names) == 1:
         text = as_text(snapshot.fields[names[0]])
         room_bytes = PAGE_BYTES - size_of(_with_fields(session, snapshot, {names[0]: ""}))
-        part = start_of(text[start:], room_bytes)
-        fields, end, total = {names[0]: part}, start + len(part), len(text)
+        part = start_of(text[start:], room_bytes - 2 * _MARK_BYTES)
+        end, total = start + len(part), len(text)
+        before = f"[cut: {start} earlier characters]…" if start else ""
+        after = f"…[cut: {total - end} more characters]" if end < total else ""
+        fields = {names[0]: before + part + after}
     else:
         shortened = ({name: cut(snapshot.fields[name], _VALUE_BYTES)} for name in names[start:])
         # Each is measured as if it were alone, so together they take less.
@@ -328,6 +339,7 @@ def outcome(result: ObservationResult, max_bytes: int = PAGE_BYTES) -> Document:
             f"{', '.join(each.fields)}: {each.message}".removeprefix(": ")
             for each in result.warnings
         ],
+        advice=advice(result, MCP),
     )
     if size_of(notes) > (room_bytes := max_bytes - _RESULT_BYTES):
         notes = {"notes": cut(notes, room_bytes)}

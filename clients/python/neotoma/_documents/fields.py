@@ -1,7 +1,8 @@
 """The named values of a write or of a schema patch, from arguments or from a JSON object.
 
 Fields that are to be stored are read leniently (see `values.to_store`). *Literals* name values that
-are there already, to remove or look up, so their JSON is taken at its word.
+are there already, to remove or look up, so their JSON is taken at its word. A removal is read in
+both ways, and `_client/removals.py` chooses.
 """
 
 from __future__ import annotations

@@ -102,8 +102,8 @@ def to_store(value: Any, settings: Settings, *, by_model: bool = False) -> Any:
     """As `conformed`, but also reads "5" or 5.0 as an integer, "yes" as true, and so on.
 
     JavaScript would round a long number, so any declared type may come as text. This only mends
-    what the server would refuse. Removals and conditions may have to name a value of the wrong
-    kind, so they use `conformed`.
+    what the server would refuse. Conditions may have to name a value of the wrong kind, so
+    they use `conformed`. A removal is read both ways.
 
     A model's JSON is read more freely still. Text for a set or map that has no declared type is
     read as one, and an untyped 1.5 is a double, because a decimal would read back as text. What

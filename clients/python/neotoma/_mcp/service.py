@@ -53,6 +53,7 @@ TOOLS = {
         Tool(writes.correct, writes=True),
         Tool(writes.retract, writes=True),
         Tool(writes.merge, writes=True),
+        Tool(writes.split, writes=True),
         Tool(writes.define_schema, writes=True),
         Tool(signals.send, writes=True),
         Tool(signals.messages, writes=False),

@@ -9,10 +9,11 @@ from pydantic import Field
 from neotoma import AsyncClient, Draft, WriteResult, facts
 from neotoma import link as link_draft
 from neotoma._client.field_settings import Settings
-from neotoma._client.prefixes import full_id
+from neotoma._client.prefixes import full_id, with_full_references
+from neotoma._client.removals import as_held
 from neotoma._client.values import ENTITY_ID, checked_entity_id, entity_type_of
-from neotoma._documents.briefs import PAGE_BYTES, cut, leading, outcome, present, summary
-from neotoma._documents.fields import model_fields, patch_fields, refusal
+from neotoma._documents.briefs import PAGE_BYTES, cut, is_cut, leading, outcome, present, summary
+from neotoma._documents.fields import json_literals, model_fields, patch_fields, refusal
 from neotoma._documents.results import Document
 from neotoma._documents.values import observed_time
 from neotoma._mcp.tools import Arguments, renamed
@@ -20,6 +21,10 @@ from neotoma._protocol.errors import Fault, NeotomaError, excerpt, invalid
 
 MAX_ENTITIES = 50
 _INDEX = re.compile(r"#([0-9]{1,3})")
+_WAS_CUT = (
+    "It holds a [cut: …] mark, so storing it would lose the rest. To read it whole, `get` this "
+    "field alone, follow each `next`, and join the parts without their marks."
+)
 
 Source = Annotated[str | None, Field(description="Where you learned it")]
 BasedOn = Annotated[Sequence[str], Field(description="Observations you relied on")]
@@ -70,7 +75,7 @@ async def store(
                 continue
             if entity_type not in schemas:
                 schemas[entity_type] = await client.field_settings(entity_type)
-            values = model_fields(entity.fields, schemas[entity_type])
+            values = await _values(client, entity.fields, schemas[entity_type])
             naming: Document = {"key": entity.key, "entity_id": entity.id, "new": entity.new}
             subjects.append(facts(entity_type, values, source=source, **naming, **shared))
         except NeotomaError as error:
@@ -117,10 +122,12 @@ async def update(
     if not fields and not remove:
         raise invalid("fields", "Give the fields to set, or elements to remove.")
     declared = await _declared_for(client, id)
+    meant = await _converted(client, remove or {}, declared, "remove")
+    spelt = json_literals(remove or {}, declared)
     written = await client.update(
         id,
-        model_fields(fields or {}, declared),
-        remove=model_fields(remove or {}, declared, "remove"),
+        await _values(client, fields or {}, declared),
+        remove=await client._run(as_held(client.session, id, spelt, meant)),
         source=source,
         based_on=based_on,
         expected_version=expected_version,
@@ -137,7 +144,7 @@ async def correct(
 ) -> Document:
     """Fix values that were wrong. A correction outranks later facts until it is corrected or
     retracted."""
-    values = model_fields(fields, await _declared_for(client, id))
+    values = await _values(client, fields, await _declared_for(client, id))
     return outcome((await client.correct(id, values, reason=reason, based_on=based_on)).results[0])
 
 
@@ -185,6 +192,17 @@ async def merge(
     return _decided(await client.merge(id, into, reason=reason, dry_run=dry_run), dry_run)
 
 
+async def split(
+    client: AsyncClient, observation_ids: Sequence[str], id: str | None = None
+) -> Document:
+    """Move observations that are about something else to a new entity, or to the one with id."""
+    written = await client.split(observation_ids, entity_id=id, new=id is None)
+    retractions = written.results[len(written.results) // 2 :]
+    return outcome(written.results[0]) | present(
+        left=[outcome(each) for each in retractions if each.warnings][:1]
+    )
+
+
 async def define_schema(
     client: AsyncClient,
     type: str,
@@ -199,7 +217,23 @@ async def define_schema(
     {"type":"text","allowed":["a"],"required":true,"strategy":"evolving"}."""
     patch = patch_fields(fields or {}, (), (), (), await client.field_settings(type))
     written = await client.define_schema(type, patch, identity=identity, description=description)
-    return {"type": type, "version": written.position}
+    later_id = written.results[0].outranked_by
+    return {"type": type, "version": written.position, **present(outranked_by=later_id)}
+
+
+async def _values(
+    client: AsyncClient, given: Mapping[str, Any], declared: Mapping[str, Settings]
+) -> dict[str, Any]:
+    if names := [name for name, value in given.items() if is_cut(value)]:
+        raise refusal([Fault(f"fields.{name}", _WAS_CUT, "CUT_VALUE") for name in names])
+    return await _converted(client, given, declared, "fields")
+
+
+async def _converted(
+    client: AsyncClient, given: Mapping[str, Any], declared: Mapping[str, Settings], path: str
+) -> dict[str, Any]:
+    values = model_fields(given, declared, path)
+    return await client._run(with_full_references(client.session, values, declared))
 
 
 async def _full_id(client: AsyncClient, prefix: str) -> str:

@@ -42,7 +42,8 @@ class Key:
         return cls(os.urandom(32))
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: str | Path) -> Self:
+        path = Path(path)
         try:
             loaded = serialization.load_pem_private_key(path.read_bytes(), password=None)
         except OSError as error:
@@ -54,8 +55,9 @@ class Key:
         return cls(loaded.private_bytes_raw())
 
     @classmethod
-    def load_or_create(cls, path: Path) -> Self:
+    def load_or_create(cls, path: str | Path) -> Self:
         """Processes that race to create the file all end with the same key."""
+        path = Path(path)
         if not path.exists():
             try:
                 cls.generate().save(path)
@@ -64,8 +66,9 @@ class Key:
                     raise
         return cls.load(path)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: str | Path) -> None:
         """Write the file whole and durably, or not at all. Never replaces another."""
+        path = Path(path)
         pem = self.as_cryptography_key().private_bytes(
             serialization.Encoding.PEM,
             serialization.PrivateFormat.PKCS8,

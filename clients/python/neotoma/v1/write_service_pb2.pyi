@@ -63,6 +63,20 @@ class _WarningKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WarningKi
     """The entity is merged into another, which shows the claims until it is unmerged."""
     WARNING_KIND_REVERTED: _WarningKind.ValueType  # 4
     """A revert with an open window covers the observation, which therefore counts for nothing."""
+    WARNING_KIND_ENTITIES_FUSED: _WarningKind.ValueType  # 5
+    """An identity rule has put on one entity what may be two things. The fields are where they differ."""
+    WARNING_KIND_NO_SUCH_TARGET: _WarningKind.ValueType  # 6
+    """The field refers to an ID that no live entity has."""
+    WARNING_KIND_ONE_ELEMENT: _WarningKind.ValueType  # 7
+    """Each of these sets was given one element, which holds a comma."""
+    WARNING_KIND_NOT_REMOVED: _WarningKind.ValueType  # 8
+    """An element to remove from each of these fields was not there."""
+    WARNING_KIND_NOT_DELIVERED: _WarningKind.ValueType  # 9
+    """A message's `to` holds a name. Only a reference to a participant reaches an inbox."""
+    WARNING_KIND_ENTITY_EMPTY: _WarningKind.ValueType  # 10
+    """A retraction has left the entity with no fields. It is listed until it is deleted."""
+    WARNING_KIND_SIMILAR_TYPE: _WarningKind.ValueType  # 11
+    """The entity is the first of its type, which has no schema and is named like a built-in one."""
 
 class WarningKind(_WarningKind, metaclass=_WarningKindEnumTypeWrapper):
     """What a Warning is about."""
@@ -76,6 +90,20 @@ WARNING_KIND_ENTITY_MERGED: WarningKind.ValueType  # 3
 """The entity is merged into another, which shows the claims until it is unmerged."""
 WARNING_KIND_REVERTED: WarningKind.ValueType  # 4
 """A revert with an open window covers the observation, which therefore counts for nothing."""
+WARNING_KIND_ENTITIES_FUSED: WarningKind.ValueType  # 5
+"""An identity rule has put on one entity what may be two things. The fields are where they differ."""
+WARNING_KIND_NO_SUCH_TARGET: WarningKind.ValueType  # 6
+"""The field refers to an ID that no live entity has."""
+WARNING_KIND_ONE_ELEMENT: WarningKind.ValueType  # 7
+"""Each of these sets was given one element, which holds a comma."""
+WARNING_KIND_NOT_REMOVED: WarningKind.ValueType  # 8
+"""An element to remove from each of these fields was not there."""
+WARNING_KIND_NOT_DELIVERED: WarningKind.ValueType  # 9
+"""A message's `to` holds a name. Only a reference to a participant reaches an inbox."""
+WARNING_KIND_ENTITY_EMPTY: WarningKind.ValueType  # 10
+"""A retraction has left the entity with no fields. It is listed until it is deleted."""
+WARNING_KIND_SIMILAR_TYPE: WarningKind.ValueType  # 11
+"""The entity is the first of its type, which has no schema and is named like a built-in one."""
 Global___WarningKind: _TypeAlias = WarningKind  # noqa: Y015
 
 @_typing.final
@@ -244,7 +272,8 @@ class ObservationResult(_message.Message):
     """The entity did not exist before."""
     outranked_by: _builtins.str
     """For a statement that the latest observation decides, such as a link or a delete: the later
-    observation that overrides this one, if there is one.
+    observation that overrides this one, if there is one. For a schema patch: the latest patch
+    that overrides any of its settings.
     """
     @_builtins.property
     def applied(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -266,7 +295,9 @@ class ObservationResult(_message.Message):
     def warnings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Warning]: ...
     @_builtins.property
     def possible_duplicates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Existing entities that share an identifier with this new one, at most 10."""
+        """Other entities that share an identifier with this one, if it is new or the observation has
+        changed an identifying field. At most 10.
+        """
 
     def __init__(
         self,

@@ -71,7 +71,7 @@ def _plain_schemas() -> Json:
     schemas["Claim"] = {"allOf": [_reference("Provenance"), claim]}
     result = schemas["ObservationResult"]["properties"]
     result["overridden_by"], result["outranked_by"] = result["outranked_by"], result["outranked"]
-    result["outranked"] = result["applied"]
+    result["outranked"] = result["advice"] = result["applied"]
     return schemas
 
 

@@ -19,8 +19,10 @@ from neotoma import ExternalActor, Snapshot, facts
 from neotoma._client import entities, events, guests, queries, writes
 from neotoma._client.access import whoami
 from neotoma._client.field_settings import Settings
-from neotoma._client.prefixes import with_full_ids
+from neotoma._client.prefixes import with_full_ids, with_full_references
+from neotoma._client.removals import as_held
 from neotoma._client.schemas import field_settings
+from neotoma._documents.advice import HTTP, with_advice
 from neotoma._documents.conditions import conditions
 from neotoma._documents.fields import json_fields, json_literals
 from neotoma._documents.results import snapshot_document, to_json, write_document
@@ -157,13 +159,15 @@ class Failure:
 async def store(caller: Caller, _: InSpace, body: StoreRequest) -> object:
     """Store facts about an entity."""
     declared = await caller.ask(field_settings, body.type)
-    draft = facts(
+    fields = await caller.ask(with_full_references, json_fields(body.fields, declared), declared)
+    meant = await caller.ask(with_full_references, json_fields(body.remove, declared), declared)
+    drafted = partial(
+        facts,
         body.type,
-        json_fields(body.fields, declared),
+        fields,
         key=body.key,
         entity_id=body.entity_id,
         new=body.new,
-        remove=json_literals(body.remove, declared),
         observed_at=observed_time(body.observed_at, "observed_at"),
         source=body.source,
         locator=body.locator,
@@ -174,13 +178,17 @@ async def store(caller: Caller, _: InSpace, body: StoreRequest) -> object:
         supersedes=body.supersedes,
         expected_version=body.expected_version,
     )
+    draft = drafted(remove=meant)
+    if body.remove:
+        spelt = json_literals(body.remove, declared)
+        draft = drafted(remove=await caller.ask(as_held, draft, spelt, meant))
     if body.new:
         writer = await caller.ask(whoami)
         draft.observation.key = writes.new_key_of(writer.public_key, body.idempotency_key, 0)
     result = await caller.ask(
         writes.write_unsigned, draft.observation, body.idempotency_key, dry_run=body.dry_run
     )
-    return write_document(result)
+    return with_advice(write_document(result), result, HTTP)
 
 
 async def get(caller: Caller, query: GetQuery, entity_id: str) -> object:
