@@ -1,5 +1,6 @@
 """How things came to be: the log itself, what differs between two moments, and why a value won."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import filterfalse, islice
 from typing import Any
@@ -38,6 +39,9 @@ from neotoma_server.store.history import Moment
 _Key = tuple[str, str, bool]
 # Claims on one field may be far apart in a long history.
 _MAX_RECORDS_PER_PAGE = 5000
+
+# A writer as clients show one that another instance vouches for.
+_VOUCHED_NAME = re.compile(r"(?P<name>.+)@(?P<origin>[0-9a-f]{12,})")
 
 
 def get_observation(view: View, request: pb.GetObservationRequest) -> pb.GetObservationResponse:
@@ -106,11 +110,13 @@ def _filter_of(view: View, request: pb.ListObservationsRequest) -> log.Filter:
     for name in ("writer_name", "source_name", "source_id"):
         if text := getattr(request, name):
             check_name(text, name)
+    vouched = _VOUCHED_NAME.fullmatch(request.writer_name)
     return log.Filter(
         entity_types=types,
         readable_types=view.caller.readable_types(),
         kinds=set(request.kinds) or None,
-        writer_name=request.writer_name or None,
+        writer_name=vouched["name"] if vouched else request.writer_name or None,
+        writer_origin=vouched["origin"] if vouched else None,
         source_name=request.source_name or None,
         source_id=request.source_id or None,
         observed_from_us=checked_us(observed.start) if observed.HasField("start") else None,

@@ -73,6 +73,8 @@ class Filter:
     readable_types: Collection[str] | None = None
     kinds: Collection[int] | None = None
     writer_name: str | None = None
+    # The start of an instance's ID.
+    writer_origin: str | None = None
     source_name: str | None = None
     source_id: str | None = None
     observed_from_us: int | None = None
@@ -250,6 +252,8 @@ def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
             yield IS_ERASURE
     if wanted.writer_name is not None:
         yield writes.c.writer_name == wanted.writer_name
+    if wanted.writer_origin is not None:
+        yield writes.c.origin.startswith(wanted.writer_origin)
     if wanted.source_name is not None:
         yield from (columns.source_name == wanted.source_name, HAS_SOURCE_NAME)
     if wanted.source_id is not None:

@@ -62,6 +62,23 @@ def test_sync_status_compare_and_digest(cli, team):
     assert cli.json("digest")["digest"] == cli.text("digest").strip() == digest
 
 
+def test_a_writer_is_found_by_the_name_that_is_shown(cli, team):
+    theirs = team.note("m")
+    cli.text("peer", "sync", "team")
+    ours = cli.store("memo", "--key=ours", "text=n")
+    assert "owner@team" in cli.text("changes")
+    for writer, expected in {
+        "owner@team": [theirs],
+        f"owner@{team.instance_id[:12]}": [theirs],
+        "owner": [theirs, ours],
+        "rogue@team": [],
+    }.items():
+        found = cli.lines("changes", "--kind=facts", "--writer", writer)
+        assert [line["entity_id"] for line in found] == expected
+    assert cli.lines("history", ours, "--writer=owner@team") == []
+    assert "no peer named 'taem'" in cli.error("changes", "--writer=owner@taem")
+
+
 def test_an_erasure_from_a_peer_waits_for_allow_erase(cli, team):
     memo = team.note("m")
     cli.text("peer", "sync", "team")

@@ -486,7 +486,8 @@ type ListObservationsRequest struct {
 	EntityId    string            `protobuf:"bytes,2,opt,name=entity_id,json=entityId,proto3" json:"entity_id,omitempty"`
 	EntityTypes []string          `protobuf:"bytes,3,rep,name=entity_types,json=entityTypes,proto3" json:"entity_types,omitempty"`
 	Kinds       []ObservationKind `protobuf:"varint,4,rep,packed,name=kinds,proto3,enum=neotoma.v1.ObservationKind" json:"kinds,omitempty"`
-	WriterName  string            `protobuf:"bytes,5,opt,name=writer_name,json=writerName,proto3" json:"writer_name,omitempty"`
+	// NAME@ORIGIN, with 12 or more digits of an instance's ID, means only what that one accepted.
+	WriterName string `protobuf:"bytes,5,opt,name=writer_name,json=writerName,proto3" json:"writer_name,omitempty"`
 	// Citation.name.
 	SourceName string `protobuf:"bytes,6,opt,name=source_name,json=sourceName,proto3" json:"source_name,omitempty"`
 	// Citation.source_id.

@@ -7,9 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from neotoma._documents.conditions import conditions
+from neotoma._documents.conditions import Question
 from neotoma._documents.fields import assigned_literals
-from neotoma._documents.results import clipped, counted, hit_documents, shown, snapshot_document
+from neotoma._documents.results import (
+    clipped,
+    counted,
+    hit_documents,
+    printable,
+    shown,
+    snapshot_document,
+)
 from neotoma._documents.values import position_or_time, time_or_day
 from neotoma._protocol.errors import invalid
 from neotoma._terminal.invocation import Invocation
@@ -24,7 +31,7 @@ from neotoma._terminal.output import (
 from neotoma._terminal.sections import Commands, Section
 
 if TYPE_CHECKING:
-    from neotoma import Claim, Provenance, Snapshot
+    from neotoma import Claim, Client, GuestClient, Provenance, Snapshot
 
 
 Fields = Annotated[
@@ -82,7 +89,8 @@ def list_entities(
     entity_type: OptionalType = None,
     where: Where = None,
     sort: Annotated[
-        str | None, typer.Option(metavar="FIELD", help="Or -FIELD to descend. Default: by ID.")
+        list[str] | None,
+        typer.Option(metavar="FIELD", help="Or -FIELD to descend. Repeatable. Default: by ID."),
     ] = None,
     fields: Fields = None,
     include_deleted: IncludeDeleted = False,
@@ -91,9 +99,11 @@ def list_entities(
     limit: Limit = None,
 ) -> None:
     """List the entities that meet conditions."""
-    options = _query_options(invocation, entity_type, where, known_at, valid_at)
-    options |= {"sort": sort, "fields": fields, "include_deleted": include_deleted}
-    print_snapshots(invocation, _listed(invocation, entity_type, limit, **options))
+    question = _question(invocation, entity_type, where, sort)
+    options = _query_options(question, include_deleted, known_at, valid_at)
+    listed = _listed(invocation, entity_type, limit, sort=question.sort, fields=fields, **options)
+    found = print_snapshots(invocation, listed)
+    print_notes(invocation.client, entity_type, question, not found, include_deleted)
 
 
 def conflicts(
@@ -115,27 +125,53 @@ def conflicts(
     say(f"{counted(field_count, 'field')} in conflict, in {entities}")
 
 
-def _query_options(
+def _question(
     invocation: Invocation,
     entity_type: str | None,
     where: list[str] | None,
-    known_at: str | None,
-    valid_at: str | None,
-) -> dict[str, Any]:
+    sort: list[str] | None = None,
+) -> Question:
+    fields = (
+        invocation.client.field_settings(entity_type) if entity_type and (where or sort) else {}
+    )
+    return Question(where or (), fields, sort=sort or ())
 
-    fields = invocation.client.field_settings(entity_type) if where and entity_type else {}
+
+def _query_options(
+    question: Question, include_deleted: bool, known_at: str | None, valid_at: str | None
+) -> dict[str, Any]:
     return {
-        "where": conditions(where or (), fields),
+        "where": question.where,
+        "include_deleted": include_deleted,
         "known_at": position_or_time(known_at, "--known-at"),
         "valid_at": time_or_day(valid_at, "--valid-at"),
     }
 
 
-def print_snapshots(invocation: Invocation, snapshots: "Iterable[Snapshot]") -> None:
+def print_notes(
+    client: "Client | GuestClient",
+    entity_type: str | None,
+    question: Question,
+    is_empty: bool,
+    include_deleted: bool = False,
+) -> None:
+    """On stderr, so that they never mix with results."""
+    notes = []
+    if question.needs_notes(is_empty):
+        notes = client.query_notes(
+            entity_type, where=question.where, sort=question.sort, include_deleted=include_deleted
+        )
+    for note in question.notes(notes, is_empty):
+        print(f"Note: {printable(note)}", file=sys.stderr)
+
+
+def print_snapshots(invocation: Invocation, snapshots: "Iterable[Snapshot]") -> int:
+    """Returns their count."""
     if invocation.as_json:
-        invocation.print_lines(map(snapshot_document, snapshots))
-    else:
-        say(counted(print_rows(("ID", "Summary"), map(_summary, snapshots)), "entity", "entities"))
+        return sum(1 for _ in map(invocation.print_json, map(snapshot_document, snapshots)))
+    count = print_rows(("ID", "Summary"), map(_summary, snapshots))
+    say(counted(count, "entity", "entities"))
+    return count
 
 
 def _listed(
@@ -231,10 +267,10 @@ def search(
     """Find entities by their words or their meaning."""
 
     client = invocation.client
-    fields = client.field_settings(types[0]) if where and types and len(types) == 1 else {}
-    filters = conditions(where or (), fields)
+    entity_type = types[0] if types and len(types) == 1 else None
+    question = _question(invocation, entity_type, where)
     found = client.search(
-        " ".join(words), types, where=filters, limit=limit, mode=mode, wait_seconds=wait
+        " ".join(words), types, where=question.where, limit=limit, mode=mode, wait_seconds=wait
     )
     if invocation.as_json:
         invocation.print_lines(hit_documents(found))
@@ -245,6 +281,7 @@ def search(
         )
         count = print_rows(("ID", "Score", "Title", "Field", "Text"), rows)
         say(f"{counted(count, 'hit')}, by {found.mode} search")
+    print_notes(client, entity_type, question, not found.hits)
     if mode and mode != found.mode:
         print("The server has no embedding model, so this was a keyword search.", file=sys.stderr)
     if not found.is_current:
@@ -261,9 +298,11 @@ def count(
     valid_at: ValidAt = None,
 ) -> None:
     """Count the entities that meet conditions."""
-    options = _query_options(invocation, entity_type, where, known_at, valid_at)
-    total = invocation.client.count(entity_type, include_deleted=include_deleted, **options)
+    question = _question(invocation, entity_type, where)
+    options = _query_options(question, include_deleted, known_at, valid_at)
+    total = invocation.client.count(entity_type, **options)
     invocation.report({"count": total}, str(total))
+    print_notes(invocation.client, entity_type, question, not total, include_deleted)
 
 
 def types(invocation: Invocation) -> None:

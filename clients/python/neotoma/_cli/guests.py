@@ -8,8 +8,8 @@ import typer
 
 from neotoma._cli.access import print_policies
 from neotoma._cli.conversations import Body, body_from, print_message
-from neotoma._cli.entities import print_snapshots
-from neotoma._documents.conditions import conditions
+from neotoma._cli.entities import print_notes, print_snapshots
+from neotoma._documents.conditions import Question
 from neotoma._documents.fields import assigned_fields, external_actor
 from neotoma._documents.results import (
     as_document,
@@ -169,9 +169,10 @@ def list_entities(
     """List the entities of a type that guests may read."""
 
     guest = invocation.guest
-    wanted = conditions(where, guest.field_settings(entity_type)) if where else []
-    listing = guest.list(entity_type, where=wanted, page_size=min(limit or 1000, 1000))
-    print_snapshots(invocation, islice(listing, limit))
+    question = Question(where or (), guest.field_settings(entity_type) if where else {})
+    listing = guest.list(entity_type, where=question.where, page_size=min(limit or 1000, 1000))
+    found = print_snapshots(invocation, islice(listing, limit))
+    print_notes(guest, entity_type, question, not found)
 
 
 def _print_submission(submission: "Submission") -> None:

@@ -38,7 +38,9 @@ if TYPE_CHECKING:
     from neotoma import Basis, Difference, ExplainedClaim, LogEntry, Snapshot
 
 
-Writer = Annotated[str | None, typer.Option(metavar="NAME", help="Only by this writer.")]
+Writer = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Only by this writer, or NAME@PEER.")
+]
 SourceName = Annotated[str | None, typer.Option(metavar="NAME", help="Only from this source.")]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help="Stored from this time or day.")]
 Until = Annotated[
@@ -76,7 +78,7 @@ def history(
     listing = invocation.client.history(
         entity_id,
         kinds=kinds or (),
-        writer=writer,
+        writer=invocation.writer_named(writer),
         source=source,
         since=time_or_day(since, "--since"),
         until=time_or_day(until, "--until"),
@@ -107,7 +109,7 @@ def changes(
     listing = invocation.client.changes(
         types=types or (),
         kinds=kinds or (),
-        writer=writer,
+        writer=invocation.writer_named(writer),
         source=source,
         source_id=source_id,
         since=time_or_day(since, "--since"),

@@ -44,10 +44,14 @@ class Question:
         self.where = [each for text in where for each in self._conditions(self._parsed(text))]
         self.sort = [key for text in sort if text for key in _sort_keys(text, fields)]
 
+    def needs_notes(self, is_empty: bool) -> bool:
+        """Whether the server may have any. They come with the first page only."""
+        return not self.clock.page_token and bool(self.where or self.sort or is_empty)
+
     def notes(self, from_server: Iterable[str], is_empty: bool) -> list[str]:
         """The server's notes, with how the text was read where that may surprise."""
-        times = (f"{excerpt(text)} is {meant}." for text, meant in self.clock.readings.items())
-        return list(dict.fromkeys([*from_server, *(self._doubts if is_empty else ()), *times]))
+        doubts = self._doubts if is_empty else []
+        return list(dict.fromkeys([*from_server, *doubts, *self.clock.notes()]))
 
     def _parsed(self, text: str) -> Comparison | Group:
         from neotoma._documents.grammar import TooLarge, parse

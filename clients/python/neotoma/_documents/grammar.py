@@ -126,8 +126,14 @@ class _Tree(Transformer[Token, Comparison | Group]):
         text = "" if value is None else value.value
         return Comparison(name.value, _SYNONYMS.get(spelled, spelled), ":" in operator, text)
 
-    def __default__(self, kind: str, parts: list[Any], _: object) -> Any:
-        return Group(str(kind), tuple(parts))
+    def any(self, parts: list[Comparison | Group]) -> Group:
+        return Group("any", tuple(parts))
+
+    def all(self, parts: list[Comparison | Group]) -> Group:
+        return Group("all", tuple(parts))
+
+    def none(self, parts: list[Comparison | Group]) -> Group:
+        return Group("none", tuple(parts))
 
 
 @cache

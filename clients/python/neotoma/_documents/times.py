@@ -47,16 +47,19 @@ class Clock:
         self.page_token = pinned["token"] if pinned else page_token
         self._pinned = _EPOCH + timedelta(microseconds=int(pinned["time_us"])) if pinned else None
         # What each relative time was taken to mean.
-        self.readings: dict[str, str] = {}
+        self._readings: dict[str, str] = {}
 
     @cached_property
     def _now(self) -> datetime:
         return self._pinned or datetime.now(UTC)
 
     def carried(self, next_page_token: str) -> str:
-        if not (next_page_token and self.readings):
+        if not (next_page_token and self._readings):
             return next_page_token
         return f"{next_page_token}~{(self._now - _EPOCH) // timedelta(microseconds=1)}"
+
+    def notes(self) -> list[str]:
+        return [f"{excerpt(text)} is {meant}." for text, meant in self._readings.items()]
 
     def read(self, text: str) -> date | None:
         """A day in its zone, or a moment relative to now. None if the text is neither."""
@@ -72,7 +75,7 @@ class Clock:
                 raise ValueError(f"{excerpt(text)} is outside the years 1 to 9999.") from None
         else:
             return None
-        self.readings[text] = f"{moment:%Y-%m-%dT%H:%M:%SZ}"
+        self._readings[text] = f"{moment:%Y-%m-%dT%H:%M:%SZ}"
         return moment
 
     def _day(self, text: str, word: str, zone_name: str | None) -> date | None:
@@ -81,7 +84,7 @@ class Clock:
         zone = _zone(zone_name or os.environ.get(ZONE_VARIABLE) or "UTC", is_typed=bool(zone_name))
         if word in _DAYS_AHEAD:
             day = self._now.astimezone(zone).date() + timedelta(days=_DAYS_AHEAD[word])
-            self.readings[text] = f"{day} in {zone.key}"
+            self._readings[text] = f"{day} in {zone.key}"
         else:
             try:
                 day = date.fromisoformat(word)

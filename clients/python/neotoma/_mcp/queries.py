@@ -4,13 +4,14 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from neotoma import AsyncClient
 from neotoma._documents import briefs
 from neotoma._documents.briefs import DEFAULT_ITEMS, brief, offset_in, present, sliced
-from neotoma._documents.conditions import conditions
+from neotoma._documents.conditions import Question
 from neotoma._documents.results import NAMING_FIELDS, Document
+from neotoma._documents.times import Clock
 from neotoma._documents.values import position_or_time, time_or_day
 from neotoma._mcp.tools import Limit, paged
 
@@ -20,7 +21,12 @@ _LINKS_A_PAGE = 20
 
 Where = Annotated[
     Sequence[str],
-    Field(description="All must hold: total>=20, tags contains vip, status in a,b, due missing"),
+    Field(description="All must hold: n>=2 or due<today, tags contains vip, s in (a,b), x missing"),
+]
+Sort = Annotated[
+    str | None,
+    BeforeValidator(lambda keys: ",".join(map(str, keys)) if isinstance(keys, list) else keys),
+    Field(description="Fields, as a,-b; - descends"),
 ]
 
 
@@ -54,16 +60,17 @@ async def list_entities(
     client: AsyncClient,
     type: str,
     where: Where = (),
-    sort: Annotated[str | None, Field(description="A field; -field descends")] = None,
+    sort: Sort = None,
     fields: Sequence[str] = (),
     limit: Limit = DEFAULT_ITEMS,
     page: str = "",
 ) -> Document:
     """List a type's entities."""
-    filters = await _filters(client, type, where)
+    question = await _question(client, type, where, sort, page)
+    filters, token = question.where, question.clock.page_token
     reply, listing = await paged(
         lambda size: client.list(
-            type, where=filters, sort=sort, fields=fields, page_size=size, page_token=page
+            type, where=filters, sort=question.sort, fields=fields, page_size=size, page_token=token
         ),
         briefs.summary,
         limit,
@@ -72,7 +79,11 @@ async def list_entities(
         reply["total"] = await client.count(type, where=filters)
     if not (reply["items"] or where or page):
         reply["note"] = "There are none. `schemas` lists the types in use."
-    return reply | present(cursor=not page and listing.cursor)
+    return reply | present(
+        next=question.clock.carried(listing.next_page_token),
+        notes=not page and await _notes(client, type, question, not reply["items"]),
+        cursor=not page and listing.cursor,
+    )
 
 
 async def search(
@@ -84,15 +95,16 @@ async def search(
     page: str = "",
 ) -> Document:
     """Find entities by words or a question, best first. Start here to recall something."""
-    filters = await _filters(client, type, where)
+    question = await _question(client, type, where)
     wanted = min(offset_in(page) + limit + 1, _MAX_HITS)
-    results = await client.search(text, type, where=filters, limit=wanted)
+    results = await client.search(text, type, where=question.where, limit=wanted)
     hits = [
         brief(id=hit.entity_id, title=hit.title, field=hit.field, snippet=hit.snippet)
         for hit in results
     ]
     reply = sliced(hits, page, limit)
-    return reply | present(mode=results.mode, index_is_behind=not results.is_current)
+    notes = not page and await _notes(client, type, question, not hits)
+    return reply | present(notes=notes, mode=results.mode, index_is_behind=not results.is_current)
 
 
 async def related(
@@ -178,5 +190,21 @@ async def names_of(client: AsyncClient, entity_ids: Iterable[str]) -> dict[str, 
     return {asked: briefs.name_of(found) for asked, found in snapshots.items() if not found.deleted}
 
 
-async def _filters(client: AsyncClient, type: str | None, where: Sequence[str]) -> list[Any]:
-    return conditions(where, await client.field_settings(type) if type and where else {}, "where")
+async def _question(
+    client: AsyncClient,
+    type: str | None,
+    where: Sequence[str],
+    sort: str | None = None,
+    page: str = "",
+) -> Question:
+    fields = await client.field_settings(type) if type and (where or sort) else {}
+    return Question(where, fields, "where", [sort or ""], Clock(page))
+
+
+async def _notes(
+    client: AsyncClient, type: str | None, question: Question, is_empty: bool
+) -> list[str]:
+    if not question.needs_notes(is_empty):
+        return []
+    notes = await client.query_notes(type, where=question.where, sort=question.sort)
+    return question.notes(notes, is_empty)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import io
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -15,6 +16,7 @@ import typer
 
 from neotoma import NeotomaError
 from neotoma._documents.results import ORIGIN_DIGITS, counted, printable, to_json
+from neotoma._protocol.errors import excerpt, invalid
 from neotoma._terminal.output import print_rows, say
 
 if TYPE_CHECKING:
@@ -87,6 +89,19 @@ class Invocation(ExitStack):
         if not origin or origin == self.client.session.instance_id:  # A guest is told no origin.
             return writer
         return f"{writer}@{self._peer_names.get(origin, origin[:ORIGIN_DIGITS])}"
+
+    def writer_named(self, shown: str | None) -> str | None:
+        """Undoes `attributed`, giving a peer by its ID as the server takes it."""
+        writer, _, peer = (shown or "").rpartition("@")
+        if not writer or re.fullmatch(f"[0-9a-f]{{{ORIGIN_DIGITS},}}", peer):
+            return shown
+        origins = {name: origin for origin, name in self._peer_names.items()}
+        if peer in origins:
+            return f"{writer}@{origins[peer]}"
+        if not writer.startswith("guest:"):  # Only a guest's own name can hold an @.
+            advice = "Give the writer as `changes` shows it to this key."
+            raise invalid("--writer", f"This key sees no peer named {excerpt(peer)}. {advice}")
+        return shown
 
     @cached_property
     def _peer_names(self) -> dict[str, str]:

@@ -32,8 +32,9 @@ Where = Annotated[
     list[str] | None,
     typer.Option(
         metavar="CONDITION",
-        help="FIELD=TEXT, also with != < <= > >=; FIELD:=JSON; 'FIELD in A,B'; "
-        "'FIELD contains TEXT'; 'FIELD exists'; 'FIELD missing'. All must hold.",
+        help="FIELD=TEXT, also with != < <= > >=; FIELD:=JSON; 'FIELD in (A, B)'; "
+        "'FIELD contains TEXT'; 'FIELD exists'; 'FIELD missing'. Join them with and, or, not "
+        "and brackets. All must hold.",
     ),
 ]
 

@@ -270,6 +270,7 @@ class ListObservationsRequest(_message.Message):
     entity_id: _builtins.str
     """The history of this entity and of those merged into it, with the links made to them."""
     writer_name: _builtins.str
+    """NAME@ORIGIN, with 12 or more digits of an instance's ID, means only what that one accepted."""
     source_name: _builtins.str
     """Citation.name."""
     source_id: _builtins.str

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from dataclasses import replace
 from itertools import chain
 
 from starlette.responses import Response
@@ -12,8 +13,9 @@ from neotoma._client import history as log
 from neotoma._client.entities import get
 from neotoma._client.schemas import field_settings
 from neotoma._client.steps import Page
-from neotoma._documents.conditions import conditions
+from neotoma._documents.conditions import Question
 from neotoma._documents.results import NAMING_FIELDS
+from neotoma._documents.times import Clock
 from neotoma._protocol.errors import NeotomaError
 from neotoma._web.inspector.visit import Visit
 
@@ -43,25 +45,36 @@ async def entity_type(visit: Visit, name: str) -> Response:
     size = in_use.items[0] if in_use.items else None
     where, sort = visit.text("where").strip(), visit.text("sort")
     page: Page[Snapshot] = Page([], "", None)
-    complaint = ""
+    complaint, notes, clock = "", [], Clock(visit.page_token)
     try:
+        question = Question([where] if where else [], declared, "Filter", [sort], clock)
+        asked = {"where": question.where, "sort": question.sort}
         page = await visit.ask(
             queries.list_entities,
             name,
-            where=conditions([where] if where else [], declared, "Filter"),
-            sort=sort,
             page_size=_ROWS,
-            page_token=visit.page_token,
+            page_token=clock.page_token,
+            **asked,
         )
+        page = replace(page, next_page_token=clock.carried(page.next_page_token))
+        if question.needs_notes(not page.items):
+            from_server = await visit.ask(queries.query_notes, name, **asked)
+            notes = question.notes(from_server, not page.items)
     except NeotomaError as error:
         if not where or error.code != "INVALID_ARGUMENT":
             raise
         complaint = error.message
-    columns = _columns(page.items, sort.removeprefix("-"))
+    columns = _columns(page.items, sort.partition(",")[0].removeprefix("-"))
     # Sorting by a field without an index reads the whole type.
     is_large = size is not None and size.has_more
     sortable = [c for c in columns if not is_large or declared.get(c, {}).get("indexed")]
-    context = {"where": where, "sort": sort, "complaint": complaint, "sortable": sortable}
+    context = {
+        "where": where,
+        "sort": sort,
+        "complaint": complaint,
+        "notes": notes,
+        "sortable": sortable,
+    }
     return await visit.page("type", name=name, size=size, page=page, columns=columns, **context)
 
 
