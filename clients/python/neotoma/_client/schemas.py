@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from neotoma._client.connection import Session
 from neotoma._client.drafts import schema_patch
-from neotoma._client.field_settings import Settings, settings_of
+from neotoma._client.field_settings import Settings, sequence_of, settings_of
 from neotoma._client.revisions import decide
 from neotoma._client.steps import Method, Operation, exchange
 from neotoma._client.values import Moment, as_of, checked_text
@@ -30,6 +30,7 @@ class Schema:
     strict: bool
     description: str
     built_in: bool
+    sequence: dict[str, Any] | None = None
 
     @classmethod
     def from_message(cls, message: schema_pb2.Schema) -> Self:
@@ -41,6 +42,7 @@ class Schema:
             message.strict,
             message.description,
             message.built_in,
+            sequence_of(message.sequence),
         )
 
 
@@ -53,6 +55,7 @@ def define_schema(
     retire_identity: Iterable[Sequence[str]] = (),
     strict: bool | None = None,
     description: str | None = None,
+    sequence: Settings | None = None,
     idempotency_key: str | None = None,
     dry_run: bool = False,
 ) -> Operation[WriteResult]:
@@ -64,6 +67,7 @@ def define_schema(
         retire_identity=retire_identity,
         strict=strict,
         description=description,
+        sequence=sequence,
     )
     if idempotency_key or dry_run:  # One write only, so the reply says what outranks it.
         return write(session, [draft], idempotency_key=idempotency_key, dry_run=dry_run)
@@ -98,3 +102,13 @@ def field_settings(session: Session, type: str) -> Operation[dict[str, dict[str,
         if error.reason != "SCHEMA_NOT_FOUND":
             raise
         return {}
+
+
+def parts_of(type: str, schemas: Iterable[Schema]) -> dict[str, dict[str, Any]]:
+    """The sequences, by type, whose groups are entities of this type: a document's passages."""
+    return {
+        each.type: each.sequence
+        for each in schemas
+        if each.sequence
+        and each.fields.get(each.sequence.get("group", ""), {}).get("reference_type") == type
+    }
