@@ -38,6 +38,13 @@ def define(
     ] = None,
     strict: Annotated[bool | None, typer.Option(help="Refuse undeclared fields.")] = None,
     description: Annotated[str | None, typer.Option(metavar="TEXT")] = None,
+    sequence: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ROLE=NAME",
+            help="The field for a sequence's group, order, text or speaker; or none, to lift it.",
+        ),
+    ] = None,
     file: Annotated[
         Path | None, typer.Option(metavar="PATH", help="JSON, as `schema show --json` prints it.")
     ] = None,
@@ -55,6 +62,7 @@ def define(
         retire_identity=[*patch.get("retire_identity", ()), *_rules(retire_identity)],
         strict=patch.get("strict") if strict is None else strict,
         description=patch.get("description") if description is None else description,
+        sequence=_sequence(sequence) if sequence else patch.get("sequence"),
         dry_run=dry_run,
     )
     if invocation.as_json:
@@ -80,6 +88,8 @@ def show(invocation: Invocation, entity_type: EntityType, known_at: KnownAt = No
     if schema.description:
         say(schema.description)
     say(f"Identified by: {_identity(schema.identity)}")
+    if schema.sequence:
+        say(f"Sequence: {'  '.join(f'{role}={shown(n)}' for role, n in schema.sequence.items())}")
     rows = []
     for name, settings in schema.fields.items():
         others = [f"{key}={shown(value)}" for key, value in settings.items() if key != "type"]
@@ -101,6 +111,11 @@ def list_schemas(invocation: Invocation, known_at: KnownAt = None) -> None:
 
 def _rules(options: list[str] | None) -> list[list[str]]:
     return [[name.strip() for name in option.split(",")] for option in options or ()]
+
+
+def _sequence(options: list[str]) -> dict[str, str | bool]:
+    pairs = (option.partition("=") for option in options if option != "none")
+    return {role: name if equals else True for role, equals, name in pairs}
 
 
 def _identity(rules: list[list[str]]) -> str:

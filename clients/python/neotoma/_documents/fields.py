@@ -36,6 +36,7 @@ _PATCH_SHAPES = {
     "retire_identity": list,
     "strict": bool,
     "description": str,
+    "sequence": dict,
 }
 # Printed by `schema show --json`, whose output can be fed back.
 _READ_ONLY_KEYS = ("type", "version", "built_in")
@@ -115,7 +116,8 @@ def read_patch(path: Path) -> dict[str, Any]:
         if key not in _PATCH_SHAPES:
             problem = f"Unknown key {excerpt(key)}. There are: {', '.join(_PATCH_SHAPES)}."
             raise invalid(str(path), problem, "INVALID_FILE")
-        if not isinstance(patch[key], _PATCH_SHAPES[key]):
+        is_unset = key == "sequence" and patch[key] is None
+        if not is_unset and not isinstance(patch[key], _PATCH_SHAPES[key]):
             raise invalid(
                 str(path), f'"{key}" must be a {_PATCH_SHAPES[key].__name__}.', "INVALID_FILE"
             )
