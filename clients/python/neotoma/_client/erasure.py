@@ -2,18 +2,27 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from neotoma._client.connection import Session
 from neotoma._client.drafts import Draft, about
+from neotoma._client.own_types import every
 from neotoma._client.peers import PeerStatus, list_peers
+from neotoma._client.queries import list_entities
+from neotoma._client.schemas import list_schemas, parts_of
 from neotoma._client.steps import Method, Operation, Pause, Receive, exchange
-from neotoma._client.values import checked_entity_id, checked_flag, checked_texts
+from neotoma._client.values import (
+    Reference,
+    checked_entity_id,
+    checked_flag,
+    checked_texts,
+    entity_type_of,
+)
 from neotoma._client.writes import write
 from neotoma._protocol.errors import NeotomaError, invalid
-from neotoma._protocol.limits import MAX_WRITE_OBSERVATIONS
+from neotoma._protocol.limits import MAX_PAGE_SIZE, MAX_WRITE_OBSERVATIONS
 from neotoma.v1 import erasure_service_pb2 as service
 from neotoma.v1.observation_pb2 import Erasure, Observation
 
@@ -94,6 +103,8 @@ def plan_erasure(
         source_ids=checked_texts(source_ids, "source_ids"),
         with_threads=checked_flag(with_threads, "with_threads"),
     )
+    # The parts go first, so that after an interruption their whole still finds the rest.
+    request.entity_ids[:] = [*(yield from _part_ids(session, entity_ids)), *entity_ids]
     plan, named = ErasurePlan([], [], [], [], [], []), set(request.source_ids)
     threads = plan.threads if with_threads else plan.kept_threads
     response = yield from exchange(session, _PREVIEW, request, math.inf)
@@ -106,6 +117,24 @@ def plan_erasure(
         plan.referrer_ids.extend(response.referrer_ids)
         response = yield Receive()
     return plan
+
+
+def _part_ids(session: Session, entity_ids: Sequence[str]) -> Operation[list[str]]:
+    """A document's passages, also those that an edit has deleted, are erased with it."""
+    schemas = (yield from list_schemas(session)) if entity_ids else []
+    found: set[str] = set()
+    for entity_id in entity_ids:
+        for type, sequence in parts_of(entity_type_of(entity_id), schemas).items():
+            listing = list_entities(
+                session,
+                type,
+                where=[(sequence["group"], "=", Reference(entity_id))],
+                fields=[sequence["group"]],
+                include_deleted=True,
+                page_size=MAX_PAGE_SIZE,
+            )
+            found.update(part.entity_id for part in (yield from every(listing)))
+    return sorted(found.difference(entity_ids))
 
 
 def erase(
