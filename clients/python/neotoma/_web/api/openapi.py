@@ -66,13 +66,22 @@ def _plain_schemas() -> Json:
         for member in schema["properties"].values():
             if "contentEncoding" in member:
                 member["contentEncoding"] = "base16"
-    # Where `snapshot_document` and `write_document` depart from the client's own classes.
+    # Where the `..._document` functions depart from the client's own classes.
     claim = {"properties": {"value": {}, "map_key": {"type": "string"}}, "required": ["value"]}
     schemas["Claim"] = {"allOf": [_reference("Provenance"), claim]}
     result = schemas["ObservationResult"]["properties"]
     result["overridden_by"], result["outranked_by"] = result["outranked_by"], result["outranked"]
     result["outranked"] = result["advice"] = result["applied"]
+    for name in ("ExplainedClaim", "StaleValue", "LogEntry"):
+        _flatten(schemas[name], "provenance", schemas["Provenance"])
+    _flatten(schemas["Dependent"], "entry", schemas.pop("LogEntry"))
     return schemas
+
+
+def _flatten(outer: Json, key: str, inner: Json) -> None:
+    del outer["properties"][key]
+    outer["properties"] |= inner["properties"]
+    outer["required"] = sorted({*outer["required"], *inner["required"]} - {key})
 
 
 def _short_operation(route: ShortRoute) -> Json:

@@ -15,8 +15,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from neotoma import ExternalActor, Snapshot, facts
-from neotoma._client import entities, events, guests, queries, writes
+from neotoma import Dependent, ExternalActor, Snapshot, StaleValue, facts
+from neotoma._client import entities, events, guests, history, lineage, queries, writes
 from neotoma._client.access import whoami
 from neotoma._client.field_settings import Settings
 from neotoma._client.prefixes import with_full_ids, with_full_references
@@ -25,7 +25,14 @@ from neotoma._client.schemas import field_settings
 from neotoma._documents.advice import HTTP, with_advice
 from neotoma._documents.conditions import conditions
 from neotoma._documents.fields import json_fields, json_literals
-from neotoma._documents.results import snapshot_document, to_json, write_document
+from neotoma._documents.results import (
+    dependent_document,
+    explanation_document,
+    flattened,
+    snapshot_document,
+    to_json,
+    write_document,
+)
 from neotoma._documents.values import observed_time, position_or_time, time_or_day
 from neotoma._protocol.errors import Fault, NeotomaError, excerpt, invalid
 from neotoma._web.gateway import Caller, Gateway, download, server_sent_events
@@ -40,6 +47,7 @@ KnownAt = Annotated[str, Meta(description="A position or a time: what this insta
 ValidAt = Annotated[str, Meta(description="A time: what had been observed by then.")]
 Conditions = Annotated[list[str], Meta(description="Each such as total>=20. All must hold.")]
 Selected = Annotated[list[str], Meta(description="Only these fields.")]
+PageSize = Annotated[int, Meta(description="Default 100, at most 1,000.")]
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
@@ -64,7 +72,7 @@ class ListQuery(GetQuery):
     sort: Annotated[str, Meta(description="FIELD, or -FIELD to descend.")] = ""
     only_conflicted: bool = False
     include_deleted: bool = False
-    page_size: Annotated[int, Meta(description="Default 100, at most 1,000.")] = 0
+    page_size: PageSize = 0
     page_token: str = ""
 
 
@@ -74,6 +82,26 @@ class SearchQuery(InSpace, kw_only=True):
     where: Conditions = field(default_factory=list)
     limit: Annotated[int, Meta(description="At most 1,000.")] = 10
     mode: Annotated[str, Meta(description="keyword, semantic or hybrid.")] = ""
+
+
+class WhyQuery(InSpace, kw_only=True):
+    name: str = field(name="field")
+    known_at: KnownAt = ""
+    valid_at: ValidAt = ""
+    limit: Annotated[int, Meta(ge=1, le=1000, description="The claims last stored.")] = 100
+
+
+class ImpactQuery(InSpace):
+    direct: Annotated[bool, Meta(description="Only what names it in `based_on`.")] = False
+    page_size: PageSize = 0
+    page_token: str = ""
+
+
+class StaleQuery(InSpace):
+    types: list[str] = field(name="type", default_factory=list)
+    entities: list[str] = field(name="entity", default_factory=list)
+    page_size: PageSize = 0
+    page_token: str = ""
 
 
 class WatchQuery(InSpace):
@@ -114,6 +142,9 @@ class StoreRequest(Strict):
     reason: str | None = None
     priority: int = 0
     supersedes: list[str] = field(default_factory=list)
+    based_on: Annotated[list[str], Meta(description="The observations that this rests on.")] = (
+        field(default_factory=list)
+    )
     idempotency_key: Annotated[str, Meta(description="Makes it safe to send again.")] = ""
     expected_version: Annotated[int | None, Meta(description="0 means create only.")] = None
     dry_run: bool = False
@@ -136,6 +167,20 @@ class EntityPage:
     entities: list[Snapshot]
     next_page_token: str
     cursor: str
+
+
+@dataclass
+class DependentPage:
+    dependents: list[Dependent]
+    next_page_token: str
+
+
+@dataclass
+class StalePage:
+    """A page may be short, or empty, and still have a `next_page_token`."""
+
+    values: list[StaleValue]
+    next_page_token: str
 
 
 @dataclass
@@ -176,6 +221,7 @@ async def store(caller: Caller, _: InSpace, body: StoreRequest) -> object:
         reason=body.reason,
         priority=body.priority,
         supersedes=body.supersedes,
+        based_on=body.based_on,
         expected_version=body.expected_version,
     )
     draft = drafted(remove=meant)
@@ -226,6 +272,39 @@ async def search(caller: Caller, query: SearchQuery) -> object:
         limit=query.limit,
         mode=query.mode,
     )
+
+
+async def why(caller: Caller, query: WhyQuery, entity_id: str) -> object:
+    """Get the claims on a field, the rule that picked the winner, and each claim's bases."""
+    explanation = await caller.ask(
+        history.why, entity_id, query.name, limit=query.limit, **_clocks(query)
+    )
+    return explanation_document(explanation)
+
+
+async def impact(caller: Caller, query: ImpactQuery, observation_id: str) -> object:
+    """List what rests on an observation, directly or not, a page at a time."""
+    page = await caller.ask(
+        lineage.impact,
+        observation_id,
+        direct=query.direct,
+        page_size=query.page_size,
+        page_token=query.page_token,
+    )
+    found = list(map(dependent_document, page.items))
+    return {"dependents": found, "next_page_token": page.next_page_token}
+
+
+async def stale(caller: Caller, query: StaleQuery) -> object:
+    """List the live values whose basis is withdrawn or outdated, a page at a time."""
+    page = await caller.ask(
+        lineage.stale,
+        types=query.types,
+        entity_ids=query.entities,
+        page_size=query.page_size,
+        page_token=query.page_token,
+    )
+    return {"values": list(map(flattened, page.items)), "next_page_token": page.next_page_token}
 
 
 async def submit(caller: Caller, _: InSpace, body: SubmitRequest) -> object:
@@ -294,6 +373,11 @@ SHORT_ROUTES = [
     ShortRoute("GET", "/v1/entities", list_entities, ListQuery, EntityPage),
     ShortRoute("POST", "/v1/entities", store, InSpace, writes.WriteResult, StoreRequest),
     ShortRoute("GET", "/v1/search", search, SearchQuery, queries.SearchResults),
+    ShortRoute("GET", "/v1/entities/{entity_id}/why", why, WhyQuery, history.Explanation),
+    ShortRoute(
+        "GET", "/v1/observations/{observation_id}/impact", impact, ImpactQuery, DependentPage
+    ),
+    ShortRoute("GET", "/v1/stale", stale, StaleQuery, StalePage),
     ShortRoute(
         "POST",
         "/v1/submissions",
@@ -338,10 +422,13 @@ async def _with_full_ids(caller: Caller, given: Shape) -> Shape:
 
 
 def _view(query: GetQuery) -> dict[str, Any]:
+    return _clocks(query) | {"fields": query.fields}
+
+
+def _clocks(query: GetQuery | WhyQuery) -> dict[str, Any]:
     return {
         "known_at": position_or_time(query.known_at or None, "known_at"),
         "valid_at": time_or_day(query.valid_at or None, "valid_at"),
-        "fields": query.fields,
     }
 
 
