@@ -1,9 +1,10 @@
 """What was said and when, how an entity changed, and why a value wins."""
 
 import io
+import sys
 from collections.abc import Iterable
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,6 +20,7 @@ from neotoma._documents.results import (
     flattened,
     shown,
 )
+from neotoma._documents.times import Clock
 from neotoma._documents.values import position_or_time, time_or_day
 from neotoma._terminal.invocation import Invocation
 from neotoma._terminal.options import (
@@ -42,7 +44,9 @@ Writer = Annotated[
     str | None, typer.Option(metavar="NAME", help="Only by this writer, or NAME@PEER.")
 ]
 SourceName = Annotated[str | None, typer.Option(metavar="NAME", help="Only from this source.")]
-Since = Annotated[str | None, typer.Option(metavar="TIME", help="Stored from this time or day.")]
+Since = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Stored from a time, a day, or 1h ago.")
+]
 Until = Annotated[
     str | None, typer.Option(metavar="TIME", help="Stored before this time, or through this day.")
 ]
@@ -80,10 +84,7 @@ def history(
         kinds=kinds or (),
         writer=invocation.writer_named(writer),
         source=source,
-        since=time_or_day(since, "--since"),
-        until=time_or_day(until, "--until"),
-        observed_since=time_or_day(observed_since, "--observed-since"),
-        observed_until=time_or_day(observed_until, "--observed-until"),
+        **_windows(since, until, observed_since, observed_until),
         newest_first=newest_first,
     )
     print_entries(invocation, islice(listing, limit), entity_id)
@@ -112,10 +113,7 @@ def changes(
         writer=invocation.writer_named(writer),
         source=source,
         source_id=source_id,
-        since=time_or_day(since, "--since"),
-        until=time_or_day(until, "--until"),
-        observed_since=time_or_day(observed_since, "--observed-since"),
-        observed_until=time_or_day(observed_until, "--observed-until"),
+        **_windows(since, until, observed_since, observed_until),
         newest_first=newest_first,
     )
     print_entries(invocation, islice(listing, limit))
@@ -132,6 +130,22 @@ def observation(invocation: Invocation, observation_id: ObservationId) -> None:
     for name, value in document.items():
         if value:
             say(f"{name.replace('_', ' '):<{width}}  {shown(value)}")
+
+
+def _windows(
+    since: str | None, until: str | None, observed_since: str | None, observed_until: str | None
+) -> dict[str, Any]:
+    """Says what any relative time was taken to mean."""
+    clock = Clock()
+    bounds = {
+        "since": time_or_day(since, "--since", clock),
+        "until": time_or_day(until, "--until", clock),
+        "observed_since": time_or_day(observed_since, "--observed-since", clock),
+        "observed_until": time_or_day(observed_until, "--observed-until", clock),
+    }
+    for note in clock.notes():
+        print(f"Note: {note}", file=sys.stderr)
+    return bounds
 
 
 def print_entries(

@@ -6,6 +6,8 @@ are.
 
     values      one value or time, from text or JSON, by its field's settings
     fields      the named values of a write or of a schema patch
+    times       relative times and days in a zone, such as 1h and today
+    grammar     the syntax of a condition
     conditions  the filters of a query, such as total>=20
     results     results as JSON for programs, and values as text for people
     advice      the call that mends what a write's reply warns of, as each interface spells it

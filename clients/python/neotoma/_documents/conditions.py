@@ -91,6 +91,8 @@ class Question:
         exact: list[Any] = [(field, operator, value) for value in values]
         if operator == "in" or (operator == "=" and len(values) > 1):
             exact = [(field, "in", values)]
+        elif operator == "contains" and len(values) > 1:
+            exact = [{"any": exact}]
         zones = {value.zone.key for value in values if hasattr(value, "zone")}
         if len(zones) > 1:
             raise invalid(self._option, "Give the days of one list in one time zone.")
@@ -137,7 +139,7 @@ class Question:
         if field_type:
             return [from_text(text, {"type": field_type})]
         if operator == "contains":
-            return [text]
+            return [*_typed_readings(text), text]
         if operator not in _RANGES:
             # With no declared type, `n=5` stored text and `n:=5` a number. Either is meant.
             # `1h` is no moment that anything equals.
@@ -187,6 +189,8 @@ def _may_be_otherwise(value: Any, settings: Settings, operator: str) -> bool:
     field_type = type_of(settings)
     if isinstance(value, Reference) or settings.get("reference_type"):
         return operator not in _RANGES
+    if operator == "contains":
+        return False
     if not field_type:
         return isinstance(value, date) or (operator in _RANGES and not isinstance(value, str))
     is_a_day = isinstance(value, date) and not isinstance(value, datetime)

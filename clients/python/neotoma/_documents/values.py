@@ -15,6 +15,7 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from neotoma._documents.times import Clock
 from neotoma._protocol.errors import excerpt, invalid
 from neotoma._protocol.limits import MAX_DECIMAL_CHARACTERS
 
@@ -142,25 +143,28 @@ def parse_time(text: str) -> date | datetime:
     return moment
 
 
-def time_or_day(text: str | None, option: str) -> date | None:
+def time_or_day(text: str | None, option: str, clock: Clock | None = None) -> date | None:
+    """It may be relative, as `1h` and `yesterday` are."""
     try:
-        return None if text is None else parse_time(text)
+        return None if text is None else (clock or Clock()).read(text) or parse_time(text)
     except ValueError as error:
         raise invalid(option, str(error)) from None
 
 
-def position_or_time(text: str | None, option: str) -> int | date | None:
+def position_or_time(
+    text: str | None, option: str, clock: Clock | None = None
+) -> int | date | None:
     if text is not None and text.isascii() and text.isdigit() and len(text) < 20:
         return int(text)
-    return time_or_day(text, option)
+    return time_or_day(text, option, clock)
 
 
 def observed_time(text: str | None, option: str = "--observed-at") -> datetime | None:
-    """A day alone means its start in UTC."""
+    """A day alone means its start."""
     parsed = time_or_day(text, option)
     if parsed is None or isinstance(parsed, datetime):
         return parsed
-    return datetime.combine(parsed, time(), UTC)
+    return datetime.combine(parsed, time(), getattr(parsed, "zone", UTC))
 
 
 def _check_depth(text: str) -> None:

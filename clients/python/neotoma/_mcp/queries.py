@@ -134,20 +134,22 @@ async def related(
 async def history(
     client: AsyncClient,
     id: str | None = None,
-    since: str | None = None,
+    since: Annotated[str | None, Field(description="A time, 1h or yesterday")] = None,
     limit: Limit = DEFAULT_ITEMS,
     page: str = "",
 ) -> Document:
     """What was recorded about an entity, or without an id about anything, newest first."""
-    start = time_or_day(since, "since")
-    reply, _ = await paged(
+    clock = Clock(page)
+    start, token = time_or_day(since, "since", clock), clock.page_token
+    reply, listing = await paged(
         lambda size: client.changes(
-            entity_id=id, since=start, newest_first=True, page_size=size, page_token=page
+            entity_id=id, since=start, newest_first=True, page_size=size, page_token=token
         ),
         lambda entry: briefs.entry_brief(client.session, entry, about=id),
         limit,
     )
-    return reply
+    notes = not page and clock.notes()
+    return reply | present(next=clock.carried(listing.next_page_token), notes=notes)
 
 
 async def why(client: AsyncClient, id: str, field: str, page: str = "") -> Document:

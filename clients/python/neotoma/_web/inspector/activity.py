@@ -1,6 +1,7 @@
 """What goes on: changes, the timeline, conversations, and the keys, subscriptions and peers."""
 
 import asyncio
+from dataclasses import replace
 from datetime import date, datetime
 from itertools import groupby
 
@@ -14,6 +15,7 @@ from neotoma._client.entities import get, get_many
 from neotoma._client.events import list_subscriptions
 from neotoma._client.peers import list_peers
 from neotoma._client.steps import Page
+from neotoma._documents.times import Clock
 from neotoma._documents.values import time_or_day
 from neotoma._web.gateway import server_sent_events
 from neotoma._web.inspector.visit import Visit
@@ -43,14 +45,15 @@ async def live(visit: Visit) -> Response:
 
 
 async def timeline(visit: Visit) -> Response:
-    until = visit.text("until")
+    until, clock = visit.text("until"), Clock(visit.page_token)
     page = await visit.ask(
         graph.timeline,
-        end=time_or_day(until or None, "until"),
+        end=time_or_day(until or None, "until", clock),
         newest_first=True,
         page_size=_ROWS,
-        page_token=visit.page_token,
+        page_token=clock.page_token,
     )
+    page = replace(page, next_page_token=clock.carried(page.next_page_token))
     days = [(day, list(entries)) for day, entries in groupby(page.items, _day_of)]
     return await visit.page("timeline", page=page, days=days, until=until)
 
