@@ -90,6 +90,7 @@ RPCS = {
     "ListEntityTypes": ("granted", lambda s: {}),
     "LookUpEntities": ("granted", lambda s: {"identifier": "a"}),
     "Search": ("granted", lambda s: {"text": "a"}),
+    "Recall": ("granted", lambda s: {}),
     "ListDuplicates": ("granted", lambda s: {}),
     "GetObservation": ("granted", lambda s: {"observation_id": s.observation}),
     "ListObservations": ("granted", lambda s: {}),

@@ -74,6 +74,7 @@ from ._client.queries import DuplicateGroup as DuplicateGroup
 from ._client.queries import EntityType as EntityType
 from ._client.queries import SearchHit as SearchHit
 from ._client.queries import SearchResults as SearchResults
+from ._client.recall import Recall as Recall
 from ._client.reverts import RestingObservation as RestingObservation
 from ._client.reverts import Revert as Revert
 from ._client.reverts import RevertedEntity as RevertedEntity

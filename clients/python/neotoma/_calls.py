@@ -33,6 +33,7 @@ from neotoma._client import (
 # Within the class, a call of the same name would hide each of these.
 from neotoma._client import history as history_topic
 from neotoma._client import peers as peers_topic
+from neotoma._client import recall as recall_topic
 from neotoma._client import reverts as reverts_topic
 from neotoma._client import schemas as schemas_topic
 from neotoma._client import sources as sources_topic
@@ -178,6 +179,7 @@ class Calls(Endpoint):
     count = single(queries.count)
     query_notes = single(queries.query_notes)
     entity_types = paged(queries.entity_types)
+    recall = single(recall_topic.recall)
     search = single(queries.search)
     lookup = single(queries.lookup)
     duplicates = paged(queries.duplicates)

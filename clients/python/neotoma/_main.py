@@ -8,6 +8,7 @@ import io
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import typer
@@ -24,6 +25,7 @@ from neotoma._cli import (
     lineage,
     peers,
     proofs,
+    recall,
     reverts,
     revisions,
     schemas,
@@ -34,6 +36,7 @@ from neotoma._cli import (
 from neotoma._documents.results import printable
 from neotoma._importers import commands as import_commands
 from neotoma._mcp import commands as mcp_commands
+from neotoma._mcp import hooks
 from neotoma._mirrors import commands as mirror_commands
 from neotoma._terminal.invocation import with_shared_options
 from neotoma._terminal.sections import Command, Commands, Group, Section
@@ -43,6 +46,7 @@ from neotoma._web import commands as web_commands
 _MODULES = (
     writes,
     import_commands,
+    recall,
     entities,
     graph,
     web_commands,
@@ -50,6 +54,7 @@ _MODULES = (
     mirror_commands,
     conversations,
     mcp_commands,
+    hooks,
     history,
     lineage,
     revisions,
@@ -77,6 +82,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else arguments
+    if list(arguments[:1]) != ["hook"]:
+        _run(arguments)
+        return
+    # A host refuses the prompt if its hook exits with 2, as a mistyped option would have it.
+    with suppress(SystemExit):
+        _run(arguments)
+    sys.exit(0)
+
+
+def _run(arguments: Sequence[str]) -> None:
     app = _app(*arguments[:1])
     try:
         app(arguments, prog_name="neotoma")  # Typer ends quietly on Ctrl-C and EPIPE.

@@ -1,0 +1,34 @@
+"""What a person or a model typed, as the arguments of `recall`."""
+
+import re
+from contextlib import suppress
+from datetime import date
+from typing import NamedTuple
+
+from neotoma._documents.values import time_or_day
+from neotoma._protocol.errors import NeotomaError
+
+_CURSOR = re.compile(r"[0-9a-f]{40,}")
+# These two have no subject to search for.
+_FOR_A_BRIEFING = re.compile(r"what (?:should|do) i (?:need to )?know(?: now| today)?", re.I)
+_FOR_CHANGES = re.compile(
+    r"what(?:['\u2019]s| has| is)? (?:changed|happened|new)(?: since)? (.{1,40})", re.I
+)
+
+
+class Question(NamedTuple):
+    text: str
+    since: date | str | None
+
+
+def question(text: str, since: str | None, option: str = "since") -> Question:
+    """`since` is a time, a day or a cursor."""
+    if since:
+        return Question(text, since if _CURSOR.fullmatch(since) else time_or_day(since, option))
+    words = " ".join(text.split()).rstrip("?. ")
+    if _FOR_A_BRIEFING.fullmatch(words):
+        return Question("", None)
+    if found := _FOR_CHANGES.fullmatch(words):
+        with suppress(NeotomaError):  # As in "what happened to Acme".
+            return Question("", time_or_day(found[1], option))
+    return Question(text, None)

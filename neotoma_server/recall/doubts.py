@@ -1,0 +1,65 @@
+"""Values that should not simply be believed: those in conflict, and those that are stale."""
+
+from collections.abc import Iterator, Sequence
+
+from neotoma.v1 import history_service_pb2 as pb
+from neotoma_server.core.queries import SortKey
+from neotoma_server.read.lineage import list_stale_values
+from neotoma_server.recall.pages import Entry, Section
+from neotoma_server.recall.wording import GUEST, Wording, is_guest, named
+from neotoma_server.store import queries
+from neotoma_server.store.entities import StoredEntity
+from neotoma_server.store.queries import Selection
+
+_MOST_BASES = 300
+_MOST_ENTITIES = 50
+_VALUE_CHARACTERS = 100
+
+
+def conflicts(wording: Wording, limit: int) -> Section:
+    """Of the whole space. An entity that is told for another reason shows its own."""
+    view = wording.view
+    types, schema = view.readable_among([]), view.catalog.schema("")
+    selection = Selection(
+        view.space, types, schema, [], only_conflicted=True, include_deleted=False
+    )
+    page = queries.page(view.connection, selection, [SortKey("", False)], None, limit)
+    found = sorted(wording.live(each.entity_id for _, each in page), key=lambda each: -each.version)
+    entries = (
+        Entry(each.entity_id, wording.entity(each, 2 * wording.short_tokens, only=()))
+        for each in found
+    )
+    count = len(found) if len(found) < limit else None
+    return Section("Open conflicts", entries, "conflicts lists them", count, share=2)
+
+
+def stale_values(wording: Wording, among: Sequence[StoredEntity] | None, limit: int) -> Section:
+    """Of the first of these entities, or of the whole space."""
+    section = Section("Stale values", (), "stale lists them", share=3)
+    if among is None or among:
+        entity_ids = [stored.entity_id for stored in (among or ())[:_MOST_ENTITIES]]
+        request = pb.ListStaleValuesRequest(entity_ids=entity_ids, page_size=limit)
+        response = list_stale_values(wording.view, request, _MOST_BASES)
+        section.entries, section.count = (
+            _stale_entries(wording, response.values),
+            len(response.values),
+        )
+        if response.next_page_token:
+            section.caveats.append("Not every value was checked; stale lists all that are stale.")
+    return section
+
+
+def _stale_entries(wording: Wording, values: Sequence[pb.StaleValue]) -> Iterator[Entry]:
+    wording.load(each for stale in values for each in (stale.entity_id, stale.bases[0].entity_id))
+    for stale in values:
+        if stale.field:
+            mark = GUEST * is_guest(stale.provenance.writer)
+            what = f"{named(stale.field)} {mark}{wording.value(stale.value, _VALUE_CHARACTERS)}"
+        else:
+            what = f"-{named(stale.link_kind)}-> {wording.mention(stale.to_entity_id)}"
+        basis = stale.bases[0]
+        fields = ", ".join(map(named, basis.changed_fields[:3])) or "a statement"
+        cause = pb.BasisCause.Name(basis.cause).removeprefix("BASIS_CAUSE_").lower()
+        reason = f"rests on {fields} of {wording.mention(basis.entity_id)}, since {cause}"
+        said = wording.attribution(stale.provenance)
+        yield Entry(stale.entity_id, f"{wording.mention(stale.entity_id)}: {what} {said} {reason}")

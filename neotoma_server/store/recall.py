@@ -1,0 +1,179 @@
+"""Recall's reads. Each has a bound, and many small ones share a statement."""
+
+from collections.abc import Collection, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    Select,
+    bindparam,
+    exists,
+    func,
+    literal_column,
+    or_,
+    select,
+    union_all,
+)
+
+from neotoma.v1.event_service_pb2 import WatchResponse
+from neotoma_server.core.index_entries import REFERENCES
+from neotoma_server.core.values import TEXT_FAMILY
+from neotoma_server.store.bounded import chunks, if_small
+from neotoma_server.store.conditions import comparable_of
+from neotoma_server.store.entities import Status
+from neotoma_server.store.events import EventBatch, body_at
+from neotoma_server.store.links import LinkRow
+from neotoma_server.store.packing import decompress
+from neotoma_server.store.queries import Referrer
+from neotoma_server.store.tables import (
+    BRIEFING_TYPES,
+    IS_OF_A_BRIEFING,
+    entities,
+    events,
+    index_entries,
+    keyframes,
+    links,
+    observations,
+)
+
+_PROBES_PER_QUERY = 8
+_SPACE: ColumnElement[str] = bindparam("space")
+
+
+class Probe(NamedTuple):
+    """What leads to a key, from the entities whose IDs start in one way."""
+
+    key: str
+    prefix: str = ""
+
+
+def referrers(
+    connection: Connection, space: str, probes: Sequence[Probe], most_each: int
+) -> dict[Probe, list[Referrer]]:
+    rows = _probed(connection, space, "references", probes, most_each)
+    return {probe: sorted(map(Referrer._make, found)) for probe, found in rows.items()}
+
+
+def link_rows(
+    connection: Connection, space: str, entity_ids: Sequence[str], most_each: int
+) -> list[list[LinkRow]]:
+    """From each entity, and then to each. Those that unlink, or are overridden, are among them."""
+    probes = [Probe(entity_id) for entity_id in entity_ids]
+    return [
+        sorted(map(LinkRow._make, found))
+        for end in ("from_survivor", "to_survivor")
+        for found in _probed(connection, space, end, probes, most_each).values()
+    ]
+
+
+def _probed(
+    connection: Connection, space: str, way: str, probes: Sequence[Probe], most_each: int
+) -> dict[Probe, list[Sequence[Any]]]:
+    found: dict[Probe, list[Sequence[Any]]] = {probe: [] for probe in probes}
+    for chunk in chunks(list(found), _PROBES_PER_QUERY):
+        parameters: dict[str, object] = {"space": space}
+        for number, (key, prefix) in enumerate(chunk):
+            # After its type, an ID has hex digits. Without one, it starts with a letter.
+            end = prefix + "g" if prefix else "{"
+            parameters |= {f"key{number}": key, f"start{number}": prefix, f"end{number}": end}
+        for number, *row in connection.execute(_union(way, len(chunk), most_each), parameters):
+            found[chunk[number]].append(row)
+    return found
+
+
+@cache
+def _union(way: str, count: int, most_each: int) -> Executable:
+    # Asked for several keys at once, an engine would sort all of their rows before its limit.
+    parts = (_probe(way, number).limit(literal_column(str(most_each))) for number in range(count))
+    return union_all(*(select(part.subquery()) for part in parts))
+
+
+def _probe(way: str, number: int) -> Select[*tuple[Any, ...]]:
+    numbered: ColumnElement[int] = literal_column(str(number)).label("probe")
+    key: ColumnElement[str] = bindparam(f"key{number}")
+    if way != "references":
+        far = links.c.to_survivor if way == "from_survivor" else links.c.from_survivor
+        query = select(numbered, *links.c).where(links.c.space == _SPACE, links.c[way] == key)
+        return query.order_by(links.c.kind, far)
+    entries = index_entries.c
+    return (
+        select(numbered, *entries[Referrer._fields])
+        .where(entries.space == _SPACE, entries.index_name == REFERENCES, entries.key == key)
+        .where(entries.entity_id >= bindparam(f"start{number}"))
+        .where(entries.entity_id < bindparam(f"end{number}"))
+        .order_by(entries.entity_id, entries.field, entries.detail)
+    )
+
+
+def lately_written(connection: Connection, space: str, entity_type: str, most: int) -> list[str]:
+    """The entities of the type's latest observations, if there is an index of them."""
+    if entity_type not in BRIEFING_TYPES:
+        return []
+    query = select(observations.c.entity_id).where(
+        observations.c.space == space, IS_OF_A_BRIEFING, observations.c.entity_type == entity_type
+    )
+    return list(connection.scalars(query.order_by(observations.c.position.desc()).limit(most)))
+
+
+def unfinished(
+    connection: Connection,
+    space: str,
+    entity_type: str,
+    among: Collection[str] | None,
+    finished: Collection[str],
+    limit: int,
+) -> tuple[list[str], int]:
+    """The first of those with none of these statuses, in any case, and how many there are.
+
+    The soonest due come first, and then the latest changed.
+    """
+    columns, status, due = entities.c, comparable_of("status"), comparable_of("due")
+    query = select(columns.entity_id, func.count().over()).where(
+        columns.space == space,
+        or_(status.is_(None), func.lower(status).not_in([TEXT_FAMILY + s for s in finished])),
+        comparable_of("completed_at").is_(None),
+        comparable_of("closed_at").is_(None),
+    )
+    if among is None:
+        query = query.where(columns.entity_type == entity_type, columns.status == Status.LIVE.value)
+    else:  # The sum keeps the engine on the primary key.
+        query = query.where(columns.entity_id.in_(among), columns.status + 0 == Status.LIVE.value)
+    query = query.order_by(due.nulls_last(), columns.version.desc(), columns.entity_id)
+    rows = connection.execute(query.limit(limit)).all()
+    return [row[0] for row in rows], rows[0][1] if rows else 0
+
+
+def with_keyframes(connection: Connection, space: str, entity_ids: Collection[str]) -> set[str]:
+    """Those with a history too long to read whole."""
+    has_one = exists().where(
+        keyframes.c.space == space, keyframes.c.entity_id == entities.c.entity_id
+    )
+    # As a column, it is one probe for each entity, and never a join.
+    query = select(entities.c.entity_id, has_one).where(
+        entities.c.space == space, entities.c.entity_id.in_(entity_ids)
+    )
+    return {entity_id for entity_id, is_long in connection.execute(query) if is_long}
+
+
+def latest_events(
+    connection: Connection, space: str, after: int, most: int
+) -> tuple[list[EventBatch], bool]:
+    """The last writes that end after a position, newest first, and whether those are all.
+
+    They stop once they hold that many events.
+    """
+    query = select(events.c.position, events.c.chain, if_small(events.c.body)).where(
+        events.c.space == space, events.c.position > after
+    )
+    query = query.order_by(events.c.position.desc())
+    batches: list[EventBatch] = []
+    # Each observation has an event, so no more rows than these can be needed.
+    last = select(func.max(events.c.position)).where(events.c.space == space).scalar_subquery()
+    for end, chain, body in connection.execute(query.where(events.c.position > last - most)).all():
+        encoded = decompress(body or body_at(connection, space, end))
+        batches.append(EventBatch(end, chain, WatchResponse.FromString(encoded).events))
+    earlier = query.with_only_columns(events.c.position).offset(len(batches)).limit(1)
+    return batches, connection.scalar(earlier) is None
