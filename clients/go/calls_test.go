@@ -185,6 +185,25 @@ func TestAListPagesAndHandsOverToAWatch(t *testing.T) {
 	refused(t, failures[0], ErrInvalidValue, "filters[0]")
 }
 
+func TestAListTakesGroupsPathsAndSeveralSortKeys(t *testing.T) {
+	client, thing := owner(t)
+	must(client.Write(t.Context(), []Statement{
+		Facts{Type: thing, Key: "low", Fields: Fields{"s": "a", "n": 1, "total": "20"}},
+		Facts{Type: thing, Key: "high", Fields: Fields{"s": "a", "n": 2, "meta": Fields{"kind": "pref"}}},
+		Facts{Type: thing, Key: "last", Fields: Fields{"s": "b", "n": 3, "total": "100"}},
+		Facts{Type: thing, Key: "small", Fields: Fields{"s": "a", "n": 4, "total": "9"}},
+		Facts{Type: thing, Key: "excluded", Fields: Fields{"s": "c", "n": 5, "total": "50"}},
+	}))
+	large := Lenient("Europe/Lisbon", Filter{"total", pb.Operator_OPERATOR_GREATER, []any{10}})
+	where := All(Any(Within("meta", Equal("kind", "pref")), large), None(Equal("s", "c")))
+	query := Query{Type: thing, Where: []Filter{where}, SortBy: "s", ThenBy: []*pb.SortKey{{Field: "n", Descending: true}}, PageSize: 2}
+	var keys []string
+	for snapshot, err := range client.List(query).All(t.Context()) {
+		keys = append(keys, must(snapshot, err).Keys...)
+	}
+	equal(t, keys, []string{"high", "low", "last"})
+}
+
 func TestGeneratedStubsWorkInTheClientsSpace(t *testing.T) {
 	first, name := owner(t)
 	must(pb.NewAccessServiceClient(first).CreateSpace(t.Context(), &pb.CreateSpaceRequest{Name: name}))

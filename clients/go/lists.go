@@ -22,12 +22,14 @@ type Query struct {
 	// SortBy names a field. Entities without it come last.
 	SortBy     string
 	Descending bool
-	View       View
+	// ThenBy orders the entities that tie on SortBy.
+	ThenBy []*pb.SortKey
+	View   View
 	// PageSize is how many entities to fetch at a time. Default: 100.
 	PageSize int32
 }
 
-// Filter is a condition on a field's winning value.
+// Filter is a condition on a field's winning value, or a group whose Values are its filters.
 type Filter struct {
 	Field    string
 	Operator pb.Operator
@@ -37,6 +39,57 @@ type Filter struct {
 // Equal is the usual [Filter].
 func Equal(field string, value any) Filter {
 	return Filter{field, pb.Operator_OPERATOR_EQUAL, []any{value}}
+}
+
+// All holds if all of the filters do.
+func All(filters ...Filter) Filter { return group("", pb.Operator_OPERATOR_ALL, filters) }
+
+// Any holds if at least one of the filters does.
+func Any(filters ...Filter) Filter { return group("", pb.Operator_OPERATOR_ANY, filters) }
+
+// None holds if none of the filters does.
+func None(filters ...Filter) Filter { return group("", pb.Operator_OPERATOR_NONE, filters) }
+
+// Within holds if all of the filters do, where their fields are keys of the field's map.
+func Within(field string, filters ...Filter) Filter {
+	return group(field, pb.Operator_OPERATOR_WITHIN, filters)
+}
+
+// Lenient is as [All], but compares by what values mean: a day covers its times, and text may be a
+// number, a time or a link. Days begin in the time zone, such as "Europe/Lisbon". Empty means UTC.
+func Lenient(timeZone string, filters ...Filter) Filter {
+	return group(timeZone, pb.Operator_OPERATOR_LENIENT, filters)
+}
+
+func group(field string, operator pb.Operator, filters []Filter) Filter {
+	values := make([]any, len(filters))
+	for index, filter := range filters {
+		values[index] = filter
+	}
+	return Filter{field, operator, values}
+}
+
+func (f Filter) message() (*pb.Filter, error) {
+	message := &pb.Filter{Field: f.Field, Operator: f.Operator}
+	if f.Operator == pb.Operator_OPERATOR_LENIENT {
+		message.Field, message.TimeZone = "", f.Field
+	}
+	var operands []any
+	for index, value := range f.Values {
+		filter, isFilter := value.(Filter)
+		if !isFilter {
+			operands = append(operands, value)
+			continue
+		}
+		inner, err := filter.message()
+		if err != nil {
+			return nil, under(fmt.Sprintf("filters[%d]", index), err)
+		}
+		message.Filters = append(message.Filters, inner)
+	}
+	values, err := ToValue(operands)
+	message.Values = values.GetList().GetValues()
+	return message, err
 }
 
 // Listing is a list of entities that is fetched as it is read. It is for one goroutine.
@@ -93,13 +146,17 @@ func (q Query) request() (*pb.ListEntitiesRequest, error) {
 	}
 	query := &pb.Query{EntityType: q.Type, OnlyConflicted: q.OnlyConflicted, IncludeDeleted: q.IncludeDeleted, AsOf: asOf}
 	for index, filter := range q.Where {
-		values, err := ToValue(filter.Values)
+		message, err := filter.message()
 		if err != nil {
 			return nil, under(fmt.Sprintf("filters[%d]", index), err)
 		}
-		query.Filters = append(query.Filters, &pb.Filter{Field: filter.Field, Operator: filter.Operator, Values: values.GetList().Values})
+		query.Filters = append(query.Filters, message)
 	}
-	return &pb.ListEntitiesRequest{Query: query, SortField: q.SortBy, Descending: q.Descending, Fields: q.View.Fields, PageSize: q.PageSize}, nil
+	if len(q.ThenBy) > 0 {
+		// A server that would ignore ThenBy refuses a group.
+		query.Filters = []*pb.Filter{{Operator: pb.Operator_OPERATOR_ALL, Filters: query.Filters}}
+	}
+	return &pb.ListEntitiesRequest{Query: query, SortField: q.SortBy, Descending: q.Descending, ThenBy: q.ThenBy, Fields: q.View.Fields, PageSize: q.PageSize}, nil
 }
 
 // Pages yields each response of any paged call. An error is the last thing that it yields.

@@ -36,20 +36,39 @@ const OPERATORS = new Map([
   ["missing", Operator.MISSING],
 ]);
 
-export type Condition =
+const GROUPS = new Map([
+  ["all", Operator.ALL],
+  ["any", Operator.ANY],
+  ["none", Operator.NONE],
+  ["lenient", Operator.LENIENT],
+]);
+const MAX_FILTER_DEPTH = 12;
+
+/** A field's name, or a path into a map: the field, then keys. */
+type Field = string | readonly string[];
+
+type Comparison =
   | readonly [
-      field: string,
+      field: Field,
       operator: "=" | "!=" | "<" | "<=" | ">" | ">=" | "contains",
       value: Input,
     ]
-  | readonly [field: string, operator: "in", values: readonly Input[]]
-  | readonly [field: string, operator: "exists" | "missing"];
+  | readonly [field: Field, operator: "in", values: readonly Input[]]
+  | readonly [field: Field, operator: "exists" | "missing"];
+
+export type Condition =
+  | Comparison
+  | { all: readonly Condition[] }
+  | { any: readonly Condition[] }
+  | { none: readonly Condition[] }
+  /** By what values mean: a day covers its times, and text may be a number, a time or a link. */
+  | { lenient: readonly Condition[]; timeZone?: string };
 
 export interface ListOptions extends ReadOptions {
   /** All must hold. */
   where?: readonly Condition[];
-  /** A field's name, after "-" to descend. */
-  sort?: string;
+  /** A field's name, after "-" to descend, or several. */
+  sort?: string | readonly string[];
   onlyConflicted?: boolean;
   includeDeleted?: boolean;
   pageSize?: number;
@@ -75,19 +94,25 @@ export class Listing implements AsyncIterable<Snapshot> {
     checkOptions(options, LIST_OPTIONS);
     const { where = [], onlyConflicted, includeDeleted, pageSize = 0 } = options;
     if (!Array.isArray(where)) throw invalid("where", "Expected an array of conditions.");
-    const sort = checkedText(options.sort ?? "", "sort");
+    const sort = options.sort ?? [];
+    const [first, ...thenBy] = checkedTexts(typeof sort === "string" ? [sort] : sort, "sort").map(
+      (key) => ({ field: key.replace(/^-/, ""), descending: key.startsWith("-") }),
+    );
+    const filters = where.map((each, index) => filterOf(each, `where[${index}]`, 0));
     this.#connection = connection;
     this.#options = options;
     this.#request = create(ListEntitiesRequestSchema, {
       query: {
         entityType: checkedText(type, "type"),
-        filters: where.map(filterOf),
+        // A server that would ignore `thenBy` refuses a group.
+        filters: thenBy.length ? [{ operator: Operator.ALL, filters }] : filters,
         onlyConflicted,
         includeDeleted,
         asOf: asOf(options),
       },
-      sortField: sort.replace(/^-/, ""),
-      descending: sort.startsWith("-"),
+      sortField: first?.field ?? "",
+      descending: first?.descending ?? false,
+      thenBy,
       fields: checkedTexts(options.fields, "fields"),
       pageSize: Number(checkedInteger(pageSize, "pageSize", 0n, 2n ** 31n - 1n)),
     });
@@ -104,8 +129,28 @@ export class Listing implements AsyncIterable<Snapshot> {
   }
 }
 
-function filterOf(condition: Condition, index: number): Filter {
-  const path = `where[${index}]`;
+function filterOf(condition: Condition, path: string, depth: number): Filter {
+  if (depth > MAX_FILTER_DEPTH) {
+    throw invalid("where", `Groups nest at most ${MAX_FILTER_DEPTH} deep.`);
+  }
+  if (typeof condition !== "object" || condition === null || Array.isArray(condition)) {
+    return comparisonOf(condition as Comparison, path);
+  }
+  const { timeZone = "", ...group } = condition as Record<string, unknown>;
+  const [[name, conditions] = ["", undefined], ...others] = Object.entries(group);
+  const operator = GROUPS.get(name);
+  if (!operator || !Array.isArray(conditions) || others.length) {
+    const names = [...GROUPS.keys()].join(", ");
+    throw invalid(path, `Expected a group such as { any: [conditions] }. There are ${names}.`);
+  }
+  return create(FilterSchema, {
+    operator,
+    timeZone: checkedText(timeZone, `${path}.timeZone`),
+    filters: conditions.map((each, at) => filterOf(each, `${path}.${name}[${at}]`, depth + 1)),
+  });
+}
+
+function comparisonOf(condition: Comparison, path: string): Filter {
   const operator = Array.isArray(condition) && OPERATORS.get(condition[1]);
   if (!operator) {
     const names = [...OPERATORS.keys()].join(" ");
@@ -114,5 +159,12 @@ function filterOf(condition: Condition, index: number): Filter {
   const [field, , ...operands] = condition;
   const inputs: readonly Input[] = operator === Operator.IN ? operands.flat() : operands;
   const values = inputs.map((input) => toValue(input, path));
-  return create(FilterSchema, { field: checkedText(field, path), operator, values });
+  const maps = [field].flat().map((name) => checkedText(name, path));
+  return maps
+    .slice(0, -1)
+    .reduceRight(
+      (inner, map) =>
+        create(FilterSchema, { field: map, operator: Operator.WITHIN, filters: [inner] }),
+      create(FilterSchema, { field: maps.at(-1) ?? "", operator, values }),
+    );
 }

@@ -202,3 +202,27 @@ test("only a write with a basis is of format 2", async (t) => {
   const { dependents } = await client.stub(HistoryService).listDependents({ observationId });
   assert.equal(dependents.length, 4);
 });
+
+test("a list takes groups, paths and several sort keys", async (t) => {
+  const client = open(t);
+  const type = freshName();
+  await client.write([
+    facts(type, { s: "a", n: 1, total: "20" }, { key: "low" }),
+    facts(type, { s: "a", n: 2, meta: { kind: "pref" } }, { key: "high" }),
+    facts(type, { s: "b", n: 3, total: "100" }, { key: "last" }),
+    facts(type, { s: "a", n: 4, total: "9" }, { key: "small" }),
+    facts(type, { s: "c", n: 5, total: "50" }, { key: "excluded" }),
+  ]);
+  const listing = client.list(type, {
+    where: [
+      { any: [[["meta", "kind"], "=", "pref"], { lenient: [["total", ">", 10]] }] },
+      { none: [["s", "=", "c"]] },
+    ],
+    sort: ["s", "-n"],
+    pageSize: 2,
+  });
+  const keys = [];
+  for await (const snapshot of listing) keys.push(...snapshot.keys);
+  assert.deepEqual(keys, ["high", "low", "last"]);
+  assert.throws(() => client.list(type, { where: [{ either: [] } as never] }), /Expected a group/);
+});

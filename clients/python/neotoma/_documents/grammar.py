@@ -85,7 +85,7 @@ def parse(text: str, declared: Collection[str]) -> Comparison | Group:
         raise TooLarge(f"A condition may have at most {MAX_CHARACTERS:,} characters.")
     tokens = list(_Scanner(text, declared).tokens())
     try:
-        tree: Any = _parser().parse(tokens)  # type: ignore[call-overload]
+        tree: Any = _parser().parse(tokens)
     except UnexpectedInput:
         raise ValueError(f"{excerpt(text)} has a bracket that is not closed.") from None
     return tree  # type: ignore[no-any-return]
@@ -116,7 +116,7 @@ class _Scanned(Lexer):
         pass
 
     def lex(self, tokens: Any) -> Iterator[Token]:  # type: ignore[override]
-        return iter(tokens)
+        yield from tokens
 
 
 class _Tree(Transformer[Token, Comparison | Group]):

@@ -23,9 +23,10 @@ from neotoma._client.prefixes import with_full_ids, with_full_references
 from neotoma._client.removals import as_held
 from neotoma._client.schemas import field_settings
 from neotoma._documents.advice import HTTP, with_advice
-from neotoma._documents.conditions import conditions
+from neotoma._documents.conditions import Question
 from neotoma._documents.fields import json_fields, json_literals
 from neotoma._documents.results import (
+    as_document,
     dependent_document,
     explanation_document,
     flattened,
@@ -33,6 +34,7 @@ from neotoma._documents.results import (
     to_json,
     write_document,
 )
+from neotoma._documents.times import Clock
 from neotoma._documents.values import observed_time, position_or_time, time_or_day
 from neotoma._protocol.errors import Fault, NeotomaError, excerpt, invalid
 from neotoma._web.gateway import Caller, Gateway, download, server_sent_events
@@ -46,6 +48,7 @@ Fields = Annotated[
 KnownAt = Annotated[str, Meta(description="A position or a time: what this instance knew then.")]
 ValidAt = Annotated[str, Meta(description="A time: what had been observed by then.")]
 Conditions = Annotated[list[str], Meta(description="Each such as total>=20. All must hold.")]
+Notes = Annotated[list[str], Meta(description="Likely reasons for an empty or partial answer.")]
 Selected = Annotated[list[str], Meta(description="Only these fields.")]
 PageSize = Annotated[int, Meta(description="Default 100, at most 1,000.")]
 
@@ -69,7 +72,9 @@ class GetQuery(InSpace):
 class ListQuery(GetQuery):
     type: Annotated[str, Meta(description="Default: all types.")] = ""
     where: Conditions = field(default_factory=list)
-    sort: Annotated[str, Meta(description="FIELD, or -FIELD to descend.")] = ""
+    sort: Annotated[list[str], Meta(description="Each a FIELD, or -FIELD to descend.")] = field(
+        default_factory=list
+    )
     only_conflicted: bool = False
     include_deleted: bool = False
     page_size: PageSize = 0
@@ -167,6 +172,14 @@ class EntityPage:
     entities: list[Snapshot]
     next_page_token: str
     cursor: str
+    notes: Notes
+
+
+@dataclass(frozen=True, slots=True)
+class SearchPage(queries.SearchResults):
+    """The hits, best first. `mode` is "keyword", "semantic" or "hybrid"."""
+
+    notes: Notes
 
 
 @dataclass
@@ -244,34 +257,47 @@ async def get(caller: Caller, query: GetQuery, entity_id: str) -> object:
 
 async def list_entities(caller: Caller, query: ListQuery) -> object:
     """List the entities that meet conditions, a page at a time."""
-    declared = await _declared(caller, query.type) if query.where and query.type else {}
+    declared = (
+        await _declared(caller, query.type) if query.type and (query.where or query.sort) else {}
+    )
+    clock = Clock(query.page_token)
+    question = Question(query.where, declared, "where", query.sort, clock)
     page = await caller.ask(
         queries.list_entities,
         query.type,
-        where=conditions(query.where, declared, "where"),
-        sort=query.sort,
+        where=question.where,
+        sort=question.sort,
         only_conflicted=query.only_conflicted,
         include_deleted=query.include_deleted,
         page_size=query.page_size,
-        page_token=query.page_token,
-        **_view(query),
+        page_token=clock.page_token,
+        **_view(query, clock),
     )
     found = list(map(snapshot_document, page.items))
-    return {"entities": found, "next_page_token": page.next_page_token, "cursor": page.cursor}
+    return {
+        "entities": found,
+        "next_page_token": clock.carried(page.next_page_token),
+        "cursor": page.cursor,
+        "notes": await _notes(caller, query.type, question, not found, query.include_deleted),
+    }
 
 
 async def search(caller: Caller, query: SearchQuery) -> object:
     """Find entities by their words or their meaning."""
     is_typed = query.where and len(query.types) == 1
     declared = await caller.ask(field_settings, query.types[0]) if is_typed else {}
-    return await caller.ask(
+    question = Question(query.where, declared, "where")
+    results = await caller.ask(
         queries.search,
         query.text,
         query.types,
-        where=conditions(query.where, declared, "where"),
+        where=question.where,
         limit=query.limit,
         mode=query.mode,
     )
+    only_type = query.types[0] if len(query.types) == 1 else ""
+    notes = await _notes(caller, only_type, question, not results.hits)
+    return SearchPage(**as_document(results), notes=notes)
 
 
 async def why(caller: Caller, query: WhyQuery, entity_id: str) -> object:
@@ -372,7 +398,7 @@ SHORT_ROUTES = [
     ShortRoute("GET", "/v1/entities/{entity_id}", get, GetQuery, entities.Snapshot),
     ShortRoute("GET", "/v1/entities", list_entities, ListQuery, EntityPage),
     ShortRoute("POST", "/v1/entities", store, InSpace, writes.WriteResult, StoreRequest),
-    ShortRoute("GET", "/v1/search", search, SearchQuery, queries.SearchResults),
+    ShortRoute("GET", "/v1/search", search, SearchQuery, SearchPage),
     ShortRoute("GET", "/v1/entities/{entity_id}/why", why, WhyQuery, history.Explanation),
     ShortRoute(
         "GET", "/v1/observations/{observation_id}/impact", impact, ImpactQuery, DependentPage
@@ -421,15 +447,28 @@ async def _with_full_ids(caller: Caller, given: Shape) -> Shape:
     return msgspec.structs.replace(given, **completed)
 
 
-def _view(query: GetQuery) -> dict[str, Any]:
-    return _clocks(query) | {"fields": query.fields}
+def _view(query: GetQuery, clock: Clock | None = None) -> dict[str, Any]:
+    return _clocks(query, clock) | {"fields": query.fields}
 
 
-def _clocks(query: GetQuery | WhyQuery) -> dict[str, Any]:
+def _clocks(query: GetQuery | WhyQuery, clock: Clock | None = None) -> dict[str, Any]:
     return {
-        "known_at": position_or_time(query.known_at or None, "known_at"),
-        "valid_at": time_or_day(query.valid_at or None, "valid_at"),
+        "known_at": position_or_time(query.known_at or None, "known_at", clock),
+        "valid_at": time_or_day(query.valid_at or None, "valid_at", clock),
     }
+
+
+async def _notes(
+    caller: Caller, type: str, question: Question, is_empty: bool, include_deleted: bool = False
+) -> list[str]:
+    if not question.needs_notes(is_empty):
+        return []
+    asked: dict[str, Any] = {
+        "where": question.where,
+        "sort": question.sort,
+        "include_deleted": include_deleted,
+    }
+    return question.notes(await caller.ask(queries.query_notes, type, **asked), is_empty)
 
 
 async def _declared(caller: Caller, entity_type: str) -> Mapping[str, Settings]:

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 from starlette.responses import Response
 
@@ -48,7 +49,7 @@ async def entity_type(visit: Visit, name: str) -> Response:
     complaint, notes, clock = "", [], Clock(visit.page_token)
     try:
         question = Question([where] if where else [], declared, "Filter", [sort], clock)
-        asked = {"where": question.where, "sort": question.sort}
+        asked: dict[str, Any] = {"where": question.where, "sort": question.sort}
         page = await visit.ask(
             queries.list_entities,
             name,
