@@ -31,6 +31,7 @@ from neotoma._protocol.identity import entity_id_by_key
 from neotoma._protocol.limits import MAX_NAME_BYTES, MAX_PAGE_SIZE
 
 _CITED_NAME_CHARACTERS = 100
+_CITATION_CHARACTERS = 200
 
 
 @dataclass(slots=True)
@@ -251,6 +252,17 @@ def _cited_name(path: str) -> str:
     return (PurePath(path).name or path)[:_CITED_NAME_CHARACTERS]
 
 
+def _citation(path: str, passage: passages.Passage) -> str:
+    """Where it would be too long for a hit's title, the outermost headings go."""
+    name = _cited_name(path)
+    if passage.page:
+        return f"{name}, page {passage.page}"
+    headings = passage.heading.split(" > ") if passage.heading else []
+    while len(headings) > 1 and len(" > ".join([name, *headings])) > _CITATION_CHARACTERS:
+        del headings[0]
+    return " > ".join([name, *headings])
+
+
 def _changes(fields: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value != before.get(name)}
 
@@ -264,9 +276,8 @@ def _passages_of(
         text, page, heading = passage.text, passage.page, passage.heading
         seen[alike := passages.Passage(text, heading=heading)] += 1
         named = f"{document.entity_id}\0{heading or ''}\0{text}\0{seen[alike]}"
-        place = f", page {page}" if page else f" > {heading}" if heading else ""
         yield (
             sha256(named.encode()).hexdigest()[:32],
-            {"number": number, "page": page, "title": _cited_name(document.path) + place},
+            {"number": number, "page": page, "title": _citation(document.path, passage)},
             {"document": Reference(document.entity_id), "heading": heading, "text": text},
         )

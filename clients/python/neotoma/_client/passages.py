@@ -222,10 +222,13 @@ class _Page(HTMLParser):
             self.title += data
         elif self._is_preformatted and not self._unshown:
             self._parts.append(data)
-        elif not self._unshown:
+        elif not self._unshown and not self._is_permalink(data):
             is_after_gap = not self._parts or self._parts[-1][-1:].isspace()
             if text := re.sub(r"\s+", " ", data.lstrip() if is_after_gap else data):
                 self._parts.append(text)
+
+    def _is_permalink(self, data: str) -> bool:
+        return self._parts is self.sections[-1][1] and data.strip() in ("#", "¶", "§", "🔗")
 
     def _add_gap(self, tag: str) -> None:
         """Of several in a row, the widest stays."""

@@ -101,14 +101,18 @@ def drafted_turns(
     conversations, own = _by_conversation(turns), turn_type(type_prefix)
     patches = yield from own.patches(session)
     erased = set() if include_erased or patches else (yield from own.erased_ids(session))
-    adding = _Adding(session, own.name, source, erased)
+    adding = _Adding(session, own.name, source, erased, is_first=bool(patches))
     for given in conversations.values():
         yield from adding.compare(given)
     return adding.result, patches, adding.drafts
 
 
 class _Adding:
-    def __init__(self, session: Session, type: str, source: str | None, erased: set[str]) -> None:
+    def __init__(
+        self, session: Session, type: str, source: str | None, erased: set[str], is_first: bool
+    ) -> None:
+        """If these are the first turns of their type, there is nothing to ask about."""
+        self._is_first = is_first
         self.result = AddedTurns()
         self.drafts: list[Draft] = []
         self._session = session
@@ -121,7 +125,7 @@ class _Adding:
         turns, stored = yield from self._beside_stored(given)
         is_new = [ref not in stored for ref in turns]
         last_number = 0
-        if any(is_new):
+        if any(is_new) and not self._is_first:
             last_number = yield from self._last_number(next(iter(turns.values())).conversation)
         # Where a new turn comes before a stored one, that and all after it move along.
         first_new = is_new.index(True) if any(is_new) else len(turns)
@@ -140,7 +144,7 @@ class _Adding:
         turns, name, copies = given, given[0].conversation, count(2)
         while True:
             ids = {turn.ref: entity_id_by_key(self._type, _key_of(turn)) for turn in turns}
-            found = yield from get_many(self._session, ids.values())
+            found = yield from get_many(self._session, () if self._is_first else ids.values())
             stored = {ref: found[each] for ref, each in ids.items() if each in found}
             if not _is_another_conversation(turns, stored):
                 break
@@ -157,7 +161,6 @@ class _Adding:
             where=[("conversation", "=", conversation), ("number", "exists")],
             sort="-number",
             fields=["number"],
-            include_deleted=True,
             page_size=1,
         )
         return int(page.items[0].fields["number"]) if page.items else 0

@@ -15,6 +15,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
+from itertools import islice
 from pathlib import PurePosixPath
 from typing import IO, Any
 
@@ -24,7 +25,7 @@ from neotoma._documents.results import counted
 from neotoma._importers.files import Copy, Text, bad_file, copied
 from neotoma._protocol.errors import excerpt, invalid
 
-# An export is held in memory as text.
+# Its bytes are held in memory to find their encoding, and its turns until they are stored.
 MAX_TRANSCRIPT_BYTES = 1024 * 1024 * 1024
 _ZIP_MAGIC = b"PK\x03\x04"
 START_BYTES = 256 * 1024
@@ -185,24 +186,34 @@ def _lines(text: Text, notes: list[str] | None) -> Iterator[tuple[int, dict[str,
 
 def _items(text: Text) -> Iterator[tuple[int, Any]]:
     """Those of a JSON array, or a lone object. Parsed whole, it would take ten times its size."""
-    content = "".join(text.lines()).lstrip("\ufeff").strip()
-    is_array, decoder = content.startswith("["), json.JSONDecoder()
-    place, number = int(is_array), 0
-    while is_array or place < len(content):
-        between = _BETWEEN_ITEMS.match(content, place)
+    pieces, decoder = text.pieces(), json.JSONDecoder()
+    held = next(pieces, "").lstrip("\ufeff").lstrip()
+    is_array = held.startswith("[")
+    place, number, wanted = int(is_array), 0, 1
+    while True:
+        between = _BETWEEN_ITEMS.match(held, place)
         place = between.end() if between else place
-        if is_array and content[place : place + 2] == "]":
+        if is_array and held.startswith("]", place):
+            if held[place + 1 :].strip() or any(map(str.strip, pieces)):
+                raise bad_file("There is more after the end of its JSON array.")
             return
         try:
-            item, place = decoder.raw_decode(content, place)
+            item, place = decoder.raw_decode(held, place)
         except RecursionError:
             raise bad_file("The JSON is nested too deep.") from None
         except json.JSONDecodeError as error:
-            is_at_end = error.msg.startswith("Unterminated") or len(content) - error.pos < 8
-            problem = _CUT_OFF if is_at_end else f"Its JSON is damaged in line {error.lineno}"
+            is_at_end = error.msg.startswith("Unterminated") or len(held) - error.pos < 16
+            # Twice as much each time, so that a long item is parsed only a few times.
+            if is_at_end and (more := "".join(islice(pieces, wanted))):
+                held, place, wanted = held[place:] + more, 0, 2 * wanted
+                continue
+            if number and not is_array and place == len(held):
+                return
+            problem = _CUT_OFF if is_at_end else "Its JSON is damaged"
             whole = counted(number, "whole item")
             raise bad_file(f"{problem}, after {whole}. Export or download it again.") from None
-        yield (number := number + 1), item
+        number, wanted = number + 1, 1
+        yield number, item
 
 
 def _read_plain(

@@ -102,6 +102,15 @@ class Text:
                 number += error.object[: error.start].count(b"\n")
             raise bad_file(f"Line {number} is not {self._encoding}. {_ADVICE}.") from None
 
+    def pieces(self) -> Iterator[str]:
+        """For a file whose one line may be all of it."""
+        reader = io.TextIOWrapper(self.file.open(), self._encoding)
+        try:
+            while piece := reader.read(CHUNK_BYTES):
+                yield piece
+        except UnicodeError:
+            raise bad_file(f"It is cut off, or is not {self._encoding}. {_ADVICE}.") from None
+
     def start(self, characters: int) -> str:
         """For a guess at what the file holds. `lines` reports what cannot be decoded."""
         reader = io.TextIOWrapper(self.file.open(), self._encoding, errors="replace")

@@ -228,10 +228,12 @@ class TextImport:
         report.turns_unchanged += added.unchanged
         report.left_out_as_erased += added.left_out_as_erased
         report.notes += (label + note for note in found.notes)
-        report.notes += (
-            f"{label}Another conversation has the ID {old!r}, so this one is {new!r}."
-            for old, new in added.renamed.items()
-        )
+        if added.renamed:
+            count, example = counted(len(added.renamed), "ID"), next(iter(added.renamed.values()))
+            report.notes.append(
+                f"{label}Other conversations have {count} of these, "
+                f"so these are stored under IDs such as {example!r}."
+            )
 
     def _joined_with_stored(self, turns: list[Turn]) -> list[Turn]:
         """Hooks store turns under IDs of their own. Those stand in for the same turns of a log."""
@@ -243,8 +245,8 @@ class TextImport:
             for stored in self._client.list(entity_type, where=where, sort="number"):
                 ref, speaker, text = map(stored.fields.get, ("ref", "speaker", "text"))
                 if ref and speaker and text and (conversation, ref) not in refs:
-                    same = Turn(conversation, ref, speaker, text)
-                    alike[conversation, speaker, text.strip()].append(same)
+                    kept = Turn(conversation, ref, speaker, text)
+                    alike[conversation, speaker, text.strip()].append(kept)
         return [
             same.popleft() if (same := alike[turn.conversation, turn.speaker, turn.text]) else turn
             for turn in turns
