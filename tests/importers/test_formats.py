@@ -1,6 +1,7 @@
 """vCard, iCalendar and Parquet."""
 
 import io
+import re
 import sys
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -131,6 +132,13 @@ def test_a_file_that_is_cut_short_or_damaged_is_refused(text):
     for damaged in (lines[:-1], [*lines[:4], "no colon\r\n", *lines[4:]], lines + lines[:4]):
         with pytest.raises(NeotomaError, match=r"(vCard|iCalendar) file"):
             read("".join(damaged))
+
+
+@pytest.mark.parametrize("text", [CARDS, CALENDAR], ids=["vcard", "ical"])
+def test_a_file_reads_the_same_however_it_was_saved(text):
+    padded = re.sub(r"\r\n(?! )", "  \r\n", text)
+    for variant in (text.replace("\r", ""), text.encode("utf-16"), f"\n{text}\n\n", padded):
+        assert read(variant) == read(text)
 
 
 @pytest.fixture

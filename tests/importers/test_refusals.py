@@ -103,6 +103,20 @@ def test_bad_rows_are_set_aside_mended_and_imported(cli, space, saved):
     assert space.lookup("b")[0].provenance["n"].source == name
 
 
+def test_mended_rows_are_read_by_the_conventions_of_their_file(cli, space, saved):
+    name = saved("date,amount\n25/04/2026,1\n03/04/2026,much\n")
+    options = ("--type", "transaction", "--key-rows", "--set-aside", "bad.csv")
+    [mending] = commands_in(cli.json("import", name, *options)["set_aside_command"])
+    saved("date,amount\n03/04/2026,2\n", "bad.csv")
+    cli.text(*mending)
+    assert [each.fields["date"].month for each in space.list("transaction")] == [4, 4]
+
+
+def test_markdown_is_not_taken_for_a_table():
+    with pytest.raises(NeotomaError, match="The file is Markdown"):
+        read("# Plans\n\nSail, row\n", name="plans.md")
+
+
 def test_what_is_set_aside_from_other_formats_reads_as_it_did(cli, space, saved):
     book, content = openpyxl.Workbook(), io.BytesIO()
     for row in (["id", "price", "note"], ["a", 1, "x"], [None, 1.234, "=1+1"]):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from neotoma._importers.calendars import content_lines
 from neotoma._importers.files import Text, bad_file
 from neotoma._importers.tables import Records, Table, loose_name, table_of_records
 
@@ -77,15 +78,15 @@ def read_vcards(text: Text) -> Table:
 def _cards(text: Text) -> Records:
     import vobject  # Slow to load.
 
-    whole = "".join(line.lstrip("\ufeff") for line in text.lines()).strip("\x1a \t\n")
-    number = 0
+    cards, number = vobject.readComponents(io.StringIO(content_lines(text)), allowQP=True), 1
     try:
-        for number, card in enumerate(vobject.readComponents(io.StringIO(whole), allowQP=True), 1):
+        for card in cards:
             if card.name != "VCARD":
                 raise ValueError("it holds something that is no card")
             yield number, card
+            number += 1
     except (vobject.base.VObjectError, ValueError, LookupError) as error:
-        raise bad_file(f"The vCard file is damaged after card {number}: {error}") from None
+        raise bad_file(f"The vCard file is damaged at card {number}: {error}") from None
 
 
 def _contact(card: Any, left_out: set[str]) -> dict[str, Any]:

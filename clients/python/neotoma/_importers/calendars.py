@@ -49,11 +49,17 @@ def read_calendar(text: Text, options: ImportOptions) -> Table:
     return table_of_records(text.file.name, lambda: enumerate(records, 1), "entry", notes, kind)
 
 
+def content_lines(text: Text) -> str:
+    """Of iCalendar or vCard. Space that ends a line is kept only where the next continues it."""
+    whole = "".join(line.lstrip("\ufeff") for line in text.lines()).strip("\x1a \t\n")
+    return re.sub(r"(?<![ \t])[ \t]+\n(?![ \t])", "\n", whole)
+
+
 def _entries(text: Text) -> Iterator[tuple[str, Any, tzinfo | None]]:
     """Each with its type, and with its calendar's zone."""
     from icalendar import Calendar  # Slow to load.
 
-    whole = "".join(line.lstrip("\ufeff") for line in text.lines()).strip("\x1a \t\n")
+    whole = content_lines(text)
     if not whole.upper().endswith("END:VCALENDAR"):  # The library would drop the last calendar.
         raise bad_file("The iCalendar file does not end with END:VCALENDAR. It may be cut short.")
     try:

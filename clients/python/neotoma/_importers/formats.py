@@ -104,7 +104,11 @@ def _likely_format(text: Text) -> str:
     for pattern, what in _NOT_TABLES.items():
         if re.match(pattern, start.lstrip(), re.IGNORECASE):
             raise bad_file(f"The file is {what}")
-    named = _FORMATS_BY_SUFFIX.get(PurePath(text.file.name).suffix.lower())
+    suffix = PurePath(text.file.name).suffix.lower()
+    if suffix in (".md", ".markdown"):
+        advice = "To store its text, import it without options."
+        raise bad_file(f"The file is Markdown, not a table. {advice}")
+    named = _FORMATS_BY_SUFFIX.get(suffix)
     if named == "tsv" and "\t" not in start:
         return "csv"
     first = start.lstrip("\ufeff \t\n")[:1]

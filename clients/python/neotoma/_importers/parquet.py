@@ -37,7 +37,7 @@ def read_parquet(file: Copy) -> Table:
                     # A null is this format's empty cell, and clears nothing.
                     yield number, {name: v for name, v in plain.items() if v is not None}
         except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
-            problem = f"The Parquet file cannot be read past row {number}"
+            problem = f"The Parquet file cannot be read from row {number + 1} on"
             raise bad_file(f"{problem}: {excerpt(str(error), 200)}.") from None
 
     table = table_of_records(file.name, records, "row", [])

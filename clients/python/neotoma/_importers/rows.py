@@ -73,11 +73,12 @@ def import_table(
             changes = {"set_aside": usual_path(table)}
             error.last_resort = Remedy("", "", "", changes, "the bad rows may wait in a file")
             raise
+        if report.rows_set_aside and options.set_aside:
+            mending = replace(given.for_rows_set_aside(table), **reader.conventions())
+            report.set_aside_command = command_line(options.set_aside, mending)
     report.fields, report.notes = reader.field_names, [*table.notes, *reader.notes(), *report.notes]
     report.set_source(options.source_id)
     report.proposed_schema = {"fields": proposal} if proposal else None
-    if report.rows_set_aside and options.set_aside:
-        report.set_aside_command = command_line(options.set_aside, given.for_rows_set_aside(table))
     return report
 
 
@@ -125,13 +126,14 @@ class RowReader:
         self._unnamed = [index for index, heading in enumerate(table.header) if not heading]
         self._width = max((at + 1 for at, name in enumerate(table.header) if name), default=0)
         self._is_surveyed = False
+        self._conventions_seen: set[str] = set()
         # Those in which a placeholder would name somebody.
         self._naming = {name for rule in identity for name in rule}
         self._naming |= {name for name in fields if type_of(fields[name]) == "reference"}
         reader = partial(
             CellReader,
             options=options,
-            seen_in_file=set(),
+            seen_in_file=self._conventions_seen,
             survey_file=self._survey,
             currencies="any" if any("currency" in name for name in self._headings) else "one",
         )
@@ -158,6 +160,13 @@ class RowReader:
             return {}
         rows = (row for row in self._rows() if not self._is_total(row[1]))
         return propose_types(self._table, rows, new, self._keys)
+
+    def conventions(self) -> dict[str, Any]:
+        """The options that the whole file implies, which a few of its rows may not."""
+        self._survey()
+        choices = {"date_order": {"dmy", "mdy"}, "decimal_mark": {".", ","}}
+        seen = {option: choices[option] & self._conventions_seen for option in choices}
+        return {option: found.pop() for option, found in seen.items() if len(found) == 1}
 
     def notes(self) -> Iterator[str]:
         """What was done with cells that were not taken as they are. Ask after `items`."""
