@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Self
 
 from neotoma._client.connection import Session
@@ -29,6 +30,7 @@ from neotoma.v1.observation_pb2 import Erasure, Observation
 _PREVIEW = Method("ErasureService/PreviewErasure", service.PreviewErasureResponse, streams=True)
 # Every observation has a type. This is the one for erasing a source that nothing cites.
 _UNCITED_TYPE = "source"
+_MAX_NAMED = 10_000
 _PEER_POLL_SECONDS = 0.1
 
 
@@ -103,19 +105,36 @@ def plan_erasure(
         source_ids=checked_texts(source_ids, "source_ids"),
         with_threads=checked_flag(with_threads, "with_threads"),
     )
-    # The parts go first, so that after an interruption their whole still finds the rest.
-    request.entity_ids[:] = [*(yield from _part_ids(session, entity_ids)), *entity_ids]
     plan, named = ErasurePlan([], [], [], [], [], []), set(request.source_ids)
+    parts = yield from _part_ids(session, entity_ids)
+    room = max(0, _MAX_NAMED - len(entity_ids) - len(named))
+    request.entity_ids.extend(parts[:room])
+    requests = [request]
+    for start in range(room, len(parts), _MAX_NAMED):
+        more = parts[start : start + _MAX_NAMED]
+        requests.append(
+            service.PreviewErasureRequest(
+                space=session.space, entity_ids=more, with_threads=with_threads
+            )
+        )
     threads = plan.threads if with_threads else plan.kept_threads
-    response = yield from exchange(session, _PREVIEW, request, math.inf)
-    while response is not None:
-        plan.entities.extend(map(ErasableEntity.from_message, response.entities))
-        threads.extend(map(ErasableEntity.from_message, response.thread_entities))
-        for source in map(ErasableSource.from_message, response.sources):
-            is_taken = with_sources or source.source_id in named
-            (plan.sources if is_taken else plan.kept_sources).append(source)
-        plan.referrer_ids.extend(response.referrer_ids)
-        response = yield Receive()
+    sources: dict[str, ErasableSource] = {}
+    for each in requests:
+        response = yield from exchange(session, _PREVIEW, each, math.inf)
+        while response is not None:
+            plan.entities.extend(map(ErasableEntity.from_message, response.entities))
+            threads.extend(map(ErasableEntity.from_message, response.thread_entities))
+            for source in map(ErasableSource.from_message, response.sources):
+                sources.setdefault(source.source_id, source)
+            plan.referrer_ids.extend(response.referrer_ids)
+            response = yield Receive()
+    for source in sources.values():
+        is_taken = with_sources or source.source_id in named
+        (plan.sources if is_taken else plan.kept_sources).append(source)
+    # The parts go first, so that after an interruption their whole still finds the rest.
+    is_part = set(parts).__contains__
+    plan.entities.sort(key=lambda entity: not is_part(entity.entity_id))
+    plan.referrer_ids[:] = filterfalse(is_part, plan.referrer_ids)
     return plan
 
 
