@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,6 +11,7 @@ import typer
 from neotoma import NeotomaError
 from neotoma._cli.entities import claim_label, evidence_cells
 from neotoma._documents.results import (
+    NAMING_FIELDS,
     assigned,
     clipped,
     counted,
@@ -55,6 +56,7 @@ ObservedBound = Annotated[
 ]
 
 _SUMMARY_CHARACTERS = 200
+_TITLES_AT_ONCE = 500
 _MAX_REASON_BYTES = 2000
 
 _WINNERS = {
@@ -122,7 +124,8 @@ def changes(
 def observation(invocation: Invocation, observation_id: ObservationId) -> None:
     """Show one observation in full."""
     entry = invocation.client.observation(observation_id)
-    document = flattened(entry)
+    [(_, titles)] = _with_titles(invocation, [entry])
+    document = _entry_document(entry, titles)
     if invocation.as_json:
         invocation.print_json(document)
         return
@@ -153,13 +156,16 @@ def print_entries(
 ) -> None:
     """Observations take a few short lines each, since their IDs leave no room for a table."""
     if invocation.as_json:
-        invocation.print_lines(map(flattened, entries))
+        invocation.print_lines(
+            _entry_document(entry, titles) for entry, titles in _with_titles(invocation, entries)
+        )
         return
     total = 0
-    for entry in entries:
+    for entry, titles in _with_titles(invocation, entries):
         total += 1
         writer, source, observed = evidence_cells(invocation, entry.provenance)
         subject = "" if entry.entity_id == subject_id else entry.entity_id or entry.entity_type
+        subject = f"{subject}  {titles.get(entry.entity_id, '')}".strip()
         recorded = to_the_second(entry.recorded_at)
         kind = (
             entry.kind + " (retracted)" * entry.retracted + " (reverted)" * bool(entry.reverted_by)
@@ -168,7 +174,7 @@ def print_entries(
         cited_reason = _cited_reason(invocation, entry)
         reason = entry.reason or cited_reason
         for line in (
-            summary_of(entry),
+            f"{summary_of(entry)}  {titles.get(entry.other_entity_id or '', '')}".strip(),
             reason and f"reason: {reason}",
             source and not cited_reason and f"source: {source}",
             observed != recorded and f"observed: {observed}",
@@ -179,6 +185,23 @@ def print_entries(
             if line:
                 say(f"{'':8}{line}")
     say(counted(total, "observation"))
+
+
+def _entry_document(entry: "LogEntry", titles: dict[str, str]) -> dict[str, Any]:
+    return flattened(entry) | {"title": titles.get(entry.entity_id, "")}
+
+
+def _with_titles(
+    invocation: Invocation, entries: "Iterable[LogEntry]"
+) -> "Iterator[tuple[LogEntry, dict[str, str]]]":
+    """What its entities are called now, by ID. One request serves many entries."""
+    from neotoma._documents.briefs import ends_of, name_of
+
+    remaining = iter(entries)
+    while batch := list(islice(remaining, _TITLES_AT_ONCE)):
+        found = invocation.client.get_many(ends_of(batch), fields=NAMING_FIELDS)
+        titles = {entity_id: name_of(snapshot) for entity_id, snapshot in found.items()}
+        yield from ((entry, titles) for entry in batch)
 
 
 def _cited_reason(invocation: Invocation, entry: "LogEntry") -> str:

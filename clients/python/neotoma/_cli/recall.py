@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from neotoma._documents.questions import question
+from neotoma._documents.recall import text_and_since
 from neotoma._terminal.invocation import Invocation
 from neotoma._terminal.sections import Commands, Section
 
@@ -25,10 +25,8 @@ def recall(
     With no question it is a briefing: preferences, decisions, open work, waiting messages, and what
     has changed since this key's last one.
     """
-    asked = question(" ".join(words or ()), since, "--since")
-    recalled = invocation.client.recall(
-        asked.text, about=about or (), since=asked.since, max_tokens=max_tokens
-    )
+    text, start = text_and_since(" ".join(words or ()), since, "--since")
+    recalled = invocation.client.recall(text, about=about or (), since=start, max_tokens=max_tokens)
     invocation.report(recalled, *recalled.text.split("\n"))
 
 

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime, time
+from datetime import date, datetime
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -22,6 +22,7 @@ from neotoma._client.values import (
     checked_text,
     checked_texts,
     set_time,
+    time_range,
 )
 from neotoma.v1.recall_service_pb2 import RecallRequest, RecallResponse
 
@@ -96,10 +97,8 @@ def request_for(
     )
     if isinstance(since, str):
         request.since_cursor = checked_text(since, "since")
-    elif isinstance(since, date) and not isinstance(since, datetime):
-        set_time(request.since_time, datetime.combine(since, time(), now.tzinfo), "since")
-    elif since is not None:
-        set_time(request.since_time, since, "since")
+    elif span := time_range(since, None, ("since", "")):
+        request.since_time.CopyFrom(span.start)
     return request
 
 

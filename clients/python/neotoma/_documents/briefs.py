@@ -226,16 +226,25 @@ def name_of(snapshot: Snapshot) -> str:
     return as_text(cut(next(filter(None, names), ""), _NAME_BYTES))
 
 
-def entry_brief(session: Session, entry: LogEntry, about: str | None) -> Document:
-    """Leaves out the entity's ID if it is the one that was asked `about`."""
+def ends_of(entries: Iterable[LogEntry]) -> list[str]:
+    """The entities that they are about, or lead to."""
+    return [end for entry in entries for end in (entry.entity_id, entry.other_entity_id) if end]
+
+
+def entry_brief(
+    session: Session, entry: LogEntry, about: str | None, titles: Mapping[str, str]
+) -> Document:
+    """Leaves out the entity's ID and title if it is the one that was asked `about`."""
+    entity_id = "" if entry.entity_id == about else entry.entity_id
     return {
-        **brief(kind=entry.kind, id=entry.entity_id != about and entry.entity_id),
+        **brief(kind=entry.kind, id=entity_id, title=titles.get(entity_id)),
         **present(fields=brief_fields(entry.fields)),
         **brief(
             type=not entry.entity_id and entry.entity_type,
             removed=entry.removals,
             link=entry.link_kind,
             to=entry.other_entity_id,
+            to_title=titles.get(entry.other_entity_id or ""),
             target=entry.target_observation_id,
             reason=entry.reason,
             based_on=[basis_id[:_CITED_DIGITS] for basis_id in entry.based_on],

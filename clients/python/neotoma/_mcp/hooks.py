@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from neotoma import NeotomaError
-from neotoma._documents.questions import question
+from neotoma._documents.recall import text_and_since
 from neotoma._documents.results import printable
 from neotoma._mcp.hook_events import EVENTS, KEEP_OPTION, HookEvent, Occasion
 from neotoma._mcp.hosts import Host
@@ -131,7 +131,7 @@ class _Call:
             )
 
     def _recall(self, client: "Client", text: str, max_tokens: int = _PROMPT_TOKENS) -> None:
-        text, since = question(text, None)
+        text, since = text_and_since(text, None)
         recalled = client.recall(text, since=since, max_tokens=max_tokens, only_relevant=bool(text))
         if recalled.entity_ids:
             self._context = recalled.text

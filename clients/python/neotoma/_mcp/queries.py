@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from neotoma import AsyncClient
+from neotoma import AsyncClient, AsyncListing, LogEntry
 from neotoma._documents import briefs
 from neotoma._documents.briefs import DEFAULT_ITEMS, brief, offset_in, present, sliced
 from neotoma._documents.conditions import Question
+from neotoma._documents.recall import text_and_since
 from neotoma._documents.results import NAMING_FIELDS, Document
 from neotoma._documents.times import Clock
 from neotoma._documents.values import position_or_time, time_or_day
@@ -28,6 +29,20 @@ Sort = Annotated[
     BeforeValidator(lambda keys: ",".join(map(str, keys)) if isinstance(keys, list) else keys),
     Field(description="Fields, as a,-b; - descends"),
 ]
+
+
+async def recall(
+    client: AsyncClient,
+    text: str = "",
+    about: Annotated[Sequence[str], Field(description="Entity IDs")] = (),
+    since: Annotated[str | None, Field(description="A time, yesterday or a cursor")] = None,
+    max_tokens: int = 1500,
+) -> str:
+    """Start here: all that is known of some words or entities, or what changed since a time. With
+    no arguments, a briefing."""
+    text, start = text_and_since(text, since)
+    recalled = await client.recall(text, about=about, since=start, max_tokens=max_tokens)
+    return recalled.text
 
 
 async def get(
@@ -94,7 +109,7 @@ async def search(
     limit: Limit = 10,
     page: str = "",
 ) -> Document:
-    """Find entities by words or a question, best first. Start here to recall something."""
+    """Find entities by words or a question, best first."""
     question = await _question(client, type, where)
     wanted = min(offset_in(page) + limit + 1, _MAX_HITS)
     results = await client.search(text, type, where=question.where, limit=wanted)
@@ -141,13 +156,19 @@ async def history(
     """What was recorded about an entity, or without an id about anything, newest first."""
     clock = Clock(page)
     start, token = time_or_day(since, "since", clock), clock.page_token
-    reply, listing = await paged(
-        lambda size: client.changes(
+    titles: dict[str, str] = {}
+
+    async def fetch(size: int) -> AsyncListing[LogEntry]:
+        listing = await client.changes(
             entity_id=id, since=start, newest_first=True, page_size=size, page_token=token
-        ),
-        lambda entry: briefs.entry_brief(client.session, entry, about=id),
-        limit,
+        )
+        titles.update(await names_of(client, briefs.ends_of(listing.first_page)))
+        return listing
+
+    reply, listing = await paged(
+        fetch, lambda entry: briefs.entry_brief(client.session, entry, id, titles), limit
     )
+    reply |= present(title=titles.get(id or ""))
     notes = not page and clock.notes()
     return reply | present(next=clock.carried(listing.next_page_token), notes=notes)
 

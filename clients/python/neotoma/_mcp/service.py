@@ -24,9 +24,11 @@ from neotoma._protocol.errors import NeotomaError, excerpt, invalid
 Context = ServerRequestContext[Any]
 
 INSTRUCTIONS = """\
-Neotoma is lasting memory that you share with the user's other agents. Search it before you ask \
-the user for something they may have said before. Store what will matter later: people, tasks, \
-decisions, preferences. Prefer the types that `schemas` lists, and use short typed fields.
+Neotoma is lasting memory that you share with the user's other agents. Call `recall` first: with \
+no arguments as a conversation begins, unless you were given its briefing, and with a few words \
+before you ask the user for something they may have said before. Its short IDs work in every tool.
+Store what will matter later: people, tasks, decisions, preferences. Prefer the types that \
+`schemas` lists, and use short typed fields.
 Your writes carry your name, and none destroys anything. Use `update` when something has changed, \
 and `correct` when it was wrong. Tell the user of conflicts that matter.
 When you conclude something from what you read, pass its `observation_id` or `cite` in `based_on`.
@@ -40,6 +42,7 @@ SPELLING = "neotoma/spelling"
 TOOLS = {
     tool.name: tool
     for tool in (
+        Tool(queries.recall, writes=False),
         Tool(queries.search, writes=False),
         Tool(queries.lookup, writes=False),
         Tool(queries.get, writes=False),
@@ -106,7 +109,8 @@ class Service:
             text = types.TextContent(text=explained(error))
             return types.CallToolResult(content=[text], is_error=True)
         # As text alone: a host would parse structured content, and round its long integers.
-        return types.CallToolResult(content=[types.TextContent(text=encoded(reply))])
+        text = types.TextContent(text=reply if isinstance(reply, str) else encoded(reply))
+        return types.CallToolResult(content=[text])
 
     async def _list_resources(self, context: Context, _params: object) -> types.ListResourcesResult:
         async with self._answering(context) as client:

@@ -62,7 +62,7 @@ class Arguments(BaseModel):
 
 class Tool:
     def __init__(
-        self, function: Callable[..., Awaitable[Document]], *, writes: bool, name: str = ""
+        self, function: Callable[..., Awaitable[Document | str]], *, writes: bool, name: str = ""
     ) -> None:
         self.name = name or function.__name__
         self._function = function
@@ -82,7 +82,7 @@ class Tool:
             annotations=mcp_types.ToolAnnotations.model_validate(hints, by_name=True),
         )
 
-    async def call(self, client: AsyncClient, arguments: Mapping[str, Any]) -> Document:
+    async def call(self, client: AsyncClient, arguments: Mapping[str, Any]) -> Document | str:
         schema = self.listing.input_schema
         try:
             checked = self._model.model_validate(_as_meant(arguments, schema))

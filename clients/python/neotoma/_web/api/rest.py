@@ -17,6 +17,7 @@ from starlette.routing import Route
 
 from neotoma import Dependent, ExternalActor, Snapshot, StaleValue, facts
 from neotoma._client import entities, events, guests, history, lineage, queries, writes
+from neotoma._client import recall as recalling
 from neotoma._client.access import whoami
 from neotoma._client.field_settings import Settings
 from neotoma._client.prefixes import with_full_ids, with_full_references
@@ -25,6 +26,7 @@ from neotoma._client.schemas import field_settings
 from neotoma._documents.advice import HTTP, with_advice
 from neotoma._documents.conditions import Question
 from neotoma._documents.fields import json_fields, json_literals
+from neotoma._documents.recall import text_and_since
 from neotoma._documents.results import (
     as_document,
     dependent_document,
@@ -107,6 +109,14 @@ class StaleQuery(InSpace):
     entities: list[str] = field(name="entity", default_factory=list)
     page_size: PageSize = 0
     page_token: str = ""
+
+
+class RecallQuery(InSpace):
+    text: Annotated[str, Meta(description="Words, or a question.")] = field(name="q", default="")
+    about: Annotated[list[str], Meta(description="Entities' IDs.")] = field(default_factory=list)
+    since: Annotated[str, Meta(description="A time or a cursor.")] = ""
+    max_tokens: Annotated[int, Meta(description="From 100 to 20,000.")] = recalling.DEFAULT_TOKENS
+    briefed: Annotated[str, Meta(description="The cursor of the caller's last briefing.")] = ""
 
 
 class WatchQuery(InSpace):
@@ -333,6 +343,14 @@ async def stale(caller: Caller, query: StaleQuery) -> object:
     return {"values": list(map(flattened, page.items)), "next_page_token": page.next_page_token}
 
 
+async def recall(caller: Caller, query: RecallQuery) -> object:
+    """Say what to know of something, as text for a model. With no question it is a briefing."""
+    text, since = text_and_since(query.text, query.since)
+    request = recalling.request_for(caller.session, text, query.about, since, query.max_tokens)
+    request.briefing_cursors.extend(filter(None, [query.briefed]))
+    return await caller.ask(recalling.ask, request)
+
+
 async def submit(caller: Caller, _: InSpace, body: SubmitRequest) -> object:
     """Submit a new entity as a guest. It needs no token."""
     declared = await caller.ask(guests.guest_field_settings, body.type)
@@ -398,6 +416,7 @@ SHORT_ROUTES = [
     ShortRoute("GET", "/v1/entities/{entity_id}", get, GetQuery, entities.Snapshot),
     ShortRoute("GET", "/v1/entities", list_entities, ListQuery, EntityPage),
     ShortRoute("POST", "/v1/entities", store, InSpace, writes.WriteResult, StoreRequest),
+    ShortRoute("GET", "/v1/recall", recall, RecallQuery, recalling.Recall),
     ShortRoute("GET", "/v1/search", search, SearchQuery, SearchPage),
     ShortRoute("GET", "/v1/entities/{entity_id}/why", why, WhyQuery, history.Explanation),
     ShortRoute(

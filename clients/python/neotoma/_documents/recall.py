@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from datetime import date
-from typing import NamedTuple
 
 from neotoma._documents.values import time_or_day
 from neotoma._protocol.errors import NeotomaError
@@ -16,19 +15,16 @@ _FOR_CHANGES = re.compile(
 )
 
 
-class Question(NamedTuple):
-    text: str
-    since: date | str | None
-
-
-def question(text: str, since: str | None, option: str = "since") -> Question:
+def text_and_since(
+    text: str, since: str | None, option: str = "since"
+) -> tuple[str, date | str | None]:
     """`since` is a time, a day or a cursor."""
     if since:
-        return Question(text, since if _CURSOR.fullmatch(since) else time_or_day(since, option))
+        return text, since if _CURSOR.fullmatch(since) else time_or_day(since, option)
     words = " ".join(text.split()).rstrip("?. ")
     if _FOR_A_BRIEFING.fullmatch(words):
-        return Question("", None)
+        return "", None
     if found := _FOR_CHANGES.fullmatch(words):
         with suppress(NeotomaError):  # As in "what happened to Acme".
-            return Question("", time_or_day(found[1], option))
-    return Question(text, None)
+            return "", time_or_day(found[1], option)
+    return text, None
