@@ -61,3 +61,14 @@ def test_an_ambiguous_prefix_lists_the_candidates(cli, host, api, signed_in, own
     ):
         assert ", ".join(ids) in said
     assert owner.count(entity_type) == 2
+
+
+def test_in_conditions_and_lookups(cli, host, api, owner, entity_type):
+    firm = owner.store("company", {"name": entity_type}).entity_id
+    tom = owner.store("contact", {"name": entity_type, "employer": entity_type}).entity_id
+    where = f"employer={short(firm)}"
+    assert [each["id"] for each in host.call("list", type="contact", where=where)["items"]] == [tom]
+    assert cli.json("list", "contact", "--where", where)["entity_id"] == tom
+    page = ok(api.get("/v1/entities", params={"type": "contact", "where": where}))
+    assert [each["entity_id"] for each in page["entities"]] == [tom]
+    assert [each["id"] for each in host.call("lookup", identifier=short(tom))["items"]] == [tom]

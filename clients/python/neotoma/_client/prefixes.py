@@ -1,5 +1,6 @@
 """Whole IDs for those that were typed in part. No other call takes a prefix."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,10 @@ from neotoma.v1 import entity_service_pb2 as service
 
 _KINDS = Words(service.IdKind.DESCRIPTOR)
 _COMPLETE = Method("EntityService/CompleteId", service.CompleteIdResponse)
+# In a condition or a lookup, any text may be meant as it stands. With fewer digits than these,
+# invoice_2026 could start an ID by chance.
+_IN_TEXT = re.compile(r"(?<![^\s=(,'\"])[a-z][a-z0-9_]{0,63}_[0-9a-f]{8,31}(?![^\s),'\"])")
+_TEXT_ARGUMENTS = ("where", "identifier")
 
 # A command, tool or route takes prefixes by giving its argument one of these names.
 _KINDS_BY_ARGUMENT = {
@@ -47,7 +52,9 @@ def full_id(session: Session, prefix: str, kind: str = "entity") -> Operation[st
 
 
 def gives_ids(arguments: Mapping[str, Any]) -> bool:
-    return any(arguments[name] for name in arguments.keys() & _KINDS_BY_ARGUMENT.keys())
+    return any(arguments[name] for name in arguments.keys() & _KINDS_BY_ARGUMENT.keys()) or any(
+        _IN_TEXT.search(str(arguments.get(name))) for name in _TEXT_ARGUMENTS
+    )
 
 
 def with_full_ids(session: Session, arguments: Mapping[str, Any]) -> Operation[dict[str, Any]]:
@@ -61,6 +68,12 @@ def with_full_ids(session: Session, arguments: Mapping[str, Any]) -> Operation[d
             completed[name] = []
             for each in given:
                 completed[name].append((yield from full_id(session, each, kind)))
+        elif name in _TEXT_ARGUMENTS and isinstance(given, str):
+            completed[name] = yield from _within(session, given)
+        elif name in _TEXT_ARGUMENTS and isinstance(given, list):
+            completed[name] = []
+            for each in given:
+                completed[name].append((yield from _within(session, each)))
     return completed
 
 
@@ -83,6 +96,14 @@ def with_full_references(
     return completed
 
 
+def _within(session: Session, text: str) -> Operation[str]:
+    """JSON, after `:=`, is taken at its word."""
+    whole = {}
+    for prefix in set() if ":=" in text else set(_IN_TEXT.findall(text)):
+        whole[prefix] = str((yield from _referred(session, prefix, None)))
+    return _IN_TEXT.sub(lambda found: whole.get(found[0], found[0]), text)
+
+
 def _referred(session: Session, value: Any, target_type: str | None) -> Operation[Any]:
     """Text such as invoice_2026 may as well be a key, of an entity that is here or yet to come.
     So a prefix needs its type here, a key goes first, and what matches nothing stays text."""
@@ -96,7 +117,7 @@ def _referred(session: Session, value: Any, target_type: str | None) -> Operatio
             return value
         found = yield from _match(session, value, "entity")
     except NeotomaError as error:
-        if error.code not in ("PERMISSION_DENIED", "UNIMPLEMENTED"):
+        if error.code not in ("PERMISSION_DENIED", "UNAUTHENTICATED", "UNIMPLEMENTED"):
             raise
         return value
     return Reference(found) if found else value

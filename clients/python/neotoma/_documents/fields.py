@@ -38,6 +38,16 @@ _PATCH_SHAPES = {
     "description": str,
     "sequence": dict,
 }
+_TYPES_BY_OTHER_NAME = {
+    "string": "text",
+    "str": "text",
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+    "datetime": "timestamp",
+    "array": "list",
+    "object": "map",
+}
 # Printed by `schema show --json`, whose output can be fed back.
 _READ_ONLY_KEYS = ("type", "version", "built_in")
 
@@ -164,6 +174,8 @@ def patch_fields(
 def _setting(setting: str, given: Any, field: Settings) -> Any:
     from neotoma._client.field_settings import BOUNDS, FLAGS, LENGTHS
 
+    if setting in ("type", "element_type") and isinstance(given, str):
+        return _TYPES_BY_OTHER_NAME.get(given, given)
     kind: Settings = {}
     if setting in (*BOUNDS, "allowed"):
         is_container = field.get("type") in ("list", "map")

@@ -107,8 +107,9 @@ def to_store(value: Any, settings: Settings, *, by_model: bool = False) -> Any:
     they use `conformed`. A removal is read both ways.
 
     A model's JSON is read more freely still. Text for a set or map that has no declared type is
-    read as one, and an untyped 1.5 is a double, because a decimal would read back as text. What
-    cannot be read is refused here, in words that quote it, rather than by the server.
+    read as one, an integer for text is its digits, and an untyped 1.5 is a double, because a
+    decimal would read back as text. What cannot be read is refused here, in words that quote it,
+    rather than by the server.
     """
     field_type = type_of(settings) if by_model else settings.get("type")
     if isinstance(value, list):
@@ -117,6 +118,8 @@ def to_store(value: Any, settings: Settings, *, by_model: bool = False) -> Any:
     if isinstance(value, dict):
         element = element_settings(settings)
         return {key: to_store(each, element, by_model=by_model) for key, each in value.items()}
+    if by_model and field_type == "text" and type(value) is int:
+        return str(value)
     is_decimal = isinstance(value, Decimal)
     if (isinstance(value, str) and field_type) or (is_decimal and field_type == "integer"):
         try:

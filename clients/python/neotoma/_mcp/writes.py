@@ -226,6 +226,10 @@ async def _values(
 ) -> dict[str, Any]:
     if names := [name for name, value in given.items() if is_cut(value)]:
         raise refusal([Fault(f"fields.{name}", _WAS_CUT, "CUT_VALUE") for name in names])
+    for name, value in given.items():
+        if declared.get(name, {}).get("type") == "reference" and _INDEX.fullmatch(str(value)):
+            description = f"Only a link takes {value}. Give the other entity's key, name or id."
+            raise invalid(f"fields.{name}", description, "INVALID_VALUE")
     return await _converted(client, given, declared, "fields")
 
 
