@@ -58,6 +58,7 @@ def test_the_plan_the_revert_and_what_shows_afterwards(cli, client, rogue, name,
         key: client.get(key).fields for key in (ada, twin)
     }
 
+    assert "is reverted" in cli.error("split", wrong, "--new")
     assert "facts (reverted)" in cli.text("history", ada)
     marked = {e["observation_id"]: e["reverted_by"] for e in cli.lines("changes", "--writer", name)}
     assert marked[wrong] == revert_id

@@ -360,6 +360,8 @@ def _check_movable(entries: list[LogEntry], entity_id: str | None, new: bool) ->
         name = f"Observation {entry.provenance.observation_id}"
         if entry.retracted:
             raise invalid("observation_ids", f"{name} is retracted. Reinstate it first.")
+        if entry.reverted_by:
+            raise invalid("observation_ids", f"{name} is reverted, by {entry.reverted_by}.")
         if entry.entity_id == entity_id:
             raise invalid("entity_id", f"{name} is on that entity already.")
     if len({entry.observation.entity_type for entry in entries}) > 1:

@@ -108,7 +108,7 @@ class Follower:
             self._changed.update(self._survivors)
         else:
             changed = [pair[0] for pair in self._survivors.items() if event.entity_id in pair]
-            if event.kind in ("merge", "unmerge"):
+            if event.kind in ("merge", "unmerge", "revert", "unrevert"):
                 self._events.close()
                 await self._watch_from(event.cursor)
             self._changed.update(changed)

@@ -93,7 +93,13 @@ async def search(visit: Visit) -> Response:
 
 async def fields(visit: Visit, entity_id: str) -> Response:
     version = visit.number("version")
-    now, versions = await asyncio.gather(visit.ask(get, entity_id), _versions(visit, entity_id))
+    now, versions = await asyncio.gather(
+        _as_known_at(visit, entity_id, None), _versions(visit, entity_id)
+    )
+    if now is None and any(entry.reverted_by for entry in versions.items):
+        page = await _history(visit, entity_id)
+        return await visit.page("vanished", entity_id=entity_id, page=page)
+    now = now or await visit.ask(get, entity_id)  # For its error.
     then = now if version is None else await _as_known_at(visit, entity_id, version)
     entries = versions.items[::-1]
     earlier = [entry for entry in entries if version is None or entry.position <= version]
@@ -110,14 +116,7 @@ async def fields(visit: Visit, entity_id: str) -> Response:
 
 async def history(visit: Visit, entity_id: str) -> Response:
     entity = await visit.ask(get, entity_id)
-    page = await visit.ask(
-        log.history,
-        entity_id,
-        newest_first=True,
-        page_size=_HISTORY_ROWS,
-        page_token=visit.page_token,
-    )
-    return await visit.page("history", entity=entity, page=page)
+    return await visit.page("history", entity=entity, page=await _history(visit, entity_id))
 
 
 async def diff(visit: Visit, entity_id: str) -> Response:
@@ -171,11 +170,21 @@ def _columns(snapshots: list[Snapshot], sorted_by: str) -> list[str]:
     return sorted(sorted(counts, key=lambda n: (n != sorted_by, -counts[n], n))[:_COLUMNS])
 
 
+async def _history(visit: Visit, entity_id: str) -> Page[LogEntry]:
+    return await visit.ask(
+        log.history,
+        entity_id,
+        newest_first=True,
+        page_size=_HISTORY_ROWS,
+        page_token=visit.page_token,
+    )
+
+
 async def _versions(visit: Visit, entity_id: str) -> Page[LogEntry]:
     return await visit.ask(log.history, entity_id, newest_first=True, page_size=_VERSIONS)
 
 
-async def _as_known_at(visit: Visit, entity_id: str, version: int) -> Snapshot | None:
+async def _as_known_at(visit: Visit, entity_id: str, version: int | None) -> Snapshot | None:
     try:
         return await visit.ask(get, entity_id, known_at=version)
     except NeotomaError as error:
