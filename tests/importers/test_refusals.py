@@ -29,9 +29,9 @@ REFUSED = {
     ),
     "an option of no use": ("id\n1\n", "--sheet May --key-rows", "--key-rows"),
     "two arrays": (
-        '{"a": [{"n": 1}], "b": [{}]}',
+        '{"a": [{"n": 1}], "b": [{"n": 2}, {"n": 3}]}',
         "--format json",
-        "--key-rows --format json --sheet a",
+        "--key-rows --format json --sheet b",
     ),
     "two names for a field": ("Memo,memo\na,b\n", "--key-rows", "--key-rows --map memo=memo_2"),
     "a list for one value": ("memo,memo\na,b\n", "--key-rows", "--key-rows --map memo=memo_list"),
@@ -72,6 +72,17 @@ def test_rows_beyond_the_trial_cannot_spoil_the_command(cli, space, saved, monke
     name = saved("x,amount\na,1\nb,2\nc,much\n")
     report = cli.json(*suggested(cli.error("import", name, "--type", "transaction")))
     assert (report["observations_added"], report["rows_set_aside"]) == (2, 1)
+
+
+def test_of_several_sheets_the_fullest_is_suggested(cli, space, saved):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    parts = book.create_sheet("Parts 2026")
+    for row in (["id", "n"], ["a", 1]):
+        parts.append(row)
+    book.save("stock.xlsx")
+    arguments = suggested(cli.error("import", "stock.xlsx", "--type", "part", "--key-rows"))
+    assert arguments[-2:] == ["--sheet", "Parts 2026"]
 
 
 def test_a_strict_schema_may_accept_new_columns(cli, space, saved):

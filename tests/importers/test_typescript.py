@@ -183,7 +183,7 @@ def test_the_production_database_and_its_write_ahead_log(cli, space, old):
 
 @pytest.mark.one_engine
 def test_a_folder_that_cannot_be_read_stores_nothing(cli, space, old):
-    assert "has no neotoma.db" in cli.error("import", old.path)
+    assert "and no neotoma.db" in cli.error("import", old.path)
     note = old.entity("ent_note", "note")
     old.observe(note, {"title": "Fine"})
     bad = old.observe(note, {}, observed_at="2999-01-01T00:00:00Z")

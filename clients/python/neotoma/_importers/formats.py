@@ -233,10 +233,11 @@ def _records_in(document: Any, options: ImportOptions, notes: list[str]) -> list
     if not is_wrapper or (named and has_all((0, list(document)), named)):
         return [document]
     if len(filled) > 1:
+        longest = max(filled, key=lambda name: len(arrays[name]))
         raise bad_file(
             f"The file has several arrays of objects: {listed}. Name one with --records.",
-            "you want the first",
-            sheet=filled[0],
+            f"you want {excerpt(longest)}",
+            sheet=longest,
         )
     name = next(iter(filled or arrays))
     notes.append(f"Took the records in {excerpt(name)}, and nothing around them.")

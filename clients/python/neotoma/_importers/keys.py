@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
+from unicodedata import normalize
 
 
 def joined_key(parts: Mapping[str, str]) -> str:
@@ -28,7 +29,8 @@ class RowKeys:
         self._database.close()
 
     def next(self, cells_by_heading: Iterable[tuple[str, str]]) -> str:
-        digest = sha256(json.dumps(sorted(cells_by_heading)).encode()).hexdigest()[:32]
+        cells = [(heading, normalize("NFC", cell)) for heading, cell in cells_by_heading]
+        digest = sha256(json.dumps(sorted(cells)).encode()).hexdigest()[:32]
         [(times,)] = self._database.execute(
             "INSERT INTO seen VALUES (?, 1)"
             " ON CONFLICT DO UPDATE SET times = times + 1 RETURNING times",

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from itertools import repeat
+from itertools import islice, repeat
 from typing import IO, Any
 
 import openpyxl
@@ -21,7 +21,15 @@ from openpyxl.styles.numbers import is_datetime
 from openpyxl.utils.cell import column_index_from_string
 
 from neotoma._importers.files import CHUNK_BYTES, Copy, bad_file
-from neotoma._importers.tables import ImportOptions, Plain, Row, Table, Unreadable, under_header
+from neotoma._importers.tables import (
+    SAMPLE_ROWS,
+    ImportOptions,
+    Plain,
+    Row,
+    Table,
+    Unreadable,
+    under_header,
+)
 from neotoma._protocol.errors import excerpt
 
 MAX_UNPACKED_BYTES = 1024**3
@@ -131,8 +139,13 @@ def _chosen_sheet(sheets: dict[str, Any], wanted: str | None) -> Any:
     if len(titles) > 1:
         listed = excerpt(", ".join(titles), 400)
         problem = f"The workbook has several sheets: {listed}. Name one with --sheet."
-        raise bad_file(problem, "you want the first", sheet=titles[0])
+        fullest = max(titles, key=lambda title: _cells_at_top(sheets[title]))
+        raise bad_file(problem, f"you want {excerpt(fullest)}", sheet=fullest)
     return sheets[titles[0]]
+
+
+def _cells_at_top(sheet: Any) -> int:
+    return sum(value is not None for row in islice(sheet.values, SAMPLE_ROWS) for value in row)
 
 
 def _scan(xml: IO[bytes]) -> tuple[bool, dict[int, set[tuple[int, int]]]]:
