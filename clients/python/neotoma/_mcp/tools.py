@@ -75,6 +75,8 @@ class Tool:
         schema = self._model.model_json_schema()
         # No tool is destructive: each only adds to the log, and another can undo it.
         hints = {"destructive_hint": False} if writes else {"read_only_hint": True}
+        # None reaches beyond this memory. Unless told so, Codex asks before every call.
+        hints["open_world_hint"] = False
         self.listing = mcp_types.Tool(
             name=self.name,
             description=" ".join((function.__doc__ or "").split()),
