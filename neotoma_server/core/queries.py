@@ -16,6 +16,7 @@ from neotoma.v1.value_pb2 import Value
 from neotoma_server.core import values
 from neotoma_server.core.claims import Register
 from neotoma_server.core.fields import HEAD, FieldState, whole_value
+from neotoma_server.core.identity import folded
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.spellings import Spelling, compare_spelled
 from neotoma_server.core.values import NULL, comparable
@@ -114,11 +115,14 @@ class Refers:
     details: frozenset[str]
     # The comparable texts that mean them, for entities that have no entries.
     texts: frozenset[str]
+    # Folded names that mean them in any case or spacing.
+    aliases: frozenset[str]
 
     def holds(self, text: str | None) -> bool:
         if text is not None and text[0] == values.LIST_FAMILY:
             return any(values.member_token(each) in text for each in self.texts)
-        return text in self.texts
+        is_text = text is not None and text[0] == values.TEXT_FAMILY
+        return text in self.texts or (is_text and folded((text or "")[1:]) in self.aliases)
 
 
 @dataclass(frozen=True, slots=True)

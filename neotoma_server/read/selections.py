@@ -69,6 +69,7 @@ class _Links:
         view = self._view
         ids: set[str] = set()
         keys: set[str] = set()
+        aliases: set[str] = set()
         names: set[Reference] = set()
         for entity_id, stored in view.survivors(targets).items():
             schema = view.schema_of(entity_id)
@@ -77,7 +78,9 @@ class _Links:
             keys |= keys_that_may_refer_to(entity_id, state, schema)
             # Deleted entities and the past have no entries to show how they wrote it.
             own = map(identifying_text, filter(None, map(state.scalar, schema.identifying_fields)))
-            names |= {Reference(type_of(entity_id), text=t) for t in (*state.keys, *own) if t}
+            aliases.update(state.aliases.values())
+            known = filter(None, (*state.keys, *own, *state.aliases.values()))
+            names |= {Reference(type_of(entity_id), text=text) for text in known}
         self._take(len(keys))
         written = queries.reference_texts(view.connection, view.space, keys, field, self._room + 1)
         self._take(len(written))
@@ -90,7 +93,8 @@ class _Links:
         if field in self._schema.reference_types or not self._schema.entity_type:
             values += (Value(text=each) for each in ids)
         details = frozenset({"", *texts.intersection(written)})
-        return Refers(field, frozenset(keys), details, frozenset(map(comparable, values)))
+        comparables = frozenset(map(comparable, values))
+        return Refers(field, frozenset(keys), details, comparables, frozenset(aliases & texts))
 
     def _resolved(self, references: set[Reference]) -> dict[Reference, str]:
         now = Past(self._view, Moment(self._view.head.position))
