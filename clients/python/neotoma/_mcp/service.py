@@ -15,7 +15,7 @@ from mcp.shared.exceptions import MCPError
 from neotoma import AsyncClient
 from neotoma._documents.briefs import encoded
 from neotoma._documents.values import parse_json
-from neotoma._mcp import lineage, queries, resources, signals, writes
+from neotoma._mcp import documents, lineage, queries, resources, signals, writes
 from neotoma._mcp.local_server import LocalServer
 from neotoma._mcp.resources import Listeners, Subscriptions
 from neotoma._mcp.tools import Tool, explained
@@ -61,6 +61,8 @@ TOOLS = {
         Tool(writes.merge, writes=True),
         Tool(writes.split, writes=True),
         Tool(writes.define_schema, writes=True),
+        Tool(documents.add_document, writes=True),
+        Tool(documents.read_document, writes=False),
         Tool(signals.send, writes=True),
         Tool(signals.messages, writes=False),
         Tool(signals.wait, writes=False),
