@@ -9,18 +9,24 @@ import pytest
 from tests.harness.docs import running
 from tests.harness.ports import LOOPBACK
 from tests.mcp.hosts import NEW, OLD, Host, over_http, uri
+from tests.mcp.owner import over_oauth
 from tests.mcp.spelt import HELLO, READY, request, storing_numbers
 
 pytestmark = [pytest.mark.one_engine, pytest.mark.filterwarnings("ignore:resources/")]
 
 
 @pytest.fixture(scope="module")
-def url(shared_server):
+def listening(shared_server):
     command = ["neotoma", "mcp", "--listen", f"{LOOPBACK}:0", "--json"]
     with running(command, shared_server.env) as process:
-        yield json.loads(process.stdout.readline())["url"]
+        yield json.loads(process.stdout.readline()), process.stdout
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
+
+
+@pytest.fixture
+def url(listening):
+    return listening[0]["url"]
 
 
 @pytest.fixture
@@ -73,6 +79,15 @@ def test_a_credential_ends_with_its_key(cli, set_up, post, portal, name):
         host.call("schemas")
         cli.text("key", "revoke", name)
         assert "KEY_REVOKED" in host.error("schemas")
+
+
+def test_the_printed_code_approves_a_host(cli, listening, portal, name, entity_type):
+    first, output = listening
+    with Host(portal, over_oauth, first["public_url"], first["approval_code"], name) as host:
+        host.store(entity_type, {"a": 1}, key="ada")
+    assert cli.json("list", entity_type)["provenance"]["a"]["writer"] == name
+    second = json.loads(output.readline())
+    assert second["approved"] == name and second["approval_code"] != first["approval_code"]
 
 
 def test_numbers_are_stored_as_they_were_spelt(cli, set_up, post, name, entity_type):

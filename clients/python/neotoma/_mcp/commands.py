@@ -1,16 +1,17 @@
-"""`mcp`, `mcp-setup` and `mcp-stop`."""
+"""`mcp`, `mcp-setup`, `mcp-stop` and `doctor`."""
 
 import os
 import shlex
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from neotoma import NeotomaError
-from neotoma._documents.results import printable
+from neotoma._documents.results import counted, printable
 from neotoma._mcp import hosts
 from neotoma._mcp.hook_events import EVENTS, KEEP_OPTION, hook_arguments
 from neotoma._mcp.hosts import Host
@@ -54,23 +55,29 @@ def mcp(
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
     allow_cleartext: AllowCleartext = False,
+    public_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="For OAuth: where hosts reach it, as through a proxy."),
+    ] = None,
     no_start: NoStart = False,
 ) -> None:
     """Serve MCP to a host on standard input and output, or to many over HTTP.
 
     Over HTTP, each host acts as the key that its credential names. `mcp-setup` makes both.
+    Or a host asks by OAuth, and you approve it in a browser.
     """
     if listen is None:
-        if tls_cert or tls_key or allow_cleartext:
-            raise typer.BadParameter("The TLS options go with --listen.")
+        if tls_cert or tls_key or allow_cleartext or public_url:
+            raise typer.BadParameter("--public-url and the TLS options go with --listen.")
         _serve_stdio(invocation, _launched(invocation, no_start))
         return
     if invocation.client.session.chosen_key is not None:
         raise typer.BadParameter("Over HTTP, each host brings its own key. Leave --as out.")
     from neotoma._listening import Listener
 
+    origin = _public_origin(public_url) if public_url else None
     listener = Listener.open(listen, tls_cert, tls_key, allow_cleartext)
-    _serve_http(invocation, listener, _launched(invocation, no_start))
+    _serve_http(invocation, listener, origin, _launched(invocation, no_start))
 
 
 def setup(
@@ -168,6 +175,28 @@ def stop(invocation: Invocation) -> None:
         say(f"No server that `mcp` started is running at {session.address}.")
 
 
+def doctor(invocation: Invocation) -> None:
+    """Check the server, keys, search index and hosts, and say how to mend them.
+
+    It exits with status 1 if it finds a problem.
+    """
+    from neotoma import Client
+    from neotoma._mcp.doctor import CALL_SECONDS, findings
+
+    found = []
+    with invocation.connect(Client, timeout=CALL_SECONDS) as client:
+        for finding in findings(client):
+            found.append(finding)
+            if not invocation.as_json:
+                say(f"{finding.status:<8} {finding.subject}: {finding.message}")
+                if finding.mend:
+                    say(f"{'':<8} To mend: {finding.mend}")
+    problems = sum(finding.status == "problem" for finding in found)
+    invocation.report({"problems": problems, "checks": found}, f"{counted(problems, 'problem')}.")
+    if problems:
+        raise typer.Exit(1)
+
+
 def _serve_stdio(invocation: Invocation, local: "LocalServer | None") -> None:
     import asyncio
 
@@ -179,16 +208,38 @@ def _serve_stdio(invocation: Invocation, local: "LocalServer | None") -> None:
     asyncio.run(serve_stdio(invocation.connect(AsyncClient), local))
 
 
-def _serve_http(invocation: Invocation, listener: "Listener", local: "LocalServer | None") -> None:
+def _public_origin(url: str) -> str:
+    from neotoma._mcp.oauth.clients import origin_of
+
+    if origin := origin_of(url):
+        return origin
+    raise invalid("--public-url", "Expected an address such as https://memory.example.com.")
+
+
+def _serve_http(
+    invocation: Invocation, listener: "Listener", origin: str | None, local: "LocalServer | None"
+) -> None:
     from neotoma import AsyncClient
+    from neotoma._mcp.oauth.clients import origin_of
     from neotoma._mcp.transports import Hosts, HttpServer
+
+    def announce(name: str, code: str) -> None:
+        with suppress(BrokenPipeError):  # The approval stands, even if nobody is reading.
+            document = {"approved": name, "approval_code": code}
+            invocation.report(document, f"Approved {name}. The next approval code is {code}")
 
     data_dir = invocation.client.session.data_dir
     callers = Hosts(data_dir, lambda key: invocation.connect(AsyncClient, key=key))
+    about_oauth, advice = {}, "For OAuth, give --public-url."
+    if origin := origin or origin_of(listener.url):
+        oauth = callers.offer_oauth(origin, local, announce)
+        about_oauth = {"public_url": oauth.url, "approval_code": oauth.page.code}
+        advice = f"Or give {oauth.url} to a host with OAuth. The approval code is {oauth.page.code}"
     server = HttpServer(listener, callers, local)
     invocation.report(
-        {"url": server.url},
+        {"url": server.url, **about_oauth},
         f"MCP is at {server.url}. To let a host in: neotoma mcp-setup NAME --url {server.url}",
+        advice,
     )
     server.run()
 
@@ -291,5 +342,5 @@ def _environment() -> dict[str, str]:
 
 
 COMMANDS: Commands = {
-    Section.MCP: {"mcp": mcp, "mcp-setup": setup, "mcp-stop": stop},
+    Section.MCP: {"mcp": mcp, "mcp-setup": setup, "mcp-stop": stop, "doctor": doctor},
 }

@@ -25,7 +25,8 @@ _CONNECTION = ("type", "transport", "command", "args", "url", "headers", "http_h
 class Hook(NamedTuple):
     event: str
     place: Place
-    # From the program on, without any variables before it.
+    # What the command sets before the program, and its words from the program on.
+    variables: dict[str, str]
     words: list[str]
 
 
@@ -62,10 +63,18 @@ class Installation:
         if self.host not in EVENTS:
             return []
         return [
-            Hook(str(place[1]), place, words)
+            Hook(str(place[1]), place, *command)
             for place in self._handlers()
-            if (words := _words_if_ours(self.hooks_file.get(place)))
+            if (command := _command_if_ours(self.hooks_file.get(place)))
         ]
+
+    def switch_against_hooks(self) -> str | None:
+        if self.host is Host.CLAUDE_CODE and self.hooks_file.get(("disableAllHooks",)):
+            return f"disableAllHooks in {self.hooks_file.path}"
+        for name in ("hooks", "codex_hooks") if self.host is Host.CODEX else ():
+            if self.servers_file.get(("features", name)) is False:
+                return f"features.{name} in {self.servers_file.path}"
+        return None
 
     def check(self, with_hooks: bool) -> None:
         """Refuses files that cannot be edited, before there is a key to clean up."""
@@ -146,14 +155,15 @@ class Installation:
         file.remove(place)
 
 
-def _words_if_ours(handler: object) -> list[str]:
+def _command_if_ours(handler: object) -> tuple[dict[str, str], list[str]] | None:
     command = handler.get("command") if isinstance(handler, dict) else None
     with suppress(ValueError):
         words = shlex.split(command) if isinstance(command, str) else []
         for index, word in enumerate(words[:-1]):
             if os.path.basename(word) == "neotoma" and words[index + 1] == "hook":
-                return words[index:]
-    return []
+                settings = (each.split("=", 1) for each in words[:index] if "=" in each)
+                return dict(settings), words[index:]
+    return None
 
 
 def _servers_file(host: Host) -> tuple[Path, Syntax]:

@@ -1,7 +1,7 @@
 """The two ways in: standard input and output, and streamable HTTP.
 
 The first serves the one host that started this process. The second serves many, each under the key
-that its credential names.
+that its credential or its OAuth token names.
 """
 
 import json
@@ -19,13 +19,16 @@ from mcp.server.auth.provider import AccessToken
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
+from starlette.applications import Starlette
 from starlette.middleware.authentication import AuthenticationMiddleware
-from starlette.routing import Route, Router
+from starlette.routing import Route
 
 from neotoma import AsyncClient, Key
 from neotoma._listening import Listener
 from neotoma._mcp.hosts import key_for
 from neotoma._mcp.local_server import LocalServer
+from neotoma._mcp.oauth.approvals import Approvals
+from neotoma._mcp.oauth.routes import OAuth
 from neotoma._mcp.service import SPELLING, Context, Service
 
 _PATH = "/mcp"
@@ -42,21 +45,34 @@ async def serve_stdio(client: AsyncClient, local: LocalServer | None) -> None:
 
 
 class Hosts:
-    """Checks credentials, and keeps a client for each key that has been presented."""
+    """Checks credentials and tokens, and keeps a client for each key that has been presented.
 
-    def __init__(self, data_dir: Path, connect: Callable[[Key], AsyncClient]) -> None:
+    `connect` takes None for the owner, who registers the hosts that are approved.
+    """
+
+    def __init__(self, data_dir: Path, connect: Callable[[Key | None], AsyncClient]) -> None:
         self._data_dir = data_dir
         self._connect = connect
         self._clients: dict[str, AsyncClient] = {}
+        self.oauth: OAuth | None = None
+
+    def offer_oauth(
+        self, origin: str, local: LocalServer | None, announce: Callable[[str, str], None]
+    ) -> OAuth:
+        approvals = Approvals(self._data_dir, self._client_for, lambda: self._connect(None), local)
+        self.oauth = OAuth(origin, _PATH, approvals, announce)
+        return self.oauth
 
     async def verify_token(self, token: str) -> AccessToken | None:
         """Reads the key's file each time, so that a new host or a rotation needs no restart."""
-        if (key := key_for(token, self._data_dir)) is None:
+        key = key_for(token, self._data_dir)
+        if key is None and self.oauth:
+            key = await self.oauth.tokens.key_for(token)
+        if key is None:
             return None
-        if (public_key := key.public_key.hex()) not in self._clients:
-            self._clients[public_key] = self._connect(key)
+        self._client_for(key)
         # The SDK lets only the same client_id continue a session.
-        return AccessToken(token=token, client_id=public_key, scopes=[])
+        return AccessToken(token=token, client_id=key.public_key.hex(), scopes=[])
 
     def client_of(self, context: Context) -> AsyncClient:
         assert context.request is not None
@@ -65,6 +81,11 @@ class Hosts:
     async def close(self) -> None:
         for client in self._clients.values():
             await client.close()
+
+    def _client_for(self, key: Key) -> AsyncClient:
+        if (public_key := key.public_key.hex()) not in self._clients:
+            self._clients[public_key] = self._connect(key)
+        return self._clients[public_key]
 
 
 class HttpServer(uvicorn.Server):
@@ -79,9 +100,13 @@ class HttpServer(uvicorn.Server):
             self._service.server, security_settings=_SECURITY
         )
         self._running = AsyncExitStack()
-        endpoint = RequireAuthMiddleware(self._sessions.handle_request, required_scopes=[])
-        app = AuthenticationMiddleware(Router([Route(_PATH, endpoint)]), BearerAuthBackend(hosts))
-        super().__init__(listener.config(app))
+        oauth = hosts.oauth
+        guarded = RequireAuthMiddleware(
+            self._sessions.handle_request, [], oauth.metadata_url if oauth else None
+        )
+        endpoint = AuthenticationMiddleware(guarded, BearerAuthBackend(hosts))
+        routes = [Route(_PATH, endpoint), *(oauth.routes() if oauth else ())]
+        super().__init__(listener.config(Starlette(routes=routes)))
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         self._running.push_async_callback(self._hosts.close)
