@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from neotoma import AsyncClient, AsyncListing
 from neotoma._client.prefixes import with_full_ids
-from neotoma._documents.briefs import MAX_ITEMS, cut, leading, present
+from neotoma._documents.briefs import MAX_ITEMS, as_text, cut, leading, present
 from neotoma._documents.fields import refusal
 from neotoma._documents.results import Document
 from neotoma._documents.values import parse_json
@@ -24,6 +24,7 @@ T = TypeVar("T")
 Limit = Annotated[int, Field(ge=1, le=MAX_ITEMS)]
 # What a model has no use for. Every word of a schema is paid for in every conversation.
 _UNSAID = ("title", "additionalProperties", "$defs")
+_OTHER_NAMES = {"entity_id": "id", "entity_type": "type", "query": "text"}
 
 _MAX_FAULTS = 20
 _MAX_LINE_BYTES = 600
@@ -151,7 +152,8 @@ def _plain(schema: dict[str, Any], definitions: Mapping[str, Any]) -> dict[str, 
 
 
 def _as_meant(value: Any, schema: Mapping[str, Any]) -> Any:
-    """Models send null or "" for "not given", one item for a list, and objects as text."""
+    """Models send null or "" for "not given", one item for a list, and objects as text. They also
+    use the names that other tools have taught them, and ask for more than a page."""
     kind = schema.get("type")
     if kind in ("array", "object") and isinstance(value, str) and value.startswith(("[", "{")):
         with suppress(ValueError):
@@ -160,13 +162,39 @@ def _as_meant(value: Any, schema: Mapping[str, Any]) -> Any:
     if kind == "array" and schema["items"].get("type") != "array":
         items = value if isinstance(value, list) else [value]
         return [_as_meant(item, schema["items"]) for item in items]
+    if kind == "array" and isinstance(value, list) and len(value) == 1:
+        return [_as_meant(value[0], schema["items"])]
     if "properties" in schema and isinstance(value, dict):
+        value = _respelt(value, schema["properties"])
         return {
             name: _as_meant(given, schema["properties"].get(name, {}))
             for name, given in value.items()
             if given is not None and (given != "" or name in schema.get("required", ()))
         }
     return value
+
+
+def _respelt(given: dict[str, Any], properties: Mapping[str, Any]) -> dict[str, Any]:
+    """Changes only what would be refused."""
+    meant = dict(given)
+    for other, name in _OTHER_NAMES.items():
+        if other in meant and other not in properties and name in properties.keys() - meant.keys():
+            meant[name] = meant.pop(other)
+    strays = [name for name in meant if name not in properties]
+    if strays and "entities" in properties.keys() - meant.keys():
+        meant["entities"] = [{name: meant.pop(name) for name in strays}]
+    if isinstance(meant.get("type"), str):
+        meant["type"] = meant["type"].lower()
+    if isinstance(where := meant.get("where"), dict) and all(map(_is_scalar, where.values())):
+        meant["where"] = [f"{name}={as_text(value)}" for name, value in where.items()]
+    if isinstance(meant.get("limit"), int) and "maximum" in properties.get("limit", ()):
+        meant["limit"] = min(meant["limit"], properties["limit"]["maximum"])
+    return meant
+
+
+def _is_scalar(value: Any) -> bool:
+    """And one that no condition could take for more than a value."""
+    return isinstance(value, int) or (isinstance(value, str) and value.isalnum())
 
 
 def _fault(error: Mapping[str, Any], schema: Mapping[str, Any]) -> Fault:
