@@ -111,7 +111,7 @@ class Checks:
         text = self._random.choice([name for name in stories.EMPLOYERS if isinstance(name, str)])
         found = self.pages("LookUpEntities", "snapshots", entity_type=stories.FIRM, identifier=text)
         assert [snapshot.entity_id for snapshot in found] == model.identified(stories.FIRM, text)
-        sharing = {tuple(model.identified(stories.FIRM, domain)) for domain in stories.DOMAINS}
+        sharing = {tuple(model.holding(stories.FIRM, domain)) for domain in stories.DOMAINS}
         groups = [tuple(group.entity_ids) for group in self.pages("ListDuplicates", "groups")]
         assert sorted(groups) == sorted(group for group in sharing if len(group) > 1)
 

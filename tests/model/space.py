@@ -212,20 +212,29 @@ class Space:
 
         `by_origin` counts the key that created an entity, even if every use of it is retracted.
         """
-        rules = [
-            rule.fields[0]
-            for patch in self._patches
-            if patch.observation.entity_type == entity_type
-            for rule in patch.observation.schema.identity_rules
-        ]
-        named = {self.survivor(text)}
+        named = {self.survivor(text), *self.holding(entity_type, text)}
         if by_origin or any(text in entity.keys for entity in self.live.values()):
             named.add(self.survivor(entity_id_by_key(entity_type, text)))
         return [
             entity_id
             for entity_id, entity in self.live.items()
             if type_of(entity_id) == entity_type
-            if entity_id in named or any(_folded(entity.value(f)) == text.lower() for f in rules)
+            if entity_id in named
+        ]
+
+    def holding(self, entity_type, text):
+        """The live entities that have the text in the field of an identity rule."""
+        rules = [
+            rule.fields[0]
+            for patch in self._patches
+            if patch.observation.entity_type == entity_type
+            for rule in patch.observation.schema.identity_rules
+        ]
+        return [
+            entity_id
+            for entity_id, entity in self.live.items()
+            if type_of(entity_id) == entity_type
+            if any(_folded(entity.value(field)) == text.lower() for field in rules)
         ]
 
     def _of(self, *kinds):
@@ -276,6 +285,9 @@ class Space:
                         targets = [self.survivor(content)]
                     elif kind == "text" and target_types.get(name):
                         targets = self.identified(target_types[name], content, by_origin=False)
+                        # In the stories, every ID derives from a key.
+                        derived = self.survivor(entity_id_by_key(target_types[name], content))
+                        targets = [derived] if derived in targets else targets
                     if len(targets) == 1:
                         yield Edge(entity_id, name, targets[0], True, field.winner)
 
