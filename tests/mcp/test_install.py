@@ -3,11 +3,15 @@
 import codecs
 import json
 import os
+import random
 import shlex
 import tomllib
 
 import json5
 import pytest
+
+from neotoma import NeotomaError
+from neotoma._mcp.host_files import HostFile, Syntax
 
 pytestmark = [pytest.mark.one_engine, pytest.mark.usefixtures("home")]
 URL = "http://127.0.0.1:7413/mcp"
@@ -137,6 +141,34 @@ def test_unusual_layouts(set_up, home, host, text):
     set_up(host, "--uninstall")
     assert "neotoma" not in path.read_text()
     assert ("One" in path.read_text()) == ("One" in text)
+
+
+def test_comments_survive_wherever_they_are(home):
+    plain = '{ a : [ 1 , "//" ] , "s" : { x : { } , \'y\' : [ ] , z : "}" } , b : 2 }'
+    for seed in range(100):
+        chance = random.Random(seed)
+        gaps = ["", "", " ", "\n  ", ' /* ¶ "}, */ ', " // ¶ ',]\n"]
+        text = "".join(token + chance.choice(gaps) for token in plain.split())
+        path = write(home / f"{seed}.json", text)
+        file, expected = HostFile(path, Syntax.JSON5), json5.loads(text)
+        file.put(("s", "new"), {"k": [1]})
+        file.put(("s", "y", 0), 2)
+        file.put(("s", "x", "k"), 3)
+        file.remove(("s", "new"))
+        file.save()
+        expected["s"] |= {"x": {"k": 3}, "y": [2]}
+        assert json5.loads(path.read_text()) == expected
+        assert is_within(text.replace(" ", ""), path.read_text()), text
+
+
+def test_a_file_that_changes_meanwhile_is_not_overwritten(home):
+    path = write(home / "a.json", "{}")
+    file = HostFile(path, Syntax.JSON)
+    file.put(("ours",), 1)
+    path.write_text('{"theirs": 1}')
+    with pytest.raises(NeotomaError, match="just changed"):
+        file.save()
+    assert path.read_text() == '{"theirs": 1}'
 
 
 def test_the_users_own_settings_in_our_entry_stay(set_up, home, monkeypatch):

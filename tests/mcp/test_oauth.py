@@ -84,11 +84,11 @@ def answer(response):
 
 
 @contextmanager
-def serving(server, port=0):
+def serving(server, port=0, origin=None):
     listener = Listener.open(f"{LOOPBACK}:{port}", None, None, False)
     folder = server.data_dir
     hosts = Hosts(folder, lambda key: AsyncClient(server.address, key=key, data_dir=folder))
-    oauth = hosts.offer_oauth(listener.url, None, lambda name, code: None)
+    oauth = hosts.offer_oauth(origin or listener.url, None, lambda name, code: None)
     running = HttpServer(listener, hosts, None)
     with httpx2.Client(base_url=listener.url, trust_env=False, timeout=60) as http:
         site = Site(listener.url, oauth, http)
@@ -183,6 +183,17 @@ def test_tokens_are_only_for_this_audience(site, shared_server, portal, name):
         assert (site.status(given), neighbour.status(given)) == (200, 401)
     for wrong in (given["refresh_token"], site.client_id, given["access_token"][:-4], code):
         assert site.status({"access_token": wrong}) == 401
+
+
+def test_behind_a_proxy_only_the_public_address_is_named(shared_server):
+    public = "https://memory.example"
+    with serving(shared_server, origin=clients.origin_of("https://Memory.example:443/mcp")) as site:
+        challenge = site.http.post("/mcp").headers["WWW-Authenticate"]
+        assert f'"{public}/.well-known/oauth-protected-resource/mcp"' in challenge
+        about = site.http.get("/.well-known/oauth-protected-resource/mcp").json()
+        assert (about["resource"], about["authorization_servers"]) == (f"{public}/mcp", [public])
+        assert site.page().startswith(f"{public}/approve?")
+        assert answer(site.ask(resource=f"{site.origin}/mcp"))["error"] == "invalid_target"
 
 
 def test_a_code_needs_its_client_redirect_and_verifier_and_works_once(site, name):

@@ -57,4 +57,6 @@ def test_options_that_cannot_work_are_refused(cli, shared_server):
     assert "HOST:PORT" in cli.error("mcp", "--listen", "7413")
     assert "Cannot listen" in cli.error("mcp", "--listen", shared_server.address)
     assert "its own key" in cli.run("mcp", "--listen", "127.0.0.1:0", "--as", "owner").err
+    for url in ("http://memory.example", "https://memory.example/under", "memory.example"):
+        assert "such as https" in cli.error("mcp", "--listen", "127.0.0.1:0", "--public-url", url)
     assert "go with --listen" in cli.run("mcp", "--allow-cleartext").err

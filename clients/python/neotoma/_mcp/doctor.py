@@ -29,6 +29,7 @@ from neotoma._protocol.keys import KeyFileError
 CALL_SECONDS = 3
 _INDEX_SECONDS = 3
 _TOTAL_SECONDS = 45
+_CHECK_OPTIONS = "Check --as, --space and --data-dir."
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,11 +160,13 @@ class _Examination:
             mend = f"{setup_command(name, installation.host)} --install --url {shlex.quote(url)}"
             if key_for(credential, self._session.data_dir) is None:
                 raise _Problem(f"The credential is not that of {name}'s present key.", mend)
-            self._whoami({"--as": name}, {})
+            self._whoami({"--as": name}, {}, mend)
         try:
             parts = urlsplit(url)
+            if not parts.hostname:
+                raise _Problem(f"{url} is not a URL.", f"Mend it in {file.path}.")
             port = parts.port or (443 if parts.scheme == "https" else 80)
-            socket.create_connection((parts.hostname or "", port), CALL_SECONDS).close()
+            socket.create_connection((parts.hostname, port), CALL_SECONDS).close()
         except (OSError, ValueError):
             mend = "Start it: neotoma mcp --listen HOST:PORT"
             raise _Problem(f"Nothing answers at {url}.", mend) from None
@@ -183,11 +186,13 @@ class _Examination:
             raise _Problem(f"Hooks are switched off by {switch}.", "Take that setting out.")
         agents = [self._agent_of(hook.words, hook.variables, mend) for hook in hooks]
         name = agents[0].name
-        if keeps and not {"write:*", "write:turn"} & set(agents[0].grants):
-            message = f"{name} may not write turns, so the conversation is not kept."
-            raise _Problem(
-                message, f"neotoma key grant {name} --allow read:turn --allow write:turn"
-            )
+        needed = [f"{action}:turn" for action in ("read", "write")]
+        grants = {grant.replace(":*", ":turn") for grant in agents[0].grants}
+        if keeps and not grants.issuperset(needed):
+            # The first turn defines the type.
+            allowing = " ".join(f"--allow {grant}" for grant in (*needed, "schema:turn"))
+            message = f"{name} may not read and write turns, so the conversation is not kept."
+            raise _Problem(message, f"neotoma key grant {name} {allowing}")
         return (
             f"{path} recalls as {name}, and {'keeps' if keeps else 'does not keep'} what is said."
         )
@@ -195,12 +200,9 @@ class _Examination:
     def _agent_of(self, words: Sequence[str], variables: object, mend: str) -> Agent:
         if not shutil.which(os.path.expanduser(words[0])):
             raise _Problem(f"There is no program {words[0]}.", mend)
-        try:
-            return self._whoami(_options(words), variables if isinstance(variables, dict) else {})
-        except _Problem as problem:
-            raise _Problem(problem.args[0], problem.args[1] or mend) from None
+        return self._whoami(_options(words), variables if isinstance(variables, dict) else {}, mend)
 
-    def _whoami(self, options: Mapping[str, str], variables: Mapping[str, Any]) -> Agent:
+    def _whoami(self, options: Mapping[str, str], variables: Mapping[str, Any], mend: str) -> Agent:
         def setting(name: str, default: object) -> str:
             variable = f"NEOTOMA_{name.upper().replace('-', '_')}"
             return str(options.get(f"--{name}") or variables.get(variable) or default)
@@ -221,20 +223,20 @@ class _Examination:
             ) as client:
                 return client.whoami()
         except NeotomaError as error:
-            raise self._problem(error, address, options.get("--as")) from None
+            raise self._problem(error, address, options.get("--as", "NAME"), mend) from None
 
-    def _problem(self, error: NeotomaError, address: str, host_key: str | None = None) -> _Problem:
+    def _problem(
+        self, error: NeotomaError, address: str, name: str = "NAME", otherwise: str = _CHECK_OPTIONS
+    ) -> _Problem:
         if error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
             self._silent_addresses.add(address)
             return _Problem(error.message, _start(address))
         mends = {
             "INSTANCE_CHANGED": f"If that is as it should be: neotoma trust --address {address}",
-            "KEY_SUSPENDED": f"neotoma key resume {host_key or 'NAME'}",
+            "KEY_SUSPENDED": f"neotoma key resume {name}",
             "KEY_REVOKED": "Use a new key: neotoma mcp-setup NEW_NAME --host HOST --install",
         }
-        # For a host, the caller knows the command that sets it up again.
-        usual = "" if host_key else "Check --as, --space and --data-dir."
-        return _Problem(error.message, mends.get(error.reason, usual))
+        return _Problem(error.message, mends.get(error.reason, otherwise))
 
 
 def _checked(subject: str, check: Callable[..., str | None], *arguments: object) -> Finding:
@@ -263,8 +265,8 @@ def _key_file(path: Path) -> str:
             raise _Problem(f"Others may write in {path}.", shlex.join(["chmod", "700", str(path)]))
         return "Sound."
     if mode & 0o077:
-        mend = f"{shlex.join(['chmod', '600', str(path)])}, and rotate it if anybody may have."
-        raise _Problem(f"Others may read or change {path}.", mend)
+        message = f"Others may read or change {path}. If anybody has, rotate the key."
+        raise _Problem(message, shlex.join(["chmod", "600", str(path)]))
     try:
         if not stat.S_ISREG(mode):
             raise KeyFileError(f"{path} is not a regular file.")

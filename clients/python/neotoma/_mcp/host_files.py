@@ -167,7 +167,7 @@ class HostFile:
             else:
                 text = _json_with(self._text, place, value, self._newline)
             data = self._parsed(text)
-        except (ValueError, TOMLKitError):
+        except (ValueError, LookupError, StopIteration, TOMLKitError):
             data = None
         if data is None or _without_empty(data) != _without_empty(expected):
             name = ".".join(map(str, place))
