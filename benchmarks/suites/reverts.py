@@ -128,7 +128,7 @@ def _ordinary_write(lab: Lab, engine: str) -> Row:
     with lab.server(engine) as with_reverts, lab.server(engine) as without:
         stores = Neotoma(with_reverts), Neotoma(without)
         owner = with_reverts.client()
-        # The dearest kind: each is open-ended and of no one writer, so every write must meet it.
+        # Open-ended, so that no window rules them out.
         for number in range(REVERTS_IN_FORCE):
             owner.revert(owner.plan_revert(source=f"feed {number}", ongoing=True))
         for server in (with_reverts, without):

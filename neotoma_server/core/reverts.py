@@ -115,11 +115,23 @@ class Reverts:
         """The ID of the first revert in force that covers the record; empty if none does."""
         if not self.in_force:
             return ""
-        is_listed = record.observation_id in self._listed
-        for revert in self.in_force if is_listed else self._concerning(record.write):
-            if revert.covers(record):
-                return revert.revert_id
-        return ""
+        write, source, by_mark = record.write, record.observation.source, self._by_mark
+        marks = (
+            record.observation_id,
+            write.write_id,
+            source_hash(source.name),
+            source.source_id,
+            lasting_key(write.writer),
+            None,
+        )
+        found = (
+            revert
+            for mark in marks
+            for revert, since_us, until_us in by_mark.get(mark, ())
+            if since_us <= write.accepted_at_us < until_us and revert.covers(record)
+        )
+        first = min(found, key=lambda revert: revert.record.position, default=None)
+        return first.revert_id if first else ""
 
     def differences(self, other: "Reverts") -> set[Revert]:
         """Those that are in force in just one of the two."""
@@ -135,21 +147,19 @@ class Reverts:
         return frozenset(record.position for record in self.records())
 
     @cached_property
-    def _listed(self) -> frozenset[str]:
-        return frozenset().union(*(revert.observation_ids for revert in self.in_force))
+    def _by_mark(self) -> dict[str | bytes | None, list[tuple[Revert, int, int]]]:
+        """Those in force, each with a window, under something that all it covers must have.
 
-    @cached_property
-    def _last_asked(self) -> list[tuple[WriteContext | None, list[Revert]]]:
-        return [(None, [])]
-
-    def _concerning(self, write: WriteContext) -> list[Revert]:
-        """A write's records mostly follow each other, so they share one look at each revert."""
-        asked, found = self._last_asked[0]
-        if asked is not write:
-            found = [
-                revert
-                for revert in self.in_force
-                if write.write_id in revert.write_ids or revert.selects_from(write)
-            ]
-            self._last_asked[0] = write, found
-        return found
+        So an ordinary write meets next to none of them, however many there are.
+        """
+        by_mark: dict[str | bytes | None, list[tuple[Revert, int, int]]] = {}
+        for revert in self.in_force:
+            whenever, selector = (revert, EARLIEST_US, LATEST_US), revert.selector
+            for observation_id in revert.observation_ids:
+                by_mark.setdefault(observation_id, []).append(whenever)
+            for write_id in revert.write_ids:
+                by_mark.setdefault(write_id, []).append(whenever)
+            if revert.selects:
+                mark = selector.source_hash or selector.source_id or selector.writer_key or None
+                by_mark.setdefault(mark, []).append((revert, revert.since_us, revert.until_us))
+        return by_mark
