@@ -24,10 +24,11 @@ from neotoma_server.core.names import is_entity_id, type_of
 from neotoma_server.instance import Instance
 from neotoma_server.read.entities import get_entity, present_response
 from neotoma_server.read.view import Request, Response, View, read
-from neotoma_server.store import DatabaseFailure, entities, settings
+from neotoma_server.store import Connection, DatabaseFailure, entities, settings
 from neotoma_server.store.database import READER_THREADS, Database, Interruptible
 
 _GETS_PER_QUERY = 64
+_BRIEF_SECONDS = 1
 _CHECK_SECONDS = 1
 _PATIENCE_SECONDS = 2
 log = structlog.get_logger()
@@ -95,10 +96,8 @@ class Reader:
             while queue:
                 gets = [get for get in queue[:_GETS_PER_QUERY] if not get.reply.cancelled()]
                 del queue[:_GETS_PER_QUERY]
-                work = Interruptible.on_behalf_of([get.reply for get in gets])
                 try:
-                    answer_all = partial(self._answer_all, space, gets)
-                    responses = await self._instance.database.read(work.run, answer_all)
+                    responses = await self._answered(space, gets)
                 except Exception:  # Each meets its own error, if it has one, the usual way.
                     responses = [None] * len(gets)
                 for get, response in zip(gets, responses, strict=True):
@@ -107,18 +106,34 @@ class Reader:
         finally:
             del self._gets[space]
 
-    def _answer_all(self, space: str, gets: list[_Get]) -> list[GetEntityResponse | None]:
+    async def _answered(self, space: str, gets: list[_Get]) -> list[GetEntityResponse | None]:
+        database, answer_all = self._instance.database, partial(self._answer_all, space, gets)
+
+        def on_a_thread() -> list[GetEntityResponse | None]:
+            with database.reading_once() as connection:
+                return answer_all(connection)
+
+        # On a thread, a query that is kept waiting can be stopped once its callers have gone.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_BRIEF_SECONDS):
+                if responses := await database.briefly(answer_all):
+                    return responses
+        work = Interruptible.on_behalf_of([get.reply for get in gets])
+        return await database.read(work.run, on_a_thread)
+
+    def _answer_all(
+        self, space: str, gets: list[_Get], connection: Connection
+    ) -> list[GetEntityResponse | None]:
         instance, responses = self._instance, []
-        with instance.database.reading_once() as connection:
-            wanted = {get.request.entity_id for get in gets}
-            head, found = entities.whole_with_head(connection, space, wanted)
-            if head is None:
-                return [None] * len(gets)
-            catalog = instance.catalogs.at(connection, space, head.catalog_position)
-            for caller, request, _ in gets:
-                view = View(instance, connection, caller, head, catalog)
-                stored = None if self._is_behind(view) else found.get(request.entity_id)
-                responses.append(present_response(view, stored, request.fields) if stored else None)
+        wanted = {get.request.entity_id for get in gets}
+        head, found = entities.whole_with_head(connection, space, wanted)
+        if head is None:
+            return [None] * len(gets)
+        catalog = instance.catalogs.at(connection, space, head.catalog_position)
+        for caller, request, _ in gets:
+            view = View(instance, connection, caller, head, catalog)
+            stored = None if self._is_behind(view) else found.get(request.entity_id)
+            responses.append(present_response(view, stored, request.fields) if stored else None)
         return responses
 
     def _is_behind(self, view: View) -> bool:

@@ -5,7 +5,7 @@ write will, so it holds no lock and shows the states that will result.
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import filterfalse, groupby
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import revert_service_pb2 as pb
@@ -120,7 +120,8 @@ class _Planning:
         self._covered: set[str] = set()
         self._merged_at: dict[str, int] = {}
         self._types: set[str] = set()
-        self._dependents: dict[int, Record] = {}
+        # By position.
+        self._dependents: set[int] = set()
 
     def survey(self, is_ongoing: bool) -> None:
         """Goes through what the request names, and then closes its window and confines it."""
@@ -154,14 +155,17 @@ class _Planning:
     def find_dependents(self, cascade: bool) -> None:
         view, statement = self._view, self._revert
         readable = view.caller.readable_types()
-        found = lineage.dependents(*self._in_space, self._covered, readable_types=readable)
-        for record in log.records_at(*self._in_space, [each.position for each in found]):
-            if not view.catalog.reverts.covering(record):
-                self._dependents[record.position] = record
-        if cascade and self._dependents:
-            for record in self._dependents.values():
+        most = limits.MAX_REVERTED_OBSERVATIONS
+        found = lineage.dependents(
+            *self._in_space, self._covered, readable_types=readable, most=most
+        )
+        records = log.records_at(*self._in_space, [each.position for each in found])
+        for record in filterfalse(view.catalog.reverts.covering, records):
+            self._dependents.add(record.position)
+            if cascade:
                 self._note_covered(record)
                 statement.observation_ids.append(record.observation_id)
+        if cascade and self._dependents:
             if statement.entity_types:
                 statement.entity_types[:] = sorted({*statement.entity_types, *self._types})
             self._require_grants()

@@ -1,6 +1,7 @@
 """What the server needs from an engine, and the bridge from the event loop to it.
 
-All database code is synchronous and runs on a small pool of threads. Connections are in
+All database code is synchronous. It runs on a small pool of threads, or see `briefly`.
+ Connections are in
 autocommit mode and transactions begin explicitly, so that both engines behave alike.
 
 A thread cannot be cancelled, so a read that nobody is waiting for any more is *abandoned*: the
@@ -24,6 +25,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.core.errors import Refusal
 from neotoma_server.store import statements
+from neotoma_server.store.log import Head
 from neotoma_server.store.row_changes import RowChanges
 
 Parameters = ParamSpec("Parameters")
@@ -132,6 +134,21 @@ class Database(ABC):
     ) -> Result:
         """Cancelling this stops the work, also in the database."""
         return await _run_interruptibly(self._readers, lambda: work(*args, **kwargs))
+
+    async def briefly(self, work: Callable[[Connection], Result]) -> Result | None:
+        """Run short work on the event loop itself, outside any transaction.
+
+        Handing the GIL to a thread and back costs more than such work does. Its statements still
+        wait without blocking. None means that it must be done the usual way: the engine cannot
+        wait like that, is busy, or has failed.
+        """
+        return None
+
+    def apply_if_unmoved(
+        self, connection: Connection, changes: RowChanges, announcement: str, head: Head
+    ) -> bool:
+        """For `briefly`: commit the rows, unless the head has changed or somebody has locked it."""
+        return False
 
     async def read_urgently(self, work: Callable[[], Result]) -> Result:
         """For the settings, so that a revocation does not wait behind slow reads."""

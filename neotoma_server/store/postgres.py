@@ -29,12 +29,16 @@ from sqlalchemy import (
     literal_column,
     make_url,
 )
+from sqlalchemy.engine import AdaptedConnection
 from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.pool import ConnectionPoolEntry
+from sqlalchemy.util import await_, greenlet_spawn
 
 from neotoma_server.core.errors import StartupError
 from neotoma_server.store import statements
-from neotoma_server.store.database import ENGINE_OPTIONS, Database
+from neotoma_server.store.database import ENGINE_OPTIONS, Database, Result
+from neotoma_server.store.log import Head
 from neotoma_server.store.row_changes import (
     Action,
     RowChanges,
@@ -50,7 +54,24 @@ _MIGRATION_LOCK = int.from_bytes(b"neotoma")
 _RELISTEN_SECONDS = 0.5
 _CANCEL_SECONDS = 2
 _PREPARED_STATEMENTS = 250
+_BRIEF_CONNECTIONS = 4
+_BRIEF_LOCK_WAIT_MS = 100
 _MIN_ANALYZED_POSITION = 2048
+_UNMOVED_HEAD = (
+    "SELECT FROM heads WHERE space = $1 AND position = $2::bigint AND chain = $3 "
+    "AND recorded_at_us = $4::bigint FOR UPDATE SKIP LOCKED"
+)
+_SESSION_SETTINGS = (
+    # Acknowledged means durable, whatever the cluster's default. `remote_apply` is stronger.
+    "SELECT set_config('synchronous_commit', 'on', false)"
+    " WHERE current_setting('synchronous_commit') <> 'remote_apply';"
+    # Every query has an index, but a plan cached while a table was tiny would not use it.
+    "SET enable_seqscan = off;"
+    "SET jit = off;"
+    # A machine that vanishes would otherwise keep its space's head locked for hours.
+    "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5;"
+    "SET tcp_keepalives_count = 3; SET tcp_user_timeout = 25000"
+)
 _CONNECTION_DEFAULTS = {
     "application_name": "neotoma",
     "client_encoding": "UTF8",
@@ -90,6 +111,26 @@ class Postgres(Database):
         url = url.set(drivername="postgresql+psycopg", query=options)
         super().__init__(create_engine(url, **ENGINE_OPTIONS), description)
         event.listen(self.engine, "connect", _configure)
+        self._brief = create_async_engine(url, **ENGINE_OPTIONS | {"pool_size": _BRIEF_CONNECTIONS})
+        event.listen(self._brief.sync_engine, "connect", _configure_brief)
+        self._brief_turns = asyncio.Semaphore(_BRIEF_CONNECTIONS)
+
+    def on_connect(self, listener: Callable[[], None]) -> None:
+        super().on_connect(listener)
+        event.listen(self._brief.sync_engine, "connect", lambda *_: listener())
+
+    async def briefly(self, work: Callable[[Connection], Result]) -> Result | None:
+        def connected() -> Result:
+            with self._brief.sync_engine.connect() as connection:
+                return work(connection)
+
+        if self._brief_turns.locked():
+            return None
+        async with self._brief_turns:
+            try:
+                return await greenlet_spawn(connected)
+            except DBAPIError:
+                return None
 
     @contextmanager
     def migrating(self) -> Iterator[Connection]:
@@ -104,8 +145,20 @@ class Postgres(Database):
             driver_connection.cancel_safe(timeout=_CANCEL_SECONDS)
 
     def apply(self, connection: Connection, changes: RowChanges, announcement: str = "") -> None:
+        self._apply(connection, changes, announcement, None)
+
+    def apply_if_unmoved(
+        self, connection: Connection, changes: RowChanges, announcement: str, head: Head
+    ) -> bool:
+        return self._apply(connection, changes, announcement, head)
+
+    def _apply(
+        self, connection: Connection, changes: RowChanges, announcement: str, head: Head | None
+    ) -> bool:
         """One statement and one round trip, with each column sent as an array."""
         parameters: list[object] = []
+        if head:
+            parameters += head.space, head.position, head.chain, head.recorded_at_us
         steps = []
         for action, rows_by_table in changes.by_action():
             for table, rows in rows_by_table.items():
@@ -114,7 +167,8 @@ class Postgres(Database):
                 parameters += map(_array_of, self._type_names(action, table), columns)
         if announcement:
             parameters.append(announcement)
-        statements.run(connection, self._statement(tuple(steps), bool(announcement)), parameters)
+        statement = self._statement(tuple(steps), bool(announcement), bool(head))
+        return bool(statements.run(connection, statement, parameters))
 
     @cache  # noqa: B019 - there is one of these in a process
     def _type_names(self, action: Action, table: Table) -> list[str]:
@@ -122,11 +176,15 @@ class Postgres(Database):
         return [_type_name_of(column, self.engine.dialect) for column in columns]
 
     @cache  # noqa: B019
-    def _statement(self, steps: tuple[tuple[Action, Table], ...], announces: bool) -> str:
-        numbers, parts = count(1), []
+    def _statement(
+        self, steps: tuple[tuple[Action, Table], ...], announces: bool, checks_head: bool
+    ) -> str:
+        numbers, parts = count(5 if checks_head else 1), [_UNMOVED_HEAD] * checks_head
+        # Each part waits for the first, so the head is locked before any other row.
+        condition = " WHERE EXISTS (SELECT FROM step0)" * checks_head
         for action, table in steps:
             arrays = (f"${next(numbers)}::{name}[]" for name in self._type_names(action, table))
-            rows = f"SELECT * FROM unnest({', '.join(arrays)})"
+            rows = f"SELECT * FROM unnest({', '.join(arrays)}){condition}"
             if action is Action.DELETE:
                 parts.append(_deletion(table, rows))
             else:
@@ -134,7 +192,7 @@ class Postgres(Database):
                 parts.append(f"INSERT INTO {table.name} ({column_list(table)}) {rows} {suffix}")
         body = ", ".join(f"step{number} AS ({part})" for number, part in enumerate(parts))
         result = f"pg_notify('{_CHANNEL}', ${next(numbers)})" if announces else "1"
-        return f"WITH {body} SELECT {result}"
+        return f"WITH {body} SELECT {result}{condition}"
 
     def note_growth(self, before: int, after: int) -> None:
         """Renews the planner's statistics whenever a space has doubled.
@@ -249,20 +307,8 @@ def _parsed(database_url: str) -> URL:
 
 
 def _configure(connection: psycopg.Connection[Any], record: ConnectionPoolEntry) -> None:
-    connection.execute(
-        # Acknowledged means durable, whatever the cluster's default. `remote_apply` is stronger.
-        "SELECT set_config('synchronous_commit', 'on', false)"
-        " WHERE current_setting('synchronous_commit') <> 'remote_apply';"
-        # Every query has an index, but a plan cached while a table was tiny would not use it.
-        "SET enable_seqscan = off;"
-        "SET jit = off;"
-        # A machine that vanishes would otherwise keep its space's head locked for hours.
-        "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5;"
-        "SET tcp_keepalives_count = 3; SET tcp_user_timeout = 25000"
-    )
+    connection.execute(_SESSION_SETTINGS)
     connection.commit()
-    connection.prepared_max = _PREPARED_STATEMENTS
-    connection.adapters.register_dumper(_Encoded, _EncodedDumper)
 
     def run(statement: str, parameters: Sequence[object]) -> list[statements.Row]:
         if not parameters:
@@ -271,5 +317,29 @@ def _configure(connection: psycopg.Connection[Any], record: ConnectionPoolEntry)
         cursor = psycopg.RawCursor(connection)
         return cursor.execute(statement, parameters, prepare=True, binary=True).fetchall()
 
+    _equip(connection, record, run)
+
+
+def _configure_brief(adapted: AdaptedConnection, record: ConnectionPoolEntry) -> None:
+    connection: psycopg.AsyncConnection[Any] = adapted.driver_connection
+    # Work that must wait does so the usual way, where it can be stopped.
+    await_(connection.execute(f"{_SESSION_SETTINGS}; SET lock_timeout = {_BRIEF_LOCK_WAIT_MS}"))
+    await_(connection.commit())
+
+    async def fetch(statement: str, parameters: Sequence[object]) -> list[statements.Row]:
+        cursor = psycopg.AsyncRawCursor(connection)
+        await cursor.execute(statement, parameters, prepare=True, binary=True)
+        return await cursor.fetchall()
+
+    _equip(connection, record, lambda statement, parameters: await_(fetch(statement, parameters)))
+
+
+def _equip(
+    connection: psycopg.BaseConnection[Any],
+    record: ConnectionPoolEntry,
+    run: Callable[[str, Sequence[object]], list[statements.Row]],
+) -> None:
+    connection.prepared_max = _PREPARED_STATEMENTS
+    connection.adapters.register_dumper(_Encoded, _EncodedDumper)
     record.info[statements.RUNNER] = run
     record.info[statements.ARRAY_LOOKUP] = _look_up

@@ -1,6 +1,12 @@
 """Group commit: the writes that arrive during one transaction share the next.
 
-A lone write never waits for company, and under load the cost of a commit is shared.
+A lone write never waits for company. Under load a group waits briefly for the writers of the last
+one to come back, so that more of them share the cost of a commit.
+
+A small group of ordinary writes is first tried without the lock, on the event loop: one query reads
+its entities, and one statement commits it if the log has not moved. It is the same code either way.
+Whatever that attempt does not expect (another server's write, a repeat, a refusal, a failover) ends
+it with nothing stored, and the group is run again under the lock, which alone may refuse a write.
 
 Most refusals are found before a write has changed anything, and its neighbours carry on. A few can
 only be found afterwards (a required field that the snapshot would lack). Those fail the
@@ -11,7 +17,8 @@ import asyncio
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -20,10 +27,11 @@ from neotoma.v1.write_service_pb2 import WriteResponse
 from neotoma_server import monitoring
 from neotoma_server.core import limits
 from neotoma_server.core.errors import Refusal
+from neotoma_server.core.kinds import CLAIM_KINDS, LINK_KINDS, kind_of
 from neotoma_server.core.limits import MAX_REPLY_BYTES
 from neotoma_server.instance import Instance
 from neotoma_server.signals.feed import Feeds, announcement_of
-from neotoma_server.store import read_backs, writes
+from neotoma_server.store import Connection, log, read_backs, writes
 from neotoma_server.store.database import Abandoned, Interruptible
 from neotoma_server.store.events import EventBatch
 from neotoma_server.store.log import Head
@@ -37,12 +45,16 @@ from neotoma_server.write.validation import (
     named_observations,
     resolve,
 )
-from neotoma_server.write.workspace import Workspace
+from neotoma_server.write.workspace import NeedsLock, Workspace
 
 Answer = WriteResponse | Refusal
 Result = TypeVar("Result")
 _MAX_GROUP_OBSERVATIONS = 1000
 _MAX_GROUP_BYTES = 4 * limits.MIB
+# More would keep the event loop from its other calls for too long.
+_MAX_BRIEF_OBSERVATIONS = 64
+_MAX_BRIEF_BYTES = 64 * limits.KIB
+_GATHERING_SECONDS = 0.008
 
 
 @dataclass(slots=True)
@@ -60,28 +72,34 @@ def commit_group(
     No two submissions may share a replay key. One that `goes_alone` comes alone.
     """
     with instance.database.writing() as connection:
-        workspace = Workspace(instance, connection, space)
-        steps = _plan(workspace, submissions)
-        _prefetch(workspace, [step for step in steps if isinstance(step, Plan)])
-        replies = Replies(workspace)
-        answers = [_carry_out(workspace, s, replies) if isinstance(s, Plan) else s for s in steps]
-        stored = [
-            (submission, answer)
-            for submission, answer in zip(submissions, answers, strict=True)
-            if isinstance(answer, WriteResponse) and not answer.replayed
-        ]
-        replies.finish()
-        _queue_replies(workspace, stored)
-        if submissions[0].is_dry_run:
-            for _, reply in stored:
-                reply.ClearField("receipt")
-            return Committed(answers, workspace.first_head, [])
-        workspace.commit(announcement_of(space))
-        return Committed(answers, workspace.first_head, workspace.event_batches)
+        return _commit_in(Workspace(instance, connection, space), submissions)
+
+
+def _commit_in(workspace: Workspace, submissions: Sequence[Submission]) -> Committed[list[Answer]]:
+    steps = _plan(workspace, submissions)
+    _prefetch(workspace, [step for step in steps if isinstance(step, Plan)])
+    replies = Replies(workspace)
+    answers = [_carry_out(workspace, s, replies) if isinstance(s, Plan) else s for s in steps]
+    if not workspace.is_locked and any(isinstance(answer, Refusal) for answer in answers):
+        raise NeedsLock
+    stored = [
+        (submission, answer)
+        for submission, answer in zip(submissions, answers, strict=True)
+        if isinstance(answer, WriteResponse) and not answer.replayed
+    ]
+    replies.finish()
+    _queue_replies(workspace, stored)
+    if submissions[0].is_dry_run:
+        for _, reply in stored:
+            reply.ClearField("receipt")
+        return Committed(answers, workspace.first_head, [])
+    workspace.commit(announcement_of(workspace.space))
+    return Committed(answers, workspace.first_head, workspace.event_batches)
 
 
 def _plan(workspace: Workspace, submissions: Sequence[Submission]) -> list[Plan | Answer]:
-    replay_keys = [submission.replay_key for submission in submissions]
+    # Without the lock, a repeat shows when its reply's key clashes.
+    replay_keys = [submission.replay_key for submission in submissions if workspace.is_locked]
     first_replies = writes.first_replies(workspace.connection, workspace.space, replay_keys)
     steps: list[Plan | Answer] = []
     for submission in submissions:
@@ -169,6 +187,23 @@ class _Waiting:
             self.reply.set_result(answer)
 
 
+@dataclass(slots=True)
+class _Lane:
+    """One space's waiting writes, and what its last commit has shown."""
+
+    queue: deque[_Waiting] = field(default_factory=deque)
+    size_bytes: int = 0
+    is_draining: bool = False
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # How many writes to wait for, and until when.
+    quorum: int = 0
+    gathered_by: float = 0
+    has_quorum: asyncio.Event = field(default_factory=asyncio.Event)
+    # Where this process left the log, and whether nobody else had written since the time before.
+    head: Head | None = None
+    is_sole_writer: bool = False
+
+
 class Committer:
     """Each space has its own queue, so a busy one does not hold up another."""
 
@@ -177,15 +212,14 @@ class Committer:
         self._instance = instance
         self._feeds = feeds
         self._on_growth = on_growth
-        self._queues: dict[str, deque[_Waiting]] = {}
-        self._waiting_bytes: dict[str, int] = {}
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._lanes: dict[str, _Lane] = defaultdict(_Lane)
         self._tasks: set[asyncio.Task[None]] = set()
 
     def check_room(self, space: str) -> None:
-        if space in self._queues and (
-            len(self._queues[space]) >= limits.MAX_WAITING_WRITES
-            or self._waiting_bytes[space] >= limits.MAX_WAITING_WRITE_BYTES
+        lane = self._lanes[space]
+        if (
+            len(lane.queue) >= limits.MAX_WAITING_WRITES
+            or lane.size_bytes >= limits.MAX_WAITING_WRITE_BYTES
         ):
             raise Refusal(
                 reasons.ERROR_REASON_OVERLOADED, "Too many writes are waiting. Try again shortly."
@@ -194,14 +228,17 @@ class Committer:
     async def submit(self, submission: Submission) -> WriteResponse:
         space = submission.caller.space
         self.check_room(space)
-        if space not in self._queues:
-            self._queues[space], self._waiting_bytes[space] = deque(), 0
+        lane = self._lanes[space]
+        if not lane.is_draining:
+            lane.is_draining = True
             task = asyncio.create_task(self._drain(space))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         waiting = _Waiting(submission, asyncio.get_running_loop().create_future())
-        self._queues[space].append(waiting)
-        self._waiting_bytes[space] += submission.size_bytes
+        lane.queue.append(waiting)
+        lane.size_bytes += submission.size_bytes
+        if len(lane.queue) >= lane.quorum:
+            lane.has_quorum.set()
         monitoring.waiting_writes.inc()
         try:
             return await waiting.reply
@@ -213,10 +250,39 @@ class Committer:
 
         They take turns here, so that one space's cannot fill the threads by waiting for the lock.
         """
-        async with self._turns[space]:
-            started = time.perf_counter()
+        lane = self._lanes[space]
+        async with lane.turn:
+            started, lane.is_sole_writer = time.perf_counter(), False
             committed = await self._instance.database.write(work)
-            monitoring.commit_seconds.observe(time.perf_counter() - started)
+        await self._signal(space, committed, started)
+        return committed.result
+
+    async def _commit_briefly(
+        self, space: str, submissions: list[Submission]
+    ) -> list[Answer] | None:
+        """None if nothing is known to be stored, and the group must be run under the lock."""
+        instance, lane = self._instance, self._lanes[space]
+
+        def attempt(connection: Connection) -> Committed[list[Answer]]:
+            head = lane.head if lane.is_sole_writer else log.read_head(connection, space)
+            workspace = Workspace(instance, connection, space, assumed_head=head)
+            committed = _commit_in(workspace, submissions)
+            lane.head, lane.is_sole_writer = workspace.head, lane.head == head
+            return committed
+
+        async with lane.turn:
+            started = time.perf_counter()
+            try:
+                committed = await instance.database.briefly(attempt)
+            except Exception:  # Reads that straddle another's commit can fail in any way.
+                return None
+        if committed is None:
+            return None
+        await self._signal(space, committed, started)
+        return committed.result
+
+    async def _signal(self, space: str, committed: Committed[Result], started: float) -> None:
+        monitoring.commit_seconds.observe(time.perf_counter() - started)
         if committed.event_batches:
             before, after = committed.head_before.position, committed.event_batches[-1].position
             monitoring.observations.inc(after - before)
@@ -225,18 +291,25 @@ class Committer:
         if committed.event_batches:
             self._on_growth(space)
         await self._instance.database.finish_erasures()
-        return committed.result
 
     async def _drain(self, space: str) -> None:
+        lane, loop = self._lanes[space], asyncio.get_running_loop()
         try:
-            while self._queues[space]:
-                if group := self._next_group(space):
+            while lane.queue:
+                if len(lane.queue) < lane.quorum and loop.time() < lane.gathered_by:
+                    lane.has_quorum.clear()
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout_at(lane.gathered_by):
+                            await lane.has_quorum.wait()
+                if group := self._next_group(lane):
                     await self._commit(space, group)
+                lane.quorum = (len(group) + len(lane.queue)) * 3 // 4
+                lane.gathered_by = loop.time() + _GATHERING_SECONDS
         finally:
-            del self._queues[space], self._waiting_bytes[space]
+            lane.is_draining = False
 
-    def _next_group(self, space: str) -> list[_Waiting]:
-        queue = self._queues[space]
+    def _next_group(self, lane: _Lane) -> list[_Waiting]:
+        queue = lane.queue
         group: dict[bytes, _Waiting] = {}
         observations = size_bytes = 0
         while queue and observations < _MAX_GROUP_OBSERVATIONS and size_bytes < _MAX_GROUP_BYTES:
@@ -245,7 +318,7 @@ class Committer:
             if group and (goes_alone or submission.replay_key in group):
                 break
             waiting = queue.popleft()
-            self._waiting_bytes[space] -= submission.size_bytes
+            lane.size_bytes -= submission.size_bytes
             if waiting.reply.cancelled():
                 continue
             group[submission.replay_key] = waiting
@@ -257,6 +330,9 @@ class Committer:
 
     async def _commit(self, space: str, group: list[_Waiting]) -> None:
         submissions = [waiting.submission for waiting in group]
+        if _is_brief(submissions) and (answers := await self._commit_briefly(space, submissions)):
+            _answer(group, answers)
+            return
         # It can be stopped while it waits for the head, and never once it is committing.
         work = Interruptible.on_behalf_of([waiting.reply for waiting in group])
         commit = partial(commit_group, self._instance, space, submissions)
@@ -272,8 +348,23 @@ class Committer:
                 await self._commit(space, group[: len(group) // 2])
                 await self._commit(space, group[len(group) // 2 :])
             return
-        for waiting, answer in zip(group, answers, strict=True):
-            waiting.answer(answer)
+        _answer(group, answers)
+
+
+def _answer(group: list[_Waiting], answers: list[Answer]) -> None:
+    for waiting, answer in zip(group, answers, strict=True):
+        waiting.answer(answer)
+
+
+def _is_brief(submissions: list[Submission]) -> bool:
+    """Whether they are few, and of the kinds that replay nothing."""
+    observations = [each for submission in submissions for each in submission.observations]
+    return (
+        len(observations) <= _MAX_BRIEF_OBSERVATIONS
+        and sum(submission.size_bytes for submission in submissions) <= _MAX_BRIEF_BYTES
+        and not any(submission.faults or submission.is_dry_run for submission in submissions)
+        and all(kind_of(each) in (*CLAIM_KINDS, *LINK_KINDS) for each in observations)
+    )
 
 
 def _is_outage(error: Exception) -> bool:

@@ -18,7 +18,7 @@ from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import stamp_of
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.core.values import NULL
-from neotoma_server.store import log, queries
+from neotoma_server.store import log
 from neotoma_server.write.admission import Submission
 from neotoma_server.write.warnings import Warnings, hint_at_built_in_types
 from neotoma_server.write.workspace import Outcome, Workspace
@@ -115,10 +115,7 @@ def _name_possible_duplicates(workspace: Workspace, results: list[pb.Observation
     wanted = {identifier for of_entity in identifiers for identifier in of_entity}
     if not wanted:
         return
-    workspace.flush()
-    holders = queries.holders_of(
-        workspace.connection, workspace.space, wanted, most_each=MAX_POSSIBLE_DUPLICATES + 1
-    )
+    holders = workspace.holders_of(wanted, most_each=MAX_POSSIBLE_DUPLICATES + 1)
     for result, of_entity in zip(results, identifiers, strict=True):
         others = {holder for identifier in of_entity for holder in holders[identifier]}
         others.discard(result.entity_id)
@@ -129,11 +126,9 @@ def replay_of(
     first: pb.WriteResponse, submission: Submission, workspace: Workspace
 ) -> pb.WriteResponse:
     """The first reply again, provided that the write says the same as the first."""
-    stored = log.records(
-        workspace.connection,
-        workspace.space,
-        after=first.results[0].position - 1,
-        up_to=first.position,
+    after = first.results[0].position - 1
+    stored = list(
+        log.records(workspace.connection, workspace.space, after=after, up_to=first.position)
     )
     # What has been erased since cannot be compared, and must not be stored again.
     sent = submission.observations
@@ -147,6 +142,11 @@ def replay_of(
             "This idempotency key was used for a write with other content. Use a new key.",
         )
     first.replayed = True
+    for record in stored:
+        if revert_id := workspace.catalog.reverts.covering(record):
+            message = f"It was stored before, and the revert {revert_id} has undone it since."
+            warnings = first.results[record.position - after - 1].warnings
+            warnings.add(kind=pb.WARNING_KIND_REVERTED, message=message)
     return first
 
 

@@ -288,9 +288,10 @@ class _Checks:
                 yield Fault(_INVALID, "entity_id", f"That observation is on {target.entity_id}.")
         # A peer's fast clock can leave a claim in the future, and it must stay possible to mend.
         time_us = observed_at_us(observation, self._written_at_us)
-        if time_us > self._latest_us and not any(
-            known[named].observed_at_us + 1 == time_us for named in observation.supersedes
-        ):
+        outdone_us = [known[named].observed_at_us for named in observation.supersedes]
+        if revert := self._workspace.catalog.reverts.by_id.get(observation.unrevert.revert_id):
+            outdone_us.append(revert.record.observed_at_us)
+        if time_us > self._latest_us and time_us - 1 not in outdone_us:
             message = "The time is over 10 minutes ahead of the server's clock."
             yield Fault(reasons.ERROR_REASON_TIME_IN_FUTURE, "observed_at", message)
 

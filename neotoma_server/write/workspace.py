@@ -8,12 +8,13 @@ from msgspec import Struct, field
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.event_pb2 import REFERENCE_CHANGE_UNSPECIFIED, ReferenceChange
 from neotoma_server.core.errors import Fault, Refusal
+from neotoma_server.core.index_entries import identifiers_of
 from neotoma_server.core.names import type_of
 from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import Change
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.instance import Instance
-from neotoma_server.store import Connection, entities, log
+from neotoma_server.store import Connection, entities, log, queries
 from neotoma_server.store.database import interrupted_by
 from neotoma_server.store.entities import CellReader, StoredEntity
 from neotoma_server.store.events import EventBatch
@@ -22,17 +23,32 @@ from neotoma_server.store.row_changes import RowChanges, Spool
 from neotoma_server.store.working_entity import WorkingEntity
 
 
+class NeedsLock(Exception):
+    """A workspace without the lock cannot go on. It has stored nothing."""
+
+
 class Workspace:
-    """Holds the space's head locked. Flush before any query that must see pending changes."""
+    """Flush before any query that must see pending changes.
+
+    It holds the space's head locked, unless it is given a head to assume. Then it has no
+    transaction, and must do its work with reads and one commit, which checks that the head is still
+    that one. A head never comes back, so if it is, all of those reads saw the same moment.
+    """
 
     def __init__(
-        self, instance: Instance, connection: Connection, space: str, catalog: Catalog | None = None
+        self,
+        instance: Instance,
+        connection: Connection,
+        space: str,
+        catalog: Catalog | None = None,
+        assumed_head: log.Head | None = None,
     ) -> None:
         self.instance = instance
         self.connection = connection
         self.space = space
+        self.is_locked = assumed_head is None
         with interrupted_by(instance.database.interrupt, connection):
-            self.first_head = self.head = log.lock_head(connection, space)
+            self.first_head = self.head = assumed_head or log.lock_head(connection, space)
         self.catalog = catalog or instance.catalogs.at(
             connection, space, self.head.catalog_position
         )
@@ -63,6 +79,8 @@ class Workspace:
             self.load_entities(survivors)
 
     def working_copy(self, stored: StoredEntity, schema: TypeSchema) -> WorkingEntity:
+        if stored.is_spilled and not self.is_locked:
+            raise NeedsLock  # It may be long work, and a rebuild could change its rows unnoticed.
         cells = CellReader(self.connection, self.space, stored.entity_id)
         return WorkingEntity(stored, schema, cells)
 
@@ -110,11 +128,23 @@ class Workspace:
             self._observations |= log.known_observations(self.connection, self.space, missing)
         return self._observations
 
+    def holders_of(self, identifiers: set[str], most_each: int) -> dict[str, list[str]]:
+        """The first few live entities that have each identifier, pending changes included."""
+        if self.is_locked:
+            self.flush()
+        most_stored = most_each + len(self._unsaved)
+        stored = queries.holders_of(self.connection, self.space, identifiers, most_stored)
+        holders = {key: set(stored[key]) - self._unsaved.keys() for key in identifiers}
+        for entity in filter(lambda entity: entity.state.is_live, self._unsaved.values()):
+            for key in identifiers.intersection(identifiers_of(entity.state, entity.schema)):
+                holders[key].add(entity.entity_id)
+        return {key: sorted(entity_ids)[:most_each] for key, entity_ids in holders.items()}
+
     def flush(self, announcement: str = "") -> None:
-        for entity in self._unsaved.values():
-            entity.save(self.space, self.changes)
-        self._unsaved.clear()
+        self._save_entities()
         if self.changes:
+            if not self.is_locked:
+                raise NeedsLock
             self.instance.database.apply(self.connection, self.changes, announcement)
             self.changes = RowChanges()
             self._has_written = True
@@ -140,9 +170,23 @@ class Workspace:
     def commit(self, announcement: str) -> None:
         if self.head != self.first_head:
             log.queue_head(self.changes, self.head)
+        else:
+            announcement = ""
+        if self.is_locked:
             self.flush(announcement)
-        self.flush()
-        self.connection.commit()
+            self.connection.commit()
+            return
+        self._save_entities()
+        database = self.instance.database
+        if not database.apply_if_unmoved(
+            self.connection, self.changes, announcement, self.first_head
+        ):
+            raise NeedsLock
+
+    def _save_entities(self) -> None:
+        for entity in self._unsaved.values():
+            entity.save(self.space, self.changes)
+        self._unsaved.clear()
 
 
 class Affected(Struct):

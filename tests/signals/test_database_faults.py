@@ -29,7 +29,8 @@ def test_a_slow_transaction_loses_no_event_and_stalls_no_stream(
     database, near, far, entity_type, rolls_back
 ):
     def blocked():
-        return backends(database, "wait_event_type = 'Lock'")
+        """In a transaction. A first attempt, which is one statement, gives up by itself."""
+        return backends(database, "wait_event_type = 'Lock' AND xact_start < query_start")
 
     watches = [caller.watch(entity_type) for caller in (near, far)]
     with ThreadPoolExecutor(2) as pool, database.transaction():
