@@ -6,10 +6,20 @@ pytestmark = pytest.mark.one_engine
 
 
 def test_every_tool_is_harmless_and_only_those_that_read_say_so(new_host, host, entity_type):
-    entity = host.store(entity_type, {"name": "Ada"}, key="ada")
-    by_name = {"id": entity, "type": entity_type, "field": "name", "seconds": 0.01}
-    by_kind = {"string": entity, "object": {"name": "text"}, "integer": 1, "number": 1}
-    by_kind["array"] = [{"type": entity_type, "new": True, "fields": {"name": "Bo"}}]
+    """Each is called with a key that may only read, and with arguments made from its schema."""
+    ada, bo = (host.store(entity_type, {"name": name}, key=name) for name in ("Ada", "Bo"))
+    observation = host.call("why", id=ada, field="name")["winner"]
+    required = {"type": entity_type, "field": "name", "observation_ids": [observation]}
+    required["entities"] = [{"type": entity_type, "new": True, "fields": {"name": "Cy"}}]
+    by_kind = {"string": ada, "object": {"name": "text"}, "array": [ada], "integer": 1}
+    # For the tools that need more than they require.
+    optional = {
+        "update": {"fields": {"name": "Ida"}},
+        "retract": {"id": ada},
+        "merge": {"into": bo},
+        "send": {"to": [host.name]},
+        "wait": {"seconds": 0.01},
+    }
     reader = new_host("read:*")
     for tool in host.ask("list_tools").tools:
         hints, schema = tool.annotations, tool.input_schema
@@ -17,12 +27,9 @@ def test_every_tool_is_harmless_and_only_those_that_read_say_so(new_host, host, 
         assert hints.read_only_hint or hints.destructive_hint is False, tool.name
 
         arguments = {
-            name: by_name.get(name) or by_kind[described["type"]]
-            for name, described in schema.get("properties", {}).items()
-            if name in schema.get("required", ()) or name in ("id", "seconds")
+            name: required.get(name) or by_kind[schema["properties"][name]["type"]]
+            for name in schema.get("required", ())
         }
-        result = reader.ask("call_tool", tool.name, arguments)
-        if hints.read_only_hint:
-            assert "this key's grants" not in result.content[0].text, tool.name
-        else:
-            assert result.is_error, tool.name
+        result = reader.ask("call_tool", tool.name, arguments | optional.get(tool.name, {}))
+        said = result.content[0].text
+        assert ("NOT_GRANTED" in said) != bool(hints.read_only_hint), (tool.name, said)

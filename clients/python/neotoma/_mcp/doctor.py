@@ -139,8 +139,8 @@ class _Examination:
         if "url" in entry:
             return f"{path} connects {self._over_http(installation, entry)}."
         arguments = entry.get("args")
-        words = [entry.get("command"), *(arguments if isinstance(arguments, list) else ())]
-        words = list(map(str, words))
+        given = [entry.get("command"), *(arguments if isinstance(arguments, list) else ())]
+        words = list(map(str, given))
         mend = f"{_setup(installation.host, words)} --install"
         if "mcp" not in words:
             raise _Problem(f"The entry in {path} does not run `neotoma mcp`.", mend)
