@@ -35,7 +35,8 @@ Bicycles go in the cellar.
 ## Quokkas
 """
 PAGE = """<!doctype html><html><head><title>Tides &amp; times</title><style>p {color: teal}</style>
-<body><script>var walrus = "<h1>no</h1>"</script><h1>Harbour<a href=#h>¶</a></h1><h2>Fer<b>ries</b></h2>
+<body><script>var walrus = "<h1>no</h1>"</script>
+<h1>Harbour<a href=#h>¶</a></h1><h2>Fer<b>ries</b></h2>
 <p>They leave
   at dawn.<table><tr><td>Cacilhas<td>hourly</table><svg><title>icon</title></svg>"""
 

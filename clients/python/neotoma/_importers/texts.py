@@ -178,8 +178,8 @@ class TextImport:
                     raise
                 report.failures.append(Failure(name, error.reason, error.message))
         if not (report.documents or report.transcripts or report.failures):
-            problem = "The folder has no neotoma.db, no conversations"
-            raise invalid("", f"{problem}, and no Markdown, text, HTML or PDF.", "INVALID_FILE")
+            problem = "The folder has no Markdown, text, HTML or PDF file, no conversations"
+            raise invalid("", f"{problem}, and no neotoma.db.", "INVALID_FILE")
         return self._finished()
 
     def _files_in(self, folder: Path) -> Iterator[Path]:
