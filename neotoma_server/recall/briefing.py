@@ -4,7 +4,7 @@ It goes by the built-in types and by the usual words for a status. Any type whos
 `status` and a `due` counts as work.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 
 from neotoma.v1.conversation_service_pb2 import Message
@@ -13,6 +13,7 @@ from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.conversations import MESSAGE, PARTICIPANT
 from neotoma_server.core.identity import entity_id_by_key
 from neotoma_server.core.index_entries import messages_index, timeline_of
+from neotoma_server.core.names import type_of
 from neotoma_server.core.records import lasting_key
 from neotoma_server.core.values import TIME_FAMILY
 from neotoma_server.read.messages import messages_at
@@ -22,6 +23,7 @@ from neotoma_server.recall.pages import Entry, Section
 from neotoma_server.recall.wording import GUEST, Wording, is_guest, quoted, short_id
 from neotoma_server.store import entities, queries
 from neotoma_server.store import recall as reads
+from neotoma_server.store.bounded import chunks
 from neotoma_server.store.entities import StoredEntity
 
 _FINISHED_WORDS = """
@@ -35,6 +37,8 @@ _MOST_READ_WHOLE = 1000
 _MOST_OF_A_LARGE_TYPE = 200
 _MOST_WORK_TYPES = 8
 _MOST_MESSAGES = 10
+_READ_TOGETHER = 16
+_FAR_DAYS = 30
 _SOON = timedelta(days=7)
 _TOKENS_PER_ENTRY = 30
 
@@ -58,7 +62,7 @@ class Briefing:
             self._unfinished("Open work", self._work_types(), share=6),
             self._events(),
             self._messages(),
-            doubts.conflicts(self._wording, self._limit),
+            doubts.conflicts(self._wording, self._limit // 2),
             doubts.stale_values(self._wording, None, self._limit),
         ]
 
@@ -68,26 +72,23 @@ class Briefing:
         return list(dict.fromkeys(["task", "issue", *dated]))
 
     def _unfinished(self, heading: str, types: list[str], share: int) -> Section:
-        view, ids, count = self._view, [], 0
+        view = self._view
         types = list(filter(view.caller.may_read, types))
+        found: list[reads.Unfinished] = []
         in_part = types[_MOST_WORK_TYPES:]
-        in_use = []
         for name in types[:_MOST_WORK_TYPES]:
-            size = entities.count_live(view.connection, view.space, name, _MOST_READ_WHOLE + 1)
-            among = self._likeliest(name) if size > _MOST_READ_WHOLE else None
-            in_part += [name] * (among is not None)
-            if size:
-                first, total = reads.unfinished(
-                    view.connection, view.space, name, among, _FINISHED, self._limit
-                )
-                ids, count = ids + first, count + total
-                in_use += [name] * bool(total)
-        found = sorted(self._wording.live(ids), key=self._urgency)
-        caveats = [f"{heading}: too many to look at all of {', '.join(in_part[:5])}; list them."]
-        entries = self._entries(found, self._lateness)
-        return Section(
-            heading, entries, f"list {', '.join(in_use)}", count, share, caveats * bool(in_part)
-        )
+            if name in view.catalog.recorded:
+                size = entities.count_live(view.connection, view.space, name, _MOST_READ_WHOLE + 1)
+                among = self._likeliest(name) if size > _MOST_READ_WHOLE else None
+                in_part += [name] * (among is not None)
+                found += reads.unfinished(view.connection, view.space, name, among, _FINISHED)
+        ids = [each.entity_id for each in sorted(found, key=self._urgency)]
+        advice = f"list {', '.join(sorted(set(map(type_of, ids))))}"
+        section = Section(heading, self._entries(ids), advice, len(ids), share)
+        if in_part:
+            names = ", ".join(in_part[:_MOST_WORK_TYPES])
+            section.caveats.append(f"{heading}: too many to look at all of {names}; list them.")
+        return section
 
     def _likeliest(self, entity_type: str) -> set[str]:
         view, today, most = self._view, self._wording.now.date(), _MOST_OF_A_LARGE_TYPE
@@ -117,25 +118,26 @@ class Briefing:
             return self._wording.local(value.timestamp).date()
         return date.fromisoformat(value.date) if value.date else None
 
-    def _urgency(self, stored: StoredEntity) -> tuple[date, int, str]:
-        """What is due soon comes first. The rest, dated or not, goes by when it last changed."""
-        due = self._day_of(stored, "due") or date.max
-        is_soon = due <= self._wording.now.date() + _SOON
-        return due if is_soon else date.max, -stored.version, stored.entity_id
+    def _urgency(self, work: reads.Unfinished) -> tuple[int, int, str]:
+        """What is due nearest to today comes first, and the rest by when it last changed."""
+        days = _FAR_DAYS
+        if work.due and work.due.startswith(TIME_FAMILY):
+            ahead = (date.fromisoformat(work.due[1:]) - self._wording.now.date()).days
+            if -_FAR_DAYS < ahead <= _SOON.days:
+                days = abs(ahead)
+        return days, -work.version, work.entity_id
 
-    def _lateness(self, stored: StoredEntity) -> str:
-        due, today = self._day_of(stored, "due") or date.max, self._wording.now.date()
-        return "OVERDUE " if due < today else "DUE TODAY " * (due == today)
-
-    def _entries(
-        self, found: list[StoredEntity], prefix: Callable[[StoredEntity], str] = lambda _: ""
-    ) -> Iterator[Entry]:
-        wording = self._wording
-        wording.load_mentioned(found)
-        for stored in found:
-            yield Entry(
-                stored.entity_id, prefix(stored) + wording.entity(stored, wording.short_tokens)
-            )
+    def _entries(self, entity_ids: list[str]) -> Iterator[Entry]:
+        """Whatever has a date is shown in its order, and first."""
+        wording, today = self._wording, self._wording.now.date()
+        for chunk in chunks(entity_ids, _READ_TOGETHER):
+            found = wording.live(chunk)
+            wording.load_mentioned(found)
+            for stored in found:
+                due = self._day_of(stored, "due") or date.max
+                mark = "OVERDUE " if due < today else "DUE TODAY " * (due == today)
+                text = mark + wording.entity(stored, wording.short_tokens)
+                yield Entry(stored.entity_id, text, (due.toordinal(),))
 
     def _events(self) -> Section:
         today, day, found = self._wording.now.date(), timedelta(days=1), []
@@ -146,7 +148,7 @@ class Briefing:
                 start = self._day_of(stored, "starts_at") or date.max
                 end = self._day_of(stored, "ends_at") or start
                 if start <= today + _SOON and end >= today and not is_finished(stored):
-                    found.append(stored)
+                    found.append(stored.entity_id)
         return Section("Next 7 days", self._entries(found), "list event", len(found), share=2)
 
     def _messages(self) -> Section:

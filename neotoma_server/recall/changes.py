@@ -8,12 +8,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
+from msgspec.structs import replace
+
 from neotoma.v1 import observation_pb2 as observations
 from neotoma.v1.event_pb2 import Event
 from neotoma.v1.snapshot_pb2 import Provenance
 from neotoma_server.core.claims import Claim, Register
 from neotoma_server.core.conversations import CONVERSATION, MESSAGE, PARTICIPANT
-from neotoma_server.core.fields import FieldState, whole_value
+from neotoma_server.core.fields import FieldState, MapField, SetField, shown_parts, whole_value
 from neotoma_server.core.kinds import (
     CLAIM_KINDS,
     KINDS,
@@ -43,6 +45,7 @@ _MOST_EVENTS = 3000
 _COMPARED_TOGETHER = 20
 _MOST_COMPARED = 200
 _MOST_LINKS = 50
+_MOST_REPEATED_PARTS = 3
 _VALUE_CHARACTERS = 100
 
 
@@ -199,15 +202,31 @@ def _field_differences(wording: Wording, before: EntityState, now: EntityState) 
     for name in sorted(before.fields.keys() | now.fields.keys()):
         old, new = before.fields.get(name), now.fields.get(name)
         if _comparable(old) != _comparable(new):
-            was, became = (
-                wording.field(each, _VALUE_CHARACTERS) if each else "none" for each in (old, new)
-            )
+            was, became = _sides(wording, old, new)
             said = f" {wording.said(new.winner.stamp)}" if new else ""
             conflict = " (in conflict)" * bool(new and new.in_conflict)
             yield f"{named(name)} {was} -> {became}{said}{conflict}"
         elif old and new and old.in_conflict != new.in_conflict:
             state = "now in conflict" if new.in_conflict else "no longer in conflict"
             yield f"{named(name)} {wording.field(new, _VALUE_CHARACTERS)} {state}"
+
+
+def _sides(wording: Wording, old: FieldState | None, new: FieldState | None) -> list[str]:
+    """Of a larger set or map, only the parts that differ."""
+    if isinstance(old, Register) and isinstance(new, Register):
+        return wording.contrast(old.winner, new.winner, _VALUE_CHARACTERS)
+    if isinstance(old, SetField | MapField) and isinstance(new, SetField | MapField):
+        same = {part for part, _ in set(shown_parts(old)) & set(shown_parts(new))}
+        if len(same) > _MOST_REPEATED_PARTS:
+            rest = (
+                replace(side, parts={k: cell for k, cell in side.parts.items() if k not in same})
+                for side in (old, new)
+            )
+            return [
+                f"{len(same)} the same and {wording.field(each, _VALUE_CHARACTERS)}"
+                for each in rest
+            ]
+    return [wording.field(side, _VALUE_CHARACTERS) if side else "none" for side in (old, new)]
 
 
 def _comparable(field: FieldState | None) -> str:
@@ -313,9 +332,7 @@ def earlier_values(
         parts = []
         for name, field in sorted(stored.state.fields.items()):
             if isinstance(field, Register) and (old := _claim_before(name, field, own)):
-                was, became = (
-                    wording.claim(each, _VALUE_CHARACTERS) for each in (old, field.winner)
-                )
+                was, became = wording.contrast(old, field.winner, _VALUE_CHARACTERS)
                 said = [wording.said(each.stamp) for each in (old, field.winner)]
                 parts.append(f"{named(name)} {was} {said[0]} -> {became} {said[1]}")
         if parts:

@@ -51,7 +51,9 @@ class Neighbourhood:
         self._wording = wording
         self._view = wording.view
         self._indexes = Indexes(wording.present)
-        self._places = {each.entity_id: (number,) for number, each in enumerate(subjects)}
+        self._places: dict[str, tuple[int, ...]] = {
+            each.entity_id: (number,) for number, each in enumerate(subjects)
+        }
         self._has_several_subjects = len(subjects) > 1
         # Some entity has more links than were read.
         self.is_partial = False
@@ -183,7 +185,7 @@ class Neighbourhood:
 
 def _in_turn(found: Iterable[StoredEntity]) -> list[StoredEntity]:
     turns: Counter[str] = Counter()
-    ranked = []
+    ranked: list[tuple[int, int, StoredEntity]] = []
     for stored in sorted(
         found, key=lambda each: (is_finished(each), -each.version, each.entity_id)
     ):

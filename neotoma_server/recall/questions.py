@@ -27,6 +27,7 @@ from neotoma_server.store import entities
 from neotoma_server.store.entities import StoredEntity
 
 _MOST_HITS = 30
+_MOST_FURTHER_HITS = 8
 _MOST_SUBJECTS = 4
 _MOST_WITH_EARLIER_VALUES = 16
 _LOWEST_SHARE_OF_BEST = 0.3
@@ -128,16 +129,22 @@ class Question:
             return hits
         # All that mention a company may outrank it, and a long conversation may outrank all else.
         crowded_out = [[_COMPANY, "project"], [_PERSON]]
-        if any(is_running_text(view, hit.entity_type) for hit in hits):
+        for hit in hits:
+            if hit.entity_type in (_COMPANY, _PERSON) and self._is_all_in(hit.title):
+                crowded_out = []
+        if 2 * sum(is_running_text(view, hit.entity_type) for hit in hits) > len(hits):
             types = view.readable_among([]) or entities.entity_types(view.connection, view.space)
             crowded_out.append([name for name in types if not is_running_text(view, name)][:100])
         for types in filter(None, crowded_out):
-            request = SearchRequest(text=text, entity_types=types, limit=2 * _MOST_SUBJECTS)
+            request = SearchRequest(text=text, entity_types=types, limit=_MOST_FURTHER_HITS)
             known = {hit.entity_id for hit in hits}
             for hit in search.of(view, request).hits:
                 hit.score = 0  # Scores compare only within one search.
                 hits += [hit] * (hit.entity_id not in known)
         return hits
+
+    def _is_all_in(self, title: str) -> bool:
+        return self._terms <= set(_english.terms_of(title))
 
     def _named(self, found: Sequence[StoredEntity]) -> list[StoredEntity]:
         """The most fully named first. Words that name one do not also name a less likely one."""

@@ -9,10 +9,11 @@ or pass for a heading, an attribution or a host's own markup. What a guest wrote
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import islice
+from os.path import commonprefix
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -110,13 +111,14 @@ class Wording:
         # For an entry that was asked for, and for one among many.
         self.long_tokens = max(max_tokens // 3, min(max_tokens // 2, 120))
         self.short_tokens = min(self.long_tokens, max(90, max_tokens // 16))
+        self._said: dict[str, str] = {}
         self._entities: dict[str, StoredEntity | None] = {}
 
     def load(self, entity_ids: Iterable[str]) -> list[StoredEntity]:
         """The survivors of those that exist and may be read, in order and once each."""
         wanted = list(entity_ids)
         missing = set(wanted) - self._entities.keys()
-        found = self.view.survivors(missing)
+        found = self.view.survivors(missing) if missing else {}
         for entity_id in sorted(missing):
             stored = found.get(entity_id)
             self._entities[entity_id] = stored and self._with_first_cells(stored)
@@ -220,9 +222,10 @@ class Wording:
     def field(self, field: FieldState, max_characters: int) -> str:
         if isinstance(field, Register) or not field.parts:
             return self.claim(field.winner, max_characters)
+        cells: Mapping[str, Register | Element] = field.parts
         winners = [
             (part, winner)
-            for part, cell in sorted(field.parts.items())
+            for part, cell in sorted(cells.items())
             if (winner := next(shown_claims(field, cell), None)) and winner.value != NULL
         ]
         shown = (
@@ -232,6 +235,17 @@ class Wording:
 
     def claim(self, claim: Claim, max_characters: int) -> str:
         return self.mark(claim.stamp) + self.value(Value.FromString(claim.value), max_characters)
+
+    def contrast(self, old: Claim, new: Claim, max_characters: int) -> list[str]:
+        """Long texts are both given from a little before they part, or they would read the same."""
+        texts = [Value.FromString(claim.value).text for claim in (old, new)]
+        start = len(commonprefix(texts)) - max_characters // 4  # noqa: RUF071 - no paths
+        if start <= 0 or max(map(len, texts)) <= max_characters:
+            return [self.claim(claim, max_characters) for claim in (old, new)]
+        return [
+            f"...{self.mark(claim.stamp)}{quoted(text[start:], max_characters)}"
+            for claim, text in zip((old, new), texts, strict=True)
+        ]
 
     def value(self, value: Value, max_characters: int) -> str:
         match value.WhichOneof("kind"):
@@ -276,7 +290,10 @@ class Wording:
         return f"CONFLICTS with {' and '.join(shown) or 'another claim'}"
 
     def said(self, stamp: Stamp) -> str:
-        return self.attribution(Provenance.FromString(stamp.provenance))
+        if stamp.observation_id not in self._said:
+            provenance = Provenance.FromString(stamp.provenance)
+            self._said[stamp.observation_id] = self.attribution(provenance)
+        return self._said[stamp.observation_id]
 
     def attribution(self, provenance: Provenance) -> str:
         source = f" from {named(provenance.source.name)}" * bool(provenance.source.name)

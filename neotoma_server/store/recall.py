@@ -13,14 +13,13 @@ from sqlalchemy import (
     exists,
     func,
     literal_column,
-    or_,
     select,
     union_all,
 )
 
 from neotoma.v1.event_service_pb2 import WatchResponse
 from neotoma_server.core.index_entries import REFERENCES
-from neotoma_server.core.values import TEXT_FAMILY
+from neotoma_server.core.values import TEXT_FAMILY, TIME_FAMILY
 from neotoma_server.store.bounded import chunks, if_small
 from neotoma_server.store.conditions import comparable_of
 from neotoma_server.store.entities import Status
@@ -118,32 +117,42 @@ def lately_written(connection: Connection, space: str, entity_type: str, most: i
     return list(connection.scalars(query.order_by(observations.c.position.desc()).limit(most)))
 
 
+class Unfinished(NamedTuple):
+    entity_id: str
+    version: int
+    # The start of its comparable text: for a time, the family and the day.
+    due: str | None
+
+
 def unfinished(
     connection: Connection,
     space: str,
     entity_type: str,
     among: Collection[str] | None,
-    finished: Collection[str],
-    limit: int,
-) -> tuple[list[str], int]:
-    """The first of those with none of these statuses, in any case, and how many there are.
+    finished: frozenset[str],
+) -> list[Unfinished]:
+    """Those with none of these statuses, in any case. Without `among`, the type must be small."""
+    parameters = {"space": space, "type": entity_type, "ids": list(among or ())}
+    rows = connection.execute(_unfinished(finished, is_among=among is not None), parameters)
+    return list(map(Unfinished._make, rows))
 
-    The soonest due come first, and then the latest changed.
-    """
-    columns, status, due = entities.c, comparable_of("status"), comparable_of("due")
-    query = select(columns.entity_id, func.count().over()).where(
-        columns.space == space,
-        or_(status.is_(None), func.lower(status).not_in([TEXT_FAMILY + s for s in finished])),
+
+@cache
+def _unfinished(finished: frozenset[str], is_among: bool) -> Executable:
+    columns, status = entities.c, func.lower(func.coalesce(comparable_of("status"), ""))
+    due = func.substr(comparable_of("due"), 1, len(TIME_FAMILY + "2026-05-01"))
+    query = select(columns.entity_id, columns.version, due).where(
+        columns.space == _SPACE,
+        status.not_in([TEXT_FAMILY + word for word in sorted(finished)]),
         comparable_of("completed_at").is_(None),
         comparable_of("closed_at").is_(None),
     )
-    if among is None:
-        query = query.where(columns.entity_type == entity_type, columns.status == Status.LIVE.value)
-    else:  # The sum keeps the engine on the primary key.
-        query = query.where(columns.entity_id.in_(among), columns.status + 0 == Status.LIVE.value)
-    query = query.order_by(due.nulls_last(), columns.version.desc(), columns.entity_id)
-    rows = connection.execute(query.limit(limit)).all()
-    return [row[0] for row in rows], rows[0][1] if rows else 0
+    if is_among:  # The sum keeps the engine on the primary key.
+        is_wanted = columns.entity_id.in_(bindparam("ids", expanding=True))
+        return query.where(is_wanted, columns.status + 0 == Status.LIVE.value)
+    return query.where(
+        columns.entity_type == bindparam("type"), columns.status == Status.LIVE.value
+    )
 
 
 def with_keyframes(connection: Connection, space: str, entity_ids: Collection[str]) -> set[str]:

@@ -35,6 +35,9 @@ HOSTS = pytest.mark.parametrize("host", COMMON)
 def hook(cli, monkeypatch):
     """Gives the reply, and keeps standard error in its `said`."""
 
+    # At its deadline a hook ends its process, which here is the tests' own.
+    monkeypatch.setattr("neotoma._mcp.hooks.DEADLINE_SECONDS", None)
+
     def run(host, event, *options, raw=None, **own):
         given = COMMON.get(host, {}) | {"hook_event_name": event} | own
         spelling = json.dumps(given).encode() if raw is None else raw

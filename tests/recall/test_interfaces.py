@@ -9,7 +9,7 @@ from tests.recall.reading import line, sections
 pytestmark = pytest.mark.one_engine
 
 
-def test_the_command_takes_words_short_ids_times_and_cursors(cli, week):
+def test_the_command_takes_words_short_ids_times_and_cursors(cli, week, monkeypatch):
     def recall(*arguments):
         return cli.json("recall", *week.space.options, *arguments)
 
@@ -24,6 +24,8 @@ def test_the_command_takes_words_short_ids_times_and_cursors(cli, week):
     assert recall("what should I know now?") == recall()
     assert recall("what happened to Halden?")["entity_ids"][0] == halden
     assert "--since" in cli.error("recall", "--since", "a while back")
+    monkeypatch.setenv("NEOTOMA_TIME_ZONE", "Asia/Tokyo")
+    assert " UTC+09:00. " in recall("Halden")["text"]
 
 
 def test_the_tool_comes_first_and_its_short_ids_can_be_followed(shared_server, entity_type):

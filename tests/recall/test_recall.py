@@ -163,6 +163,32 @@ def test_changes_are_the_difference_between_two_states(space, owner):
     line(of_one["Changed since the cursor"], "n 149 -> 7")
 
 
+@pytest.mark.one_engine
+def test_a_small_change_to_a_large_value_can_be_seen(owner):
+    preamble = "Whereas it is so. " * 40
+    plan = task(owner, "Plan", description=preamble + "Monday", tags=list("abcdefghijklmnop"))
+    start = owner.recall("anything").cursor
+    owner.update(plan, {"description": preamble + "Friday", "tags": ["z"]}, remove={"tags": ["p"]})
+    line(
+        changed_since(owner, start),
+        'Monday" -> ..."',
+        'Friday" [',
+        'tags 15 the same and ("p") -> 15 the same and ("z")',
+    )
+    line(sections(owner.recall("plan").text)["Earlier values"], 'Monday" [', 'Friday" [')
+
+
+@pytest.mark.one_engine
+def test_long_overdue_work_does_not_hide_todays(owner):
+    today = datetime.now(UTC).date()
+    task(owner, "Today's", due=today)
+    forgotten = {"title": "Forgotten", "due": today - timedelta(days=400)}
+    owner.write([facts("task", forgotten, key=f"t{n}") for n in range(60)])
+    told = sections(owner.recall(max_tokens=800).text)
+    assert '"Today\'s"' in told["Open work"][-1]
+    line(told["Left out"], f"Open work: {61 - len(told['Open work'])} more; list task")
+
+
 def test_what_is_reverted_is_not_news_but_what_a_revert_changes_is(space, owner):
     rogue, rent, flat = space.agent("rogue"), task(owner, "Pay rent"), task(owner, "Find a flat")
     start = owner.recall("anything").cursor
@@ -198,7 +224,9 @@ def test_a_passage_is_cited_and_starts_near_the_words(owner):
     handbook = f"# Handbook\n\n## Sick days\n\n{filler}A doctor's note is due on the third day.\n"
     owner.add_document(handbook.encode(), name="handbook.md")
     told = sections(owner.recall("when is a doctor's note due?").text)
-    line(told["Passages"], 'Sick days": ..."', 'is due on the third day." [owner, ')
+    line(
+        told["Passages"], 'Sick days": ..."', 'is due on the third day." [owner from handbook.md, '
+    )
 
 
 def test_a_large_space_is_read_in_part_and_says_so(owner):

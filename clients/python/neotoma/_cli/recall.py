@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from neotoma._documents.recall import text_and_since
+from neotoma._documents.recall import local_now, text_and_since
 from neotoma._terminal.invocation import Invocation
 from neotoma._terminal.sections import Commands, Section
 
@@ -26,7 +26,9 @@ def recall(
     has changed since this key's last one.
     """
     text, start = text_and_since(" ".join(words or ()), since, "--since")
-    recalled = invocation.client.recall(text, about=about or (), since=start, max_tokens=max_tokens)
+    recalled = invocation.client.recall(
+        text, about=about or (), since=start, max_tokens=max_tokens, now=local_now()
+    )
     invocation.report(recalled, *recalled.text.split("\n"))
 
 

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -58,7 +58,7 @@ def recall(
     `since` is a time, a day or a cursor. With no question at all, it is a briefing, whose changes
     are those since this key's last one. `only_relevant` is for text that is no question, such as a
     prompt: the result is empty unless the text is plainly about something that is stored.
-    `now` says what day it is, and in which time zone; by default, this machine's.
+    `now` says what day it is, and in which time zone; by default, UTC.
     """
     request = request_for(session, text, about, since, max_tokens, only_relevant, now)
     if request.text.strip() or request.about or only_relevant or since is not None:
@@ -90,7 +90,7 @@ def request_for(
         max_tokens=checked_integer(max_tokens, "max_tokens", _LEAST_TOKENS, _MOST_TOKENS),
         only_relevant=checked_flag(only_relevant, "only_relevant"),
     )
-    now = datetime.now().astimezone() if now is None else now
+    now = datetime.now(UTC) if now is None else now
     set_time(request.now, now, "now")
     request.utc_offset_minutes = (
         int(offset.total_seconds() / 60) if (offset := now.utcoffset()) else 0

@@ -2,8 +2,9 @@
 
 import re
 from contextlib import suppress
-from datetime import date
+from datetime import UTC, date, datetime
 
+from neotoma._documents.times import ZONE_VARIABLE
 from neotoma._documents.values import time_or_day
 from neotoma._protocol.errors import NeotomaError
 
@@ -13,6 +14,11 @@ _FOR_A_BRIEFING = re.compile(r"what (?:should|do) i (?:need to )?know(?: now| to
 _FOR_CHANGES = re.compile(
     r"what(?:['\u2019]s| has| is)? (?:changed|happened|new)(?: since)? (.{1,40})", re.I
 )
+
+
+def local_now() -> datetime:
+    """In the zone in which "today" is meant."""
+    return datetime.now(getattr(time_or_day("today", ZONE_VARIABLE), "zone", UTC))
 
 
 def text_and_since(

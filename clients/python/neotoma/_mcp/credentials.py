@@ -44,7 +44,8 @@ _LEAST_BITS_A_CHARACTER = 4.0
 
 
 def without_credentials(text: str) -> str:
-    kept, end = [], 0
+    kept: list[str] = []
+    end = 0
     for start, stop in sorted(_spans(text)):
         if start > end or not kept:
             kept += [text[end:start], LEFT_OUT]

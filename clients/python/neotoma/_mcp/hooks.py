@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from neotoma import NeotomaError
-from neotoma._documents.recall import text_and_since
+from neotoma._documents.recall import local_now, text_and_since
 from neotoma._documents.results import printable
 from neotoma._mcp.hook_events import EVENTS, KEEP_OPTION, HookEvent, Occasion
 from neotoma._mcp.hosts import Host
@@ -49,8 +49,10 @@ def hook(
 ) -> None:
     """Answer a host's hook: a briefing at the start, and recall with each prompt.
 
-    `mcp-setup --install --hooks` has the host run this. It always exits with 0, within 3 seconds.
+    `mcp-setup --install --hooks` has the host run this. It always exits with 0.
     """
+    from neotoma import Client  # noqa: F401 - on a busy machine, loading it could use up the time.
+
     call = _Call(invocation, Host.named(host), _event_named(host, event), keeps)
     worker = threading.Thread(target=call.run, daemon=True)
     worker.start()
@@ -132,7 +134,9 @@ class _Call:
 
     def _recall(self, client: "Client", text: str, max_tokens: int = _PROMPT_TOKENS) -> None:
         text, since = text_and_since(text, None)
-        recalled = client.recall(text, since=since, max_tokens=max_tokens, only_relevant=bool(text))
+        recalled = client.recall(
+            text, since=since, max_tokens=max_tokens, only_relevant=bool(text), now=local_now()
+        )
         if recalled.entity_ids:
             self._context = recalled.text
             self._lines.append(f"Neotoma recalled {recalled.summary}.")

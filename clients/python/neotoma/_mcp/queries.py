@@ -10,7 +10,7 @@ from neotoma import AsyncClient, AsyncListing, LogEntry
 from neotoma._documents import briefs
 from neotoma._documents.briefs import DEFAULT_ITEMS, brief, offset_in, present, sliced
 from neotoma._documents.conditions import Question
-from neotoma._documents.recall import text_and_since
+from neotoma._documents.recall import local_now, text_and_since
 from neotoma._documents.results import NAMING_FIELDS, Document
 from neotoma._documents.times import Clock
 from neotoma._documents.values import position_or_time, time_or_day
@@ -41,7 +41,9 @@ async def recall(
     """Start here: all that is known of some words or entities, or what changed since a time. With
     no arguments, a briefing."""
     text, start = text_and_since(text, since)
-    recalled = await client.recall(text, about=about, since=start, max_tokens=max_tokens)
+    recalled = await client.recall(
+        text, about=about, since=start, max_tokens=max_tokens, now=local_now()
+    )
     return recalled.text
 
 

@@ -26,7 +26,7 @@ from neotoma._client.schemas import field_settings
 from neotoma._documents.advice import HTTP, with_advice
 from neotoma._documents.conditions import Question
 from neotoma._documents.fields import json_fields, json_literals
-from neotoma._documents.recall import text_and_since
+from neotoma._documents.recall import local_now, text_and_since
 from neotoma._documents.results import (
     as_document,
     dependent_document,
@@ -346,7 +346,9 @@ async def stale(caller: Caller, query: StaleQuery) -> object:
 async def recall(caller: Caller, query: RecallQuery) -> object:
     """Say what to know of something, as text for a model. With no question it is a briefing."""
     text, since = text_and_since(query.text, query.since)
-    request = recalling.request_for(caller.session, text, query.about, since, query.max_tokens)
+    request = recalling.request_for(
+        caller.session, text, query.about, since, query.max_tokens, now=local_now()
+    )
     request.briefing_cursors.extend(filter(None, [query.briefed]))
     return await caller.ask(recalling.ask, request)
 
