@@ -1,7 +1,6 @@
 """Each tool, as a model would use it."""
 
 import json
-import re
 from datetime import date
 from decimal import Decimal
 from unittest.mock import ANY
@@ -167,9 +166,8 @@ def test_large_things_come_in_pages_that_fit_and_leave_nothing_out(host, client,
         assert max(len(text.encode()) for text in compact) < 17_000
     merged = {name: value for page in fields for name, value in page["fields"].items()}
     assert "[cut: " in merged["essay"] and merged | {"essay": essay} == wide
-    marks = r"…\[cut: \d+ more characters\]\[cut: \d+ earlier characters\]…"
-    joined = "".join(page["fields"]["essay"] for page in parts)
-    assert re.subn(marks, "", joined) == (essay, len(parts) - 1)
+    assert "".join(page["fields"]["essay"] for page in parts) == essay
+    assert all("[cut: " in page["cut"] for page in parts)
     assert sorted(each["id"] for page in listed for each in page["items"]) == sorted(ids)
 
     client.update(ids[0], {"essay": "short"})

@@ -7,7 +7,7 @@ import pytest
 
 from neotoma import NeotomaError
 from neotoma._client.filters import filters_of
-from neotoma._documents.conditions import conditions
+from neotoma._documents.conditions import Question, conditions
 from neotoma._documents.grammar import MAX_CHARACTERS, MAX_DEPTH
 from neotoma._documents.times import Clock
 
@@ -45,6 +45,7 @@ def test_text_that_can_only_be_a_value_stays_one(value):
         ("not(s=a||b)", {"none": [("s", "=", "a||b")]}),
         ('s:="a" && t="b"', {"all": [A, B]}),
         ("s=salt and pepper and t=b", {"all": [("s", "=", "salt and pepper"), B]}),
+        ("s is null or t IS NOT NULL", {"any": [("s", "missing"), ("t", "exists")]}),
         ("(s=f(x) or t missing)", {"any": [("s", "=", "f(x)"), ("t", "missing")]}),
         ("s exists and x contains y", {"all": [("s", "exists"), ("x", "contains", "y")]}),
         ("s in (a, 'b, c', O'Dowd) or n=1", {"any": [("s", "in", ["a", "b, c", "O'Dowd"]), ONE]}),
@@ -148,3 +149,8 @@ def test_relative_times_count_from_the_moment_in_a_page_token(monkeypatch):
     assert (clock.read("today"), clock.read("today UTC")) == (date(2026, 5, 2), date(2026, 5, 1))
     assert "'today' is 2026-05-02 in Asia/Tokyo." in clock.notes()
     assert (clock.carried("ab"), clock.carried("")) == (token, "")
+
+
+def test_a_sort_may_be_spelled_as_in_sql():
+    question = Question([], {"short desc": {}}, sort=["status ASC, amount desc", "short desc"])
+    assert question.sort == ["status", "-amount", "short desc"]

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import uuid
+from itertools import product
 
 import pytest
 
@@ -178,9 +179,10 @@ def test_mcp_refuses_to_store_what_it_showed_cut(host, owner, name, others):
     body = "word " * 4000
     note = owner.store("note", {"body": body, **others}, key=name).entity_id
     parts = [each["fields"]["body"] for each in host.pages("get", id=note, fields=["body"])]
-    for shown in (host.call("get", id=note)["fields"]["body"], *parts):
-        for tool in ("update", "correct"):
-            assert "To read it whole" in host.error(tool, id=note, fields={"body": shown + "!"})
-        entities = [{"id": note, "fields": {"more": {"deep": [shown]}}}]
-        assert "entities[0].fields.more" in host.error("store", entities=entities)
-    assert re.sub(r"…?\[cut: .*?\]…?", "", "".join(parts)) == owner.get(note).fields["body"] == body
+    marked = host.call("get", id=note)["fields"]["body"]
+    for shown, tool in product((marked, parts[0]), ("update", "correct")):
+        assert "To read it whole" in host.error(tool, id=note, fields={"body": shown + "!"})
+    entities = [{"id": note, "fields": {"more": {"deep": [marked]}}}]
+    assert "entities[0].fields.more" in host.error("store", entities=entities)
+    assert "".join(parts) == owner.get(note).fields["body"] == body
+    host.call("update", id=note, fields={"body": "".join(parts) + "!"})

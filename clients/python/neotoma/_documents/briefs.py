@@ -188,9 +188,12 @@ def rivals(session: Session, claims: list[Claim]) -> list[Any]:
     return [*shown, f"[cut: {left} more; `why` lists them]"] if left else shown
 
 
-def entity(session: Session, snapshot: Snapshot, page: str = "") -> Document:
+def entity(
+    session: Session, snapshot: Snapshot, page: str = "", is_joined: bool = False
+) -> Document:
     """Whole if it fits. Or else its fields are paged, with long values cut, unless there is only
-    one field, whose text is then paged."""
+    one field, whose text is then paged. For a reader that joins those pages, the marks of the cuts
+    stand beside the text and not in it."""
     names = list(snapshot.fields)
     if (
         not page
@@ -202,14 +205,16 @@ def entity(session: Session, snapshot: Snapshot, page: str = "") -> Document:
     if page and version != str(snapshot.version):
         description = "The entity has changed since that page. Start again."
         raise invalid("page", description, "INVALID_PAGE_TOKEN")
+    marks = ""
     if len(names) == 1:
         text = as_text(snapshot.fields[names[0]])
         room_bytes = PAGE_BYTES - size_of(_with_fields(session, snapshot, {names[0]: ""}))
-        part = start_of(text[start:], room_bytes - 2 * _MARK_BYTES)
+        part = start_of(text[start:], room_bytes - 3 * _MARK_BYTES)
         end, total = start + len(part), len(text)
         before = f"[cut: {start} earlier characters]…" if start else ""
         after = f"…[cut: {total - end} more characters]" if end < total else ""
-        fields = {names[0]: before + part + after}
+        fields = {names[0]: part if is_joined else before + part + after}
+        marks = before + after if is_joined else ""
     else:
         shortened = ({name: cut(snapshot.fields[name], _VALUE_BYTES)} for name in names[start:])
         # Each is measured as if it were alone, so together they take less.
@@ -217,7 +222,18 @@ def entity(session: Session, snapshot: Snapshot, page: str = "") -> Document:
         fields = {name: value for each in fitting for name, value in each["fields"].items()}
         end, total = start + len(fields), len(names)
     next_page = present(next=end < total and f"{snapshot.version}.{end}")
-    return _with_fields(session, snapshot, fields) | next_page
+    return _with_fields(session, snapshot, fields) | present(cut=marks) | next_page
+
+
+def is_one_page(session: Session, snapshot: Snapshot, text: str) -> bool:
+    """Whether the text is little more than a full page of a snapshot's only field, and not all."""
+    pages = [entity(session, snapshot, is_joined=True)]
+    while following := pages[-1].get("next"):
+        pages.append(entity(session, snapshot, following, is_joined=True))
+    parts = [part for each in pages for part in each["fields"].values()]
+    if len(parts) < 2 or "".join(parts) in text:
+        return False
+    return len(text) < 2 * len(parts[0]) and any(text.startswith(part) for part in parts[:-1])
 
 
 def name_of(snapshot: Snapshot) -> str:

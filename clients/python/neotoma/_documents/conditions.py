@@ -168,9 +168,17 @@ def _one(conditions: list[Any]) -> Any:
 def _sort_keys(text: str, fields: Mapping[str, Settings]) -> list[str]:
     from neotoma._documents.grammar import items_of
 
-    if "," not in text or text.removeprefix("-") in fields:
+    if text.removeprefix("-") in fields:
         return [text]
-    return items_of(text)
+    keys = items_of(text) if "," in text else [text]
+    return [key if key in fields else _with_sign(key) for key in keys]
+
+
+def _with_sign(key: str) -> str:
+    """`amount desc`, as in SQL, is `-amount`."""
+    name, _, direction = key.rpartition(" ")
+    sign = {"asc": "", "desc": "-"}.get(direction.lower())
+    return key if sign is None or not name else sign + name.rstrip()
 
 
 def _compared_as(settings: Settings, operator: str) -> str:

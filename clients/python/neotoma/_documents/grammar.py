@@ -39,7 +39,8 @@ _SPACE = re.compile(r"\s*+")
 _OPERATOR = re.compile(
     r"(?<!\s)(?:(?P<spaced>\s*+)(?P<symbol>:?(?:==|!=|<>|<=|>=|=|<|>))"
     r"|\s++(?P<word>(?:not )?:?(?:in|contains)(?=[\s(\[])|(?:NOT )?IN(?=\s*+\())"
-    r"|\s++(?P<test>exists|missing)(?=\s*+(?:$|\)|(?:and|AND|&&|or|OR|\|\|)[\s(])))"
+    r"|\s++(?P<test>exists|missing|(?i:is (?:not )?null))"
+    r"(?=\s*+(?:$|\)|(?:and|AND|&&|or|OR|\|\|)[\s(])))"
 )
 _KEY = rf"""{_QUOTED}|[^\s."'=<>!:()]++"""
 _PATH = re.compile(rf"(?:{_KEY})(?:\.(?:{_KEY}))*+", re.DOTALL)
@@ -52,7 +53,7 @@ _IN_JSON_OR_LIST = re.compile(
 )
 _ITEM = re.compile(rf"(?:^|,)(\s*+{_QUOTED}\s*+(?=,|\Z)|[^,]*+)", re.DOTALL)
 _ESCAPE = re.compile(r"""\\(["'\\])""")
-_SYNONYMS = {"==": "=", "<>": "!="}
+_SYNONYMS = {"==": "=", "<>": "!=", "is null": "missing", "is not null": "exists"}
 
 
 class Name(NamedTuple):
@@ -165,7 +166,7 @@ class _Scanner:
             yield Token("NAME", name)
             at = operator.end()
             if operator["test"]:
-                yield Token("TEST", operator["test"])
+                yield Token("TEST", operator["test"].lower())
             else:
                 yield Token("OPERATOR", operator["symbol"] or operator["word"])
                 start = at if operator["spaced"] == "" else self._after_spaces(at)

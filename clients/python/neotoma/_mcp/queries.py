@@ -62,7 +62,7 @@ async def get(
         known_at=position_or_time(known_at, "known_at"),
         valid_at=time_or_day(valid_at, "valid_at"),
     )
-    return briefs.entity(client.session, snapshot, page)
+    return briefs.entity(client.session, snapshot, page, is_joined=len(fields) == 1)
 
 
 async def lookup(

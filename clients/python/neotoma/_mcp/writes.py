@@ -12,7 +12,17 @@ from neotoma._client.field_settings import Settings
 from neotoma._client.prefixes import full_id, with_full_references
 from neotoma._client.removals import as_held
 from neotoma._client.values import ENTITY_ID, checked_entity_id, entity_type_of
-from neotoma._documents.briefs import PAGE_BYTES, cut, is_cut, leading, outcome, present, summary
+from neotoma._documents.briefs import (
+    PAGE_BYTES,
+    cut,
+    is_cut,
+    is_one_page,
+    leading,
+    outcome,
+    present,
+    size_of,
+    summary,
+)
 from neotoma._documents.fields import json_literals, model_fields, patch_fields, refusal
 from neotoma._documents.results import Document
 from neotoma._documents.values import observed_time
@@ -22,8 +32,8 @@ from neotoma._protocol.errors import Fault, NeotomaError, excerpt, invalid
 MAX_ENTITIES = 50
 _INDEX = re.compile(r"#([0-9]{1,3})")
 _WAS_CUT = (
-    "It holds a [cut: …] mark, so storing it would lose the rest. To read it whole, `get` this "
-    "field alone, follow each `next`, and join the parts without their marks."
+    "It was shown cut, so storing it would lose the rest. To read it whole, `get` this field "
+    "alone, follow each `next`, and join the parts."
 )
 
 Source = Annotated[str | None, Field(description="Where you learned it")]
@@ -121,6 +131,7 @@ async def update(
     """Change fields because things changed. Replaces the current claims, settling conflicts."""
     if not fields and not remove:
         raise invalid("fields", "Give the fields to set, or elements to remove.")
+    await _refuse_pages(client, id, fields or {})
     declared = await _declared_for(client, id)
     meant = await _converted(client, remove or {}, declared, "remove")
     spelt = json_literals(remove or {}, declared)
@@ -144,6 +155,7 @@ async def correct(
 ) -> Document:
     """Fix values that were wrong. A correction outranks later facts until it is corrected or
     retracted."""
+    await _refuse_pages(client, id, fields)
     values = await _values(client, fields, await _declared_for(client, id))
     return outcome((await client.correct(id, values, reason=reason, based_on=based_on)).results[0])
 
@@ -219,6 +231,16 @@ async def define_schema(
     written = await client.define_schema(type, patch, identity=identity, description=description)
     later_id = written.results[0].outranked_by
     return {"type": type, "version": written.position, **present(outranked_by=later_id)}
+
+
+async def _refuse_pages(client: AsyncClient, entity_id: str, given: Mapping[str, Any]) -> None:
+    """A page of a field that was asked for alone bears no mark, since readers join those."""
+    for name, value in given.items():
+        may_be_page = isinstance(value, str) and size_of(value) > PAGE_BYTES // 2
+        if may_be_page and is_one_page(
+            client.session, await client.get(entity_id, fields=[name]), value
+        ):
+            raise invalid(f"fields.{name}", _WAS_CUT, "CUT_VALUE")
 
 
 async def _values(
