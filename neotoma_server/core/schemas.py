@@ -6,7 +6,7 @@ goes to its highest-ranked patch, where any user's outranks a built-in one, and 
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from neotoma.v1 import schema_pb2
@@ -183,7 +183,7 @@ class Catalog:
     reverts: Reverts = field(default_factory=Reverts)
 
     def schema(self, entity_type: str) -> TypeSchema:
-        return self.recorded.get(entity_type) or TypeSchema(entity_type)
+        return self.recorded.get(entity_type) or _undefined(entity_type)
 
     def schema_or_built_in(self, entity_type: str) -> TypeSchema:
         """The schema that a write would meet, which is the built-in one on a type's first use."""
@@ -227,6 +227,12 @@ def _recounted(
         named = (patch for patch in of_type if any(r.covers(patch) for r in differences))
         if any(bool(before.covering(patch)) != bool(after.covering(patch)) for patch in named):
             yield entity_type, [patch for patch in of_type if not after.covering(patch)]
+
+
+@lru_cache(maxsize=1024)
+def _undefined(entity_type: str) -> TypeSchema:
+    """Shared, so that its properties are worked out once."""
+    return TypeSchema(entity_type)
 
 
 @cache

@@ -202,7 +202,7 @@ class _Planning:
         yield pb.PlanRevertResponse(plan=plan)
         detailed = entity_ids[: limits.MAX_PLANNED_DETAILS]
         for chunk in chunks(detailed, limits.MAX_PAGE_BYTES // (2 * _SNAPSHOT_BYTES)):
-            yield pb.PlanRevertResponse(entities=_before_and_after(after, chunk))
+            yield pb.PlanRevertResponse(entities=_before_and_after(after, reach, chunk))
         for chunk in chunks(entity_ids[len(detailed) :]):
             summaries = (pb.RevertedEntity(entity_id=each, is_summary=True) for each in chunk)
             yield pb.PlanRevertResponse(entities=summaries)
@@ -319,14 +319,27 @@ class _Planning:
         )
 
 
-def _before_and_after(after: Past, entity_ids: list[str]) -> Iterator[pb.RevertedEntity]:
+def _before_and_after(
+    after: Past, reach: reverts.Reach, entity_ids: list[str]
+) -> Iterator[pb.RevertedEntity]:
     before = Past(after.view, after.moment)
     present = before.survivors(entity_ids)
+    survivor_ids = {reach.regrouped.get(entity_id, entity_id) for entity_id in entity_ids}
+    alone = [survivor_id for survivor_id in survivor_ids if not reach.groups[survivor_id]]
+    replays = dict(after.history.replay_each(alone, after.schema_of))
+    for survivor_id in survivor_ids - replays.keys():
+        members = [survivor_id, *reach.groups[survivor_id]]
+        replays[survivor_id] = after.history.replay(members, after.schema_of(survivor_id))
     for entity_id in entity_ids:
+        survivor_id = reach.regrouped.get(entity_id, entity_id)
+        # The version is the revert's own position, if nothing comes first.
+        result = StoredEntity(
+            survivor_id, after.moment.position + 1, state=replays[survivor_id].state
+        )
         yield pb.RevertedEntity(
             entity_id=entity_id,
             before=_snapshot(before, entity_id, present.get(entity_id)),
-            after=_snapshot(after, entity_id, after.rebuilt(entity_id, keyframes_up_to=0)),
+            after=_snapshot(after, entity_id, result),
         )
 
 

@@ -42,8 +42,9 @@ def flipped(
 ) -> Iterator[Record]:
     """The observations that count under just one of the two. One may come more than once."""
     for revert in before.differences(after):
+        other = after if revert in before.in_force else before
         for record in named_by(connection, space, revert, up_to):
-            if bool(before.covering(record)) != bool(after.covering(record)):
+            if revert.covers(record) and not other.covering(record):
                 yield record
 
 
