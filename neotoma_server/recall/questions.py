@@ -69,7 +69,12 @@ class Question:
                 f"Only the best {_MOST_HITS} hits were looked at; search has more."
             )
 
-        self._passages = [hit for hit in fitting if hit.entity_id in texts]
+        # The same words, said again, add nothing.
+        by_words: dict[str, SearchHit] = {}
+        for hit in fitting:
+            if hit.entity_id in texts:
+                by_words.setdefault(hit.snippet, hit)
+        self._passages = list(by_words.values())
         matches = [found[hit.entity_id] for hit in fitting if hit.entity_id not in texts]
         best = [] if asked or fitting[:1] == self._passages[:1] else matches[:1]
         self._subjects = _distinct([*asked, *(named[:_MOST_SUBJECTS] or best)])

@@ -223,6 +223,8 @@ def test_a_passage_is_cited_and_starts_near_the_words(owner):
     filler = "Nothing of note is said in this sentence. " * 18
     handbook = f"# Handbook\n\n## Sick days\n\n{filler}A doctor's note is due on the third day.\n"
     owner.add_document(handbook.encode(), name="handbook.md")
+    owner.add_turns([Turn("c", str(n), "me", "Ask the nurse") for n in range(3)])
+    line(sections(owner.recall("nurse").text)["Passages"], '"Ask the nurse"')  # Once.
     told = sections(owner.recall("when is a doctor's note due?").text)
     line(
         told["Passages"], 'Sick days": ..."', 'is due on the third day." [owner from handbook.md, '
