@@ -15,5 +15,7 @@ Start with `kinds`, which says what each observation is, then `claims`.
 Schemas are observations too (`schemas`), and say how each field reduces. They may change, and only
 an origin checks values against them, so the reducer drops nothing that breaks one.
 
+A revert takes observations out of the set (`reverts`), and so needs no reducer of its own.
+
 Much of this is part of the stored format, which tests/vectors freezes.
 """
