@@ -4,6 +4,7 @@ from google.rpc import error_details_pb2, status_pb2
 from grpc import StatusCode
 
 from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.write_service_pb2 import WriteFailure, WriteFault
 from neotoma_server.core.errors import Reason, Refusal
 
 # gRPC turns an error with over about 6 kB of metadata into RESOURCE_EXHAUSTED. The message
@@ -49,6 +50,20 @@ def status_of(
     if refusal.faults:
         status.details.add().Pack(_bad_request(refusal))
     return code, message, (("grpc-status-details-bin", status.SerializeToString()),)
+
+
+def failure_of(refusal: Refusal) -> WriteFailure:
+    """What `status_of` says, for one write of a batch."""
+    return WriteFailure(
+        code=code_of(refusal.reason).value[0],
+        reason=reason_name(refusal.reason),
+        message=_bounded(refusal.message),
+        faults=[
+            WriteFault(field=fault.field, description=fault.description, reason=fault.reason)
+            for fault in _bad_request(refusal).field_violations
+        ],
+        fault_count=len(refusal.faults),
+    )
 
 
 def _bad_request(refusal: Refusal) -> error_details_pb2.BadRequest:

@@ -82,6 +82,7 @@ RPCS = {
     "ListSubscriptions": ("members", lambda s: {}),
     "DeleteSubscription": ("members", lambda s: {"name": s.subscription}),
     "Write": ("granted", lambda s: {"plain": {"observations": [text_facts("task", "b", {})]}}),
+    "BatchWrite": ("members", lambda s: {"writes": [{}]}),
     "CheckObservations": ("granted", lambda s: {"observations": [text_facts("task", "b", {})]}),
     "UploadSource": ("granted", lambda s: upload(b"notes")),
     "GetSource": ("granted", lambda s: {"source_id": s.source}),

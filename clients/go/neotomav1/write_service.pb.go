@@ -358,6 +358,359 @@ func (x *WriteResponse) GetOmittedSnapshots() int32 {
 	return 0
 }
 
+// Writes that have nothing in common but their signer and their space.
+type BatchWriteRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The space that each write's header names.
+	Space string `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
+	// From 1 to 64, and at most 1 MiB together.
+	Writes        []*SignedWrite `protobuf:"bytes,2,rep,name=writes,proto3" json:"writes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BatchWriteRequest) Reset() {
+	*x = BatchWriteRequest{}
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BatchWriteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BatchWriteRequest) ProtoMessage() {}
+
+func (x *BatchWriteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BatchWriteRequest.ProtoReflect.Descriptor instead.
+func (*BatchWriteRequest) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *BatchWriteRequest) GetSpace() string {
+	if x != nil {
+		return x.Space
+	}
+	return ""
+}
+
+func (x *BatchWriteRequest) GetWrites() []*SignedWrite {
+	if x != nil {
+		return x.Writes
+	}
+	return nil
+}
+
+// What became of each write. It always fits 4 MiB.
+type BatchWriteResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each write, in order.
+	Outcomes      []*WriteOutcome `protobuf:"bytes,1,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BatchWriteResponse) Reset() {
+	*x = BatchWriteResponse{}
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BatchWriteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BatchWriteResponse) ProtoMessage() {}
+
+func (x *BatchWriteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BatchWriteResponse.ProtoReflect.Descriptor instead.
+func (*BatchWriteResponse) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *BatchWriteResponse) GetOutcomes() []*WriteOutcome {
+	if x != nil {
+		return x.Outcomes
+	}
+	return nil
+}
+
+// What became of one write of a batch.
+type WriteOutcome struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Exactly one is set.
+	//
+	// Types that are valid to be assigned to Outcome:
+	//
+	//	*WriteOutcome_Response
+	//	*WriteOutcome_Failure
+	//	*WriteOutcome_SendAlone
+	Outcome       isWriteOutcome_Outcome `protobuf_oneof:"outcome"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteOutcome) Reset() {
+	*x = WriteOutcome{}
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteOutcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteOutcome) ProtoMessage() {}
+
+func (x *WriteOutcome) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteOutcome.ProtoReflect.Descriptor instead.
+func (*WriteOutcome) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *WriteOutcome) GetOutcome() isWriteOutcome_Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return nil
+}
+
+func (x *WriteOutcome) GetResponse() *WriteResponse {
+	if x != nil {
+		if x, ok := x.Outcome.(*WriteOutcome_Response); ok {
+			return x.Response
+		}
+	}
+	return nil
+}
+
+func (x *WriteOutcome) GetFailure() *WriteFailure {
+	if x != nil {
+		if x, ok := x.Outcome.(*WriteOutcome_Failure); ok {
+			return x.Failure
+		}
+	}
+	return nil
+}
+
+func (x *WriteOutcome) GetSendAlone() bool {
+	if x != nil {
+		if x, ok := x.Outcome.(*WriteOutcome_SendAlone); ok {
+			return x.SendAlone
+		}
+	}
+	return false
+}
+
+type isWriteOutcome_Outcome interface {
+	isWriteOutcome_Outcome()
+}
+
+type WriteOutcome_Response struct {
+	// It is stored, and durable.
+	Response *WriteResponse `protobuf:"bytes,1,opt,name=response,proto3,oneof"`
+}
+
+type WriteOutcome_Failure struct {
+	// The error that Write would have ended with.
+	Failure *WriteFailure `protobuf:"bytes,2,opt,name=failure,proto3,oneof"`
+}
+
+type WriteOutcome_SendAlone struct {
+	// Send the same bytes to Write for the answer. Either the write was not tried, because it could
+	// keep the others waiting (a schema patch, an erasure, a revert or an unrevert), or it is stored
+	// but its reply did not fit, and Write will replay that.
+	SendAlone bool `protobuf:"varint,3,opt,name=send_alone,json=sendAlone,proto3,oneof"`
+}
+
+func (*WriteOutcome_Response) isWriteOutcome_Outcome() {}
+
+func (*WriteOutcome_Failure) isWriteOutcome_Outcome() {}
+
+func (*WriteOutcome_SendAlone) isWriteOutcome_Outcome() {}
+
+// A failed call's status and details, as a message.
+type WriteFailure struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The number of the gRPC status.
+	Code int32 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
+	// An ErrorReason without its prefix, such as "NO_IDENTITY".
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// What is wrong, and what to do.
+	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// The first few.
+	Faults []*WriteFault `protobuf:"bytes,4,rep,name=faults,proto3" json:"faults,omitempty"`
+	// How many there are in all.
+	FaultCount    int32 `protobuf:"varint,5,opt,name=fault_count,json=faultCount,proto3" json:"fault_count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteFailure) Reset() {
+	*x = WriteFailure{}
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteFailure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteFailure) ProtoMessage() {}
+
+func (x *WriteFailure) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteFailure.ProtoReflect.Descriptor instead.
+func (*WriteFailure) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *WriteFailure) GetCode() int32 {
+	if x != nil {
+		return x.Code
+	}
+	return 0
+}
+
+func (x *WriteFailure) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *WriteFailure) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *WriteFailure) GetFaults() []*WriteFault {
+	if x != nil {
+		return x.Faults
+	}
+	return nil
+}
+
+func (x *WriteFailure) GetFaultCount() int32 {
+	if x != nil {
+		return x.FaultCount
+	}
+	return 0
+}
+
+// One thing wrong with a write.
+type WriteFault struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A path, such as "observations[1].fields.due".
+	Field string `protobuf:"bytes,1,opt,name=field,proto3" json:"field,omitempty"`
+	// What is wrong there.
+	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	// As in WriteFailure.
+	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteFault) Reset() {
+	*x = WriteFault{}
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteFault) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteFault) ProtoMessage() {}
+
+func (x *WriteFault) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteFault.ProtoReflect.Descriptor instead.
+func (*WriteFault) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *WriteFault) GetField() string {
+	if x != nil {
+		return x.Field
+	}
+	return ""
+}
+
+func (x *WriteFault) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *WriteFault) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // Observations that are to be written later.
 type CheckObservationsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -371,7 +724,7 @@ type CheckObservationsRequest struct {
 
 func (x *CheckObservationsRequest) Reset() {
 	*x = CheckObservationsRequest{}
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[2]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -383,7 +736,7 @@ func (x *CheckObservationsRequest) String() string {
 func (*CheckObservationsRequest) ProtoMessage() {}
 
 func (x *CheckObservationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[2]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -396,7 +749,7 @@ func (x *CheckObservationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckObservationsRequest.ProtoReflect.Descriptor instead.
 func (*CheckObservationsRequest) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{2}
+	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CheckObservationsRequest) GetSpace() string {
@@ -424,7 +777,7 @@ type CheckObservationsResponse struct {
 
 func (x *CheckObservationsResponse) Reset() {
 	*x = CheckObservationsResponse{}
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[3]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -436,7 +789,7 @@ func (x *CheckObservationsResponse) String() string {
 func (*CheckObservationsResponse) ProtoMessage() {}
 
 func (x *CheckObservationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[3]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -449,7 +802,7 @@ func (x *CheckObservationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckObservationsResponse.ProtoReflect.Descriptor instead.
 func (*CheckObservationsResponse) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{3}
+	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CheckObservationsResponse) GetEntityIds() []string {
@@ -492,7 +845,7 @@ type ObservationResult struct {
 
 func (x *ObservationResult) Reset() {
 	*x = ObservationResult{}
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[4]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -504,7 +857,7 @@ func (x *ObservationResult) String() string {
 func (*ObservationResult) ProtoMessage() {}
 
 func (x *ObservationResult) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[4]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -517,7 +870,7 @@ func (x *ObservationResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObservationResult.ProtoReflect.Descriptor instead.
 func (*ObservationResult) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{4}
+	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ObservationResult) GetEntityId() string {
@@ -610,7 +963,7 @@ type Outranked struct {
 
 func (x *Outranked) Reset() {
 	*x = Outranked{}
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[5]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -622,7 +975,7 @@ func (x *Outranked) String() string {
 func (*Outranked) ProtoMessage() {}
 
 func (x *Outranked) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[5]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -635,7 +988,7 @@ func (x *Outranked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outranked.ProtoReflect.Descriptor instead.
 func (*Outranked) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{5}
+	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Outranked) GetField() string {
@@ -671,7 +1024,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[6]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -683,7 +1036,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_write_service_proto_msgTypes[6]
+	mi := &file_neotoma_v1_write_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -696,7 +1049,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{6}
+	return file_neotoma_v1_write_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Warning) GetKind() WarningKind {
@@ -738,7 +1091,30 @@ const file_neotoma_v1_write_service_proto_rawDesc = "" +
 	"\aresults\x18\x03 \x03(\v2\x1d.neotoma.v1.ObservationResultR\aresults\x123\n" +
 	"\areceipt\x18\x04 \x01(\v2\x19.neotoma.v1.SignedReceiptR\areceipt\x122\n" +
 	"\tsnapshots\x18\x05 \x03(\v2\x14.neotoma.v1.SnapshotR\tsnapshots\x12+\n" +
-	"\x11omitted_snapshots\x18\x06 \x01(\x05R\x10omittedSnapshots\"m\n" +
+	"\x11omitted_snapshots\x18\x06 \x01(\x05R\x10omittedSnapshots\"Z\n" +
+	"\x11BatchWriteRequest\x12\x14\n" +
+	"\x05space\x18\x01 \x01(\tR\x05space\x12/\n" +
+	"\x06writes\x18\x02 \x03(\v2\x17.neotoma.v1.SignedWriteR\x06writes\"J\n" +
+	"\x12BatchWriteResponse\x124\n" +
+	"\boutcomes\x18\x01 \x03(\v2\x18.neotoma.v1.WriteOutcomeR\boutcomes\"\xa9\x01\n" +
+	"\fWriteOutcome\x127\n" +
+	"\bresponse\x18\x01 \x01(\v2\x19.neotoma.v1.WriteResponseH\x00R\bresponse\x124\n" +
+	"\afailure\x18\x02 \x01(\v2\x18.neotoma.v1.WriteFailureH\x00R\afailure\x12\x1f\n" +
+	"\n" +
+	"send_alone\x18\x03 \x01(\bH\x00R\tsendAloneB\t\n" +
+	"\aoutcome\"\xa5\x01\n" +
+	"\fWriteFailure\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12.\n" +
+	"\x06faults\x18\x04 \x03(\v2\x16.neotoma.v1.WriteFaultR\x06faults\x12\x1f\n" +
+	"\vfault_count\x18\x05 \x01(\x05R\n" +
+	"faultCount\"\\\n" +
+	"\n" +
+	"WriteFault\x12\x14\n" +
+	"\x05field\x18\x01 \x01(\tR\x05field\x12 \n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"m\n" +
 	"\x18CheckObservationsRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12;\n" +
 	"\fobservations\x18\x02 \x03(\v2\x17.neotoma.v1.ObservationR\fobservations\":\n" +
@@ -784,9 +1160,11 @@ const file_neotoma_v1_write_service_proto_rawDesc = "" +
 	"\x1aWARNING_KIND_NOT_DELIVERED\x10\t\x12\x1d\n" +
 	"\x19WARNING_KIND_ENTITY_EMPTY\x10\n" +
 	"\x12\x1d\n" +
-	"\x19WARNING_KIND_SIMILAR_TYPE\x10\v2\xae\x01\n" +
+	"\x19WARNING_KIND_SIMILAR_TYPE\x10\v2\xfb\x01\n" +
 	"\fWriteService\x12<\n" +
-	"\x05Write\x12\x18.neotoma.v1.WriteRequest\x1a\x19.neotoma.v1.WriteResponse\x12`\n" +
+	"\x05Write\x12\x18.neotoma.v1.WriteRequest\x1a\x19.neotoma.v1.WriteResponse\x12K\n" +
+	"\n" +
+	"BatchWrite\x12\x1d.neotoma.v1.BatchWriteRequest\x1a\x1e.neotoma.v1.BatchWriteResponse\x12`\n" +
 	"\x11CheckObservations\x12$.neotoma.v1.CheckObservationsRequest\x1a%.neotoma.v1.CheckObservationsResponseB\x8f\x01\n" +
 	"\x0ecom.neotoma.v1B\x11WriteServiceProtoP\x01Z!neotoma.invalid/neotoma/neotomav1\xa2\x02\x03NXX\xaa\x02\n" +
 	"Neotoma.V1\xca\x02\n" +
@@ -805,43 +1183,55 @@ func file_neotoma_v1_write_service_proto_rawDescGZIP() []byte {
 }
 
 var file_neotoma_v1_write_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_neotoma_v1_write_service_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_neotoma_v1_write_service_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_neotoma_v1_write_service_proto_goTypes = []any{
 	(Rule)(0),                         // 0: neotoma.v1.Rule
 	(WarningKind)(0),                  // 1: neotoma.v1.WarningKind
 	(*WriteRequest)(nil),              // 2: neotoma.v1.WriteRequest
 	(*WriteResponse)(nil),             // 3: neotoma.v1.WriteResponse
-	(*CheckObservationsRequest)(nil),  // 4: neotoma.v1.CheckObservationsRequest
-	(*CheckObservationsResponse)(nil), // 5: neotoma.v1.CheckObservationsResponse
-	(*ObservationResult)(nil),         // 6: neotoma.v1.ObservationResult
-	(*Outranked)(nil),                 // 7: neotoma.v1.Outranked
-	(*Warning)(nil),                   // 8: neotoma.v1.Warning
-	(*SignedWrite)(nil),               // 9: neotoma.v1.SignedWrite
-	(*PlainWrite)(nil),                // 10: neotoma.v1.PlainWrite
-	(*SignedReceipt)(nil),             // 11: neotoma.v1.SignedReceipt
-	(*Snapshot)(nil),                  // 12: neotoma.v1.Snapshot
-	(*Observation)(nil),               // 13: neotoma.v1.Observation
+	(*BatchWriteRequest)(nil),         // 4: neotoma.v1.BatchWriteRequest
+	(*BatchWriteResponse)(nil),        // 5: neotoma.v1.BatchWriteResponse
+	(*WriteOutcome)(nil),              // 6: neotoma.v1.WriteOutcome
+	(*WriteFailure)(nil),              // 7: neotoma.v1.WriteFailure
+	(*WriteFault)(nil),                // 8: neotoma.v1.WriteFault
+	(*CheckObservationsRequest)(nil),  // 9: neotoma.v1.CheckObservationsRequest
+	(*CheckObservationsResponse)(nil), // 10: neotoma.v1.CheckObservationsResponse
+	(*ObservationResult)(nil),         // 11: neotoma.v1.ObservationResult
+	(*Outranked)(nil),                 // 12: neotoma.v1.Outranked
+	(*Warning)(nil),                   // 13: neotoma.v1.Warning
+	(*SignedWrite)(nil),               // 14: neotoma.v1.SignedWrite
+	(*PlainWrite)(nil),                // 15: neotoma.v1.PlainWrite
+	(*SignedReceipt)(nil),             // 16: neotoma.v1.SignedReceipt
+	(*Snapshot)(nil),                  // 17: neotoma.v1.Snapshot
+	(*Observation)(nil),               // 18: neotoma.v1.Observation
 }
 var file_neotoma_v1_write_service_proto_depIdxs = []int32{
-	9,  // 0: neotoma.v1.WriteRequest.signed:type_name -> neotoma.v1.SignedWrite
-	10, // 1: neotoma.v1.WriteRequest.plain:type_name -> neotoma.v1.PlainWrite
-	6,  // 2: neotoma.v1.WriteResponse.results:type_name -> neotoma.v1.ObservationResult
-	11, // 3: neotoma.v1.WriteResponse.receipt:type_name -> neotoma.v1.SignedReceipt
-	12, // 4: neotoma.v1.WriteResponse.snapshots:type_name -> neotoma.v1.Snapshot
-	13, // 5: neotoma.v1.CheckObservationsRequest.observations:type_name -> neotoma.v1.Observation
-	7,  // 6: neotoma.v1.ObservationResult.outranked:type_name -> neotoma.v1.Outranked
-	8,  // 7: neotoma.v1.ObservationResult.warnings:type_name -> neotoma.v1.Warning
-	0,  // 8: neotoma.v1.Outranked.rule:type_name -> neotoma.v1.Rule
-	1,  // 9: neotoma.v1.Warning.kind:type_name -> neotoma.v1.WarningKind
-	2,  // 10: neotoma.v1.WriteService.Write:input_type -> neotoma.v1.WriteRequest
-	4,  // 11: neotoma.v1.WriteService.CheckObservations:input_type -> neotoma.v1.CheckObservationsRequest
-	3,  // 12: neotoma.v1.WriteService.Write:output_type -> neotoma.v1.WriteResponse
-	5,  // 13: neotoma.v1.WriteService.CheckObservations:output_type -> neotoma.v1.CheckObservationsResponse
-	12, // [12:14] is the sub-list for method output_type
-	10, // [10:12] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	14, // 0: neotoma.v1.WriteRequest.signed:type_name -> neotoma.v1.SignedWrite
+	15, // 1: neotoma.v1.WriteRequest.plain:type_name -> neotoma.v1.PlainWrite
+	11, // 2: neotoma.v1.WriteResponse.results:type_name -> neotoma.v1.ObservationResult
+	16, // 3: neotoma.v1.WriteResponse.receipt:type_name -> neotoma.v1.SignedReceipt
+	17, // 4: neotoma.v1.WriteResponse.snapshots:type_name -> neotoma.v1.Snapshot
+	14, // 5: neotoma.v1.BatchWriteRequest.writes:type_name -> neotoma.v1.SignedWrite
+	6,  // 6: neotoma.v1.BatchWriteResponse.outcomes:type_name -> neotoma.v1.WriteOutcome
+	3,  // 7: neotoma.v1.WriteOutcome.response:type_name -> neotoma.v1.WriteResponse
+	7,  // 8: neotoma.v1.WriteOutcome.failure:type_name -> neotoma.v1.WriteFailure
+	8,  // 9: neotoma.v1.WriteFailure.faults:type_name -> neotoma.v1.WriteFault
+	18, // 10: neotoma.v1.CheckObservationsRequest.observations:type_name -> neotoma.v1.Observation
+	12, // 11: neotoma.v1.ObservationResult.outranked:type_name -> neotoma.v1.Outranked
+	13, // 12: neotoma.v1.ObservationResult.warnings:type_name -> neotoma.v1.Warning
+	0,  // 13: neotoma.v1.Outranked.rule:type_name -> neotoma.v1.Rule
+	1,  // 14: neotoma.v1.Warning.kind:type_name -> neotoma.v1.WarningKind
+	2,  // 15: neotoma.v1.WriteService.Write:input_type -> neotoma.v1.WriteRequest
+	4,  // 16: neotoma.v1.WriteService.BatchWrite:input_type -> neotoma.v1.BatchWriteRequest
+	9,  // 17: neotoma.v1.WriteService.CheckObservations:input_type -> neotoma.v1.CheckObservationsRequest
+	3,  // 18: neotoma.v1.WriteService.Write:output_type -> neotoma.v1.WriteResponse
+	5,  // 19: neotoma.v1.WriteService.BatchWrite:output_type -> neotoma.v1.BatchWriteResponse
+	10, // 20: neotoma.v1.WriteService.CheckObservations:output_type -> neotoma.v1.CheckObservationsResponse
+	18, // [18:21] is the sub-list for method output_type
+	15, // [15:18] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_write_service_proto_init() }
@@ -856,13 +1246,18 @@ func file_neotoma_v1_write_service_proto_init() {
 		(*WriteRequest_Signed)(nil),
 		(*WriteRequest_Plain)(nil),
 	}
+	file_neotoma_v1_write_service_proto_msgTypes[4].OneofWrappers = []any{
+		(*WriteOutcome_Response)(nil),
+		(*WriteOutcome_Failure)(nil),
+		(*WriteOutcome_SendAlone)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_neotoma_v1_write_service_proto_rawDesc), len(file_neotoma_v1_write_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   7,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	WriteService_Write_FullMethodName             = "/neotoma.v1.WriteService/Write"
+	WriteService_BatchWrite_FullMethodName        = "/neotoma.v1.WriteService/BatchWrite"
 	WriteService_CheckObservations_FullMethodName = "/neotoma.v1.WriteService/CheckObservations"
 )
 
@@ -31,6 +32,10 @@ const (
 type WriteServiceClient interface {
 	// Stores a write, all of it or none. A reply means that it is durable.
 	Write(ctx context.Context, in *WriteRequest, opts ...grpc.CallOption) (*WriteResponse, error)
+	// Stores many signed writes, each as Write would, and answers when all are settled. They are
+	// independent: one may be refused and the rest stored. If the call itself fails, any of them may
+	// have been stored, and it is safe to send them again.
+	BatchWrite(ctx context.Context, in *BatchWriteRequest, opts ...grpc.CallOption) (*BatchWriteResponse, error)
 	// Refuses what a signed write of these observations would be refused for, as far as their form,
 	// the caller's grants and the schemas decide it. It stores nothing and reads no entity, so it is
 	// much faster than a dry run, and misses what depends on the log: a required field, a version,
@@ -56,6 +61,16 @@ func (c *writeServiceClient) Write(ctx context.Context, in *WriteRequest, opts .
 	return out, nil
 }
 
+func (c *writeServiceClient) BatchWrite(ctx context.Context, in *BatchWriteRequest, opts ...grpc.CallOption) (*BatchWriteResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BatchWriteResponse)
+	err := c.cc.Invoke(ctx, WriteService_BatchWrite_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *writeServiceClient) CheckObservations(ctx context.Context, in *CheckObservationsRequest, opts ...grpc.CallOption) (*CheckObservationsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CheckObservationsResponse)
@@ -74,6 +89,10 @@ func (c *writeServiceClient) CheckObservations(ctx context.Context, in *CheckObs
 type WriteServiceServer interface {
 	// Stores a write, all of it or none. A reply means that it is durable.
 	Write(context.Context, *WriteRequest) (*WriteResponse, error)
+	// Stores many signed writes, each as Write would, and answers when all are settled. They are
+	// independent: one may be refused and the rest stored. If the call itself fails, any of them may
+	// have been stored, and it is safe to send them again.
+	BatchWrite(context.Context, *BatchWriteRequest) (*BatchWriteResponse, error)
 	// Refuses what a signed write of these observations would be refused for, as far as their form,
 	// the caller's grants and the schemas decide it. It stores nothing and reads no entity, so it is
 	// much faster than a dry run, and misses what depends on the log: a required field, a version,
@@ -91,6 +110,9 @@ type UnimplementedWriteServiceServer struct{}
 
 func (UnimplementedWriteServiceServer) Write(context.Context, *WriteRequest) (*WriteResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Write not implemented")
+}
+func (UnimplementedWriteServiceServer) BatchWrite(context.Context, *BatchWriteRequest) (*BatchWriteResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method BatchWrite not implemented")
 }
 func (UnimplementedWriteServiceServer) CheckObservations(context.Context, *CheckObservationsRequest) (*CheckObservationsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CheckObservations not implemented")
@@ -134,6 +156,24 @@ func _WriteService_Write_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _WriteService_BatchWrite_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BatchWriteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WriteServiceServer).BatchWrite(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WriteService_BatchWrite_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WriteServiceServer).BatchWrite(ctx, req.(*BatchWriteRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _WriteService_CheckObservations_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CheckObservationsRequest)
 	if err := dec(in); err != nil {
@@ -162,6 +202,10 @@ var WriteService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Write",
 			Handler:    _WriteService_Write_Handler,
+		},
+		{
+			MethodName: "BatchWrite",
+			Handler:    _WriteService_BatchWrite_Handler,
 		},
 		{
 			MethodName: "CheckObservations",

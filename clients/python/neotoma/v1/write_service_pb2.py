@@ -27,31 +27,41 @@ from neotoma.v1 import snapshot_pb2 as neotoma_dot_v1_dot_snapshot__pb2
 from neotoma.v1 import write_pb2 as neotoma_dot_v1_dot_write__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eneotoma/v1/write_service.proto\x12\nneotoma.v1\x1a\x1cneotoma/v1/observation.proto\x1a\x19neotoma/v1/snapshot.proto\x1a\x16neotoma/v1/write.proto\"\x8b\x01\n\x0cWriteRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12)\n\x06signed\x18\x02 \x01(\x0b\x32\x17.neotoma.v1.SignedWriteH\x00\x12\'\n\x05plain\x18\x03 \x01(\x0b\x32\x16.neotoma.v1.PlainWriteH\x00\x12\x0f\n\x07\x64ry_run\x18\x04 \x01(\x08\x42\x07\n\x05write\"\xd3\x01\n\rWriteResponse\x12\x10\n\x08position\x18\x01 \x01(\x03\x12\x10\n\x08replayed\x18\x02 \x01(\x08\x12.\n\x07results\x18\x03 \x03(\x0b\x32\x1d.neotoma.v1.ObservationResult\x12*\n\x07receipt\x18\x04 \x01(\x0b\x32\x19.neotoma.v1.SignedReceipt\x12\'\n\tsnapshots\x18\x05 \x03(\x0b\x32\x14.neotoma.v1.Snapshot\x12\x19\n\x11omitted_snapshots\x18\x06 \x01(\x05\"X\n\x18\x43heckObservationsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12-\n\x0cobservations\x18\x02 \x03(\x0b\x32\x17.neotoma.v1.Observation\"/\n\x19\x43heckObservationsResponse\x12\x12\n\nentity_ids\x18\x01 \x03(\t\"\x9a\x02\n\x11ObservationResult\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x16\n\x0eobservation_id\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x01(\x03\x12\x0f\n\x07\x63reated\x18\x04 \x01(\x08\x12\x0f\n\x07\x61pplied\x18\x05 \x03(\t\x12\x0f\n\x07\x63leared\x18\x06 \x03(\t\x12(\n\toutranked\x18\x07 \x03(\x0b\x32\x15.neotoma.v1.Outranked\x12\x11\n\tconflicts\x18\x08 \x03(\t\x12%\n\x08warnings\x18\t \x03(\x0b\x32\x13.neotoma.v1.Warning\x12\x1b\n\x13possible_duplicates\x18\n \x03(\t\x12\x14\n\x0coutranked_by\x18\x0b \x01(\t\"R\n\tOutranked\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\x16\n\x0eobservation_id\x18\x02 \x01(\t\x12\x1e\n\x04rule\x18\x03 \x01(\x0e\x32\x10.neotoma.v1.Rule\"Q\n\x07Warning\x12%\n\x04kind\x18\x01 \x01(\x0e\x32\x17.neotoma.v1.WarningKind\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0e\n\x06\x66ields\x18\x03 \x03(\t*U\n\x04Rule\x12\x14\n\x10RULE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bRULE_LATEST\x10\x01\x12\x11\n\rRULE_PRIORITY\x10\x02\x12\x13\n\x0fRULE_CORRECTION\x10\x03*\x87\x03\n\x0bWarningKind\x12\x1c\n\x18WARNING_KIND_UNSPECIFIED\x10\x00\x12\"\n\x1eWARNING_KIND_UNDECLARED_FIELDS\x10\x01\x12\x1f\n\x1bWARNING_KIND_ENTITY_DELETED\x10\x02\x12\x1e\n\x1aWARNING_KIND_ENTITY_MERGED\x10\x03\x12\x19\n\x15WARNING_KIND_REVERTED\x10\x04\x12\x1f\n\x1bWARNING_KIND_ENTITIES_FUSED\x10\x05\x12\x1f\n\x1bWARNING_KIND_NO_SUCH_TARGET\x10\x06\x12\x1c\n\x18WARNING_KIND_ONE_ELEMENT\x10\x07\x12\x1c\n\x18WARNING_KIND_NOT_REMOVED\x10\x08\x12\x1e\n\x1aWARNING_KIND_NOT_DELIVERED\x10\t\x12\x1d\n\x19WARNING_KIND_ENTITY_EMPTY\x10\n\x12\x1d\n\x19WARNING_KIND_SIMILAR_TYPE\x10\x0b\x32\xae\x01\n\x0cWriteService\x12<\n\x05Write\x12\x18.neotoma.v1.WriteRequest\x1a\x19.neotoma.v1.WriteResponse\x12`\n\x11\x43heckObservations\x12$.neotoma.v1.CheckObservationsRequest\x1a%.neotoma.v1.CheckObservationsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eneotoma/v1/write_service.proto\x12\nneotoma.v1\x1a\x1cneotoma/v1/observation.proto\x1a\x19neotoma/v1/snapshot.proto\x1a\x16neotoma/v1/write.proto\"\x8b\x01\n\x0cWriteRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12)\n\x06signed\x18\x02 \x01(\x0b\x32\x17.neotoma.v1.SignedWriteH\x00\x12\'\n\x05plain\x18\x03 \x01(\x0b\x32\x16.neotoma.v1.PlainWriteH\x00\x12\x0f\n\x07\x64ry_run\x18\x04 \x01(\x08\x42\x07\n\x05write\"\xd3\x01\n\rWriteResponse\x12\x10\n\x08position\x18\x01 \x01(\x03\x12\x10\n\x08replayed\x18\x02 \x01(\x08\x12.\n\x07results\x18\x03 \x03(\x0b\x32\x1d.neotoma.v1.ObservationResult\x12*\n\x07receipt\x18\x04 \x01(\x0b\x32\x19.neotoma.v1.SignedReceipt\x12\'\n\tsnapshots\x18\x05 \x03(\x0b\x32\x14.neotoma.v1.Snapshot\x12\x19\n\x11omitted_snapshots\x18\x06 \x01(\x05\"K\n\x11\x42\x61tchWriteRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\'\n\x06writes\x18\x02 \x03(\x0b\x32\x17.neotoma.v1.SignedWrite\"@\n\x12\x42\x61tchWriteResponse\x12*\n\x08outcomes\x18\x01 \x03(\x0b\x32\x18.neotoma.v1.WriteOutcome\"\x8b\x01\n\x0cWriteOutcome\x12-\n\x08response\x18\x01 \x01(\x0b\x32\x19.neotoma.v1.WriteResponseH\x00\x12+\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x18.neotoma.v1.WriteFailureH\x00\x12\x14\n\nsend_alone\x18\x03 \x01(\x08H\x00\x42\t\n\x07outcome\"z\n\x0cWriteFailure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12&\n\x06\x66\x61ults\x18\x04 \x03(\x0b\x32\x16.neotoma.v1.WriteFault\x12\x13\n\x0b\x66\x61ult_count\x18\x05 \x01(\x05\"@\n\nWriteFault\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"X\n\x18\x43heckObservationsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12-\n\x0cobservations\x18\x02 \x03(\x0b\x32\x17.neotoma.v1.Observation\"/\n\x19\x43heckObservationsResponse\x12\x12\n\nentity_ids\x18\x01 \x03(\t\"\x9a\x02\n\x11ObservationResult\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x16\n\x0eobservation_id\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x01(\x03\x12\x0f\n\x07\x63reated\x18\x04 \x01(\x08\x12\x0f\n\x07\x61pplied\x18\x05 \x03(\t\x12\x0f\n\x07\x63leared\x18\x06 \x03(\t\x12(\n\toutranked\x18\x07 \x03(\x0b\x32\x15.neotoma.v1.Outranked\x12\x11\n\tconflicts\x18\x08 \x03(\t\x12%\n\x08warnings\x18\t \x03(\x0b\x32\x13.neotoma.v1.Warning\x12\x1b\n\x13possible_duplicates\x18\n \x03(\t\x12\x14\n\x0coutranked_by\x18\x0b \x01(\t\"R\n\tOutranked\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\x16\n\x0eobservation_id\x18\x02 \x01(\t\x12\x1e\n\x04rule\x18\x03 \x01(\x0e\x32\x10.neotoma.v1.Rule\"Q\n\x07Warning\x12%\n\x04kind\x18\x01 \x01(\x0e\x32\x17.neotoma.v1.WarningKind\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0e\n\x06\x66ields\x18\x03 \x03(\t*U\n\x04Rule\x12\x14\n\x10RULE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bRULE_LATEST\x10\x01\x12\x11\n\rRULE_PRIORITY\x10\x02\x12\x13\n\x0fRULE_CORRECTION\x10\x03*\x87\x03\n\x0bWarningKind\x12\x1c\n\x18WARNING_KIND_UNSPECIFIED\x10\x00\x12\"\n\x1eWARNING_KIND_UNDECLARED_FIELDS\x10\x01\x12\x1f\n\x1bWARNING_KIND_ENTITY_DELETED\x10\x02\x12\x1e\n\x1aWARNING_KIND_ENTITY_MERGED\x10\x03\x12\x19\n\x15WARNING_KIND_REVERTED\x10\x04\x12\x1f\n\x1bWARNING_KIND_ENTITIES_FUSED\x10\x05\x12\x1f\n\x1bWARNING_KIND_NO_SUCH_TARGET\x10\x06\x12\x1c\n\x18WARNING_KIND_ONE_ELEMENT\x10\x07\x12\x1c\n\x18WARNING_KIND_NOT_REMOVED\x10\x08\x12\x1e\n\x1aWARNING_KIND_NOT_DELIVERED\x10\t\x12\x1d\n\x19WARNING_KIND_ENTITY_EMPTY\x10\n\x12\x1d\n\x19WARNING_KIND_SIMILAR_TYPE\x10\x0b\x32\xfb\x01\n\x0cWriteService\x12<\n\x05Write\x12\x18.neotoma.v1.WriteRequest\x1a\x19.neotoma.v1.WriteResponse\x12K\n\nBatchWrite\x12\x1d.neotoma.v1.BatchWriteRequest\x1a\x1e.neotoma.v1.BatchWriteResponse\x12`\n\x11\x43heckObservations\x12$.neotoma.v1.CheckObservationsRequest\x1a%.neotoma.v1.CheckObservationsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neotoma.v1.write_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_RULE']._serialized_start=1074
-  _globals['_RULE']._serialized_end=1159
-  _globals['_WARNINGKIND']._serialized_start=1162
-  _globals['_WARNINGKIND']._serialized_end=1553
+  _globals['_RULE']._serialized_start=1549
+  _globals['_RULE']._serialized_end=1634
+  _globals['_WARNINGKIND']._serialized_start=1637
+  _globals['_WARNINGKIND']._serialized_end=2028
   _globals['_WRITEREQUEST']._serialized_start=128
   _globals['_WRITEREQUEST']._serialized_end=267
   _globals['_WRITERESPONSE']._serialized_start=270
   _globals['_WRITERESPONSE']._serialized_end=481
-  _globals['_CHECKOBSERVATIONSREQUEST']._serialized_start=483
-  _globals['_CHECKOBSERVATIONSREQUEST']._serialized_end=571
-  _globals['_CHECKOBSERVATIONSRESPONSE']._serialized_start=573
-  _globals['_CHECKOBSERVATIONSRESPONSE']._serialized_end=620
-  _globals['_OBSERVATIONRESULT']._serialized_start=623
-  _globals['_OBSERVATIONRESULT']._serialized_end=905
-  _globals['_OUTRANKED']._serialized_start=907
-  _globals['_OUTRANKED']._serialized_end=989
-  _globals['_WARNING']._serialized_start=991
-  _globals['_WARNING']._serialized_end=1072
-  _globals['_WRITESERVICE']._serialized_start=1556
-  _globals['_WRITESERVICE']._serialized_end=1730
+  _globals['_BATCHWRITEREQUEST']._serialized_start=483
+  _globals['_BATCHWRITEREQUEST']._serialized_end=558
+  _globals['_BATCHWRITERESPONSE']._serialized_start=560
+  _globals['_BATCHWRITERESPONSE']._serialized_end=624
+  _globals['_WRITEOUTCOME']._serialized_start=627
+  _globals['_WRITEOUTCOME']._serialized_end=766
+  _globals['_WRITEFAILURE']._serialized_start=768
+  _globals['_WRITEFAILURE']._serialized_end=890
+  _globals['_WRITEFAULT']._serialized_start=892
+  _globals['_WRITEFAULT']._serialized_end=956
+  _globals['_CHECKOBSERVATIONSREQUEST']._serialized_start=958
+  _globals['_CHECKOBSERVATIONSREQUEST']._serialized_end=1046
+  _globals['_CHECKOBSERVATIONSRESPONSE']._serialized_start=1048
+  _globals['_CHECKOBSERVATIONSRESPONSE']._serialized_end=1095
+  _globals['_OBSERVATIONRESULT']._serialized_start=1098
+  _globals['_OBSERVATIONRESULT']._serialized_end=1380
+  _globals['_OUTRANKED']._serialized_start=1382
+  _globals['_OUTRANKED']._serialized_end=1464
+  _globals['_WARNING']._serialized_start=1466
+  _globals['_WARNING']._serialized_end=1547
+  _globals['_WRITESERVICE']._serialized_start=2031
+  _globals['_WRITESERVICE']._serialized_end=2282
 # @@protoc_insertion_point(module_scope)

@@ -40,6 +40,11 @@ class WriteServiceStub(object):
                 request_serializer=neotoma_dot_v1_dot_write__service__pb2.WriteRequest.SerializeToString,
                 response_deserializer=neotoma_dot_v1_dot_write__service__pb2.WriteResponse.FromString,
                 _registered_method=True)
+        self.BatchWrite = channel.unary_unary(
+                '/neotoma.v1.WriteService/BatchWrite',
+                request_serializer=neotoma_dot_v1_dot_write__service__pb2.BatchWriteRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_write__service__pb2.BatchWriteResponse.FromString,
+                _registered_method=True)
         self.CheckObservations = channel.unary_unary(
                 '/neotoma.v1.WriteService/CheckObservations',
                 request_serializer=neotoma_dot_v1_dot_write__service__pb2.CheckObservationsRequest.SerializeToString,
@@ -53,6 +58,15 @@ class WriteServiceServicer(object):
 
     def Write(self, request, context):
         """Stores a write, all of it or none. A reply means that it is durable.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BatchWrite(self, request, context):
+        """Stores many signed writes, each as Write would, and answers when all are settled. They are
+        independent: one may be refused and the rest stored. If the call itself fails, any of them may
+        have been stored, and it is safe to send them again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -75,6 +89,11 @@ def add_WriteServiceServicer_to_server(servicer, server):
                     servicer.Write,
                     request_deserializer=neotoma_dot_v1_dot_write__service__pb2.WriteRequest.FromString,
                     response_serializer=neotoma_dot_v1_dot_write__service__pb2.WriteResponse.SerializeToString,
+            ),
+            'BatchWrite': grpc.unary_unary_rpc_method_handler(
+                    servicer.BatchWrite,
+                    request_deserializer=neotoma_dot_v1_dot_write__service__pb2.BatchWriteRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_write__service__pb2.BatchWriteResponse.SerializeToString,
             ),
             'CheckObservations': grpc.unary_unary_rpc_method_handler(
                     servicer.CheckObservations,
@@ -110,6 +129,33 @@ class WriteService(object):
             '/neotoma.v1.WriteService/Write',
             neotoma_dot_v1_dot_write__service__pb2.WriteRequest.SerializeToString,
             neotoma_dot_v1_dot_write__service__pb2.WriteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BatchWrite(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.WriteService/BatchWrite',
+            neotoma_dot_v1_dot_write__service__pb2.BatchWriteRequest.SerializeToString,
+            neotoma_dot_v1_dot_write__service__pb2.BatchWriteResponse.FromString,
             options,
             channel_credentials,
             insecure,

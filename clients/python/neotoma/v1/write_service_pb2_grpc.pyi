@@ -35,6 +35,11 @@ class WriteServiceStub:
     def __new__(cls, channel: _aio.Channel) -> WriteServiceAsyncStub: ...
     Write: _grpc.UnaryUnaryMultiCallable[_write_service_pb2.WriteRequest, _write_service_pb2.WriteResponse]
     """Stores a write, all of it or none. A reply means that it is durable."""
+    BatchWrite: _grpc.UnaryUnaryMultiCallable[_write_service_pb2.BatchWriteRequest, _write_service_pb2.BatchWriteResponse]
+    """Stores many signed writes, each as Write would, and answers when all are settled. They are
+    independent: one may be refused and the rest stored. If the call itself fails, any of them may
+    have been stored, and it is safe to send them again.
+    """
     CheckObservations: _grpc.UnaryUnaryMultiCallable[_write_service_pb2.CheckObservationsRequest, _write_service_pb2.CheckObservationsResponse]
     """Refuses what a signed write of these observations would be refused for, as far as their form,
     the caller's grants and the schemas decide it. It stores nothing and reads no entity, so it is
@@ -49,6 +54,11 @@ class WriteServiceAsyncStub(WriteServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Write: _aio.UnaryUnaryMultiCallable[_write_service_pb2.WriteRequest, _write_service_pb2.WriteResponse]  # type: ignore[assignment]
     """Stores a write, all of it or none. A reply means that it is durable."""
+    BatchWrite: _aio.UnaryUnaryMultiCallable[_write_service_pb2.BatchWriteRequest, _write_service_pb2.BatchWriteResponse]  # type: ignore[assignment]
+    """Stores many signed writes, each as Write would, and answers when all are settled. They are
+    independent: one may be refused and the rest stored. If the call itself fails, any of them may
+    have been stored, and it is safe to send them again.
+    """
     CheckObservations: _aio.UnaryUnaryMultiCallable[_write_service_pb2.CheckObservationsRequest, _write_service_pb2.CheckObservationsResponse]  # type: ignore[assignment]
     """Refuses what a signed write of these observations would be refused for, as far as their form,
     the caller's grants and the schemas decide it. It stores nothing and reads no entity, so it is
@@ -66,6 +76,17 @@ class WriteServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_write_service_pb2.WriteResponse, _abc.Awaitable[_write_service_pb2.WriteResponse]]:
         """Stores a write, all of it or none. A reply means that it is durable."""
+
+    @_abc_1.abstractmethod
+    def BatchWrite(
+        self,
+        request: _write_service_pb2.BatchWriteRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_write_service_pb2.BatchWriteResponse, _abc.Awaitable[_write_service_pb2.BatchWriteResponse]]:
+        """Stores many signed writes, each as Write would, and answers when all are settled. They are
+        independent: one may be refused and the rest stored. If the call itself fails, any of them may
+        have been stored, and it is safe to send them again.
+        """
 
     @_abc_1.abstractmethod
     def CheckObservations(
