@@ -73,8 +73,11 @@ func (s *stream) explain(err error) error {
 
 // isRepeatable is false for a change that might be made twice if its reply were lost.
 func isRepeatable(method string, request any) bool {
-	if write, ok := request.(*pb.WriteRequest); ok {
-		return write.GetSigned() != nil
+	switch request := request.(type) {
+	case *pb.WriteRequest:
+		return request.GetSigned() != nil
+	case *pb.BatchWriteRequest:
+		return true
 	}
 	return readMethod.MatchString(method)
 }

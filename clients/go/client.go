@@ -59,6 +59,7 @@ type Client struct {
 	key        ed25519.PrivateKey
 	tokens     *tokens
 	conn       *grpc.ClientConn
+	batches    *batcher
 	// open ends when the client is closed.
 	open       context.Context
 	markClosed context.CancelFunc
@@ -79,6 +80,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	if c.conn, err = dial(c.address, config); err != nil {
 		return nil, err
 	}
+	c.batches = &batcher{client: c}
 	c.open, c.markClosed = context.WithCancel(context.Background())
 	if err := c.introduce(ctx, config); err != nil {
 		c.Close()

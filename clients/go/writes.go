@@ -80,7 +80,15 @@ func (c *Client) Write(ctx context.Context, statements []Statement, options ...W
 	ctx, cancel := c.withDeadline(ctx, encoded.extraTime)
 	defer cancel()
 	request := &pb.WriteRequest{Space: c.space, DryRun: settings.dryRun, Write: &pb.WriteRequest_Signed{Signed: signed}}
-	response, err := pb.NewWriteServiceClient(c).Write(ctx, request)
+	var response *pb.WriteResponse
+	if settings.dryRun || encoded.extraTime > 0 {
+		response, err = pb.NewWriteServiceClient(c).Write(ctx, request)
+	} else {
+		err = c.authenticated(ctx, retryPauses, func() (err error) {
+			response, err = c.batches.write(ctx, request)
+			return err
+		})
+	}
 	if failed, ok := errors.AsType[*Error](err); ok && !settings.dryRun {
 		switch failed.Reason {
 		case ErrUnreachable, ErrTimedOut, ErrCancelled, ErrClosed:

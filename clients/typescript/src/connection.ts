@@ -11,8 +11,11 @@ import type {
 } from "@bufbuild/protobuf";
 import type { Transport } from "@connectrpc/connect";
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
+import { Batcher, type Signed } from "./batches.js";
+import { type Budget, remainingMs } from "./budgets.js";
 import { hasReason, invalid, NeotomaError } from "./errors.js";
 import { InstanceService } from "./gen/neotoma/v1/instance_service_pb.js";
+import { type WriteResponse, WriteService } from "./gen/neotoma/v1/write_service_pb.js";
 import type { Session } from "./session.js";
 import { errorFrom, isTransient, timedOut } from "./statuses.js";
 import type { Tls } from "./tls.js";
@@ -20,7 +23,6 @@ import type { Tls } from "./tls.js";
 const RETRY_PAUSES_MS = [50, 100, 300, 600, 1200];
 // A server that has never answered is probably not running, and the caller should hear that soon.
 const FIRST_CONTACT_PAUSES_MS = [100, 300];
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
 // Notices a connection that died silently under a watch. The server allows a ping every 5 s.
 const KEEPALIVE = { pingIntervalMs: 10_000, pingTimeoutMs: 10_000 };
 const READS =
@@ -34,15 +36,10 @@ export interface CallOptions {
 }
 export const CALL_OPTIONS = ["timeoutMs", "signal"];
 
-/** How long a request may still take, and what may cancel it. */
-interface Budget {
-  deadlineMs: number;
-  signal: AbortSignal | undefined;
-}
-
 export class Connection {
   readonly #http2: Http2SessionManager;
   readonly #transport: Transport;
+  readonly #batcher: Batcher;
   readonly #closing = new AbortController();
 
   constructor(
@@ -55,6 +52,14 @@ export class Connection {
     this.#http2 = new Http2SessionManager(baseUrl, KEEPALIVE, tls);
     this.#transport = createGrpcTransport({ baseUrl, sessionManager: this.#http2 });
     setMaxListeners(0, this.#closing.signal);
+    const { write, batchWrite } = WriteService.method;
+    const { address, space } = session;
+    this.#batcher = new Batcher(
+      address,
+      (value, budget) =>
+        this.#sendWithToken(write, { space, write: { case: "signed", value } }, budget),
+      (writes, budget) => this.#sendWithToken(batchWrite, { space, writes }, budget),
+    );
   }
 
   get isClosed(): boolean {
@@ -80,8 +85,14 @@ export class Connection {
     const budget = this.#budget(options);
     const pausesMs = isRepeatable(method, request) ? RETRY_PAUSES_MS : [];
     return this.#authenticated(budget, pausesMs, () =>
-      this.#send(method, request, budget, { authorization: this.session.authorization() }),
+      this.#sendWithToken(method, request, budget),
     );
+  }
+
+  /** As `unary` would send it to Write, except that it may share a call with others. */
+  write(signed: Signed, options: CallOptions): Promise<WriteResponse> {
+    const budget = this.#budget(options);
+    return this.#authenticated(budget, RETRY_PAUSES_MS, () => this.#batcher.write(signed, budget));
   }
 
   /** Leaving the iteration cancels the call. `requests` is called again if the token is refused. */
@@ -145,6 +156,14 @@ export class Connection {
       await this.pause(pauseMs, budget.signal);
     }
     return attempt();
+  }
+
+  #sendWithToken<I extends DescMessage, O extends DescMessage>(
+    method: DescMethodUnary<I, O>,
+    request: MessageInitShape<I>,
+    budget: Budget,
+  ): Promise<MessageShape<O>> {
+    return this.#send(method, request, budget, { authorization: this.session.authorization() });
   }
 
   async #send<I extends DescMessage, O extends DescMessage>(
@@ -228,12 +247,7 @@ function isRepeatable(method: DescMethod, request?: object): boolean {
   if (method.name === "Write") {
     return (request as { write?: { case?: string } }).write?.case === "signed";
   }
-  return READS.test(method.name);
-}
-
-function remainingMs({ deadlineMs }: Budget): number | undefined {
-  const left = Math.max(1, Math.ceil(deadlineMs - performance.now()));
-  return left > LONGEST_TIMER_MS ? undefined : left;
+  return method.name === "BatchWrite" || READS.test(method.name);
 }
 
 function checkTimeout(timeoutMs: number): void {

@@ -3,6 +3,7 @@
 import { BinaryReader, WireType } from "@bufbuild/protobuf/wire";
 import { Code, ConnectError } from "@connectrpc/connect";
 import { NeotomaError, type Reason, type Status } from "./errors.js";
+import type { WriteFailure } from "./gen/neotoma/v1/write_service_pb.js";
 
 // No retry mends these, so they are told apart from an outage by Node's error codes.
 const TLS_FAULTS: [RegExp, string][] = [
@@ -42,6 +43,18 @@ export function errorFrom(thrown: unknown, address: string): NeotomaError {
       ? `The server at ${address} lacks this call: it is older, or it is not Neotoma.`
       : `The call to ${address} failed: ${failure.rawMessage}`;
   return new NeotomaError(status, status, message, options);
+}
+
+/** The error of one write of a batch. */
+export function errorOf({ code, reason, message, faults, faultCount }: WriteFailure): NeotomaError {
+  return new NeotomaError(statusOf(code), reason as Reason, message, {
+    faults: faults.map(({ field, description, reason }) => ({
+      field,
+      description,
+      reason: reason as Reason,
+    })),
+    faultCount,
+  });
 }
 
 export function timedOut(address: string): NeotomaError {

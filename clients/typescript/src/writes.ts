@@ -62,11 +62,10 @@ export async function write(
   const timeoutMs =
     options.timeoutMs ?? connection.timeoutMs + (patchesSchema ? SCHEMA_EXTRA_MS : 0);
   try {
-    const response = await connection.unary(
-      WriteService.method.write,
-      { space, dryRun, write: { case: "signed", value: signed } },
-      { timeoutMs, signal },
-    );
+    const request = { space, dryRun, write: { case: "signed", value: signed } } as const;
+    const response = await (dryRun || patchesSchema
+      ? connection.unary(WriteService.method.write, request, { timeoutMs, signal })
+      : connection.write(signed, { timeoutMs, signal }));
     const { entityId = "", observationId = "" } = response.results[0] ?? {};
     return Object.assign(response, { entityId, observationId });
   } catch (error) {

@@ -15,6 +15,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import grpc
 
+from neotoma._client.batches import AsyncBatcher, BlockingBatcher
 from neotoma._client.connection import Endpoint, Tls
 from neotoma._client.consumers import Consumer
 from neotoma._client.steps import Method, Operation, Page, Pause, Receive, Send, Step, Work
@@ -88,6 +89,15 @@ class BlockingRunner(Endpoint):
             return time.sleep(step.seconds)
         if isinstance(step, Work):
             return step.function()
+        if step.method.is_batchable:
+            return self._batcher.write(step, self._call)
+        return self._call(step)
+
+    @cached_property
+    def _batcher(self) -> BlockingBatcher:
+        return BlockingBatcher(self.session.address)
+
+    def _call(self, step: Send) -> Any:
         if self._closed:
             raise channels.closed()
         method = step.method
@@ -272,6 +282,15 @@ class AsyncRunner(Endpoint):
             return asyncio.sleep(step.seconds)
         if isinstance(step, Work):
             return asyncio.to_thread(step.function)
+        if step.method.is_batchable:
+            return self._batcher.write(step, self._call)
+        return self._call(step)
+
+    @cached_property
+    def _batcher(self) -> AsyncBatcher:
+        return AsyncBatcher(self.session.address)
+
+    def _call(self, step: Send) -> Any:
         if self._closed:
             raise channels.closed()
         method = step.method

@@ -38,6 +38,8 @@ class Method(Generic[Response]):
     streams: bool = False
     uploads: bool = False
     package: str = "neotoma.v1"
+    # Its requests are signed writes, which may share a call. See `batches`.
+    is_batchable: bool = False
 
     @property
     def path(self) -> str:

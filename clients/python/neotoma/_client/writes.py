@@ -6,7 +6,7 @@ protobuf messages, which spares decoding them.
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Self
 
@@ -34,6 +34,7 @@ from neotoma.v1.write_pb2 import SignedWrite
 _REASON_NAME = "reason.txt"
 
 _WRITE = Method("WriteService/Write", service.WriteResponse)
+_BATCHABLE_WRITE = replace(_WRITE, is_batchable=True)
 RULES = Words(service.Rule.DESCRIPTOR)
 _WARNING_KINDS = Words(service.WarningKind.DESCRIPTOR)
 # One for the process, so that writes through different clients keep their order too.
@@ -176,8 +177,10 @@ def write_unsigned(
 def _outcome(
     session: Session, request: service.WriteRequest, extra_seconds: float = 0
 ) -> Operation[WriteResult]:
+    is_ordinary = request.HasField("signed") and not (request.dry_run or extra_seconds)
+    method = _BATCHABLE_WRITE if is_ordinary else _WRITE
     try:
-        response = yield from exchange(session, _WRITE, request, extra_seconds)
+        response = yield from exchange(session, method, request, extra_seconds)
     except NeotomaError as error:
         if error.reason in ("UNREACHABLE", "TIMED_OUT") and not request.dry_run:
             error.message += " The write may or may not have been stored."
