@@ -4,14 +4,13 @@ Entries derive from current state alone. A write stores the difference between a
 entries before and after it, so every index follows corrections, merges and deletes for free.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from neotoma.v1.schema_pb2 import STRATEGY_MAP
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.claims import Register
 from neotoma_server.core.conversations import ADDRESSING_FIELDS
-from neotoma_server.core.fields import FieldState, whole_value
+from neotoma_server.core.fields import FieldState, MapField, SetField, whole_value
 from neotoma_server.core.identity import entity_ids_by_rules
 from neotoma_server.core.names import is_entity_id
 from neotoma_server.core.queries import COLLECTION_FAMILIES, SORT_KEY_CHARACTERS, sort_key
@@ -118,22 +117,31 @@ def _field_entries(name: str, value: Value, schema: TypeSchema) -> Iterator[Entr
             yield Entry(elements_index(entity_type, name), sort_key(member))
 
 
-def with_parts_indexed_alike(
-    name: str, parts: Collection[str], schema: TypeSchema
-) -> set[str] | None:
-    """The parts of a set or map, and others that may give the same entries. None means all.
-
-    An entry stays for as long as any part gives it, so these must be at hand together.
-    """
-    if schema.strategy(name) == STRATEGY_MAP and name in schema.dated:
-        return None
-    if name in schema.indexed and any(
-        len(part) >= SORT_KEY_CHARACTERS or part.startswith(COLLECTION_FAMILIES) for part in parts
-    ):
-        return None
+def with_other_spellings(name: str, parts: Collection[str], schema: TypeSchema) -> set[str]:
+    """An ID as text and as a reference give one entry, so they must be at hand together."""
     ids = [part[1:] for part in parts if name in schema.reference_types and is_entity_id(part[1:])]
     spellings = (value for each in ids for value in (Value(text=each), Value(reference=each)))
     return {*parts, *map(comparable, spellings)}
+
+
+def prefixes_indexed_alike(
+    name: str, field: SetField | MapField, claimed: Mapping[str, bytes | None], schema: TypeSchema
+) -> Iterator[str]:
+    """How the parts begin that may give an entry which these claims could take away.
+
+    An entry stays for as long as any part gives it. To add one takes no other part.
+    """
+    for part, value in claimed.items():
+        if (shown := field.shown(part)) is None or shown == value:
+            continue
+        is_dated = isinstance(field, MapField) and name in schema.dated
+        if is_dated and any(times_in(Value.FromString(shown))):
+            yield ""
+        elif name in schema.indexed and value in (None, NULL):
+            if part.startswith(COLLECTION_FAMILIES):
+                yield part[0]
+            elif len(part) >= SORT_KEY_CHARACTERS:
+                yield part[: SORT_KEY_CHARACTERS - 1]  # A long element goes on with its hash.
 
 
 def times_in(value: Value) -> Iterator[str]:

@@ -60,6 +60,8 @@ class EntityState(Struct, array_like=True):
     submitted_ids: list[str] = []
     # Of a message only.
     sending: Sending | None = None
+    # Whether `awaited` covers other entities' observations too, so that a merge can add them.
+    awaits_outsiders: bool = False
 
     @property
     def is_live(self) -> bool:

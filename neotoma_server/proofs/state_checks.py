@@ -206,6 +206,5 @@ class _Pass:
 
 def _agree(stored: EntityState, replayed: EntityState) -> bool:
     """What is awaited depends on the order of arrival, and nothing that is served does."""
-    return stored == replayed or replace(stored, awaited={}, awaited_retracted=[]) == replace(
-        replayed, awaited={}, awaited_retracted=[]
-    )
+    awaiting = {"awaited": {}, "awaited_retracted": [], "awaits_outsiders": False}
+    return stored == replayed or replace(stored, **awaiting) == replace(replayed, **awaiting)

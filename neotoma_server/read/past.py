@@ -115,7 +115,9 @@ class Past:
         if found is None:
             return None
         position, state = found
-        if position < max(merged_at, _restrategised_at(state, schema)):
+        # A revert makes no keyframe of an entity that is merged into another at the time.
+        reverted_at = max(self.catalog.reverts.positions, default=0) if position < merged_at else 0
+        if position < max(reverted_at, _restrategised_at(state, schema)):
             return None
         return self.history.resume(members, schema, state, position)
 

@@ -1,7 +1,7 @@
 """Finds what an erasure destroys, and blanks it: the one change that the log allows."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
@@ -31,23 +31,28 @@ class Tally(NamedTuple):
     total: int
 
 
-def _erasable(space: str, entity_id: str) -> Iterator[tuple[ColumnElement[bool], ...]]:
-    """An entity's own observations and the links to it are in two indexes."""
+def _erasable(space: str, entity_ids: Iterable[str]) -> Iterator[tuple[ColumnElement[bool], ...]]:
+    """Entities' own observations and the links to them are in two indexes."""
     columns = observations.c
     in_space = columns.space == space, log.HAS_BODY
-    yield *in_space, columns.entity_id == entity_id, columns.kind.in_(ERASABLE_KINDS)
-    yield *in_space, HAS_TARGET, columns.target == entity_id, columns.kind == OBSERVATION_KIND_LINK
+    is_link = HAS_TARGET, columns.kind == OBSERVATION_KIND_LINK
+    for chunk in chunks(entity_ids):
+        yield *in_space, columns.entity_id.in_(chunk), columns.kind.in_(ERASABLE_KINDS)
+        yield *in_space, columns.target.in_(chunk), *is_link
 
 
-def last_accepted_us(connection: Connection, space: str, entity_id: str) -> int:
-    """When the latest of what an erasure of the entity should destroy was accepted."""
+def last_accepted_us(connection: Connection, space: str, entity_ids: Iterable[str]) -> int:
+    """When the latest of what an erasure of the entities should destroy was accepted."""
     latest = select(func.max(_ACCEPTED_AT_US)).select_from(observations)
-    return max(connection.scalar(latest.where(*each)) or 0 for each in _erasable(space, entity_id))
+    times = (connection.scalar(latest.where(*each)) for each in _erasable(space, entity_ids))
+    return max(filter(None, times), default=0)
 
 
-def blank(connection: Connection, space: str, entity_id: str, accepted_by_us: int) -> None:
+def blank(
+    connection: Connection, space: str, entity_ids: Iterable[str], accepted_by_us: int
+) -> None:
     blanks = {"body": b"", "source_name": None, "source_id": None, "observed_at_us": 0}
-    for conditions in _erasable(space, entity_id):
+    for conditions in _erasable(space, entity_ids):
         erased = *conditions, accepted_by_us >= _ACCEPTED_AT_US
         lineage.drop(connection, space, *erased)
         connection.execute(update(observations).where(*erased).values(blanks))
@@ -61,10 +66,16 @@ def drop_keyframes(connection: Connection, space: str, entity_ids: Collection[st
         )
 
 
-def drop_links(connection: Connection, space: str, entity_id: str, survivor_id: str) -> None:
-    for end in ("from", "to"):
-        ends = {f"{end}_id": entity_id, f"{end}_survivor": survivor_id}
-        connection.execute(delete(tables.links).filter_by(space=space, **ends))
+def drop_links(connection: Connection, space: str, survivor_ids: Mapping[str, str]) -> None:
+    """Of the entities, each given with its survivor."""
+    links = tables.links
+    for chunk in chunks(survivor_ids):
+        survivors = sorted({survivor_ids[entity_id] for entity_id in chunk})
+        for end in ("from", "to"):
+            # An index leads to the survivors. One on both lists would be probed for every pair.
+            named = links.c[f"{end}_id"].concat("")
+            theirs = links.c[f"{end}_survivor"].in_(survivors), named.in_(chunk)
+            connection.execute(delete(links).where(links.c.space == space, *theirs))
 
 
 def drop_source(connection: Connection, space: str, source_id: str) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from neotoma_server.core.kinds import LINK_KINDS, RETRACTION_KINDS
+from neotoma_server.core.kinds import LINK_KINDS, MERGE_KINDS, RETRACTION_KINDS
 from neotoma_server.core.merges import Merges
 from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import EntityState
@@ -58,6 +58,11 @@ class History:
         found = log.merge_records(self._connection, self._space, entity_ids, self._moment.position)
         return Merges(filter(self.counts, found))
 
+    def own_merges(self, entity_id: str) -> Merges:
+        """Just enough to say where it points itself."""
+        found = log.statements_by(self._connection, self._space, [entity_id], MERGE_KINDS)
+        return Merges(sorted(filter(self.counts, found), key=lambda record: record.position))
+
     def retractions(self, entity_ids: Collection[str]) -> list[Record]:
         """The retractions and reinstatements on the entities."""
         found = log.statements_by(self._connection, self._space, entity_ids, RETRACTION_KINDS)
@@ -102,12 +107,29 @@ class History:
         self, members: list[str], schema: TypeSchema, state: EntityState, position: int
     ) -> Replay | None:
         """Go on from the state at an earlier position. None if anything has been undone since."""
+        earlier = {members[0], *state.merged_ids}
+        joined = set(members) - earlier
+        if not earlier.issubset(members) or (joined and not state.awaits_outsiders):
+            return None
         replay = Replay(members[0], state, schema, self.reverts)
         replay.last_position = position
-        for record in self._records(members, after=position):
+        for record in self._records(earlier, after=position):
             if record.kind in RETRACTION_KINDS:
                 return None
             replay.take([record])
+        if joined:
+            joining = self.join(members[0], joined, schema, state)
+            replay.last_position = max(replay.last_position, joining.last_position)
+        return replay
+
+    def join(
+        self, survivor_id: str, joined: Collection[str], schema: TypeSchema, state: EntityState
+    ) -> Replay:
+        """Add new members to a survivor's state, as if their observations had just arrived."""
+        assert state.awaits_outsiders
+        state.merged_ids = sorted([*state.merged_ids, *joined])
+        replay = Replay(survivor_id, state, schema, self.reverts, self.retracted(joined))
+        replay.take(self._records(joined))
         return replay
 
     def _records(self, entity_ids: Collection[str], after: int = 0) -> Iterator[Record]:
@@ -129,8 +151,7 @@ class History:
         retracted: Collection[Retracted],
         records: Iterable[Record],
     ) -> Replay:
-        replay = Replay(
-            members[0], EntityState(merged_ids=members[1:]), schema, self.reverts, retracted
-        )
+        state = EntityState(merged_ids=members[1:], awaits_outsiders=True)
+        replay = Replay(members[0], state, schema, self.reverts, retracted)
         replay.take(records)
         return replay

@@ -27,12 +27,21 @@ def decompress(data: bytes) -> bytes:
     return decompressed
 
 
+def decompressed_size(data: bytes) -> int:
+    """LZ4 puts it first."""
+    return int.from_bytes(data[:4], "little")
+
+
 def pack(state: EntityState | Cell) -> bytes:
     return compress(encode(state))
 
 
 def unpack_state(data: bytes) -> EntityState:
     return _decode_state(decompress(data))
+
+
+def copy_of(state: EntityState) -> EntityState:
+    return _decode_state(encode(state))
 
 
 def unpack_cell(data: bytes) -> Cell:

@@ -87,4 +87,5 @@ def on_conflict_update(table: Table) -> str:
         for column in table.columns
         if not column.primary_key
     )
-    return f"ON CONFLICT ({key_list(table)}) DO UPDATE SET {assignments}"
+    action = f"UPDATE SET {assignments}" if assignments else "NOTHING"
+    return f"ON CONFLICT ({key_list(table)}) DO {action}"

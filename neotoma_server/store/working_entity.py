@@ -1,6 +1,7 @@
 """An entity being changed in a transaction: what is loaded, and what must be written back."""
 
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -10,7 +11,8 @@ from neotoma_server.core.index_entries import (
     Entry,
     absences_of,
     entries_of,
-    with_parts_indexed_alike,
+    prefixes_indexed_alike,
+    with_other_spellings,
 )
 from neotoma_server.core.names import type_of
 from neotoma_server.core.queries import cell_comparable, comparables_of
@@ -26,7 +28,7 @@ from neotoma_server.store.entities import (
     cells_of,
     status_of,
 )
-from neotoma_server.store.packing import compress, encode, pack, unpack_cell
+from neotoma_server.store.packing import compress, decompressed_size, encode, pack, unpack_cell
 from neotoma_server.store.row_changes import RowChanges
 
 # Past either of these, rewriting the whole row would make a write's cost depend on the history.
@@ -45,12 +47,19 @@ class WorkingEntity:
         self.state = stored.state
         self.schema = schema
         self._cells = cells
-        self._is_complete = not stored.is_spilled
+        self._start_from_row(stored.is_spilled)
+
+    def _start_from_row(self, is_spilled: bool) -> None:
+        schema = self.schema
+        # What has been fetched of its cells.
+        self.loaded_bytes = 0
+        self._is_complete = not is_spilled
         self._complete_fields: set[str] = set()
         self._asked_for: set[CellKey] = set()
+        self._complete_prefixes: set[CellKey] = set()
         self._stored_cells: dict[CellKey, bytes] = {}
         self._stored_entries: set[Entry] = set()
-        if stored.is_spilled:
+        if is_spilled:
             # Identifiers span fields, and an absence is an entry too, so these are always at hand.
             self.load_heads([*schema.identifying_fields, *schema.indexed])
         if self.state.is_live:
@@ -59,6 +68,20 @@ class WorkingEntity:
     @property
     def exists(self) -> bool:
         return self.state.exists
+
+    @property
+    def has_no_fields(self) -> bool:
+        """Known only of one that is all at hand, as one without fields stays after a replay."""
+        return self._is_complete and not self.state.fields
+
+    def has_member(self, entity_id: str) -> bool:
+        return entity_id == self.entity_id or entity_id in self.state.merged_ids
+
+    def unload(self) -> None:
+        """Let go of its cells. Its changes must have been written."""
+        if self._stored_cells:
+            self.state.fields = {}
+            self._start_from_row(is_spilled=True)
 
     def load_heads(self, names: Iterable[str]) -> None:
         if not self._is_complete:
@@ -75,15 +98,28 @@ class WorkingEntity:
             field = self.state.fields.get(name)
             if field is None or isinstance(field, Register) or name in self._complete_fields:
                 continue
-            needed = with_parts_indexed_alike(name, assertion.parts, self.schema)
-            if assertion.whole is not None or needed is None:
-                self._take(self._cells.in_order(only_field=name))
-                self._complete_fields.add(name)
+            if assertion.whole is not None:
+                self._load_parts_from(name, "")
             else:
-                missing = [part for part in needed if self._asks((name, part))]
-                parts.setdefault(name, []).extend(missing)
+                needed = with_other_spellings(name, assertion.parts, self.schema)
+                parts.setdefault(name, []).extend(p for p in needed if self._asks((name, p)))
         for name, missing in parts.items():
             self._take(self._cells.parts(name, missing))
+        for name, assertion in wanted:
+            if name in parts and not isinstance(field := self.state.fields[name], Register):
+                for prefix in set(
+                    prefixes_indexed_alike(name, field, assertion.parts, self.schema)
+                ):
+                    self._load_parts_from(name, prefix)
+
+    def _load_parts_from(self, name: str, prefix: str) -> None:
+        if name in self._complete_fields or (name, prefix) in self._complete_prefixes:
+            return
+        onward = self._cells.in_order((name, prefix), only_field=name)
+        self._take(takewhile(lambda cell: cell[0][1].startswith(prefix), onward))
+        self._complete_prefixes.add((name, prefix))
+        if not prefix:
+            self._complete_fields.add(name)
 
     def load_everything(self) -> None:
         if not self._is_complete:
@@ -101,6 +137,7 @@ class WorkingEntity:
             if key in self._stored_cells:
                 continue
             self._stored_cells[key] = packed
+            self.loaded_bytes += decompressed_size(packed)
             cell = unpack_cell(packed)
             add_cell(self.state, key, cell)
             name, part = key
@@ -177,9 +214,11 @@ class WorkingEntity:
         entries = entries_of(self.state, self.schema) | absences_of(self.state, self.schema)
         if entries == self._stored_entries:
             return
+        # A part that is not at hand may have given the same entry already.
+        additions = changes.inserts if self._is_complete else changes.upserts
         for rows, differing in (
             (changes.deletions, self._stored_entries - entries),
-            (changes.inserts, entries - self._stored_entries),
+            (additions, entries - self._stored_entries),
         ):
             for index_name, key, *rest in differing:
                 rows[tables.index_entries].append((space, index_name, key, self.entity_id, *rest))

@@ -5,6 +5,7 @@ whatever order the two arrive. Clocks differ, so an origin dates an erasure afte
 of the entity, and whatever it accepts on the entity later, after the erasure.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from neotoma.v1.observation_pb2 import Observation
@@ -14,7 +15,7 @@ from neotoma_server.core.records import Record
 from neotoma_server.store import erasures, links, log
 from neotoma_server.store.search import forget
 from neotoma_server.write.links import row_of
-from neotoma_server.write.replay import replay_entity
+from neotoma_server.write.replay import replay_entities
 from neotoma_server.write.workspace import Affected, Outcome, Workspace
 
 
@@ -25,8 +26,7 @@ def earliest_acceptance_us(
     if not observations[0].HasField("erase"):
         return _erased_until_us(workspace, ends) + 1
     workspace.flush()
-    held = (erasures.last_accepted_us(workspace.connection, workspace.space, end) for end in ends)
-    return max(held, default=0)
+    return erasures.last_accepted_us(workspace.connection, workspace.space, ends)
 
 
 def is_erased_already(workspace: Workspace, record: Record) -> bool:
@@ -48,10 +48,9 @@ def apply_erasures(workspace: Workspace, records: list[Record]) -> list[Outcome]
     workspace.load_entities(record.entity_id for record in of_entities)
     workspace.flush()
     workspace.note_erasure()
+    _destroy(workspace, of_entities)
     for record in records:
-        if record.entity_id:
-            _destroy(workspace, record)
-        else:
+        if not record.entity_id:
             erasures.drop_source(connection, space, record.observation.erase.source_id)
     # Whatever an entity was once merged with has copies of its claims.
     entity_ids = {record.entity_id for record in of_entities}
@@ -61,6 +60,7 @@ def apply_erasures(workspace: Workspace, records: list[Record]) -> list[Outcome]
     forget(workspace.instance.database, connection, space, entity_ids)
 
     last_positions = {workspace.entity(r.entity_id): r.position for r in of_entities}
+    changes = replay_entities(workspace, last_positions)
     outcomes = []
     for record in records:
         affected = Affected("")
@@ -68,22 +68,28 @@ def apply_erasures(workspace: Workspace, records: list[Record]) -> list[Outcome]
             entity = workspace.entity(record.entity_id)
             affected = Affected(entity.entity_id)
             if record.position == last_positions[entity]:
-                merged_ids = entity.state.merged_ids
-                affected.change = replay_entity(workspace, entity, merged_ids, record.position)
+                affected.change = changes[entity]
         outcomes.append(Outcome(record, [affected]))
     return outcomes
 
 
-def _destroy(workspace: Workspace, record: Record) -> None:
-    connection, space, entity_id = workspace.connection, workspace.space, record.entity_id
-    own = workspace.own_row(entity_id)
-    own.erased_until_us = max(own.erased_until_us, record.write.accepted_at_us)
-    workspace.touch(own, record.position)
-    erasures.blank(connection, space, entity_id, own.erased_until_us)
+def _destroy(workspace: Workspace, records: list[Record]) -> None:
+    if not records:
+        return
+    connection, space = workspace.connection, workspace.space
+    by_time = defaultdict(set)
+    for record in records:
+        own = workspace.own_row(record.entity_id)
+        own.erased_until_us = max(own.erased_until_us, record.write.accepted_at_us)
+        workspace.touch(own, record.position)
+        by_time[own.erased_until_us].add(own.entity_id)
+    for until_us, entity_ids in by_time.items():
+        erasures.blank(connection, space, entity_ids, until_us)
 
-    erasures.drop_links(connection, space, entity_id, workspace.entity(entity_id).entity_id)
-    history = workspace.history(record.position - 1)
-    remaining = [*history.links_from([entity_id]), *history.links_to([entity_id])]
+    survivor_ids = {r.entity_id: workspace.entity(r.entity_id).entity_id for r in records}
+    erasures.drop_links(connection, space, survivor_ids)
+    history = workspace.history(records[0].position - 1)
+    remaining = [*history.links_from(survivor_ids), *history.links_to(survivor_ids)]
     if latest := {link.position: row_of(workspace, link) for link in remaining}:
         links.queue(workspace.changes, latest.values())
         workspace.flush()

@@ -57,30 +57,29 @@ def _add_claims(workspace: Workspace, records: list[Record]) -> list[Outcome]:
     known = workspace.observations(
         named for record in records for named in record.observation.supersedes
     )
-    entities = [workspace.entity(record.entity_id) for record in records]
-    assertions = [
-        assertions_of(record.observation, entity.schema)
-        for record, entity in zip(records, entities, strict=True)
-    ]
     by_entity = defaultdict(list)
-    for entity, asserted in zip(entities, assertions, strict=True):
-        by_entity[entity].append(asserted)
-    for entity, all_asserted in by_entity.items():
-        entity.load_for(all_asserted)
-
-    outcomes = []
-    for record, entity, asserted in zip(records, entities, assertions, strict=True):
-        not_arrived = [
-            named
-            for named in record.observation.supersedes
-            if named not in known or known[named].position > record.position
-        ]
-        created = not entity.exists
-        change = apply_claims(entity.state, record, asserted, entity.schema, not_arrived)
-        affected = Affected(entity.entity_id, change, created)
-        outcomes.append(Outcome(record, [affected], is_hidden=entity.state.is_deleted))
-        workspace.advance(entity, record.position)
-    return outcomes
+    for record in records:
+        by_entity[workspace.entity(record.entity_id)].append(record)
+    outcomes = {}
+    # One entity at a time, so that only one's cells need be at hand.
+    for entity, own in by_entity.items():
+        assertions = [assertions_of(record.observation, entity.schema) for record in own]
+        entity.load_for(assertions)
+        for record, asserted in zip(own, assertions, strict=True):
+            not_arrived = [
+                named
+                for named in record.observation.supersedes
+                if named not in known
+                or known[named].position > record.position
+                or not entity.has_member(known[named].entity_id)
+            ]
+            created = not entity.exists
+            change = apply_claims(entity.state, record, asserted, entity.schema, not_arrived)
+            affected = [Affected(entity.entity_id, change, created)]
+            outcomes[record.position] = Outcome(record, affected, is_hidden=entity.state.is_deleted)
+            workspace.advance(entity, record.position)
+        workspace.release(entity)
+    return [outcomes[record.position] for record in records]
 
 
 def _set_deletion(workspace: Workspace, record: Record) -> Outcome:
@@ -93,6 +92,7 @@ def _set_deletion(workspace: Workspace, record: Record) -> Outcome:
         message = f"It is merged into {entity.entity_id}. Act on that, or unmerge this first."
         outcome.objection = Fault(reasons.ERROR_REASON_ENTITY_MERGED, "entity_id", message)
     workspace.advance(entity, record.position)
+    workspace.release(entity)
     return outcome
 
 

@@ -1,18 +1,25 @@
 """The changes that one more step cannot apply, and that replay their entities instead.
 
-A retraction or a merge can undo anything. So can a schema patch that changes a field's strategy,
+A retraction or an unmerge can undo anything. So can a schema patch that changes a field's strategy,
 for every entity of its type. That happens in the patch's own transaction, so no reader sees a mix
 of old and new, and a crash leaves neither the patch nor any of its effects.
+
+An ordinary merge undoes nothing, and the order of arrival does not matter. So it replays only the
+entities that join, on top of their survivor's state.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 
 from neotoma.v1 import error_pb2 as reasons
+from neotoma_server.core.claims import Register
+from neotoma_server.core.conversations import MESSAGE
 from neotoma_server.core.errors import Fault
+from neotoma_server.core.fields import Assertion, FieldState
 from neotoma_server.core.index_entries import indexes_alike
 from neotoma_server.core.limits import MAX_MERGED_ENTITIES
 from neotoma_server.core.merges import Merges
+from neotoma_server.core.names import type_of
 from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import Change, EntityState
 from neotoma_server.core.replay import (
@@ -23,6 +30,7 @@ from neotoma_server.core.replay import (
 from neotoma_server.core.schemas import TypeSchema
 from neotoma_server.store import entities, links
 from neotoma_server.store.entities import KEYFRAME_INTERVAL, Status, StoredEntity
+from neotoma_server.store.packing import copy_of
 from neotoma_server.store.row_changes import RowChanges
 from neotoma_server.store.working_entity import WorkingEntity
 from neotoma_server.write.workspace import Affected, Outcome, Workspace
@@ -30,12 +38,35 @@ from neotoma_server.write.workspace import Affected, Outcome, Workspace
 ENTITIES_PER_STEP = 500
 
 
-def replay_entity(
+def _replay_entity(
     workspace: Workspace, entity: WorkingEntity, merged_ids: list[str], at: int
 ) -> Change:
     replay = workspace.history(at).replay([entity.entity_id, *merged_ids], entity.schema)
+    return _advance_to(workspace, entity, replay, at)
+
+
+def replay_entities(
+    workspace: Workspace, positions: dict[WorkingEntity, int]
+) -> dict[WorkingEntity, Change]:
+    """Each at its position, after which the run says nothing more of it."""
+    changes = {
+        entity: _replay_entity(workspace, entity, entity.state.merged_ids, at)
+        for entity, at in positions.items()
+        if entity.state.merged_ids
+    }
+    # Those without members share their queries.
+    rest = {entity.entity_id: entity for entity in positions if entity not in changes}
+    history = workspace.history(max(positions.values(), default=0))
+    for entity_id, replay in history.replay_each(rest, lambda each: rest[each].schema):
+        entity = rest[entity_id]
+        changes[entity] = _advance_to(workspace, entity, replay, positions[entity])
+    return changes
+
+
+def _advance_to(workspace: Workspace, entity: WorkingEntity, replay: Replay, at: int) -> Change:
     change = adopt(entity, replay)
     workspace.advance(entity, at)
+    workspace.release(entity)
     return change
 
 
@@ -55,13 +86,12 @@ def apply_retractions(workspace: Workspace, records: list[Record]) -> list[Outco
     last_positions = {entity: r.position for entity, r in zip(entities, records, strict=True)}
     named = {record.entity_id for record in records}
     deciding = deciding_retractions(workspace.history(records[-1].position).retractions(named))
+    changes = replay_entities(workspace, last_positions)
     outcomes = []
     for record, entity in zip(records, entities, strict=True):
         affected = Affected(entity.entity_id)
         if record.position == last_positions[entity]:
-            affected.change = replay_entity(
-                workspace, entity, entity.state.merged_ids, record.position
-            )
+            affected.change = changes[entity]
         outcomes.append(Outcome(record, [affected]))
         outcomes[-1].decided_by(deciding[record.entity_id, record.target or ""].observation_id)
     return outcomes
@@ -69,8 +99,11 @@ def apply_retractions(workspace: Workspace, records: list[Record]) -> list[Outco
 
 def apply_merge(workspace: Workspace, record: Record) -> Outcome:
     workspace.flush()
-    ends = [end for end in (record.entity_id, record.target) if end]
-    merges = workspace.history(record.position - 1).merges(ends)
+    earlier = workspace.history(record.position - 1)
+    merges = earlier.own_merges(record.entity_id)
+    if _only_joins(workspace, record, merges):
+        return _join(workspace, record, _objection(workspace, record, merges))
+    merges = earlier.merges([end for end in (record.entity_id, record.target) if end])
     objection = _objection(workspace, record, merges)
     old_survivor = merges.survivor(record.entity_id)
     changes = {}
@@ -78,7 +111,7 @@ def apply_merge(workspace: Workspace, record: Record) -> Outcome:
         merged_ids = merges.merged_into(survivor_id)
         _gather(workspace, survivor_id, merged_ids, record.position)
         survivor = workspace.own_row(survivor_id)
-        changes[survivor_id] = replay_entity(workspace, survivor, merged_ids, record.position)
+        changes[survivor_id] = _replay_entity(workspace, survivor, merged_ids, record.position)
 
     # Signalled on the entity itself, and on each survivor that it has joined or left.
     others = [survivor_id for survivor_id in changes if survivor_id != record.entity_id]
@@ -91,6 +124,49 @@ def apply_merge(workspace: Workspace, record: Record) -> Outcome:
     if deciding := merges.deciding(record.entity_id):
         outcome.decided_by(deciding.observation_id)
     return outcome
+
+
+def _only_joins(workspace: Workspace, record: Record, own_merges: Merges) -> bool:
+    """Whether it brings a survivor, with all of its members, into another."""
+    if not record.target or type_of(record.target) != type_of(record.entity_id):
+        return False
+    deciding, into = own_merges.deciding(record.entity_id), workspace.entity(record.target)
+    return (
+        (deciding is None or (not deciding.target and deciding.order < record.order))
+        and into.entity_id != record.entity_id
+        and into.state.awaits_outsiders
+        # Who sent a message is in the entries of its other fields.
+        and type_of(record.target) != MESSAGE
+    )
+
+
+def _join(workspace: Workspace, record: Record, objection: Fault | None) -> Outcome:
+    joining, survivor = workspace.own_row(record.entity_id), workspace.entity(record.target or "")
+    joining.load_everything()
+    joined = [joining.entity_id, *joining.state.merged_ids]
+    claimed = {name: _as_assertion(field) for name, field in joining.state.fields.items()}
+    survivor.unload()  # Or each of many merges would write out the cells of all before it.
+    survivor.load_for([claimed])
+    _gather(workspace, survivor.entity_id, joined, record.position)
+
+    state, before = survivor.state, copy_of(EntityState(fields=survivor.state.fields))
+    history = workspace.history(record.position)
+    replay = history.join(survivor.entity_id, joined, survivor.schema, state)
+    survivor.until_keyframe -= replay.record_count
+    change = change_between(before, state)
+    workspace.advance(survivor, record.position)
+    workspace.release(survivor)
+    own = Affected(record.entity_id, other_entity_id=survivor.entity_id)
+    into = Affected(survivor.entity_id, change, other_entity_id=record.entity_id, is_target=True)
+    return Outcome(record, [own, into], objection=objection)
+
+
+def _as_assertion(field: FieldState) -> Assertion:
+    """One that reaches every cell which the claims behind the field do."""
+    if isinstance(field, Register):
+        return Assertion(field.winner.value)
+    parts = {part: field.shown(part) for part in field.parts}
+    return Assertion(field.whole.value if field.whole else None, True, parts)
 
 
 def _gather(workspace: Workspace, survivor_id: str, merged_ids: list[str], position: int) -> None:

@@ -91,8 +91,8 @@ class Warnings:
 
     def _about_retraction(self, outcome: Outcome) -> Iterator[pb.Warning]:
         affected = outcome.affected[0]
-        state = self._workspace.entity(affected.entity_id).state
-        if affected.change.fields_changed and state.is_live and not state.fields:
+        entity = self._workspace.entity(affected.entity_id)
+        if affected.change.fields_changed and entity.state.is_live and entity.has_no_fields:
             message = f"{affected.entity_id} has no fields left, but it remains."
             yield pb.Warning(kind=pb.WARNING_KIND_ENTITY_EMPTY, message=message)
 

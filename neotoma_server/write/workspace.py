@@ -9,9 +9,10 @@ from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.event_pb2 import REFERENCE_CHANGE_UNSPECIFIED, ReferenceChange
 from neotoma_server.core.errors import Fault, Refusal
 from neotoma_server.core.index_entries import identifiers_of
+from neotoma_server.core.limits import MIB
 from neotoma_server.core.names import type_of
 from neotoma_server.core.records import Record
-from neotoma_server.core.reducer import Change
+from neotoma_server.core.reducer import Change, EntityState
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.instance import Instance
 from neotoma_server.store import Connection, entities, log, queries
@@ -21,6 +22,8 @@ from neotoma_server.store.events import EventBatch
 from neotoma_server.store.history import History, Moment
 from neotoma_server.store.row_changes import RowChanges, Spool
 from neotoma_server.store.working_entity import WorkingEntity
+
+_MAX_LOADED_BYTES = 4 * MIB
 
 
 class NeedsLock(Exception):
@@ -59,6 +62,8 @@ class Workspace:
         self._entities: dict[str, WorkingEntity] = {}
         self._unsaved: dict[str, WorkingEntity] = {}
         self._observations: dict[str, log.Known] = {}
+        self._released: dict[WorkingEntity, int] = {}
+        self._released_bytes = 0
 
     def next_recorded_at_us(self) -> int:
         """Never behind the last, even on another machine's clock, so a time has one position."""
@@ -72,7 +77,9 @@ class Workspace:
         missing = {entity_id for entity_id in entity_ids if entity_id not in self._entities}
         found = entities.by_ids(self.connection, self.space, missing)
         for entity_id in missing:
-            stored = found.get(entity_id) or StoredEntity(entity_id)
+            stored = found.get(entity_id) or StoredEntity(
+                entity_id, state=EntityState(awaits_outsiders=True)
+            )
             schema = self.catalog.schema(type_of(entity_id))
             self._entities[entity_id] = self.working_copy(stored, schema)
         if survivors := [stored.survivor_id for stored in found.values() if stored.survivor_id]:
@@ -104,11 +111,24 @@ class Workspace:
         entity.until_keyframe -= 1
         entity.keyframe_if_due(self.space, self.changes)
 
+    def release(self, entity: WorkingEntity) -> None:
+        """Its cells need not stay at hand. Once such cells are many, they are written and go."""
+        if not entity.loaded_bytes:
+            return
+        self._released_bytes += entity.loaded_bytes - self._released.get(entity, 0)
+        self._released[entity] = entity.loaded_bytes
+        if self._released_bytes > _MAX_LOADED_BYTES:
+            self.flush()
+            for released in self._released:
+                released.unload()
+            self._released, self._released_bytes = {}, 0
+
     def forget_entities(self) -> None:
         """For when their rows are about to change behind the workspace's back."""
         if self._unsaved or self._has_written or self.head != self.first_head:
             self.flush()
         self._entities.clear()
+        self._released, self._released_bytes = {}, 0
 
     def forget_observations(self) -> None:
         self._observations.clear()

@@ -13,7 +13,7 @@ STORED = {
     "Element": "1 stamp value",
     "EntityState": (
         "fields exists conflict_count keys aliases merged_ids latest_deletion is_deleted "
-        "awaited awaited_retracted idle_removals submitted_ids sending"
+        "awaited awaited_retracted idle_removals submitted_ids sending awaits_outsiders"
     ),
     "MapField": "3 whole mentioned_by conflict_count parts",
     "Page": "terms ends steps counts",
