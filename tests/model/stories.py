@@ -50,7 +50,8 @@ TIMES = [
 ]
 TITLES = ["", "Zebra", "apple", "apple pie", "100%", "é", "\uffee", "😀", LONG + "a", LONG + "b"]
 SCALARS = [True, False, 1, 1.0, 2, "1", "a", "ab", LONG + "a", LONG + "b", date(2026, 5, 1)]
-DOMAINS = ["one.example", "ONE.example", "two.example", "three.example"]
+# The last is also a key, so that text can match one firm by its ID and others by their domain.
+DOMAINS = ["one.example", "ONE.example", "two.example", KEYS[FIRMS[0]]]
 EMPLOYERS = [
     *DOMAINS,
     *(KEYS[firm] for firm in FIRMS),
