@@ -4,7 +4,17 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
-from sqlalchemy import Column, ColumnElement, Label, Select, case, func, literal, tuple_
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Label,
+    Select,
+    case,
+    func,
+    literal,
+    literal_column,
+    tuple_,
+)
 
 Item = TypeVar("Item")
 Query = TypeVar("Query", bound=Select[*tuple[Any, ...]])
@@ -20,12 +30,17 @@ def chunks(items: Iterable[Item], size: int = _KEYS_PER_QUERY) -> Iterator[list[
         yield chunk
 
 
+def constant(number: int) -> ColumnElement[int]:
+    """Written into the statement, where a plain number would become a parameter."""
+    return literal_column(f"{number:d}")
+
+
 def if_small(column: Column[Any]) -> Label[Any]:
     """Null in place of a large blob, which the caller fetches alone if it gets that far.
 
     A page of rows then takes bounded memory, although one row may hold megabytes.
     """
-    return case((func.length(column) <= _SMALL_BYTES, column)).label(column.name)
+    return case((func.length(column) <= constant(_SMALL_BYTES), column)).label(column.name)
 
 
 def in_keyset_order(

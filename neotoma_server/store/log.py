@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from heapq import merge
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from neotoma_server.core.errors import Refusal, quoted
 from neotoma_server.core.kinds import CATALOG_KINDS, LINK_KINDS, MERGE_KINDS, kind_of
 from neotoma_server.core.limits import MAX_WRITE_OBSERVATIONS
 from neotoma_server.core.records import Record, WriteContext
-from neotoma_server.store.bounded import chunks, if_small, type_in
+from neotoma_server.store.bounded import chunks, constant, if_small, type_in
 from neotoma_server.store.row_changes import RowChanges
 from neotoma_server.store.statements import Lookup
 from neotoma_server.store.tables import (
@@ -92,7 +93,7 @@ OBSERVATIONS_WITH_WRITES = observations.join(
     ),
 )
 # What has been erased is left out of every read of records.
-HAS_BODY = func.length(observations.c.body) > 0
+HAS_BODY = func.length(observations.c.body) > constant(0)
 
 _HEAD = select(heads).where(heads.c.space == bindparam("space"))
 _READ_HEAD = Lookup(_HEAD)
@@ -120,7 +121,6 @@ _RECORDS = (
 )
 _IN_SPACE = observations.c.space == bindparam("space")
 _IDS: BindParameter[Any] = bindparam("ids", expanding=True)
-_OF_KINDS = observations.c.kind.in_(bindparam("kinds", expanding=True))
 _OF_ENTITIES = (
     _RECORDS.where(
         _IN_SPACE,
@@ -132,8 +132,6 @@ _OF_ENTITIES = (
     .limit(_ROWS_PER_QUERY)
 )
 _AT_POSITIONS = _RECORDS.where(_IN_SPACE, observations.c.position.in_(_IDS))
-_BY_KIND = _RECORDS.where(_IN_SPACE, CLAIMS_NOTHING, observations.c.entity_id.in_(_IDS), _OF_KINDS)
-_BY_TARGET = _RECORDS.where(_IN_SPACE, HAS_TARGET, observations.c.target.in_(_IDS), _OF_KINDS)
 _LAST_ABOUT = (
     select(observations.c.position)
     .where(
@@ -346,23 +344,23 @@ def statements_by(
     connection: Connection, space: str, entity_ids: Collection[str], kinds: Collection[int]
 ) -> list[Record]:
     """The entities' observations of kinds that claim nothing, however many claims there are."""
-    return _statements(connection, space, _BY_KIND, entity_ids, kinds)
+    rows = _statements("entity_id", frozenset(kinds)).rows(connection, space, entity_ids)
+    return list(_records_of(connection, space, rows))
 
 
 def statements_about(
     connection: Connection, space: str, target_ids: Collection[str], kinds: Collection[int]
 ) -> list[Record]:
-    return _statements(connection, space, _BY_TARGET, target_ids, kinds)
+    rows = _statements("target", frozenset(kinds)).rows(connection, space, target_ids)
+    return list(_records_of(connection, space, rows))
 
 
-def _statements(
-    connection: Connection, space: str, query: Any, ids: Collection[str], kinds: Collection[int]
-) -> list[Record]:
-    found: list[Record] = []
-    for chunk in chunks(ids):
-        rows = connection.execute(query, {"space": space, "ids": chunk, "kinds": list(kinds)})
-        found += _records_of(connection, space, rows.all())
-    return found
+@cache
+def _statements(column: str, kinds: frozenset[int]) -> Lookup:
+    """A read of the past makes several of these for each entity that it rebuilds."""
+    is_indexed = HAS_TARGET if column == "target" else CLAIMS_NOTHING
+    of_kinds = observations.c.kind.in_([constant(kind) for kind in sorted(kinds)])
+    return Lookup(_RECORDS.where(_IN_SPACE, is_indexed, of_kinds), by=observations.c[column])
 
 
 def merge_records(
