@@ -1,5 +1,7 @@
 """The `neotoma-server` program."""
 
+import atexit
+import gc
 import os
 import shlex
 import shutil
@@ -15,6 +17,7 @@ from neotoma_server.core.limits import DEFAULT_MAX_STREAMS
 
 DEFAULT_ADDRESS = "127.0.0.1:7411"
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+_ALLOCATIONS_PER_COLLECTION = 20_000
 
 app = typer.Typer(
     add_completion=False,
@@ -301,6 +304,9 @@ def _greeting(address: str, database: str, variables: dict[str, str]) -> str:
 
 
 def main() -> None:
+    # Searching the imported modules for garbage would slow both the start and the exit.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     try:
         app()
     except StartupError as error:

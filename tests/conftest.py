@@ -17,6 +17,9 @@ from tests.harness.postgres import Postgres
 from tests.harness.programs import MissingProgramError
 from tests.harness.server import Server
 
+# Importing and collecting make many objects and little garbage.
+gc.set_threshold(20_000)
+
 # Before anything imports them, so that their assertions explain themselves.
 pytest.register_assert_rewrite(
     "tests.fuzz.target",
@@ -83,6 +86,10 @@ def pytest_runtest_call():
 
 def pytest_collection_finish():
     gc.freeze()  # Spares every later collection a walk through all that has been imported.
+
+
+def pytest_unconfigure():
+    gc.freeze()  # The same for those that Python makes as it exits.
 
 
 @pytest.fixture(scope="session", autouse=True)

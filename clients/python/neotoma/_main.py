@@ -4,6 +4,8 @@ No adapter imports another, so they meet only here. This is also the one place w
 a message and an exit status.
 """
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -42,6 +44,7 @@ from neotoma._terminal.invocation import with_shared_options
 from neotoma._terminal.sections import Command, Commands, Group, Section
 from neotoma._web import commands as web_commands
 
+_ALLOCATIONS_PER_COLLECTION = 20_000
 # Within a section of the help, commands come in this order.
 _MODULES = (
     writes,
@@ -81,7 +84,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Searching the imported modules for garbage, above all on exit, is a third of a short run.
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+        atexit.register(gc.freeze)
     if list(arguments[:1]) != ["hook"]:
         _run(arguments)
         return
