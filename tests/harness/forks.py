@@ -1,4 +1,4 @@
-"""Starts `neotoma-server` by forking a process that has its libraries imported already.
+"""Starts `neotoma-server` by forking a process that has imported it already.
 
 That saves most of a start. A fork is a real process, with its own ID, environment, signals and
 exit status. As a program, this module is the parent: it answers each line of JSON with another.
@@ -82,8 +82,8 @@ class _Parent:
             self._process = self._process or subprocess.Popen(
                 [sys.executable, "-m", __name__],
                 cwd=ROOT,
-                # The server sets this before it imports gRPC, which here is too late.
-                env={"GRPC_VERBOSITY": "NONE"} | clean_environment(),
+                # The server sets these before it imports gRPC and NumPy, which here is too late.
+                env={"GRPC_VERBOSITY": "NONE", "OPENBLAS_NUM_THREADS": "1"} | clean_environment(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
@@ -99,9 +99,8 @@ class _Parent:
             self._process.communicate()
 
 
-def _import_libraries() -> None:
-    """Those that the server imports. Its own modules are dropped again, because some hold what
-    must differ between processes."""
+def _import_the_server() -> None:
+    gc.disable()
     import typer
     import uvloop  # noqa: F401
 
@@ -111,9 +110,16 @@ def _import_libraries() -> None:
         importlib.import_module(module.name)
     program: Any = typer.main.get_command(neotoma_server.main.app)
     program.commands["serve"].make_context("serve", [])  # Typer imports more as it parses.
-    for name in [name for name in sys.modules if name.partition(".")[0] == "neotoma_server"]:
-        del sys.modules[name]
     gc.freeze()  # Or each fork would copy every page, just to look for garbage in it.
+    gc.enable()
+
+
+def _name_this_process() -> None:
+    """Of all that the server works out on import, only this must differ between processes."""
+    this_process = os.urandom(8).hex()
+    for name, module in sys.modules.items():
+        if name.startswith("neotoma_server.") and "THIS_PROCESS" in vars(module):
+            vars(module)["THIS_PROCESS"] = this_process
 
 
 def _answer_requests() -> dict[str, Any] | None:
@@ -153,12 +159,13 @@ def _become_server(
     os.environ.clear()
     os.environ.update(env)
     sys.argv = command
+    _name_this_process()
     from neotoma_server.main import main
 
     main()
 
 
 if __name__ == "__main__":
-    _import_libraries()
+    _import_the_server()
     if launch := _answer_requests():
         _become_server(**launch)
