@@ -13,13 +13,14 @@ from tests.access.parties import drain, fresh, grant, on_one_engine, outcome, te
 from tests.harness.wire import text_facts
 from tests.server.raw import refused
 
-ACTIONS = ["read", "write", "correct", "link", "merge", "delete", "erase", "schema"]
+ACTIONS = ["read", "write", "correct", "link", "merge", "delete", "erase", "schema", "revert"]
 
 
 @on_one_engine
 def test_each_kind_of_observation_needs_its_own_action(owner):
     first, second = owner.write(text_facts("thing", "a", {"x": "1"})), owner.store("thing", "b")
     link = {"kind": "near", "to_entity_id": second}
+    of_things = {"entity_types": ["thing"]}
     statements = {
         "facts": ("write", {}),
         "correction": ("correct", {"fields": {"x": {"text": "2"}}}),
@@ -32,6 +33,8 @@ def test_each_kind_of_observation_needs_its_own_action(owner):
         "delete": ("delete", {}),
         "restore": ("delete", {}),
         "schema": ("schema", {"description": "Things"}),
+        "revert": ("revert", of_things | {"observation_ids": [first.observation_id]}),
+        "unrevert": ("revert", of_things),
         "erase": ("erase", {}),
     }
     kinds = Observation.DESCRIPTOR.oneofs_by_name["statement"].fields
@@ -39,10 +42,16 @@ def test_each_kind_of_observation_needs_its_own_action(owner):
     for kind, (needed, body) in statements.items():
         rest = [f"{action}:*" for action in ACTIONS if action != needed]
         lacking, having = owner.agent(*rest, f"{needed}:other"), owner.agent(f"{needed}:thing")
-        parts = {kind: body} | ({} if kind == "schema" else {"entity_id": first.entity_id})
+        parts = {kind: body}
+        if needed != "revert":
+            parts["entity_type"] = "thing"
+        if needed not in ("revert", "schema"):
+            parts["entity_id"] = first.entity_id
         with refused("NOT_GRANTED", f"{needed}:thing"):
-            lacking.write(entity_type="thing", **parts)
-        having.write(entity_type="thing", **parts)
+            lacking.write(**parts)
+        written = having.write(**parts)
+        if kind == "revert":
+            statements["unrevert"][1]["revert_id"] = written.observation_id
 
 
 @on_one_engine

@@ -118,7 +118,7 @@ def test_bad_input_is_named_and_stores_nothing(cli, client, entity_type):
         (["x=\udcff"], "not valid Unicode"),
         (["x=1", "x=2"], "twice"),
         (["loose"], "NAME=TEXT"),
-        (["n=1", "--observed-at", "yesterday"], "--observed-at"),
+        (["n=1", "--observed-at", "whenever"], "--observed-at"),
         (["n=1", "--key", "k"], "one way only"),
         (["n=1", "--address", "nowhere"], "HOST:PORT"),
         (["n=1", "--space", "nowhere"], "SPACE_NOT_FOUND"),

@@ -102,7 +102,9 @@ def test_a_rotation_repeats_neither_events_nor_writes(owner, join, key_file):
     events.close()  # Before the second counts as handled.
     bot.rotate_key_file()
     assert next(iter(bot.watch(subscription="tasks", timeout=20))).entity_id == second.entity_id
-    assert reason_of(bot.store, "task", {"title": "x"}, **once) == "IDEMPOTENCY_KEY_REUSED"
+    again = bot.store("task", {"title": "x"}, **once)
+    assert (again.replayed, again.entity_id) == (True, first.entity_id)
+    assert reason_of(bot.store, "task", {"title": "z"}, **once) == "IDEMPOTENCY_KEY_REUSED"
     assert bot.count("task") == 2
 
 

@@ -4,13 +4,14 @@ from neotoma.v1.schema_pb2 import STRATEGY_UNION
 from neotoma.v1.snapshot_pb2 import Snapshot
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.replay import Replay
+from neotoma_server.core.reverts import Reverts
 from neotoma_server.read.entities import FIRST_PIECE, render_fields
 from neotoma_server.store.entities import cells_of
 from tests.core import naive
 
 
 def replay(records, schema):
-    return Replay("", EntityState(), schema).take(records)
+    return Replay("", EntityState(), schema, Reverts()).take(records)
 
 
 def rendered(state, schema, budget_bytes=2**30):
