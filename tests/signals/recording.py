@@ -134,7 +134,10 @@ class Recorder:
         keys = [("clerk", f"{name}/a"), ("clerk", f"{name}/b"), ("shop", name)]
         made = write(*((text_facts(*key, {"name": name}), None) for key in keys))
         a, b, shop = (result.entity_id for result in made)
-        write((on(a, correction={"fields": {"name": Value(text="A")}}), [a]))
+        [corrected] = write((on(a, correction={"fields": {"name": Value(text="A")}}), [a]))
+        reverting = Observation(revert={"observation_ids": [corrected.observation_id]})
+        [revert] = write((reverting, ["", a]))
+        write((Observation(unrevert={"revert_id": revert.observation_id}), ["", a]))
         refers = write((on(a, facts={"fields": {"shop": Value(reference=shop)}}), [a, shop]))
         for undoing in ("retract", "reinstate"):
             write((on(a, **{undoing: {"observation_id": refers[0].observation_id}}), [a, shop]))
@@ -238,7 +241,8 @@ class _Route:
             try:
                 return attempt(self.caller)
             except Refused as refusal:
-                if refusal.code != "UNAVAILABLE":
+                # A revert is told to try again if the other server keeps writing meanwhile.
+                if refusal.code != "UNAVAILABLE" and refusal.reason != "OVERLOADED":
                     raise
             self.switch()
         raise TimeoutError("Gave up on both servers.")
