@@ -1,6 +1,7 @@
 """What a suite is given: servers to measure, and the way to take turns between them."""
 
 import tempfile
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,22 +36,27 @@ class Lab:
     def alternate(
         self, subject: Callable[[], float], baseline: Callable[[], float]
     ) -> tuple[list[float], list[float]]:
-        """Measure both in each round, after one round of warming up.
+        subjects, baselines = self.take_turns(subject, baseline)
+        return subjects, baselines
+
+    def take_turns(self, *measures: Callable[[], float]) -> list[list[float]]:
+        """Measure each side in each round, after one round of warming up.
 
         They take turns to go first, so that a machine that drifts or a neighbour's leftover
-        work favours neither.
+        work favours none.
         """
-        subjects: list[float] = []
-        baselines: list[float] = []
-        turns = [(subject, subjects), (baseline, baselines)]
+        figures: list[list[float]] = [[] for _ in measures]
+        turns = deque(zip(measures, figures, strict=True))
         for _ in range(1 + self.rounds):
-            for measure, figures in turns:
-                figures.append(measure())
-            turns.reverse()
-        return subjects[1:], baselines[1:]
+            for measure, of_side in turns:
+                of_side.append(measure())
+            turns.rotate()
+        return [of_side[1:] for of_side in figures]
 
 
-def wait_for_index(server: Server) -> None:
+def wait_for_index(server: Server, space: str = "default") -> None:
     """After a bulk load, so that what is measured next does not share the server with it."""
-    while not server.client().search("anything", wait_seconds=60).is_current:
-        pass
+    with server.client() as client:
+        client.session.space = space
+        while not client.search("anything", wait_seconds=60).is_current:
+            pass

@@ -2,7 +2,7 @@
 reply, so that it takes as little of the machine as it can. A failed call ends the run."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Endpoint:
         """The median latency that one client sees."""
         return median(self.latencies_ms(requests))
 
-    def latencies_ms(self, requests: Sequence[bytes]) -> list[float]:
+    def latencies_ms(self, requests: Iterable[bytes]) -> list[float]:
         with self._connect() as channel:
             return [1000 * seconds for seconds in self._send(channel, requests)]
 
@@ -49,7 +49,7 @@ class Endpoint:
                 raise
         return channel
 
-    def _send(self, channel: grpc.Channel, requests: Sequence[bytes]) -> list[float]:
+    def _send(self, channel: grpc.Channel, requests: Iterable[bytes]) -> list[float]:
         call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(self.method)
         latencies_seconds = []
         for request in requests:

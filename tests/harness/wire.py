@@ -36,12 +36,12 @@ class Signer:
         self.token = bearer_token(self._key, self._instance_id, lifetime_seconds=lifetime_seconds)
         self.metadata = (("authorization", f"Bearer {self.token}"),)
 
-    def request(self, observations: Iterable[Observation]) -> WriteRequest:
+    def request(self, observations: Iterable[Observation], space: str = "") -> WriteRequest:
         signed = sign_write(
             self._key,
             observations,
             instance_id=self._instance_id,
-            space="default",
+            space=space or "default",
             written_at_us=self._clock.now_us(),
         )
-        return WriteRequest(signed=signed)
+        return WriteRequest(space=space, signed=signed)
