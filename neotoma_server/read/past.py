@@ -23,6 +23,8 @@ from neotoma_server.store import entities, log
 from neotoma_server.store.entities import StoredEntity
 from neotoma_server.store.history import FOR_EVER_US, History, Moment
 
+_MOST_REMEMBERED = 500
+
 
 def moment_of(view: View, as_of: AsOf) -> Moment:
     position = view.head.position
@@ -53,6 +55,8 @@ class Past:
         self.view = view
         self.moment = moment
         self._ignores_valid_time = moment.observed_by_us == FOR_EVER_US
+        # A walk of the graph comes to the same entities again and again.
+        self._met: dict[str, StoredEntity | None] = {}
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -76,10 +80,24 @@ class Past:
         """By the ID asked for, leaving out those that did not exist then."""
         found = {}
         for entity_id, present in self.view.survivors_ever(entity_ids).items():
-            stored = self.version_of(entity_id, present)
-            if stored and (present.state.is_live or not self.view.caller.is_guest):
+            stored = self._remembered(entity_id, present)
+            if not stored or (self.view.caller.is_guest and not present.state.is_live):
+                continue
+            # An erased ID does not lead to another entity that it was once merged into.
+            is_erased = present.erased_until_us and not present.state.exists
+            if not is_erased or stored.entity_id == present.entity_id:
                 found[entity_id] = stored
         return found
+
+    def _remembered(self, entity_id: str, present: StoredEntity) -> StoredEntity | None:
+        if entity_id in self._met:
+            return self._met[entity_id]
+        stored = self.version_of(entity_id, present)
+        if stored is not present:
+            if len(self._met) == _MOST_REMEMBERED:
+                self._met.clear()
+            self._met[entity_id] = stored
+        return stored
 
     def version_of(self, entity_id: str, present: StoredEntity) -> StoredEntity | None:
         """The entity's survivor at the moment, given its survivor now."""
