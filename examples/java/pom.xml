@@ -53,7 +53,7 @@
           </sourceDirectories>
           <!-- All that a write needs. Without this list, every service is generated. -->
           <includes>
-            <include>neotoma/v1/{instance_service,write_service,write,observation,schema,value}.proto</include>
+            <include>neotoma/v1/{instance_service,write_service,write,observation,schema,snapshot,value}.proto</include>
           </includes>
           <binaryMavenPlugins>
             <binaryMavenPlugin>
