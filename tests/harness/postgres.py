@@ -7,6 +7,7 @@ import secrets
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -156,16 +157,13 @@ class Postgres:
     def _launch(self, program: str, *arguments: str) -> subprocess.Popen[bytes]:
         with (self._folder / "log").open("ab") as log:
             return subprocess.Popen(
-                [self.programs / program, *arguments],
+                [*_switch_to(self._account), self.programs / program, *arguments],
                 cwd=self._folder,
                 # On macOS, Postgres will not start without a valid locale.
                 env={"PATH": os.environ.get("PATH", ""), "LC_ALL": "C"},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                user=self._account.pw_uid if self._account else None,
-                group=self._account.pw_gid if self._account else None,
-                extra_groups=[] if self._account else None,
             )
 
     def _is_ready(self) -> bool:
@@ -190,6 +188,18 @@ class Postgres:
 
     def url(self, database: str) -> str:
         return f"postgresql://{USER}:{self.password}@{LOOPBACK}:{self.port}/{database}"
+
+
+def _switch_to(account: pwd.struct_passwd | None) -> list[str]:
+    """The start of a command. With `user=`, Popen makes a full fork, which gRPC may crash."""
+    if account is None:
+        return []
+    switch = f"os.setgroups([]); os.setgid({account.pw_gid}); os.setuid({account.pw_uid})"
+    return [
+        sys.executable,
+        "-ISc",
+        f"import os, sys; {switch}; os.execv(sys.argv[1], sys.argv[1:])",
+    ]
 
 
 def _unprivileged_account() -> pwd.struct_passwd | None:
