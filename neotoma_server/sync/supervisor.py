@@ -100,8 +100,10 @@ class Keeper:
         dialling = asyncio.create_task(self._keep_dialling())
         try:
             while True:
+                # Not `wait_for`, which on Python 3.11 loses a cancellation that comes with news.
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._has_news.wait(), REPORT_SECONDS)
+                    async with asyncio.timeout(REPORT_SECONDS):
+                        await self._has_news.wait()
                 self._has_news.clear()
                 if not await self._renew(LEASE_US):
                     return
