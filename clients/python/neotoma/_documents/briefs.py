@@ -302,7 +302,7 @@ def bases_brief(bases: list[Basis]) -> Document:
 
 
 def dependent_brief(session: Session, dependent: Dependent) -> Document:
-    entry = entry_brief(session, dependent.entry, about=None)
+    entry = entry_brief(session, dependent.entry, about=None, titles={})
     return {"depth": dependent.depth, "live": dependent.is_live} | entry
 
 
