@@ -132,7 +132,9 @@ class Neotoma(RemoteStore):
 
     def _position(self) -> int:
         with self._server.client() as client:
-            return client.info().position
+            position = client.info().position
+        assert position is not None  # The owner is always told.
+        return position
 
     def _request(self, records: Sequence[Record]) -> WriteRequest:
         return self._signer.request(map(Record.as_observation, records), self._space)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, tzinfo
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 from zoneinfo import ZoneInfo
 
 from neotoma.v1 import entity_service_pb2 as pb
@@ -51,7 +51,7 @@ RANGE_SIGNS = {
 _CONJUNCTIONS = (pb.OPERATOR_ALL, pb.OPERATOR_LENIENT)
 _GROUPS = (*_CONJUNCTIONS, pb.OPERATOR_ANY, pb.OPERATOR_NONE, pb.OPERATOR_WITHIN)
 _COLLECTION_TYPES = (schema_pb2.FIELD_TYPE_LIST, schema_pb2.FIELD_TYPE_MAP)
-_Operator = pb.Operator.ValueType
+_Operator: TypeAlias = pb.Operator.ValueType
 
 
 class Term(NamedTuple):

@@ -220,7 +220,8 @@ def _sorted_after(query: _AnySelect, order: _Order, after: Place | None) -> _Any
     if len(set(directions)) == 1:
         return in_keyset_order(query, columns, after, directions[0])
     if after is not None:
-        ways, ties = [], []
+        ways = []
+        ties: list[ColumnElement[bool]] = []
         for (column, descending), last in zip(order, map(literal, after), strict=True):
             ways.append(and_(*ties, column < last if descending else column > last))
             ties.append(column == last)
@@ -242,7 +243,7 @@ def _doubtful_matches(connection: Connection, selection: Selection) -> Iterator[
         yield from (stored.entity_id for _, stored in found)
 
 
-def _passes(connection: Connection, selection: Selection, row: Row[Any]) -> bool:
+def _passes(connection: Connection, selection: Selection, row: Row[*tuple[Any, ...]]) -> bool:
     stored = stored_entity(row)
     if stored.is_spilled:
         reader = CellReader(connection, selection.space, stored.entity_id)
@@ -299,6 +300,7 @@ def _entries(selection: Selection, condition: Condition) -> list[ColumnElement[b
     if not _is_indexed(selection, condition.field):
         return []
     place, key = (selection.schema.entity_type, condition.field), index_entries.c.key
+    keys: ColumnElement[bool]
     match condition:
         case OneOf(wanted=True):
             name, keys = values_index(*place), key.in_(sorted(set(map(sort_key, condition.texts))))
