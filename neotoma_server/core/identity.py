@@ -1,16 +1,16 @@
 """IDs, which are hashes of their inputs and of nothing else: no lookup, no fuzziness.
 
-Everything here is part of the stored format. tests/vectors/identity.json freezes it. Unicode
-keeps normalisation and case folding stable for every character that it has assigned.
+Everything here is part of the stored format. tests/vectors/identity.json freezes it. Text is
+normalised by Unicode 14.0 on every Python.
 """
 
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import chain
 
 from neotoma._protocol.signing import WRITE_TAG
+from neotoma._protocol.unicode import caseless, nfc
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.names import type_of
 from neotoma_server.core.values import number_of, timestamp_text
@@ -82,13 +82,11 @@ def write_id_of(header: bytes) -> bytes:
 
 
 def exact(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
+    return nfc(text)
 
 
 def folded(text: str) -> str:
-    # Folding can leave text unnormalised (U+01F0, for one), so NFKC comes after it too.
-    text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
-    return " ".join(text.split())
+    return " ".join(caseless(text).split())
 
 
 def identifying_text(value: Value) -> str:

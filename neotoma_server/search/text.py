@@ -2,7 +2,7 @@
 
 A *document* is an entity's keys and winning values, as text by field. Documents and queries, in
 any script, become *terms* by the same steps. Terms are stored, so a change to those steps needs a
-new `_VERSION`, at which each keyword index is built again.
+new `_VERSION`, at which each keyword index is built again. They follow Unicode 14.0 on every Python.
 """
 
 import re
@@ -14,6 +14,7 @@ from functools import lru_cache
 
 import Stemmer
 
+from neotoma._protocol.unicode import is_known, known_parts, nfc
 from neotoma.v1 import schema_pb2
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.fields import HEAD, Element, FieldState, MapField, map_key_of, shown_claims
@@ -29,7 +30,7 @@ Document = dict[str, str]
 # No field has this name.
 KEYS = ""
 
-_VERSION = 2
+_VERSION = 3
 _MAX_WORD_CHARACTERS = 64
 # Each of these characters is a syllable or a word by itself: Han and Hangul.
 _SYLLABLES = "\u3005\u3400-\u9fff\uac00-\ud7a3\uf900-\ufaff\U00020000-\U0003ffff"
@@ -62,10 +63,10 @@ _STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
 
 # With its accents, and the vowel signs of Devanagari and Tamil, which stemmers need.
 _SPELLED_WORD = re.compile(r"(?:[^\W\d_]|[\u0900-\u0963\u0b80-\u0bd7])+")
-_DATE = re.compile(r"(?<!\d)\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])(?!\d)")
+_DATE = re.compile(r"(?<!\d)\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])(?!\d)", re.ASCII)
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NAMES = _MONTHS.split()
-_ORDINAL_DAY = re.compile(r"(\d\d?)(?:st|nd|rd|th)")
+_ORDINAL_DAY = re.compile(r"(\d\d?)(?:st|nd|rd|th)", re.ASCII)
 # Before a term, it marks a word of a speaker's name. No term of a text has it.
 SPEAKER = "@"
 
@@ -201,8 +202,8 @@ class Analyzer:
     def _other_stems(self, text: str, ignored: Container[str]) -> list[str]:
         if not self._stemmers.others:
             return []
-        stems = []
-        for word in _SPELLED_WORD.findall(unicodedata.normalize("NFKC", text).lower()):
+        stems, known = [], " ".join(known_parts(text))
+        for word in _SPELLED_WORD.findall(unicodedata.normalize("NFKC", known).lower()):
             if word not in ignored and len(word) <= _MAX_WORD_CHARACTERS:
                 own = {folded(stemmer.stemWord(word)) for stemmer in self._stemmers.others}
                 stems += sorted(own - {"", *self._stemmed([folded(word)])})
@@ -213,7 +214,7 @@ def folded(text: str) -> str:
     """Without case, accents or compatibility forms, and with spaces for all that parts words."""
     if text.isascii():
         return text.encode().translate(_FOLDED_ASCII).decode()
-    return unicodedata.normalize("NFC", "".join(map(_folded_character, text)))
+    return nfc("".join(map(_folded_character, text)))
 
 
 def _words_of(text: str) -> list[str]:
@@ -232,6 +233,8 @@ def _words_of(text: str) -> list[str]:
 
 @lru_cache(maxsize=2**15)
 def _folded_character(character: str) -> str:
+    if not is_known(character):  # Most newer ones are pictures or Han, so each is a word.
+        return f" {character} "
     parts = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
     if unicodedata.category(character).startswith("S") and not parts.isalnum():
         return f" {character} " if _is_picture(character) else " "

@@ -1,11 +1,12 @@
 """The IDs that a client can work out for itself. docs/wire.md defines them."""
 
-import unicodedata
 from hashlib import sha256
+
+from neotoma._protocol.unicode import nfc
 
 
 def entity_id_by_key(entity_type: str, key: str) -> str:
-    named = "\0".join([entity_type, "key", unicodedata.normalize("NFC", key)])
+    named = "\0".join([entity_type, "key", nfc(key)])
     digest = sha256(b"neotoma.entity.v1\n" + named.encode())
     return f"{entity_type}_{digest.hexdigest()[:32]}"
 
