@@ -100,3 +100,18 @@ def test_consistency(size):
         assert old_size == size or not is_consistent(size, root, old_size, old_root, proof)
         for wrong in wrong_versions(proof):
             assert not is_consistent(old_size, old_root, size, root, wrong)
+
+
+def test_only_hashes_are_leaves_and_roots():
+    empty, leaf = sha256().digest(), LEAVES[0]
+    assert is_included(leaf, 0, 1, [], leaf)
+    assert is_consistent(0, empty, 0, empty, [])
+    assert is_consistent(0, empty, 1, leaf, [])
+    for other in (b"", leaf[:31], leaf + b"\0"):
+        assert not is_included(other, 0, 1, [], other)
+        assert not is_consistent(1, other, 1, other, [])
+        assert not is_consistent(0, empty, 1, other, [])
+        assert not is_consistent(1, other, 2, sha256(b"\1" + other + leaf).digest(), [leaf])
+    assert not is_consistent(0, leaf, 0, leaf, [])
+    assert not is_consistent(0, empty, 0, leaf, [])
+    assert not is_consistent(-1, leaf, -1, leaf, [])

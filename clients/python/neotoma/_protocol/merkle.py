@@ -61,15 +61,17 @@ def is_included(leaf: bytes, index: int, size: int, path: Sequence[bytes], root:
     node = leaf
     for sibling, is_left in zip(path, sides, strict=True):
         node = node_hash(sibling, node) if is_left else node_hash(node, sibling)
-    return node == root and _are_hashes(path)
+    return node == root and _are_hashes([leaf, *path])
 
 
 def is_consistent(
     old_size: int, old_root: bytes, size: int, root: bytes, path: Sequence[bytes]
 ) -> bool:
     """Whether the old tree is the start of the new one."""
+    if not (_is_root(old_size, old_root) and _is_root(size, root)):
+        return False
     if not 0 < old_size < size:
-        return not path and (old_size, old_root) in ((0, EMPTY_ROOT), (size, root))
+        return not path and (old_size == 0 or (old_size, old_root) == (size, root))
     # Both roots are built upwards from the last full subtree of the old tree. If that is all of
     # the old tree, the proof leaves it out.
     width = old_size & -old_size
@@ -93,6 +95,10 @@ def _sides(index: int, size: int, level: int) -> list[bool]:
             sides.append(bool(node & 1))
         node, last = node >> 1, last >> 1
     return sides
+
+
+def _is_root(size: int, root: bytes) -> bool:
+    return root == EMPTY_ROOT if size == 0 else size > 0 and _are_hashes([root])
 
 
 def _are_hashes(path: Sequence[bytes]) -> bool:
