@@ -9,4 +9,5 @@ const (
 	maxValueDepth        = 24
 	maxNameBytes         = 512
 	maxObservationFields = 1000
+	maxSelectedFields    = 100
 )

@@ -3,6 +3,7 @@ package neotoma
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -35,11 +36,12 @@ func (c *Client) writeOver(ctx context.Context, facts Facts, corrects bool, opti
 	if err != nil {
 		return nil, err
 	}
-	snapshot, err := c.readWhole(ctx, &pb.GetEntityRequest{Space: c.space, EntityId: facts.EntityID})
+	claims := observation.GetFacts()
+	request := &pb.GetEntityRequest{Space: c.space, EntityId: facts.EntityID, Fields: fieldsToRead(claims)}
+	snapshot, err := c.readWhole(ctx, request)
 	if err != nil {
 		return nil, err
 	}
-	claims := observation.GetFacts()
 	if corrects {
 		observation.Statement = &pb.Observation_Correction{Correction: claims}
 	}
@@ -49,6 +51,22 @@ func (c *Client) writeOver(ctx context.Context, facts Facts, corrects bool, opti
 	}
 	supersede(observation, replaced)
 	return c.Store(ctx, Raw(observation), options...)
+}
+
+// fieldsToRead leaves out a name that no field can have, for the write to refuse.
+func fieldsToRead(claims *pb.Facts) (names []string) {
+	for name := range claims.Fields {
+		if name != "" && len(name) <= maxNameBytes && !strings.Contains(name, "\x00") {
+			names = append(names, name)
+		}
+	}
+	switch {
+	case len(names) > maxSelectedFields:
+		return nil
+	case len(names) == 0:
+		return []string{"_"} // To select none is to select all.
+	}
+	return names
 }
 
 // replaceable is a standing claim or a provenance.

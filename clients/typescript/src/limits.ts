@@ -7,3 +7,4 @@ export const MAX_DECIMAL_CHARACTERS = 200;
 export const MAX_VALUE_DEPTH = 24;
 export const MAX_NAME_BYTES = 512;
 export const MAX_OBSERVATION_FIELDS = 1000;
+export const MAX_SELECTED_FIELDS = 100;

@@ -17,7 +17,12 @@ import {
   WriteService,
 } from "./gen/neotoma/v1/write_service_pb.js";
 import type { Key } from "./keys.js";
-import { MAX_WRITE_BYTES, MAX_WRITE_OBSERVATIONS } from "./limits.js";
+import {
+  MAX_NAME_BYTES,
+  MAX_SELECTED_FIELDS,
+  MAX_WRITE_BYTES,
+  MAX_WRITE_OBSERVATIONS,
+} from "./limits.js";
 import { formatVersionOf, signWrite } from "./signing.js";
 import { readWhole } from "./snapshots.js";
 import { type Fields, sortedEntries } from "./values.js";
@@ -89,15 +94,25 @@ export async function writeOver(
     entityId: checkedText(entityId, "entityId"),
   });
   const { observation } = draft;
-  const snapshot = await readWhole(connection, { entityId }, options);
-  const read = new Map(sortedEntries(snapshot.fields));
   const claimed = observation.statement.case === kind ? observation.statement.value.fields : {};
+  const request = { entityId, fields: fieldsToRead(Object.keys(claimed)) };
+  const snapshot = await readWhole(connection, request, options);
+  const read = new Map(sortedEntries(snapshot.fields));
   observation.entityType = snapshot.entityType;
   supersede(
     observation,
     Object.entries(claimed).flatMap(([name, value]) => replacedBy(kind, value, read.get(name))),
   );
   return write(connection, [draft], options);
+}
+
+/** A name that no field can have is left for the write to refuse. */
+function fieldsToRead(names: string[]): string[] {
+  const fit = names.filter(
+    (name) => name && Buffer.byteLength(name) <= MAX_NAME_BYTES && !name.includes("\0"),
+  );
+  if (fit.length > MAX_SELECTED_FIELDS) return [];
+  return fit.length ? fit : ["_"]; // To select none is to select all.
 }
 
 interface Replaced {

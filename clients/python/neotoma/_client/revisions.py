@@ -19,6 +19,7 @@ from neotoma._client.steps import Operation
 from neotoma._client.values import checked_text, checked_texts, from_value
 from neotoma._client.writes import WriteResult, supersede, write
 from neotoma._protocol.errors import NeotomaError, excerpt, invalid
+from neotoma._protocol.limits import MAX_NAME_BYTES, MAX_SELECTED_FIELDS
 from neotoma.v1 import snapshot_pb2
 from neotoma.v1.history_service_pb2 import LogEntry
 from neotoma.v1.observation_pb2 import Observation
@@ -62,7 +63,7 @@ def update(
         based_on=based_on,
         expected_version=expected_version,
     )
-    snapshot = yield from read_whole(session, entity_id)
+    snapshot = yield from _read_fields(session, entity_id, fields or {})
     return (yield from _write_over(session, draft, snapshot, fields or {}, dry_run))
 
 
@@ -92,7 +93,7 @@ def correct(
         based_on=based_on,
         expected_version=expected_version,
     )
-    snapshot = yield from read_whole(session, entity_id)
+    snapshot = yield from _read_fields(session, entity_id, fields)
     return (yield from _write_over(session, draft, snapshot, fields, dry_run))
 
 
@@ -114,8 +115,8 @@ def resolve(
     """
     if (value is _Omitted.VALUE) == (observation_id is None):
         raise invalid("", "Give either a value or the ID of the observation to side with.")
-    snapshot = yield from read_whole(session, entity_id)
-    if checked_text(field, "field") not in snapshot.fields:
+    snapshot = yield from _read_fields(session, entity_id, [checked_text(field, "field")])
+    if field not in snapshot.fields:
         message = f"{snapshot.entity_id} has no field {excerpt(field)}."
         raise NeotomaError("NOT_FOUND", "FIELD_NOT_FOUND", message)
     if observation_id is not None:
@@ -131,6 +132,16 @@ def resolve(
     else:
         draft = facts("", fields, entity_id=entity_id, **options)
     return (yield from _write_over(session, draft, snapshot, fields, dry_run))
+
+
+def _read_fields(
+    session: Session, entity_id: str, names: Iterable[str]
+) -> Operation[snapshot_pb2.Snapshot]:
+    """A name that no field can have is left for the write to refuse."""
+    fit = [name for name in names if 0 < len(name.encode()) <= MAX_NAME_BYTES and "\0" not in name]
+    # To select none is to select all.
+    selected = [] if len(fit) > MAX_SELECTED_FIELDS else fit or ["_"]
+    return read_whole(session, entity_id, fields=selected)
 
 
 def _claimed_value(
