@@ -44,6 +44,7 @@ from neotoma._terminal.options import (
     SourceId,
 )
 from neotoma._terminal.output import say
+from neotoma._terminal.progress import progress_bar
 from neotoma._terminal.sections import Commands, Section
 
 if TYPE_CHECKING:
@@ -280,7 +281,8 @@ def erase(
             print(printable(line), file=sys.stderr if must_ask else sys.stdout, flush=True)
     if must_ask:
         _confirm()
-    erased = client.erase(plan, dry_run=dry_run)
+    with progress_bar(invocation, "Checking" if dry_run else "Erasing") as show:
+        erased = client.erase(plan, dry_run=dry_run, on_progress=partial(show, ""))
     if invocation.as_json:
         invocation.print_json(erasure_document(erased, plan, dry_run=dry_run))
     elif dry_run:

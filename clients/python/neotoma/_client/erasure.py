@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import filterfalse
 from typing import Self
@@ -157,26 +157,36 @@ def _part_ids(session: Session, entity_ids: Sequence[str]) -> Operation[list[str
 
 
 def erase(
-    session: Session, plan: ErasurePlan, *, dry_run: bool = False, peer_wait_seconds: float = 5
+    session: Session,
+    plan: ErasurePlan,
+    *,
+    dry_run: bool = False,
+    peer_wait_seconds: float = 5,
+    on_progress: Callable[[int, int], object] | None = None,
 ) -> Operation[Erased]:
     """Destroy what `plan_erasure` showed, for good. If an entity has changed since, it is refused.
 
     Connected peers are then given a few seconds to report that they have applied it.
+    `on_progress` is given the number of steps done, and their total.
     """
     if not isinstance(plan, ErasurePlan):
         raise invalid("plan", "Expected what plan_erasure returned.")
     first, *others = _writes(plan)
-    for drafts in others:  # Whatever can be refused now is, before anything is destroyed.
-        yield from write(session, drafts, dry_run=True)
-    position = (yield from write(session, first, dry_run=checked_flag(dry_run, "dry_run"))).position
+    # Whatever can be refused now is, before anything is destroyed.
+    steps = [(drafts, True) for drafts in others] + [(first, checked_flag(dry_run, "dry_run"))]
+    steps += [] if dry_run else [(drafts, False) for drafts in others]
+    position = 0
+    for done, (drafts, is_dry_run) in enumerate(steps):
+        try:
+            position = (yield from write(session, drafts, dry_run=is_dry_run)).position
+        except NeotomaError as error:
+            if done > len(others):
+                error.message += " A part of the plan has been erased. Plan again for the rest."
+            raise
+        if on_progress:
+            on_progress(done + 1, len(steps))
     if dry_run:
         return Erased(position, None)
-    for drafts in others:
-        try:
-            position = (yield from write(session, drafts)).position
-        except NeotomaError as error:
-            error.message += " A part of the plan has been erased. Plan again for the rest."
-            raise
     return Erased(position, (yield from _pending_peers(session, peer_wait_seconds)))
 
 
