@@ -132,19 +132,22 @@ _OF_ENTITIES = (
     .limit(_ROWS_PER_QUERY)
 )
 _AT_POSITIONS = _RECORDS.where(_IN_SPACE, observations.c.position.in_(_IDS))
-_LAST_ABOUT = (
-    select(observations.c.position)
-    .where(
-        _IN_SPACE,
-        HAS_TARGET,
-        observations.c.target == bindparam("target"),
-        observations.c.kind == bindparam("kind"),
-        observations.c.position <= bindparam("up_to"),
-        observations.c.observed_at_us <= bindparam("observed_by_us"),
+_LAST_ABOUT = select(
+    func.max(
+        select(observations.c.position)
+        .where(
+            _IN_SPACE,
+            HAS_TARGET,
+            observations.c.target == entities.c.entity_id,
+            observations.c.kind == bindparam("kind"),
+            observations.c.position <= bindparam("up_to"),
+            observations.c.observed_at_us <= bindparam("observed_by_us"),
+        )
+        .order_by(observations.c.position.desc())
+        .limit(1)
+        .scalar_subquery()
     )
-    .order_by(observations.c.position.desc())
-    .limit(1)
-)
+).where(entities.c.space == bindparam("space"), entities.c.entity_id.in_(_IDS))
 _FIRST_POSITIONS = select(
     select(observations.c.position)
     .where(_IN_SPACE, observations.c.entity_id == entities.c.entity_id, HAS_BODY)
@@ -433,8 +436,8 @@ def last_link_to(
     """The position of the last link or unlink that any of the entities is the far end of."""
     parameters = {"space": space, "up_to": up_to, "observed_by_us": observed_by_us}
     return max(
-        connection.scalar(_LAST_ABOUT, parameters | {"target": entity_id, "kind": kind}) or 0
-        for entity_id in entity_ids
+        connection.scalar(_LAST_ABOUT, parameters | {"ids": chunk, "kind": kind}) or 0
+        for chunk in chunks(entity_ids)
         for kind in LINK_KINDS
     )
 

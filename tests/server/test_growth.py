@@ -14,6 +14,8 @@ import pytest
 from sqlalchemy import event
 
 from neotoma import Reference, facts
+from neotoma._client import revisions
+from neotoma._client.entities import read_whole
 from neotoma.keys import Key
 from neotoma.signing import sign_write
 from neotoma.v1.observation_pb2 import Erasure, Merge, Observation, Retraction
@@ -150,8 +152,7 @@ def test_many_merges_into_one_are_linear(benches, in_one_write):
             for write in [merges] if in_one_write else zip(merges):
                 bench.write(*write)
         assert len(bench.client.get(id_of("0")).fields["tags"]) == count + 1
-        bench.verify()
-        return merging, bench.cost(bench.rebuild)
+        return merging, bench.cost(bench.verify), bench.cost(bench.rebuild)
 
     for small, large in at_one_and_ten_times(benches, 10, costs):
         assert large.statements < 12 * small.statements
@@ -218,6 +219,41 @@ def test_one_more_element_costs_the_same_in_a_large_map_or_set(benches):
 
     for small, large in at_one_and_ten_times(benches, 120, costs):
         assert large == small
+
+
+def test_an_update_reads_only_its_fields(benches, monkeypatch):
+    def costs(bench, count):
+        bench.client.define_schema("thing", {"set": {"strategy": "union"}})
+        bench.write(claim("a", {"set": list(range(count)), "status": "new"}))
+        sizes = []
+
+        def measured(*arguments, **options):
+            snapshot = yield from read_whole(*arguments, **options)
+            sizes.append(snapshot.ByteSize())
+            return snapshot
+
+        monkeypatch.setattr(revisions, "read_whole", measured)
+        bench.client.update(id_of("a"), {"status": "done"})
+        bench.client.update(id_of("a"), remove={"set": [0]})
+        bench.client.correct(id_of("a"), {"status": "checked"})
+        bench.client.resolve(id_of("a"), "status", "settled", pin=True)
+        assert len(sizes) == 4
+        assert not bench.client.get(id_of("a")).conflicts
+        return sizes
+
+    for small, large in at_one_and_ten_times(benches, 120, costs):
+        assert large < small + 10  # A time's encoding varies.
+
+
+def test_an_erasure_of_several_writes_reports_progress(benches):
+    bench, seen = benches(), []
+    keys = list(map(str, range(1001)))
+    for some in (keys[:1000], keys[1000:]):
+        bench.write(*(claim(key, {"n": 1}) for key in some))
+    plan = bench.client.plan_erasure(*map(id_of, keys))
+    bench.client.erase(plan, on_progress=lambda *progress: seen.append(progress))
+    assert seen == [(1, 3), (2, 3), (3, 3)]
+    assert bench.client.count("thing") == 0
 
 
 def test_a_write_to_many_heavy_entities_holds_few_at_once(benches):
