@@ -9,6 +9,7 @@ from typing import Any
 from neotoma_server import certificates
 from neotoma_server.access.gate import Gate
 from neotoma_server.access.grants import Caller
+from neotoma_server.access.intake import Intake
 from neotoma_server.access.settings import Directory
 from neotoma_server.access.tokens import Tokens
 from neotoma_server.guests.following import GuestWatches
@@ -34,6 +35,7 @@ class Parts:
         self.database = instance.database
         self.directory = Directory(self.database)
         self.gate = Gate(Tokens(instance.instance_id), self.directory, options.max_streams)
+        self.intake = Intake()
         self.feeds = Feeds(instance)
         self.watches = Watches(instance, self.directory, self.feeds, options.heartbeat_seconds)
         self.reader = Reader(instance)

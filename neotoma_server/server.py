@@ -33,6 +33,8 @@ _GRACE_SECONDS = 5
 _ALLOCATIONS_PER_COLLECTION = 20_000
 _GRPC_OPTIONS = [
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    # Or gRPC would widen every window, and buffer megabytes of requests that nobody has asked for.
+    ("grpc.http2.bdp_probe", 0),
     # Find peers that have vanished, and let clients do the same.
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_permit_without_calls", 1),

@@ -7,7 +7,7 @@ from neotoma_server.access.gate import Rule
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.names import is_source_id, source_not_found
 from neotoma_server.parts import Parts
-from neotoma_server.read.view import PageTokens, View, fill, page_size_of, read
+from neotoma_server.read.view import PageTokens, View, fill, page_size_of
 from neotoma_server.rpc.service import Service
 from neotoma_server.signals.streams import Receiver
 from neotoma_server.store import sources
@@ -55,11 +55,11 @@ async def download_source(
     parts: Parts, caller: Caller, request: pb.DownloadSourceRequest, receiver: Receiver
 ) -> None:
     """Each piece is a read of its own, so a slow receiver holds no connection."""
-    instance, database, source_id = parts.instance, parts.database, request.source_id
-    source = await database.read(read, instance, caller, _described, source_id)
+    answer, source_id = parts.reader.answer, request.source_id
+    source = await answer(caller, _described, source_id)
     await receiver.send(pb.DownloadSourceResponse(source=source))
     for number in range(sources.piece_count(source)):
-        content = await database.read(read, instance, caller, _piece, (source_id, number))
+        content = await answer(caller, _piece, (source_id, number))
         await receiver.send(pb.DownloadSourceResponse(content=content))
 
 

@@ -1,5 +1,6 @@
 """Where reads run: on threads that the spaces share, or on a Postgres replica.
 
+A space never takes all of the threads, and reads of the past, which may be long, have their own.
 Gets that arrive together share one query. The replica serves callers that say how far it must have
 come, and only ever gives an answer: if it is behind, away or would refuse, the primary is asked.
 """
@@ -14,7 +15,8 @@ from typing import NamedTuple
 import structlog
 
 from neotoma.v1 import error_pb2 as reasons
-from neotoma.v1.entity_service_pb2 import GetEntityRequest, GetEntityResponse
+from neotoma.v1.entity_service_pb2 import GetEntityRequest, GetEntityResponse, Query
+from neotoma.v1.history_service_pb2 import DiffEntityRequest
 from neotoma_server import monitoring
 from neotoma_server.access.grants import Caller
 from neotoma_server.access.settings import Directory
@@ -25,7 +27,12 @@ from neotoma_server.instance import Instance
 from neotoma_server.read.entities import get_entity, present_response
 from neotoma_server.read.view import Request, Response, View, read
 from neotoma_server.store import Connection, DatabaseFailure, entities, settings
-from neotoma_server.store.database import READER_THREADS, Database, Interruptible
+from neotoma_server.store.database import (
+    PAST_READER_THREADS,
+    READER_THREADS,
+    Database,
+    Interruptible,
+)
 
 _GETS_PER_QUERY = 64
 _BRIEF_SECONDS = 1
@@ -50,6 +57,9 @@ class Reader:
         self._threads: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(READER_THREADS - 1)
         )
+        self._past_threads: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(PAST_READER_THREADS - 1)
+        )
         self._gets: dict[str, list[_Get]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -64,9 +74,13 @@ class Reader:
         _check_room(self._waiting[caller.space])
         self._waiting[caller.space] += 1
         try:
+            database = self._instance.database
+            work = partial(read, self._instance, caller, if_not_behind, request)
+            if _is_of_the_past(request):
+                async with self._past_threads[caller.space]:
+                    return await database.read_the_past(work)
             async with self._threads[caller.space]:
-                instance = self._instance
-                return await instance.database.read(read, instance, caller, if_not_behind, request)
+                return await database.read(work)
         finally:
             self._waiting[caller.space] -= 1
 
@@ -146,6 +160,12 @@ def _is_plain(caller: Caller, request: GetEntityRequest) -> bool:
         and is_entity_id(request.entity_id)
         and caller.may_read(type_of(request.entity_id))
     )
+
+
+def _is_of_the_past(request: object) -> bool:
+    query = getattr(request, "query", None)
+    as_of = query.as_of if isinstance(query, Query) else getattr(request, "as_of", None)
+    return isinstance(request, DiffEntityRequest) or bool(as_of and as_of.ByteSize())
 
 
 def _check_room(waiting: int) -> None:

@@ -7,7 +7,7 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any
@@ -28,6 +28,7 @@ from neotoma_server.rpc.statuses import reason_name, status_of
 from neotoma_server.signals.streams import Receiver
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
+Messages = AsyncIterator[bytes]
 
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._:=/+-]{1,128}")
 _POSITION = re.compile(r"[0-9]{1,18}")
@@ -50,24 +51,29 @@ class _Dispatcher:
         self._rule = endpoint.rule
         self._answer = partial(endpoint.handler, parts)
         self._gate = parts.gate
+        self._intake = parts.intake
 
     def handler(self) -> "grpc.RpcMethodHandler[bytes, Any]":
+        """To gRPC every request is a stream, or it would read each whole before we could say no."""
         if self._method.server_streaming:
-            return grpc.unary_stream_rpc_method_handler(self._stream)
-        if self._method.client_streaming:
-            return grpc.stream_unary_rpc_method_handler(self._upload)
-        return grpc.unary_unary_rpc_method_handler(self._unary)
+            return grpc.stream_stream_rpc_method_handler(self._stream)
+        is_upload = self._method.client_streaming
+        return grpc.stream_unary_rpc_method_handler(self._upload if is_upload else self._unary)
 
-    async def _unary(self, encoded: bytes, context: Context) -> bytes | None:
+    async def _unary(self, _: Messages, context: Context) -> bytes | None:
         async with Call(self._method.name, context) as call:
-            request = await self._admit(call, encoded, context)
-            response: Message = await self._answer(call.caller, request)
-            return response.SerializeToString()
+            return await self._respond(call, context)
         return None
 
-    async def _stream(self, encoded: bytes, context: Context) -> None:
+    async def _respond(self, call: "Call", context: Context) -> bytes:
+        """Apart, so that the request is not in the frame which gRPC keeps of a refused call."""
+        request = await self._admit(call, context)
+        response: Message = await self._answer(call.caller, request)
+        return response.SerializeToString()
+
+    async def _stream(self, _: Messages, context: Context) -> None:
         async with Call(self._method.name, context, is_stream=True) as call:
-            request = await self._admit(call, encoded, context)
+            request = await self._admit(call, context)
             assert call.caller
 
             def send(response: Message) -> Awaitable[None]:
@@ -76,11 +82,10 @@ class _Dispatcher:
             async with self._gate.streaming(self._rule, call.authorization, call.caller):
                 await self._answer(call.caller, request, Receiver(context.peer(), send))
 
-    async def _upload(self, stream: AsyncIterator[bytes], context: Context) -> bytes | None:
+    async def _upload(self, messages: Messages, context: Context) -> bytes | None:
         """The first message is admitted like any request, and the rest follow it."""
         async with Call(self._method.name, context, is_stream=True) as call:
-            messages = aiter(stream)
-            first = await self._admit(call, await anext(messages, b""), context)
+            first = await self._admit(call, context)
             rest = (parse(self._request_type, part, "The request") async for part in messages)
             assert call.caller
             async with self._gate.streaming(self._rule, call.authorization, call.caller):
@@ -88,13 +93,17 @@ class _Dispatcher:
             return response.SerializeToString()
         return None
 
-    async def _admit(self, call: "Call", encoded: bytes, context: Context) -> Any:
+    async def _admit(self, call: "Call", context: Context) -> Any:
         """Gives the request, and the call its caller."""
-        request: Any = parse(self._request_type, encoded, "The request")
+        encoded = await self._intake.receive(context.read, context.peer)
+        if encoded is None and not self._method.client_streaming:
+            raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, "The call holds no request.")
+        request: Any = parse(self._request_type, encoded or b"", "The request")
         caller = await self._gate.admit(self._rule, call.authorization, request.space, context.peer)
         if caller and (position := call.min_position) is not None:
             caller = replace(caller, min_position=position)
         call.caller = caller
+        call.on_end = self._intake.hold(caller.space if caller else "", len(encoded or b""))
         return request
 
 
@@ -111,6 +120,7 @@ class Call:
         self.authorization = self._metadata.get("authorization")
         # Once it has been admitted.
         self.caller: Caller | None = None
+        self.on_end: Callable[[], None] | None = None
 
     @cached_property
     def request_id(self) -> str:
@@ -132,6 +142,8 @@ class Call:
         return self
 
     async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> bool:
+        if self.on_end:
+            self.on_end()
         if error is None:
             self._record("OK")
             if log.is_enabled_for(logging.DEBUG):
@@ -149,6 +161,8 @@ class Call:
             message = f"The server failed. See the request {self.request_id} in its log."
             error = Refusal(reasons.ERROR_REASON_INTERNAL, message)
         self._record(reason_name(error.reason))
+        # gRPC keeps this frame until the next collection, and the traceback holds the request.
+        error.__traceback__ = _trace = None
         return await self._context.abort(*status_of(error, self.request_id))
 
     def _record(self, outcome: str) -> None:

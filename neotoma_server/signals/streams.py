@@ -5,6 +5,7 @@ that catching up has a fixed goal however fast writes come, and never runs ahead
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from typing import NamedTuple
@@ -27,6 +28,8 @@ from neotoma_server.signals.scopes import Selection
 from neotoma_server.signals.subscriptions import Presence, subscription_not_found
 
 _MAX_RESPONSE_BYTES = MIB
+_BEATS_PER_PERIOD = 20
+_CATCHING_UP_AT_ONCE = 2
 
 log = structlog.get_logger()
 
@@ -58,6 +61,10 @@ class Watches:
         self._directory = directory
         self._feeds = feeds
         self._heartbeat_seconds = heartbeat_seconds
+        # So that one space's streams do not queue for the threads ahead of everybody else.
+        self._turns: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(_CATCHING_UP_AT_ONCE)
+        )
 
     async def serve(self, caller: Caller, request: WatchRequest, receiver: Receiver) -> None:
         space, name = caller.space, request.subscription
@@ -70,7 +77,7 @@ class Watches:
             start = _start_of(request, subscription, reader.cursors)
             head = await reader.head(checking=start)
             feed = await stack.enter_async_context(self._feeds.joined(space, head))
-            stream = Stream(reader, feed, selection, start or head, receiver)
+            stream = Stream(reader, self._turns[space], feed, selection, start or head, receiver)
             if subscription:
                 now = timestamp(self._instance.clock.now_us())
                 who = Connection(key_name=caller.name, address=receiver.address, connected_at=now)
@@ -126,16 +133,24 @@ def _start_of(
     )
 
 
+def _next_beat(heartbeat_seconds: float) -> float:
+    """A little early, with other streams': together they share wake-ups and packets."""
+    step = heartbeat_seconds / _BEATS_PER_PERIOD
+    return (asyncio.get_running_loop().time() // step + _BEATS_PER_PERIOD) * step
+
+
 class Stream:
     def __init__(
         self,
         reader: LogReader,
+        turns: asyncio.Semaphore,
         feed: Feed,
         selection: Selection,
         start: Cursor,
         receiver: Receiver,
     ) -> None:
         self._reader = reader
+        self._turns = turns
         self._feed = feed
         self._selection = selection
         self._receiver = receiver
@@ -171,7 +186,8 @@ class Stream:
         raise self._feed.ended_by
 
     async def _catch_up(self, goal: Cursor) -> None:
-        read, _ = await self._reader.after(self._cursor)
+        async with self._turns:
+            read, _ = await self._reader.after(self._cursor)
         batches = [batch for batch in read if batch.position <= goal.position]
         if not batches:  # The log no longer leads to where the feed was.
             raise cursor_not_in_log("is in a log that has just been taken back")
@@ -182,7 +198,7 @@ class Stream:
     async def _listen(self, listener: Listener, heartbeat_seconds: float) -> None:
         while listener.is_attached:
             with suppress(TimeoutError):
-                async with asyncio.timeout(heartbeat_seconds):
+                async with asyncio.timeout_at(_next_beat(heartbeat_seconds)):
                     await listener.wakeup.wait()
             if listener.is_attached:
                 await self._deliver(listener.take(), self._feed.cursor)

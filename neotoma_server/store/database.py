@@ -11,6 +11,7 @@ engine interrupts its statement, it may start no other, and its connection is th
 import asyncio
 import threading
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
@@ -33,11 +34,13 @@ Result = TypeVar("Result")
 
 # Readers have threads of their own, so that writers waiting for a lock cannot starve them.
 READER_THREADS = 4
+# So have reads of the past, which may replay a long history.
+PAST_READER_THREADS = 3
 _WRITER_THREADS = 8
 _SCANS = 2
 ENGINE_OPTIONS: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",
-    "pool_size": READER_THREADS + _WRITER_THREADS + _SCANS + 1,
+    "pool_size": READER_THREADS + PAST_READER_THREADS + _WRITER_THREADS + _SCANS + 1,
     "pool_use_lifo": True,
     # Keeps users' values out of exceptions.
     "hide_parameters": True,
@@ -61,6 +64,8 @@ class Database(ABC):
         # For the operator: where the data is, without any password.
         self.description = description
         self._readers = ThreadPoolExecutor(READER_THREADS, "reader")
+        self._past_readers = ThreadPoolExecutor(PAST_READER_THREADS, "past reader")
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._writers = ThreadPoolExecutor(_WRITER_THREADS, "writer")
         self._urgent = ThreadPoolExecutor(1, "urgent")
         self._scans = asyncio.Semaphore(_SCANS)
@@ -135,6 +140,10 @@ class Database(ABC):
         """Cancelling this stops the work, also in the database."""
         return await _run_interruptibly(self._readers, lambda: work(*args, **kwargs))
 
+    async def read_the_past(self, work: Callable[[], Result]) -> Result:
+        """As `read`, on threads that no quick read waits for."""
+        return await _run_interruptibly(self._past_readers, work)
+
     async def briefly(self, work: Callable[[Connection], Result]) -> Result | None:
         """Run short work on the event loop itself, outside any transaction.
 
@@ -187,8 +196,16 @@ class Database(ABC):
         """The work must be safe to repeat: it is, once, if its connection turns out to be dead."""
         return await _run(self._writers, lambda: work(*args, **kwargs))
 
+    async def write_in_turn(self, space: str, work: Callable[[], Result]) -> Result:
+        """For work that may wait long for a space's head. Only one of the space's takes a thread.
+
+        Cancelling this stops the work, if it says how with `interrupted_by`.
+        """
+        async with self._turns[space]:
+            return await _run_interruptibly(self._writers, work)
+
     def close(self) -> None:
-        for threads in (self._readers, self._writers, self._urgent):
+        for threads in (self._readers, self._past_readers, self._writers, self._urgent):
             threads.shutdown(cancel_futures=True)
         self.engine.dispose()
 

@@ -6,6 +6,7 @@ the middle of a chain does, so the two sides compare lists until nothing is left
 
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import suppress
+from functools import partial
 from typing import IO
 
 from neotoma.v1 import error_pb2 as reasons
@@ -82,7 +83,7 @@ class PeerSources:
         source_id = described.source_id
         if is_source_id(source_id) and await self._database.read(self._is_wanted, source_id):
             async with spooled(self._instance, described, pieces) as (source, spool):
-                await self._database.write(self._store, source, spool)
+                await self._database.write_in_turn(self._space, partial(self._store, source, spool))
 
     def _is_wanted(self, source_id: str) -> bool:
         with self._database.reading() as connection:

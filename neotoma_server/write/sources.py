@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from hashlib import sha256
 from tempfile import TemporaryFile
 from typing import IO
@@ -16,6 +17,7 @@ from neotoma_server.core.names import check_name, is_source_id
 from neotoma_server.core.values import timestamp
 from neotoma_server.instance import Instance
 from neotoma_server.store import AlreadyStored, erasures, log, sources
+from neotoma_server.store.database import interrupted_by
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 
@@ -33,7 +35,8 @@ async def upload_source(
 
     described = Source(source_id=first.source_id, name=first.name, media_type=first.media_type)
     async with spooled(instance, described, pieces()) as (source, spool):
-        await instance.database.write(_store, instance, caller, source, spool)
+        store = partial(_store, instance, caller, source, spool)
+        await instance.database.write_in_turn(caller.space, store)
     return UploadSourceResponse(source_id=source.source_id, size_bytes=source.size_bytes)
 
 
@@ -71,7 +74,8 @@ def store_source(instance: Instance, space: str, source: Source, spool: IO[bytes
         if not sources.existing(connection, space, [source.source_id]):
             sources.add(connection, space, source, spool)
         # Last, so that writes wait only briefly. Under the lock, no erasure can slip in between.
-        log.lock_head(connection, space)
+        with interrupted_by(instance.database.interrupt, connection):
+            log.lock_head(connection, space)
         if erasures.erased_sources(connection, space, [source.source_id]):
             message = "This content was erased here, and cannot be stored again."
             raise Refusal(reasons.ERROR_REASON_SOURCE_ERASED, message)

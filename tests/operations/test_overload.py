@@ -1,5 +1,7 @@
 """A stuck database costs callers their deadlines, and nothing piles up behind it."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import grpc
@@ -10,7 +12,12 @@ from neotoma import Client
 from neotoma.v1.entity_service_pb2 import GetEntityRequest, ListEntitiesRequest
 from neotoma.v1.entity_service_pb2_grpc import EntityServiceStub
 from neotoma.v1.write_service_pb2_grpc import WriteServiceStub
-from neotoma_server.core.limits import MAX_WAITING_READS, MAX_WAITING_WRITE_BYTES, MIB
+from neotoma_server.core.limits import (
+    MAX_SLOW_REQUESTS,
+    MAX_WAITING_READS,
+    MAX_WAITING_WRITE_BYTES,
+    MIB,
+)
 from tests.harness.server import WITH_METRICS, Server
 from tests.harness.waiting import wait_until
 from tests.harness.wire import Signer, open_channel, text_facts
@@ -18,6 +25,7 @@ from tests.search.finding import searched
 
 LOCK_DEFAULT_SPACE = "SELECT FROM heads WHERE space = 'default' FOR UPDATE"
 LOCK_ENTITIES = "LOCK TABLE entities"
+OPEN_UPLOADS = 'neotoma_open_streams{rpc="UploadSource"}'
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +102,55 @@ def test_writes_past_the_limit_are_refused_and_other_spaces_go_on(server, channe
         for call in calls:
             call.cancel()
         wait_until(lambda: server.metrics()["neotoma_waiting_writes"] == 0, "an empty queue")
+
+
+def test_uploads_that_wait_for_their_space_take_one_thread(server, entity_type):
+    client = server.client()
+    client.create_space(entity_type)
+    with ThreadPoolExecutor(12) as pool, holding(server, LOCK_DEFAULT_SPACE):
+        uploads = [
+            pool.submit(client.upload_source, f"{entity_type} {n}".encode()) for n in range(12)
+        ]
+        wait_until(lambda: server.metrics().get(OPEN_UPLOADS) == 12, "the uploads to arrive")
+        wait_until(lambda: blocked_count(server), "an upload to reach the lock")
+        with Client(server.address, space=entity_type, data_dir=server.data_dir) as elsewhere:
+            assert elsewhere.upload_source(b"elsewhere")
+            assert elsewhere.define_schema("memo", {"a": {"type": "text"}})
+        assert blocked_count(server) == 1
+    assert all(upload.result() for upload in uploads)
+
+
+def test_quick_reads_go_on_beside_reads_of_the_past(server, channel, entity_type):
+    client = server.client()
+    request = GetEntityRequest(entity_id=client.store(entity_type, {"a": 1}, key="k").entity_id)
+    request.as_of.valid_at.GetCurrentTime()
+    searched(client, "anything")  # Or the indexer would wait for the lock too.
+    get, bearer = EntityServiceStub(channel).GetEntity, Signer(server).metadata
+    with holding(server, "LOCK TABLE observations"):
+        slow = [get.future(request, metadata=bearer) for _ in range(6)]
+        wait_until(lambda: blocked_count(server) >= 2, "the reads to reach the lock")
+        assert [found.fields for found in client.list(entity_type)] == [{"a": 1}]
+        assert not any(call.done() for call in slow)
+    assert {call.code() for call in slow} == {grpc.StatusCode.OK}
+
+
+def test_requests_that_never_arrive_make_way_and_are_few(server, channel, entity_type):
+    over = threading.Event()
+
+    def nothing():
+        over.wait(60)
+        yield from ()
+
+    write = channel.stream_unary("/neotoma.v1.WriteService/Write")
+    stalled = [write.future(nothing()) for _ in range(4 + MAX_SLOW_REQUESTS + 3)]
+    try:
+        wait_until(lambda: sum(call.done() for call in stalled) >= 3, "the refusals")
+        assert server.client().store(entity_type, {"a": 1}, key="k").position
+        codes = [call.code() for call in stalled if call.done()]
+        assert codes == [grpc.StatusCode.RESOURCE_EXHAUSTED] * 3
+    finally:
+        over.set()
+    assert grpc.StatusCode.OK not in {call.code() for call in stalled}
 
 
 def test_reads_past_the_limit_are_refused(server, channel):
