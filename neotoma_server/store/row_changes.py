@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from tempfile import TemporaryFile
-from typing import Any, Self
+from typing import IO, Any
 
 import msgspec
 from sqlalchemy import Table
@@ -42,17 +41,11 @@ class RowChanges:
 
 
 class Spool:
-    """Keeps changes on disk until they can be written. A context manager."""
+    """Keeps changes on disk until they can be written."""
 
-    def __init__(self) -> None:
-        self._file = TemporaryFile()  # noqa: SIM115 - closed by __exit__
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
         self._sizes: list[int] = []
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
 
     def add(self, changes: RowChanges) -> None:
         by_name = [

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from hashlib import sha256
-from tempfile import TemporaryFile
 from typing import IO
 
 from neotoma.v1 import error_pb2 as reasons
@@ -18,6 +17,7 @@ from neotoma_server.core.values import timestamp
 from neotoma_server.instance import Instance
 from neotoma_server.store import AlreadyStored, erasures, log, sources
 from neotoma_server.store.database import interrupted_by
+from neotoma_server.store.scratch import scratch_file
 
 _INVALID = reasons.ERROR_REASON_INVALID_REQUEST
 
@@ -54,7 +54,7 @@ async def spooled(
         if text:
             check_name(text, subject)
     digest = sha256()
-    with TemporaryFile() as spool:
+    with scratch_file() as spool:
         async for content in pieces:
             source.size_bytes += len(content)
             if source.size_bytes > MAX_SOURCE_BYTES:

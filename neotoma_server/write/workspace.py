@@ -21,6 +21,7 @@ from neotoma_server.store.entities import CellReader, StoredEntity
 from neotoma_server.store.events import EventBatch
 from neotoma_server.store.history import History, Moment
 from neotoma_server.store.row_changes import RowChanges, Spool
+from neotoma_server.store.scratch import scratch_file
 from neotoma_server.store.working_entity import WorkingEntity
 
 _MAX_LOADED_BYTES = 4 * MIB
@@ -172,7 +173,8 @@ class Workspace:
     def apply_when_ready(self, steps: Iterable[RowChanges]) -> None:
         """Work out many changes, and only then write them, so as to block other spaces briefly."""
         database = self.instance.database
-        with Spool() as spool:
+        with scratch_file() as file:
+            spool = Spool(file)
             with (
                 nullcontext()
                 if self._has_written
