@@ -30,7 +30,7 @@ from neotoma_server.core.replay import retracted_by
 from neotoma_server.core.values import timestamp
 from neotoma_server.read.bases import Bases
 from neotoma_server.read.entities import describe
-from neotoma_server.read.past import Past, checked_us, moment_of
+from neotoma_server.read.past import Past, checked_us, moment_of, position_by
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
 from neotoma_server.store import log
 from neotoma_server.store.history import Moment
@@ -130,7 +130,7 @@ def _recorded_positions(view: View, recorded: pb.TimeRange) -> tuple[int, int]:
     if recorded.HasField("start"):
         after = log.position_at(view.connection, view.head, checked_us(recorded.start) - 1)
     if recorded.HasField("end"):
-        up_to = log.position_at(view.connection, view.head, checked_us(recorded.end) - 1)
+        up_to = position_by(view, checked_us(recorded.end) - 1)
     return after, up_to
 
 

@@ -12,6 +12,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.snapshot_pb2 import AsOf
 from neotoma_server.access.grants import closed_to_guests
+from neotoma_server.core import clocks
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.names import entity_not_found, type_of
 from neotoma_server.core.reducer import EntityState
@@ -36,10 +37,21 @@ def moment_of(view: View, as_of: AsOf) -> Moment:
             raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
         position = as_of.known_at_position
     elif as_of.HasField("known_at_time"):
-        position = log.position_at(view.connection, view.head, checked_us(as_of.known_at_time))
+        position = position_by(view, checked_us(as_of.known_at_time))
     if as_of.HasField("valid_at"):
         return Moment(position, checked_us(as_of.valid_at))
     return Moment(position)
+
+
+def position_by(view: View, time_us: int) -> int:
+    """The last one stored by then. Refused if the next has a time that cannot be true."""
+    connection, head = view.connection, view.head
+    position = log.position_at(connection, head, time_us)
+    if position < head.position and clocks.is_ahead(head.recorded_at_us):
+        last_credible = log.position_at(connection, head, clocks.latest_credible_us())
+        if position >= last_credible:
+            raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, clocks.advice(head.recorded_at_us))
+    return position
 
 
 def checked_us(time: Timestamp) -> int:
