@@ -2,7 +2,7 @@
 
 A *document* is an entity's keys and winning values, as text by field. Documents and queries, in
 any script, become *terms* by the same steps. Terms are stored, so a change to those steps needs a
-new `_VERSION`, at which each keyword index is built again. They follow Unicode 14.0 on every Python.
+new `_VERSION`, at which each keyword index is built again. They follow Unicode 14.0.
 """
 
 import re
