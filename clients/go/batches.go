@@ -3,7 +3,7 @@ package neotoma
 // Signed writes that overlap share a call.
 //
 // A write goes at once unless another has just gone and is not answered yet. Then it joins a batch,
-// which leaves when that answer comes, when it is full, or after a few milliseconds.
+// which leaves when that answer comes, when it is full, or when its patience ends.
 //
 // This lies beneath retries and tokens: it stands in for one attempt at Write. A write that its
 // batch did not answer, for whatever reason, is sent alone in the time that it has left. The bytes
@@ -28,7 +28,7 @@ const (
 	writesPerBatch    = 16
 	batchedWriteBytes = 8 * 1024
 	// How long a call that is not answered keeps later writes back.
-	batchPatience = 10 * time.Millisecond
+	batchPatience = 25 * time.Millisecond
 )
 
 type batcher struct {

@@ -95,7 +95,7 @@ async def _outcome(parts: Parts, caller: Caller, admitted: Submission | Refusal)
     if admitted.goes_alone:
         return pb.WriteOutcome(send_alone=True)
     try:
-        response = await parts.committer.submit(admitted)
+        response = await parts.committer.submit(admitted, is_batched=True)
     except Refusal as refusal:
         return _refused(caller, refusal)
     except Exception:

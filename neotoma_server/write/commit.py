@@ -177,6 +177,7 @@ def _queue_replies(workspace: Workspace, stored: list[tuple[Submission, WriteRes
 class _Waiting:
     submission: Submission
     reply: asyncio.Future[WriteResponse]
+    is_batched: bool
 
     def answer(self, answer: WriteResponse | Exception) -> None:
         if self.reply.done():  # The caller has gone.
@@ -225,7 +226,7 @@ class Committer:
                 reasons.ERROR_REASON_OVERLOADED, "Too many writes are waiting. Try again shortly."
             )
 
-    async def submit(self, submission: Submission) -> WriteResponse:
+    async def submit(self, submission: Submission, *, is_batched: bool = False) -> WriteResponse:
         space = submission.caller.space
         self.check_room(space)
         lane = self._lanes[space]
@@ -234,7 +235,7 @@ class Committer:
             task = asyncio.create_task(self._drain(space))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-        waiting = _Waiting(submission, asyncio.get_running_loop().create_future())
+        waiting = _Waiting(submission, asyncio.get_running_loop().create_future(), is_batched)
         lane.queue.append(waiting)
         lane.size_bytes += submission.size_bytes
         if len(lane.queue) >= lane.quorum:
@@ -303,7 +304,9 @@ class Committer:
                             await lane.has_quorum.wait()
                 if group := self._next_group(lane):
                     await self._commit(space, group)
-                lane.quorum = (len(group) + len(lane.queue)) * 3 // 4
+                # A client that batches holds its writes back until its last call is answered.
+                expected = sum(not waiting.is_batched for waiting in (*group, *lane.queue))
+                lane.quorum = expected * 3 // 4
                 lane.gathered_by = loop.time() + _GATHERING_SECONDS
         finally:
             lane.is_draining = False

@@ -2,7 +2,7 @@
  * Signed writes that overlap share a call.
  *
  * A write goes at once unless another has just gone and is not answered yet. Then it joins a batch,
- * which leaves when that answer comes, when it is full, or after a few milliseconds.
+ * which leaves when that answer comes, when it is full, or when its patience ends.
  *
  * This lies beneath retries and tokens: it stands in for one attempt at Write. A write that its
  * batch did not answer, for whatever reason, is sent alone in the time that it has left. The bytes
@@ -24,7 +24,7 @@ import { errorOf, timedOut } from "./statuses.js";
 const MAX_WRITES = 16;
 const MAX_WRITE_BYTES = 8 * 1024;
 // How long a call that is not answered keeps later writes back.
-const PATIENCE_MS = 10;
+const PATIENCE_MS = 25;
 
 export type Signed = MessageInitShape<typeof SignedWriteSchema>;
 

@@ -1,7 +1,7 @@
 """Signed writes that overlap share a call.
 
 A write goes at once unless another has just gone and is not answered yet. Then it joins a batch,
-which leaves when that answer comes, when it is full, or after a few milliseconds.
+which leaves when that answer comes, when it is full, or when its patience ends.
 
 This lies beneath retries and tokens: it stands in for one attempt at Write. A write that its batch
 did not answer, for whatever reason, is sent alone in the time that it has left. The bytes are the
@@ -30,7 +30,7 @@ Event = TypeVar("Event", threading.Event, asyncio.Event)
 _MAX_WRITES = 16
 _MAX_WRITE_BYTES = 8 * 1024
 # How long a call that is not answered keeps later writes back.
-_PATIENCE_SECONDS = 0.01
+_PATIENCE_SECONDS = 0.025
 
 _BATCH_WRITE = Method("WriteService/BatchWrite", pb.BatchWriteResponse)
 _CODE_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
