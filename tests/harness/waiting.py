@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 def wait_until(condition: Callable[[], object], what: str, timeout_seconds: float = 60) -> None:
     """The timeout only ends a hang. It is no claim about speed."""
-    deadline = time.monotonic() + timeout_seconds
+    began = time.monotonic()
     while not condition():
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > timeout_seconds:
             raise TimeoutError(f"Gave up waiting for {what}.")
-        time.sleep(0.01)
+        # Ever less often, since asking takes processor time from what is waited for.
+        time.sleep(min(0.01 + waited / 10, 0.1))
