@@ -81,9 +81,9 @@ class Telling:
         for _ in range(2):
             checks.query(model)
 
-    def check_each_position(self):
-        before = {}
-        for position in range(len(self.story.records) + 1):
+    def check_positions(self, step):
+        for position in range(0, len(self.story.records) + 1, step):
+            before = Space(self.story.records[: max(position - 1, 0)]).entities
             model, as_of = Space(self.story.records[:position]), AsOf(known_at_position=position)
             snapshots = self.checks.snapshots(model, as_of)
             # Positions inside a write were never the present.
@@ -92,7 +92,6 @@ class Telling:
                 assert snapshots[entity_id].version <= position
                 if entity != before.get(entity_id):
                     assert snapshots[entity_id].version == position
-            before = model.entities
             if position % 8 == 0:
                 self.checks.query(model, as_of)
             if position % 4 == 0:

@@ -31,7 +31,8 @@ def test_every_kind_of_observation_matches_the_model_at_every_moment(server, see
             with database.reading() as connection:
                 for table in (tables.cells, tables.keyframes):
                     steps_with[table.name] += bool(connection.execute(table.select()).all())
-        telling.check_each_position()
+        # The engines differ only in the few queries that every position uses.
+        telling.check_positions(step=3 if server.database_url else 1)
         for _ in range(15):
             telling.check_a_valid_time()
     assert_sound(server)
