@@ -37,12 +37,15 @@ settings.load_profile("repeatable")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="skip tests that start a process")
+    described = "run the main folders, and skip tests that start a process"
+    parser.addoption("--quick", action="store_true", help=described)
 
 
 def pytest_configure(config):
     if config.getoption("quick"):
         config.option.reportchars = "fE"  # Not a line for each of hundreds of skips.
+        if config.args_source is config.ArgsSource.TESTPATHS:
+            config.args = [f"tests/{folder}" for folder in quick.FOLDERS]
     # A shell starts a background job with SIGINT ignored, which every descendant would inherit.
     # A handler is not inherited, so with one they all start as they would at a terminal.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:

@@ -1,7 +1,7 @@
-"""The quick run: every test that needs no process but the shared server on SQLite.
+"""The quick run: the main folders' tests that need no process but the shared server on SQLite.
 
 Starting processes, and waiting for them, is what makes a test slow. So a test is skipped at the
-moment when it tries to start one. There are no marks or lists to keep up.
+moment when it tries to start one. There are no marks to keep up.
 """
 
 import sys
@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pytest
+
+# What every feature stands on. They are run unless the command line names others.
+FOLDERS = ("cli", "client", "core", "promises", "server")
 
 _refusing = False
 
