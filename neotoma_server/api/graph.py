@@ -8,5 +8,6 @@ from neotoma_server.rpc.service import Service
 service = Service(pb.DESCRIPTOR)
 
 service.read_state(pb.ListLinksRequest, Rule.READER)(graph.list_links)
+service.scan(pb.ScanLinksRequest, Rule.READER)(graph.scan_links)
 service.read_state(pb.TraverseRequest, Rule.READER)(graph.traverse)
 service.read_state(pb.ListTimelineRequest, Rule.READER)(graph.list_timeline)

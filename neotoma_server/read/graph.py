@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import attrgetter
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import graph_service_pb2 as pb
@@ -13,13 +14,14 @@ from neotoma_server.core.fields import whole_value
 from neotoma_server.core.index_entries import TIMELINE, timeline_of, times_in
 from neotoma_server.core.names import check_name, type_of
 from neotoma_server.core.queries import time_bound
+from neotoma_server.core.records import Record
 from neotoma_server.core.references import Reference, keys_that_may_refer_to, references_in
 from neotoma_server.core.values import TIME_FAMILY
 from neotoma_server.read.identifiers import resolve_references
-from neotoma_server.read.indexes import indexes_of, link_key
+from neotoma_server.read.indexes import Indexes, indexes_of, link_key
 from neotoma_server.read.past import Past, checked_us, moment_of
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
-from neotoma_server.store import log, queries
+from neotoma_server.store import entities, log, queries
 from neotoma_server.store.entities import StoredEntity
 from neotoma_server.store.history import Moment
 
@@ -28,6 +30,9 @@ _Place = tuple[int, tuple[str, str]]
 _Run = Iterator[tuple[tuple[str, str], pb.Edge]]
 # A time's comparable text, an entity's ID and a field.
 _TimelinePlace = tuple[str, str, str]
+_ENTITIES_PER_STEP = 500
+# A scan has a thread of its own and can be cancelled, so it may rebuild as much as it needs.
+_ANY_NUMBER = 2**30
 
 
 def list_links(view: View, request: pb.ListLinksRequest) -> pb.ListLinksResponse:
@@ -41,6 +46,72 @@ def list_links(view: View, request: pb.ListLinksRequest) -> pb.ListLinksResponse
     response = pb.ListLinksResponse(as_of=request.as_of)
     response.next_page_token = fill(response.edges, found, tokens, size)
     return response
+
+
+def scan_links(view: View, request: pb.ScanLinksRequest) -> Iterator[pb.ScanLinksResponse]:
+    past = Past(view, moment_of(view, request.as_of))
+    types = view.readable_among([request.entity_type] if request.entity_type else [])
+    indexes, after = indexes_of(past, _ANY_NUMBER), None
+    yield pb.ScanLinksResponse()
+    while entity_ids := entities.ids_in_order(
+        view.connection, view.space, types, after, False, _ENTITIES_PER_STEP
+    ):
+        after = entity_ids[-1]
+        live = [
+            stored
+            for entity_id, stored in past.survivors(entity_ids).items()
+            if stored.entity_id == entity_id and stored.state.is_live
+        ]
+        edges = [*_links_from_each(past, live), *_references_from_each(indexes, live)]
+        edges.sort(key=attrgetter("from_entity_id", "is_reference", "kind", "to_entity_id"))
+        response, size_bytes = pb.ScanLinksResponse(), 0
+        for edge in edges:
+            if size_bytes + edge.ByteSize() > limits.MAX_PAGE_BYTES:
+                yield response
+                response, size_bytes = pb.ScanLinksResponse(), 0
+            response.edges.append(edge)
+            size_bytes += edge.ByteSize()
+        yield response
+
+
+def _links_from_each(past: Past, live: list[StoredEntity]) -> Iterator[pb.Edge]:
+    """From the log, which answers for many entities at once, and for any moment."""
+    near_ends = {
+        member: stored.entity_id
+        for stored in live
+        for member in (stored.entity_id, *stored.state.merged_ids)
+    }
+    records = past.history.links_from(list(near_ends))
+    far_ends = past.survivors({record.to_entity_id for record in records})
+    deciding: dict[tuple[str, str, str], Record] = {}
+    for record in sorted(records, key=attrgetter("order")):
+        if (far := far_ends.get(record.to_entity_id)) and far.state.is_live:
+            deciding[near_ends[record.entity_id], record.link_kind, far.entity_id] = record
+    for (from_id, kind, to_id), record in deciding.items():
+        if record.observation.HasField("link"):
+            yield pb.Edge(
+                from_entity_id=from_id,
+                kind=kind,
+                to_entity_id=to_id,
+                properties=record.observation.link.properties,
+                provenance=record.provenance(),
+            )
+
+
+def _references_from_each(indexes: Indexes, live: list[StoredEntity]) -> Iterator[pb.Edge]:
+    past = indexes.past
+    by_id = {stored.entity_id: stored for stored in live}
+    references = [
+        (entity_id, name, reference)
+        for entity_id, stored in by_id.items()
+        for name, field in past.view.with_fields(stored, None).fields.items()
+        for reference in references_in(name, whole_value(field), past.schema_of(entity_id))
+    ]
+    meant = resolve_references(indexes, {reference for *_, reference in references})
+    for from_id, name, to_id in {(i, name, meant[r]) for i, name, r in references if r in meant}:
+        edge = pb.Edge(from_entity_id=from_id, kind=name, to_entity_id=to_id, is_reference=True)
+        edge.provenance.MergeFromString(by_id[from_id].state.fields[name].winner.stamp.provenance)
+        yield edge
 
 
 def traverse(view: View, request: pb.TraverseRequest) -> pb.TraverseResponse:

@@ -25,9 +25,10 @@ from neotoma_server.store.queries import Referrer
 _Key = tuple[str, str]
 
 
-def indexes_of(past: Past) -> "Indexes":
+def indexes_of(past: Past, most: int = MAX_PAST_ENTITIES) -> "Indexes":
+    """The past's refuse to depend on more than `most` entities."""
     is_present = past.moment == Moment(past.view.head.position)
-    return Indexes(past) if is_present else _PastIndexes(past)
+    return Indexes(past) if is_present else _PastIndexes(past, most)
 
 
 class Indexes:
@@ -88,8 +89,9 @@ def link_key(row: LinkRow, is_outgoing: bool) -> _Key:
 
 
 class _PastIndexes(Indexes):
-    def __init__(self, past: Past) -> None:
+    def __init__(self, past: Past, most: int) -> None:
         super().__init__(past)
+        self._most = most
         self._rebuilt: set[str] = set()
         self._types_rebuilt: set[str] = set()
         # By index and key: each entity's ID, with its entry.
@@ -110,7 +112,7 @@ class _PastIndexes(Indexes):
             for record in (history.links_from if is_outgoing else history.links_to)(members)
             if not kinds or record.link_kind in kinds
         ]
-        _check_count(len(records))
+        self._check_count(len(records))
         far_ends = self.past.survivors({named for named, _ in records})
         deciding: dict[_Key, LinkRow] = {}
         for named, record in sorted(records, key=lambda pair: pair[1].order):
@@ -124,8 +126,8 @@ class _PastIndexes(Indexes):
     def referrers(
         self, keys: Collection[str], fields: Collection[str], after: _Key | None, batch_size: int
     ) -> Iterator[list[Referrer]]:
-        present = next(super().referrers(keys, fields, None, MAX_PAST_ENTITIES + 1))
-        _check_count(len(present))
+        present = next(super().referrers(keys, fields, None, self._most + 1))
+        self._check_count(len(present))
         self._rebuild(row.entity_id for row in present)
         self._rebuild_changed(self._types)
         yield sorted(
@@ -137,7 +139,7 @@ class _PastIndexes(Indexes):
         )
 
     def holders(self, identifiers: Collection[str], most_each: int) -> dict[str, list[str]]:
-        present = super().holders(identifiers, MAX_PAST_ENTITIES + 1)
+        present = super().holders(identifiers, self._most + 1)
         self._rebuild(entity_id for found in present.values() for entity_id in found)
         self._rebuild_changed(map(type_of, identifiers))
         return {
@@ -166,7 +168,7 @@ class _PastIndexes(Indexes):
         redefined = {name for name in wanted if self._is_redefined(name)}
         self._rebuild(
             entities.changed_since(
-                view.connection, view.space, wanted, redefined, *moment, MAX_PAST_ENTITIES + 1
+                view.connection, view.space, wanted, redefined, *moment, self._most + 1
             )
         )
 
@@ -179,7 +181,7 @@ class _PastIndexes(Indexes):
     def _rebuild(self, entity_ids: Iterable[str]) -> None:
         missing = set(entity_ids) - self._rebuilt
         self._rebuilt |= missing
-        _check_count(len(self._rebuilt))
+        self._check_count(len(self._rebuilt))
         for chunk in chunks(missing):
             for stored in self.past.survivors(chunk).values():
                 state = self._view.with_fields(stored, None)
@@ -187,11 +189,11 @@ class _PastIndexes(Indexes):
                     if entry.index_name in (REFERENCES, IDENTIFIERS):
                         self._entries[entry.index_name, entry.key].add((stored.entity_id, entry))
 
-
-def _check_count(count: int) -> None:
-    if count > MAX_PAST_ENTITIES:
-        raise Refusal(
-            reasons.ERROR_REASON_LIMIT_EXCEEDED,
-            f"These links of the past depend on more than {MAX_PAST_ENTITIES} entities that are "
-            "linked or have changed since. Ask for a later moment, or for outgoing links alone.",
-        )
+    def _check_count(self, count: int) -> None:
+        if count > self._most:
+            raise Refusal(
+                reasons.ERROR_REASON_LIMIT_EXCEEDED,
+                f"These links of the past depend on more than {self._most} entities that are "
+                "linked or have changed since. Ask for a later moment, or for outgoing links "
+                "alone.",
+            )

@@ -55,6 +55,7 @@ def list_entities(view: View, request: pb.ListEntitiesRequest) -> pb.ListEntitie
         snapshots=snapshots,
         next_page_token=tokens.token((first_moment, rest)) if rest else "",
         cursor=view.cursor_at(first_moment.position),
+        position=None if view.caller.is_guest else first_moment.position,
     )
 
 

@@ -100,6 +100,7 @@ RPCS = {
     "ListDependents": ("granted", lambda s: {"observation_id": s.observation}),
     "ListStaleValues": ("granted", lambda s: {}),
     "ListLinks": ("granted", lambda s: {"entity_id": s.task}),
+    "ScanLinks": ("granted", lambda s: {}),
     "Traverse": ("granted", lambda s: {"entity_id": s.task}),
     "ListTimeline": ("granted", lambda s: {}),
     "CreateSubscription": ("granted", lambda s: {"name": fresh()}),

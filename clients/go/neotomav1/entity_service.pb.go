@@ -759,7 +759,10 @@ type ListEntitiesResponse struct {
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	// The point in the log at which the first page was read; the same on every page. A watch from
 	// here misses nothing that the list does not show.
-	Cursor        string `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Cursor string `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// The position that `cursor` stands for. With it, other reads can be of the same moment. A guest
+	// is told none.
+	Position      *int64 `protobuf:"varint,4,opt,name=position,proto3,oneof" json:"position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -813,6 +816,13 @@ func (x *ListEntitiesResponse) GetCursor() string {
 		return x.Cursor
 	}
 	return ""
+}
+
+func (x *ListEntitiesResponse) GetPosition() int64 {
+	if x != nil && x.Position != nil {
+		return *x.Position
+	}
+	return 0
 }
 
 type CountEntitiesRequest struct {
@@ -1743,11 +1753,13 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\x05field\x18\x01 \x01(\tR\x05field\x12\x1e\n" +
 	"\n" +
 	"descending\x18\x02 \x01(\bR\n" +
-	"descending\"\x8a\x01\n" +
+	"descending\"\xb8\x01\n" +
 	"\x14ListEntitiesResponse\x122\n" +
 	"\tsnapshots\x18\x01 \x03(\v2\x14.neotoma.v1.SnapshotR\tsnapshots\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x16\n" +
-	"\x06cursor\x18\x03 \x01(\tR\x06cursor\"U\n" +
+	"\x06cursor\x18\x03 \x01(\tR\x06cursor\x12\x1f\n" +
+	"\bposition\x18\x04 \x01(\x03H\x00R\bposition\x88\x01\x01B\v\n" +
+	"\t_position\"U\n" +
 	"\x14CountEntitiesRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12'\n" +
 	"\x05query\x18\x02 \x01(\v2\x11.neotoma.v1.QueryR\x05query\"-\n" +
@@ -1948,6 +1960,7 @@ func file_neotoma_v1_entity_service_proto_init() {
 	}
 	file_neotoma_v1_snapshot_proto_init()
 	file_neotoma_v1_value_proto_init()
+	file_neotoma_v1_entity_service_proto_msgTypes[8].OneofWrappers = []any{}
 	file_neotoma_v1_entity_service_proto_msgTypes[16].OneofWrappers = []any{
 		(*LookUpEntitiesRequest_Identifier)(nil),
 		(*LookUpEntitiesRequest_IdentifyingFields)(nil),

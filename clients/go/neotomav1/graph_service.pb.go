@@ -316,6 +316,116 @@ func (x *ListLinksResponse) GetAsOf() *AsOf {
 	return nil
 }
 
+// Which links to scan.
+type ScanLinksRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty means `default`.
+	Space string `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
+	// Only the links from entities of this type. Empty means every type that the caller may read.
+	EntityType string `protobuf:"bytes,2,opt,name=entity_type,json=entityType,proto3" json:"entity_type,omitempty"`
+	// The links and references as they were.
+	AsOf          *AsOf `protobuf:"bytes,3,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScanLinksRequest) Reset() {
+	*x = ScanLinksRequest{}
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScanLinksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScanLinksRequest) ProtoMessage() {}
+
+func (x *ScanLinksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScanLinksRequest.ProtoReflect.Descriptor instead.
+func (*ScanLinksRequest) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_graph_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ScanLinksRequest) GetSpace() string {
+	if x != nil {
+		return x.Space
+	}
+	return ""
+}
+
+func (x *ScanLinksRequest) GetEntityType() string {
+	if x != nil {
+		return x.EntityType
+	}
+	return ""
+}
+
+func (x *ScanLinksRequest) GetAsOf() *AsOf {
+	if x != nil {
+		return x.AsOf
+	}
+	return nil
+}
+
+// A part of the scan.
+type ScanLinksResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As ListLinks gives them. There may be none, although more follow.
+	Edges         []*Edge `protobuf:"bytes,1,rep,name=edges,proto3" json:"edges,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScanLinksResponse) Reset() {
+	*x = ScanLinksResponse{}
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScanLinksResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScanLinksResponse) ProtoMessage() {}
+
+func (x *ScanLinksResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScanLinksResponse.ProtoReflect.Descriptor instead.
+func (*ScanLinksResponse) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_graph_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ScanLinksResponse) GetEdges() []*Edge {
+	if x != nil {
+		return x.Edges
+	}
+	return nil
+}
+
 type TraverseRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Space     string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
@@ -336,7 +446,7 @@ type TraverseRequest struct {
 
 func (x *TraverseRequest) Reset() {
 	*x = TraverseRequest{}
-	mi := &file_neotoma_v1_graph_service_proto_msgTypes[3]
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -348,7 +458,7 @@ func (x *TraverseRequest) String() string {
 func (*TraverseRequest) ProtoMessage() {}
 
 func (x *TraverseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_graph_service_proto_msgTypes[3]
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -361,7 +471,7 @@ func (x *TraverseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TraverseRequest.ProtoReflect.Descriptor instead.
 func (*TraverseRequest) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_graph_service_proto_rawDescGZIP(), []int{3}
+	return file_neotoma_v1_graph_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TraverseRequest) GetSpace() string {
@@ -427,7 +537,7 @@ type TraverseResponse struct {
 
 func (x *TraverseResponse) Reset() {
 	*x = TraverseResponse{}
-	mi := &file_neotoma_v1_graph_service_proto_msgTypes[4]
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +549,7 @@ func (x *TraverseResponse) String() string {
 func (*TraverseResponse) ProtoMessage() {}
 
 func (x *TraverseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_graph_service_proto_msgTypes[4]
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +562,7 @@ func (x *TraverseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TraverseResponse.ProtoReflect.Descriptor instead.
 func (*TraverseResponse) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_graph_service_proto_rawDescGZIP(), []int{4}
+	return file_neotoma_v1_graph_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TraverseResponse) GetEntities() []*ReachedEntity {
@@ -488,7 +598,7 @@ type ReachedEntity struct {
 
 func (x *ReachedEntity) Reset() {
 	*x = ReachedEntity{}
-	mi := &file_neotoma_v1_graph_service_proto_msgTypes[5]
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -500,7 +610,7 @@ func (x *ReachedEntity) String() string {
 func (*ReachedEntity) ProtoMessage() {}
 
 func (x *ReachedEntity) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_graph_service_proto_msgTypes[5]
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -513,7 +623,7 @@ func (x *ReachedEntity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReachedEntity.ProtoReflect.Descriptor instead.
 func (*ReachedEntity) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_graph_service_proto_rawDescGZIP(), []int{5}
+	return file_neotoma_v1_graph_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ReachedEntity) GetEntityId() string {
@@ -546,7 +656,7 @@ type ListTimelineRequest struct {
 
 func (x *ListTimelineRequest) Reset() {
 	*x = ListTimelineRequest{}
-	mi := &file_neotoma_v1_graph_service_proto_msgTypes[6]
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -558,7 +668,7 @@ func (x *ListTimelineRequest) String() string {
 func (*ListTimelineRequest) ProtoMessage() {}
 
 func (x *ListTimelineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_graph_service_proto_msgTypes[6]
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -571,7 +681,7 @@ func (x *ListTimelineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTimelineRequest.ProtoReflect.Descriptor instead.
 func (*ListTimelineRequest) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_graph_service_proto_rawDescGZIP(), []int{6}
+	return file_neotoma_v1_graph_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListTimelineRequest) GetSpace() string {
@@ -633,7 +743,7 @@ type ListTimelineResponse struct {
 
 func (x *ListTimelineResponse) Reset() {
 	*x = ListTimelineResponse{}
-	mi := &file_neotoma_v1_graph_service_proto_msgTypes[7]
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +755,7 @@ func (x *ListTimelineResponse) String() string {
 func (*ListTimelineResponse) ProtoMessage() {}
 
 func (x *ListTimelineResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_graph_service_proto_msgTypes[7]
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +768,7 @@ func (x *ListTimelineResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTimelineResponse.ProtoReflect.Descriptor instead.
 func (*ListTimelineResponse) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_graph_service_proto_rawDescGZIP(), []int{7}
+	return file_neotoma_v1_graph_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListTimelineResponse) GetEntries() []*TimelineEntry {
@@ -689,7 +799,7 @@ type TimelineEntry struct {
 
 func (x *TimelineEntry) Reset() {
 	*x = TimelineEntry{}
-	mi := &file_neotoma_v1_graph_service_proto_msgTypes[8]
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -701,7 +811,7 @@ func (x *TimelineEntry) String() string {
 func (*TimelineEntry) ProtoMessage() {}
 
 func (x *TimelineEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_graph_service_proto_msgTypes[8]
+	mi := &file_neotoma_v1_graph_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -714,7 +824,7 @@ func (x *TimelineEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimelineEntry.ProtoReflect.Descriptor instead.
 func (*TimelineEntry) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_graph_service_proto_rawDescGZIP(), []int{8}
+	return file_neotoma_v1_graph_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TimelineEntry) GetTime() *Value {
@@ -778,7 +888,14 @@ const file_neotoma_v1_graph_service_proto_rawDesc = "" +
 	"\x11ListLinksResponse\x12&\n" +
 	"\x05edges\x18\x01 \x03(\v2\x10.neotoma.v1.EdgeR\x05edges\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12%\n" +
-	"\x05as_of\x18\x03 \x01(\v2\x10.neotoma.v1.AsOfR\x04asOf\"\xf6\x01\n" +
+	"\x05as_of\x18\x03 \x01(\v2\x10.neotoma.v1.AsOfR\x04asOf\"p\n" +
+	"\x10ScanLinksRequest\x12\x14\n" +
+	"\x05space\x18\x01 \x01(\tR\x05space\x12\x1f\n" +
+	"\ventity_type\x18\x02 \x01(\tR\n" +
+	"entityType\x12%\n" +
+	"\x05as_of\x18\x03 \x01(\v2\x10.neotoma.v1.AsOfR\x04asOf\";\n" +
+	"\x11ScanLinksResponse\x12&\n" +
+	"\x05edges\x18\x01 \x03(\v2\x10.neotoma.v1.EdgeR\x05edges\"\xf6\x01\n" +
 	"\x0fTraverseRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x1b\n" +
 	"\tentity_id\x18\x02 \x01(\tR\bentityId\x123\n" +
@@ -815,9 +932,10 @@ const file_neotoma_v1_graph_service_proto_rawDesc = "" +
 	"\tDirection\x12\x19\n" +
 	"\x15DIRECTION_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12DIRECTION_OUTGOING\x10\x01\x12\x16\n" +
-	"\x12DIRECTION_INCOMING\x10\x022\xf2\x01\n" +
+	"\x12DIRECTION_INCOMING\x10\x022\xbe\x02\n" +
 	"\fGraphService\x12H\n" +
-	"\tListLinks\x12\x1c.neotoma.v1.ListLinksRequest\x1a\x1d.neotoma.v1.ListLinksResponse\x12E\n" +
+	"\tListLinks\x12\x1c.neotoma.v1.ListLinksRequest\x1a\x1d.neotoma.v1.ListLinksResponse\x12J\n" +
+	"\tScanLinks\x12\x1c.neotoma.v1.ScanLinksRequest\x1a\x1d.neotoma.v1.ScanLinksResponse0\x01\x12E\n" +
 	"\bTraverse\x12\x1b.neotoma.v1.TraverseRequest\x1a\x1c.neotoma.v1.TraverseResponse\x12Q\n" +
 	"\fListTimeline\x12\x1f.neotoma.v1.ListTimelineRequest\x1a .neotoma.v1.ListTimelineResponseB\x8f\x01\n" +
 	"\x0ecom.neotoma.v1B\x11GraphServiceProtoP\x01Z!neotoma.invalid/neotoma/neotomav1\xa2\x02\x03NXX\xaa\x02\n" +
@@ -837,51 +955,57 @@ func file_neotoma_v1_graph_service_proto_rawDescGZIP() []byte {
 }
 
 var file_neotoma_v1_graph_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_neotoma_v1_graph_service_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_neotoma_v1_graph_service_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_neotoma_v1_graph_service_proto_goTypes = []any{
 	(Direction)(0),               // 0: neotoma.v1.Direction
 	(*Edge)(nil),                 // 1: neotoma.v1.Edge
 	(*ListLinksRequest)(nil),     // 2: neotoma.v1.ListLinksRequest
 	(*ListLinksResponse)(nil),    // 3: neotoma.v1.ListLinksResponse
-	(*TraverseRequest)(nil),      // 4: neotoma.v1.TraverseRequest
-	(*TraverseResponse)(nil),     // 5: neotoma.v1.TraverseResponse
-	(*ReachedEntity)(nil),        // 6: neotoma.v1.ReachedEntity
-	(*ListTimelineRequest)(nil),  // 7: neotoma.v1.ListTimelineRequest
-	(*ListTimelineResponse)(nil), // 8: neotoma.v1.ListTimelineResponse
-	(*TimelineEntry)(nil),        // 9: neotoma.v1.TimelineEntry
-	nil,                          // 10: neotoma.v1.Edge.PropertiesEntry
-	(*Provenance)(nil),           // 11: neotoma.v1.Provenance
-	(*AsOf)(nil),                 // 12: neotoma.v1.AsOf
-	(*TimeRange)(nil),            // 13: neotoma.v1.TimeRange
-	(*Value)(nil),                // 14: neotoma.v1.Value
+	(*ScanLinksRequest)(nil),     // 4: neotoma.v1.ScanLinksRequest
+	(*ScanLinksResponse)(nil),    // 5: neotoma.v1.ScanLinksResponse
+	(*TraverseRequest)(nil),      // 6: neotoma.v1.TraverseRequest
+	(*TraverseResponse)(nil),     // 7: neotoma.v1.TraverseResponse
+	(*ReachedEntity)(nil),        // 8: neotoma.v1.ReachedEntity
+	(*ListTimelineRequest)(nil),  // 9: neotoma.v1.ListTimelineRequest
+	(*ListTimelineResponse)(nil), // 10: neotoma.v1.ListTimelineResponse
+	(*TimelineEntry)(nil),        // 11: neotoma.v1.TimelineEntry
+	nil,                          // 12: neotoma.v1.Edge.PropertiesEntry
+	(*Provenance)(nil),           // 13: neotoma.v1.Provenance
+	(*AsOf)(nil),                 // 14: neotoma.v1.AsOf
+	(*TimeRange)(nil),            // 15: neotoma.v1.TimeRange
+	(*Value)(nil),                // 16: neotoma.v1.Value
 }
 var file_neotoma_v1_graph_service_proto_depIdxs = []int32{
-	10, // 0: neotoma.v1.Edge.properties:type_name -> neotoma.v1.Edge.PropertiesEntry
-	11, // 1: neotoma.v1.Edge.provenance:type_name -> neotoma.v1.Provenance
+	12, // 0: neotoma.v1.Edge.properties:type_name -> neotoma.v1.Edge.PropertiesEntry
+	13, // 1: neotoma.v1.Edge.provenance:type_name -> neotoma.v1.Provenance
 	0,  // 2: neotoma.v1.ListLinksRequest.direction:type_name -> neotoma.v1.Direction
-	12, // 3: neotoma.v1.ListLinksRequest.as_of:type_name -> neotoma.v1.AsOf
+	14, // 3: neotoma.v1.ListLinksRequest.as_of:type_name -> neotoma.v1.AsOf
 	1,  // 4: neotoma.v1.ListLinksResponse.edges:type_name -> neotoma.v1.Edge
-	12, // 5: neotoma.v1.ListLinksResponse.as_of:type_name -> neotoma.v1.AsOf
-	0,  // 6: neotoma.v1.TraverseRequest.direction:type_name -> neotoma.v1.Direction
-	12, // 7: neotoma.v1.TraverseRequest.as_of:type_name -> neotoma.v1.AsOf
-	6,  // 8: neotoma.v1.TraverseResponse.entities:type_name -> neotoma.v1.ReachedEntity
-	1,  // 9: neotoma.v1.TraverseResponse.edges:type_name -> neotoma.v1.Edge
-	12, // 10: neotoma.v1.TraverseResponse.as_of:type_name -> neotoma.v1.AsOf
-	13, // 11: neotoma.v1.ListTimelineRequest.range:type_name -> neotoma.v1.TimeRange
-	9,  // 12: neotoma.v1.ListTimelineResponse.entries:type_name -> neotoma.v1.TimelineEntry
-	14, // 13: neotoma.v1.TimelineEntry.time:type_name -> neotoma.v1.Value
-	14, // 14: neotoma.v1.Edge.PropertiesEntry.value:type_name -> neotoma.v1.Value
-	2,  // 15: neotoma.v1.GraphService.ListLinks:input_type -> neotoma.v1.ListLinksRequest
-	4,  // 16: neotoma.v1.GraphService.Traverse:input_type -> neotoma.v1.TraverseRequest
-	7,  // 17: neotoma.v1.GraphService.ListTimeline:input_type -> neotoma.v1.ListTimelineRequest
-	3,  // 18: neotoma.v1.GraphService.ListLinks:output_type -> neotoma.v1.ListLinksResponse
-	5,  // 19: neotoma.v1.GraphService.Traverse:output_type -> neotoma.v1.TraverseResponse
-	8,  // 20: neotoma.v1.GraphService.ListTimeline:output_type -> neotoma.v1.ListTimelineResponse
-	18, // [18:21] is the sub-list for method output_type
-	15, // [15:18] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	14, // 5: neotoma.v1.ListLinksResponse.as_of:type_name -> neotoma.v1.AsOf
+	14, // 6: neotoma.v1.ScanLinksRequest.as_of:type_name -> neotoma.v1.AsOf
+	1,  // 7: neotoma.v1.ScanLinksResponse.edges:type_name -> neotoma.v1.Edge
+	0,  // 8: neotoma.v1.TraverseRequest.direction:type_name -> neotoma.v1.Direction
+	14, // 9: neotoma.v1.TraverseRequest.as_of:type_name -> neotoma.v1.AsOf
+	8,  // 10: neotoma.v1.TraverseResponse.entities:type_name -> neotoma.v1.ReachedEntity
+	1,  // 11: neotoma.v1.TraverseResponse.edges:type_name -> neotoma.v1.Edge
+	14, // 12: neotoma.v1.TraverseResponse.as_of:type_name -> neotoma.v1.AsOf
+	15, // 13: neotoma.v1.ListTimelineRequest.range:type_name -> neotoma.v1.TimeRange
+	11, // 14: neotoma.v1.ListTimelineResponse.entries:type_name -> neotoma.v1.TimelineEntry
+	16, // 15: neotoma.v1.TimelineEntry.time:type_name -> neotoma.v1.Value
+	16, // 16: neotoma.v1.Edge.PropertiesEntry.value:type_name -> neotoma.v1.Value
+	2,  // 17: neotoma.v1.GraphService.ListLinks:input_type -> neotoma.v1.ListLinksRequest
+	4,  // 18: neotoma.v1.GraphService.ScanLinks:input_type -> neotoma.v1.ScanLinksRequest
+	6,  // 19: neotoma.v1.GraphService.Traverse:input_type -> neotoma.v1.TraverseRequest
+	9,  // 20: neotoma.v1.GraphService.ListTimeline:input_type -> neotoma.v1.ListTimelineRequest
+	3,  // 21: neotoma.v1.GraphService.ListLinks:output_type -> neotoma.v1.ListLinksResponse
+	5,  // 22: neotoma.v1.GraphService.ScanLinks:output_type -> neotoma.v1.ScanLinksResponse
+	7,  // 23: neotoma.v1.GraphService.Traverse:output_type -> neotoma.v1.TraverseResponse
+	10, // 24: neotoma.v1.GraphService.ListTimeline:output_type -> neotoma.v1.ListTimelineResponse
+	21, // [21:25] is the sub-list for method output_type
+	17, // [17:21] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_graph_service_proto_init() }
@@ -898,7 +1022,7 @@ func file_neotoma_v1_graph_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_neotoma_v1_graph_service_proto_rawDesc), len(file_neotoma_v1_graph_service_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	GraphService_ListLinks_FullMethodName    = "/neotoma.v1.GraphService/ListLinks"
+	GraphService_ScanLinks_FullMethodName    = "/neotoma.v1.GraphService/ScanLinks"
 	GraphService_Traverse_FullMethodName     = "/neotoma.v1.GraphService/Traverse"
 	GraphService_ListTimeline_FullMethodName = "/neotoma.v1.GraphService/ListTimeline"
 )
@@ -33,6 +34,8 @@ const (
 type GraphServiceClient interface {
 	// An entity's neighbours: the links from it, then those to it.
 	ListLinks(ctx context.Context, in *ListLinksRequest, opts ...grpc.CallOption) (*ListLinksResponse, error)
+	// Every link of the space, at one moment, in order of the entity that it is from.
+	ScanLinks(ctx context.Context, in *ScanLinksRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ScanLinksResponse], error)
 	// Everything within a few links of an entity, breadth first.
 	Traverse(ctx context.Context, in *TraverseRequest, opts ...grpc.CallOption) (*TraverseResponse, error)
 	// The values of the fields that schemas declare as dates or timestamps, in order of time.
@@ -56,6 +59,25 @@ func (c *graphServiceClient) ListLinks(ctx context.Context, in *ListLinksRequest
 	}
 	return out, nil
 }
+
+func (c *graphServiceClient) ScanLinks(ctx context.Context, in *ScanLinksRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ScanLinksResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &GraphService_ServiceDesc.Streams[0], GraphService_ScanLinks_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ScanLinksRequest, ScanLinksResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type GraphService_ScanLinksClient = grpc.ServerStreamingClient[ScanLinksResponse]
 
 func (c *graphServiceClient) Traverse(ctx context.Context, in *TraverseRequest, opts ...grpc.CallOption) (*TraverseResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -86,6 +108,8 @@ func (c *graphServiceClient) ListTimeline(ctx context.Context, in *ListTimelineR
 type GraphServiceServer interface {
 	// An entity's neighbours: the links from it, then those to it.
 	ListLinks(context.Context, *ListLinksRequest) (*ListLinksResponse, error)
+	// Every link of the space, at one moment, in order of the entity that it is from.
+	ScanLinks(*ScanLinksRequest, grpc.ServerStreamingServer[ScanLinksResponse]) error
 	// Everything within a few links of an entity, breadth first.
 	Traverse(context.Context, *TraverseRequest) (*TraverseResponse, error)
 	// The values of the fields that schemas declare as dates or timestamps, in order of time.
@@ -102,6 +126,9 @@ type UnimplementedGraphServiceServer struct{}
 
 func (UnimplementedGraphServiceServer) ListLinks(context.Context, *ListLinksRequest) (*ListLinksResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListLinks not implemented")
+}
+func (UnimplementedGraphServiceServer) ScanLinks(*ScanLinksRequest, grpc.ServerStreamingServer[ScanLinksResponse]) error {
+	return status.Error(codes.Unimplemented, "method ScanLinks not implemented")
 }
 func (UnimplementedGraphServiceServer) Traverse(context.Context, *TraverseRequest) (*TraverseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Traverse not implemented")
@@ -147,6 +174,17 @@ func _GraphService_ListLinks_Handler(srv interface{}, ctx context.Context, dec f
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _GraphService_ScanLinks_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ScanLinksRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(GraphServiceServer).ScanLinks(m, &grpc.GenericServerStream[ScanLinksRequest, ScanLinksResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type GraphService_ScanLinksServer = grpc.ServerStreamingServer[ScanLinksResponse]
 
 func _GraphService_Traverse_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(TraverseRequest)
@@ -204,6 +242,12 @@ var GraphService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _GraphService_ListTimeline_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "ScanLinks",
+			Handler:       _GraphService_ScanLinks_Handler,
+			ServerStreams: true,
+		},
+	},
 	Metadata: "neotoma/v1/graph_service.proto",
 }

@@ -27,7 +27,7 @@ from neotoma.v1 import snapshot_pb2 as neotoma_dot_v1_dot_snapshot__pb2
 from neotoma.v1 import value_pb2 as neotoma_dot_v1_dot_value__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eneotoma/v1/graph_service.proto\x12\nneotoma.v1\x1a neotoma/v1/history_service.proto\x1a\x19neotoma/v1/snapshot.proto\x1a\x16neotoma/v1/value.proto\"\x80\x02\n\x04\x45\x64ge\x12\x16\n\x0e\x66rom_entity_id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x14\n\x0cto_entity_id\x18\x03 \x01(\t\x12\x34\n\nproperties\x18\x04 \x03(\x0b\x32 .neotoma.v1.Edge.PropertiesEntry\x12*\n\nprovenance\x18\x05 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x14\n\x0cis_reference\x18\x06 \x01(\x08\x1a\x44\n\x0fPropertiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Value:\x02\x38\x01\"\xb5\x01\n\x10ListLinksRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12(\n\tdirection\x18\x03 \x01(\x0e\x32\x15.neotoma.v1.Direction\x12\r\n\x05kinds\x18\x04 \x03(\t\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\x12\x1f\n\x05\x61s_of\x18\x07 \x01(\x0b\x32\x10.neotoma.v1.AsOf\"n\n\x11ListLinksResponse\x12\x1f\n\x05\x65\x64ges\x18\x01 \x03(\x0b\x32\x10.neotoma.v1.Edge\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x1f\n\x05\x61s_of\x18\x03 \x01(\x0b\x32\x10.neotoma.v1.AsOf\"\xb6\x01\n\x0fTraverseRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12(\n\tdirection\x18\x03 \x01(\x0e\x32\x15.neotoma.v1.Direction\x12\r\n\x05kinds\x18\x04 \x03(\t\x12\x11\n\tmax_depth\x18\x05 \x01(\x05\x12\x14\n\x0cmax_entities\x18\x06 \x01(\x05\x12\x1f\n\x05\x61s_of\x18\x07 \x01(\x0b\x32\x10.neotoma.v1.AsOf\"\x81\x01\n\x10TraverseResponse\x12+\n\x08\x65ntities\x18\x01 \x03(\x0b\x32\x19.neotoma.v1.ReachedEntity\x12\x1f\n\x05\x65\x64ges\x18\x02 \x03(\x0b\x32\x10.neotoma.v1.Edge\x12\x1f\n\x05\x61s_of\x18\x03 \x01(\x0b\x32\x10.neotoma.v1.AsOf\"1\n\rReachedEntity\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\r\n\x05\x64\x65pth\x18\x02 \x01(\x05\"\xb0\x01\n\x13ListTimelineRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12$\n\x05range\x18\x02 \x01(\x0b\x32\x15.neotoma.v1.TimeRange\x12\x14\n\x0c\x65ntity_types\x18\x03 \x03(\t\x12\x11\n\tentity_id\x18\x04 \x01(\t\x12\x14\n\x0cnewest_first\x18\x05 \x01(\x08\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\"[\n\x14ListTimelineResponse\x12*\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x19.neotoma.v1.TimelineEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"g\n\rTimelineEntry\x12\x1f\n\x04time\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Value\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x03 \x01(\t\x12\r\n\x05\x66ield\x18\x04 \x01(\t*V\n\tDirection\x12\x19\n\x15\x44IRECTION_UNSPECIFIED\x10\x00\x12\x16\n\x12\x44IRECTION_OUTGOING\x10\x01\x12\x16\n\x12\x44IRECTION_INCOMING\x10\x02\x32\xf2\x01\n\x0cGraphService\x12H\n\tListLinks\x12\x1c.neotoma.v1.ListLinksRequest\x1a\x1d.neotoma.v1.ListLinksResponse\x12\x45\n\x08Traverse\x12\x1b.neotoma.v1.TraverseRequest\x1a\x1c.neotoma.v1.TraverseResponse\x12Q\n\x0cListTimeline\x12\x1f.neotoma.v1.ListTimelineRequest\x1a .neotoma.v1.ListTimelineResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eneotoma/v1/graph_service.proto\x12\nneotoma.v1\x1a neotoma/v1/history_service.proto\x1a\x19neotoma/v1/snapshot.proto\x1a\x16neotoma/v1/value.proto\"\x80\x02\n\x04\x45\x64ge\x12\x16\n\x0e\x66rom_entity_id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x14\n\x0cto_entity_id\x18\x03 \x01(\t\x12\x34\n\nproperties\x18\x04 \x03(\x0b\x32 .neotoma.v1.Edge.PropertiesEntry\x12*\n\nprovenance\x18\x05 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x14\n\x0cis_reference\x18\x06 \x01(\x08\x1a\x44\n\x0fPropertiesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Value:\x02\x38\x01\"\xb5\x01\n\x10ListLinksRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12(\n\tdirection\x18\x03 \x01(\x0e\x32\x15.neotoma.v1.Direction\x12\r\n\x05kinds\x18\x04 \x03(\t\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\x12\x1f\n\x05\x61s_of\x18\x07 \x01(\x0b\x32\x10.neotoma.v1.AsOf\"n\n\x11ListLinksResponse\x12\x1f\n\x05\x65\x64ges\x18\x01 \x03(\x0b\x32\x10.neotoma.v1.Edge\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x1f\n\x05\x61s_of\x18\x03 \x01(\x0b\x32\x10.neotoma.v1.AsOf\"W\n\x10ScanLinksRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\x12\x1f\n\x05\x61s_of\x18\x03 \x01(\x0b\x32\x10.neotoma.v1.AsOf\"4\n\x11ScanLinksResponse\x12\x1f\n\x05\x65\x64ges\x18\x01 \x03(\x0b\x32\x10.neotoma.v1.Edge\"\xb6\x01\n\x0fTraverseRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12(\n\tdirection\x18\x03 \x01(\x0e\x32\x15.neotoma.v1.Direction\x12\r\n\x05kinds\x18\x04 \x03(\t\x12\x11\n\tmax_depth\x18\x05 \x01(\x05\x12\x14\n\x0cmax_entities\x18\x06 \x01(\x05\x12\x1f\n\x05\x61s_of\x18\x07 \x01(\x0b\x32\x10.neotoma.v1.AsOf\"\x81\x01\n\x10TraverseResponse\x12+\n\x08\x65ntities\x18\x01 \x03(\x0b\x32\x19.neotoma.v1.ReachedEntity\x12\x1f\n\x05\x65\x64ges\x18\x02 \x03(\x0b\x32\x10.neotoma.v1.Edge\x12\x1f\n\x05\x61s_of\x18\x03 \x01(\x0b\x32\x10.neotoma.v1.AsOf\"1\n\rReachedEntity\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\r\n\x05\x64\x65pth\x18\x02 \x01(\x05\"\xb0\x01\n\x13ListTimelineRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12$\n\x05range\x18\x02 \x01(\x0b\x32\x15.neotoma.v1.TimeRange\x12\x14\n\x0c\x65ntity_types\x18\x03 \x03(\t\x12\x11\n\tentity_id\x18\x04 \x01(\t\x12\x14\n\x0cnewest_first\x18\x05 \x01(\x08\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\"[\n\x14ListTimelineResponse\x12*\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x19.neotoma.v1.TimelineEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"g\n\rTimelineEntry\x12\x1f\n\x04time\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Value\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x03 \x01(\t\x12\r\n\x05\x66ield\x18\x04 \x01(\t*V\n\tDirection\x12\x19\n\x15\x44IRECTION_UNSPECIFIED\x10\x00\x12\x16\n\x12\x44IRECTION_OUTGOING\x10\x01\x12\x16\n\x12\x44IRECTION_INCOMING\x10\x02\x32\xbe\x02\n\x0cGraphService\x12H\n\tListLinks\x12\x1c.neotoma.v1.ListLinksRequest\x1a\x1d.neotoma.v1.ListLinksResponse\x12J\n\tScanLinks\x12\x1c.neotoma.v1.ScanLinksRequest\x1a\x1d.neotoma.v1.ScanLinksResponse0\x01\x12\x45\n\x08Traverse\x12\x1b.neotoma.v1.TraverseRequest\x1a\x1c.neotoma.v1.TraverseResponse\x12Q\n\x0cListTimeline\x12\x1f.neotoma.v1.ListTimelineRequest\x1a .neotoma.v1.ListTimelineResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,8 +36,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_EDGE_PROPERTIESENTRY']._loaded_options = None
   _globals['_EDGE_PROPERTIESENTRY']._serialized_options = b'8\001'
-  _globals['_DIRECTION']._serialized_start=1431
-  _globals['_DIRECTION']._serialized_end=1517
+  _globals['_DIRECTION']._serialized_start=1574
+  _globals['_DIRECTION']._serialized_end=1660
   _globals['_EDGE']._serialized_start=132
   _globals['_EDGE']._serialized_end=388
   _globals['_EDGE_PROPERTIESENTRY']._serialized_start=320
@@ -46,18 +46,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTLINKSREQUEST']._serialized_end=572
   _globals['_LISTLINKSRESPONSE']._serialized_start=574
   _globals['_LISTLINKSRESPONSE']._serialized_end=684
-  _globals['_TRAVERSEREQUEST']._serialized_start=687
-  _globals['_TRAVERSEREQUEST']._serialized_end=869
-  _globals['_TRAVERSERESPONSE']._serialized_start=872
-  _globals['_TRAVERSERESPONSE']._serialized_end=1001
-  _globals['_REACHEDENTITY']._serialized_start=1003
-  _globals['_REACHEDENTITY']._serialized_end=1052
-  _globals['_LISTTIMELINEREQUEST']._serialized_start=1055
-  _globals['_LISTTIMELINEREQUEST']._serialized_end=1231
-  _globals['_LISTTIMELINERESPONSE']._serialized_start=1233
-  _globals['_LISTTIMELINERESPONSE']._serialized_end=1324
-  _globals['_TIMELINEENTRY']._serialized_start=1326
-  _globals['_TIMELINEENTRY']._serialized_end=1429
-  _globals['_GRAPHSERVICE']._serialized_start=1520
-  _globals['_GRAPHSERVICE']._serialized_end=1762
+  _globals['_SCANLINKSREQUEST']._serialized_start=686
+  _globals['_SCANLINKSREQUEST']._serialized_end=773
+  _globals['_SCANLINKSRESPONSE']._serialized_start=775
+  _globals['_SCANLINKSRESPONSE']._serialized_end=827
+  _globals['_TRAVERSEREQUEST']._serialized_start=830
+  _globals['_TRAVERSEREQUEST']._serialized_end=1012
+  _globals['_TRAVERSERESPONSE']._serialized_start=1015
+  _globals['_TRAVERSERESPONSE']._serialized_end=1144
+  _globals['_REACHEDENTITY']._serialized_start=1146
+  _globals['_REACHEDENTITY']._serialized_end=1195
+  _globals['_LISTTIMELINEREQUEST']._serialized_start=1198
+  _globals['_LISTTIMELINEREQUEST']._serialized_end=1374
+  _globals['_LISTTIMELINERESPONSE']._serialized_start=1376
+  _globals['_LISTTIMELINERESPONSE']._serialized_end=1467
+  _globals['_TIMELINEENTRY']._serialized_start=1469
+  _globals['_TIMELINEENTRY']._serialized_end=1572
+  _globals['_GRAPHSERVICE']._serialized_start=1663
+  _globals['_GRAPHSERVICE']._serialized_end=1981
 # @@protoc_insertion_point(module_scope)

@@ -180,6 +180,62 @@ class ListLinksResponse(_message.Message):
 Global___ListLinksResponse: _TypeAlias = ListLinksResponse  # noqa: Y015
 
 @_typing.final
+class ScanLinksRequest(_message.Message):
+    """Which links to scan."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPACE_FIELD_NUMBER: _builtins.int
+    ENTITY_TYPE_FIELD_NUMBER: _builtins.int
+    AS_OF_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    """Empty means `default`."""
+    entity_type: _builtins.str
+    """Only the links from entities of this type. Empty means every type that the caller may read."""
+    @_builtins.property
+    def as_of(self) -> _snapshot_pb2.AsOf:
+        """The links and references as they were."""
+
+    def __init__(
+        self,
+        *,
+        space: _builtins.str = ...,
+        entity_type: _builtins.str = ...,
+        as_of: _snapshot_pb2.AsOf | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "entity_type", b"entity_type", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScanLinksRequest: _TypeAlias = ScanLinksRequest  # noqa: Y015
+
+@_typing.final
+class ScanLinksResponse(_message.Message):
+    """A part of the scan."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EDGES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def edges(self) -> _containers.RepeatedCompositeFieldContainer[Global___Edge]:
+        """As ListLinks gives them. There may be none, although more follow."""
+
+    def __init__(
+        self,
+        *,
+        edges: _abc.Iterable[Global___Edge] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["edges", b"edges"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScanLinksResponse: _TypeAlias = ScanLinksResponse  # noqa: Y015
+
+@_typing.final
 class TraverseRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

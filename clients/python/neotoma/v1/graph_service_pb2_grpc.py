@@ -41,6 +41,11 @@ class GraphServiceStub(object):
                 request_serializer=neotoma_dot_v1_dot_graph__service__pb2.ListLinksRequest.SerializeToString,
                 response_deserializer=neotoma_dot_v1_dot_graph__service__pb2.ListLinksResponse.FromString,
                 _registered_method=True)
+        self.ScanLinks = channel.unary_stream(
+                '/neotoma.v1.GraphService/ScanLinks',
+                request_serializer=neotoma_dot_v1_dot_graph__service__pb2.ScanLinksRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_graph__service__pb2.ScanLinksResponse.FromString,
+                _registered_method=True)
         self.Traverse = channel.unary_unary(
                 '/neotoma.v1.GraphService/Traverse',
                 request_serializer=neotoma_dot_v1_dot_graph__service__pb2.TraverseRequest.SerializeToString,
@@ -60,6 +65,13 @@ class GraphServiceServicer(object):
 
     def ListLinks(self, request, context):
         """An entity's neighbours: the links from it, then those to it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ScanLinks(self, request, context):
+        """Every link of the space, at one moment, in order of the entity that it is from.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -86,6 +98,11 @@ def add_GraphServiceServicer_to_server(servicer, server):
                     servicer.ListLinks,
                     request_deserializer=neotoma_dot_v1_dot_graph__service__pb2.ListLinksRequest.FromString,
                     response_serializer=neotoma_dot_v1_dot_graph__service__pb2.ListLinksResponse.SerializeToString,
+            ),
+            'ScanLinks': grpc.unary_stream_rpc_method_handler(
+                    servicer.ScanLinks,
+                    request_deserializer=neotoma_dot_v1_dot_graph__service__pb2.ScanLinksRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_graph__service__pb2.ScanLinksResponse.SerializeToString,
             ),
             'Traverse': grpc.unary_unary_rpc_method_handler(
                     servicer.Traverse,
@@ -127,6 +144,33 @@ class GraphService(object):
             '/neotoma.v1.GraphService/ListLinks',
             neotoma_dot_v1_dot_graph__service__pb2.ListLinksRequest.SerializeToString,
             neotoma_dot_v1_dot_graph__service__pb2.ListLinksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ScanLinks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/neotoma.v1.GraphService/ScanLinks',
+            neotoma_dot_v1_dot_graph__service__pb2.ScanLinksRequest.SerializeToString,
+            neotoma_dot_v1_dot_graph__service__pb2.ScanLinksResponse.FromString,
             options,
             channel_credentials,
             insecure,

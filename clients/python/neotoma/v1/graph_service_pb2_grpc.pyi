@@ -37,6 +37,8 @@ class GraphServiceStub:
     def __new__(cls, channel: _aio.Channel) -> GraphServiceAsyncStub: ...
     ListLinks: _grpc.UnaryUnaryMultiCallable[_graph_service_pb2.ListLinksRequest, _graph_service_pb2.ListLinksResponse]
     """An entity's neighbours: the links from it, then those to it."""
+    ScanLinks: _grpc.UnaryStreamMultiCallable[_graph_service_pb2.ScanLinksRequest, _graph_service_pb2.ScanLinksResponse]
+    """Every link of the space, at one moment, in order of the entity that it is from."""
     Traverse: _grpc.UnaryUnaryMultiCallable[_graph_service_pb2.TraverseRequest, _graph_service_pb2.TraverseResponse]
     """Everything within a few links of an entity, breadth first."""
     ListTimeline: _grpc.UnaryUnaryMultiCallable[_graph_service_pb2.ListTimelineRequest, _graph_service_pb2.ListTimelineResponse]
@@ -51,6 +53,8 @@ class GraphServiceAsyncStub(GraphServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListLinks: _aio.UnaryUnaryMultiCallable[_graph_service_pb2.ListLinksRequest, _graph_service_pb2.ListLinksResponse]  # type: ignore[assignment]
     """An entity's neighbours: the links from it, then those to it."""
+    ScanLinks: _aio.UnaryStreamMultiCallable[_graph_service_pb2.ScanLinksRequest, _graph_service_pb2.ScanLinksResponse]  # type: ignore[assignment]
+    """Every link of the space, at one moment, in order of the entity that it is from."""
     Traverse: _aio.UnaryUnaryMultiCallable[_graph_service_pb2.TraverseRequest, _graph_service_pb2.TraverseResponse]  # type: ignore[assignment]
     """Everything within a few links of an entity, breadth first."""
     ListTimeline: _aio.UnaryUnaryMultiCallable[_graph_service_pb2.ListTimelineRequest, _graph_service_pb2.ListTimelineResponse]  # type: ignore[assignment]
@@ -68,6 +72,14 @@ class GraphServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_graph_service_pb2.ListLinksResponse, _abc.Awaitable[_graph_service_pb2.ListLinksResponse]]:
         """An entity's neighbours: the links from it, then those to it."""
+
+    @_abc_1.abstractmethod
+    def ScanLinks(
+        self,
+        request: _graph_service_pb2.ScanLinksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_graph_service_pb2.ScanLinksResponse], _abc.AsyncIterator[_graph_service_pb2.ScanLinksResponse]]:
+        """Every link of the space, at one moment, in order of the entity that it is from."""
 
     @_abc_1.abstractmethod
     def Traverse(
