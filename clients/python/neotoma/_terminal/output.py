@@ -30,7 +30,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
-        table.add_column(heading, overflow="fold", no_wrap=heading in _UNBROKEN_HEADINGS)
+        is_unbroken = heading in _UNBROKEN_HEADINGS
+        table.add_column(Text(printable(heading)), overflow="fold", no_wrap=is_unbroken)
     for row in rows:
         first, *others = map(printable, row)
         table.add_row(Text(first, "cyan"), *map(Text, others))

@@ -14,6 +14,7 @@ _STAGES = {
     "import": "storing the log",
     "upload": "storing sources",
     "entities": "writing entities",
+    "links": "writing links",
 }
 
 
