@@ -7,6 +7,7 @@ from hashlib import sha256
 
 import grpc
 
+from neotoma._protocol.signing import NEWEST_FORMAT_VERSION
 from neotoma.keys import Key
 from neotoma.signing import RECEIPT_TAG, WRITE_TAG, instance_id_of, salted
 from neotoma.v1 import replication_service_pb2 as pb
@@ -21,6 +22,8 @@ from neotoma.v1.write_pb2 import TIER_SIGNED, AcceptedWrite, Receipt, WriteHeade
 from neotoma_server.core.identity import entity_id_by_key
 from tests.harness.ports import LOOPBACK
 from tests.harness.wire import CHANNEL_OPTIONS
+
+NEWER_FORMAT = NEWEST_FORMAT_VERSION + 1
 
 
 class Origin:

@@ -20,7 +20,7 @@ from tests.harness.server import Server
 from tests.harness.waiting import wait_until
 from tests.harness.wire import open_channel, text_facts
 from tests.model.stories import about
-from tests.peers.mock_peer import MockPeer, Origin, Relay
+from tests.peers.mock_peer import NEWER_FORMAT, MockPeer, Origin, Relay
 from tests.server.raw import refused
 
 one_engine = pytest.mark.one_engine
@@ -103,7 +103,7 @@ def flipped(content):
 
 
 def as_newer(header):
-    return header + WriteHeader(format_version=2).SerializeToString()
+    return header + WriteHeader(format_version=NEWER_FORMAT).SerializeToString()
 
 
 def resolved_to(entity_id, to_entity_id=""):
@@ -322,7 +322,8 @@ def test_a_strange_standing_does_not_break_the_status(scene):
 def test_a_newer_format_stops_the_link_and_is_not_passed_over(scene, is_dialled):
     mock = scene.mock
     mock.log += [
-        mock.accept(facts(k), format_version=v) for k, v in zip("abc", (1, 2, 1), strict=True)
+        mock.accept(facts(key), format_version=version)
+        for key, version in [("a", 1), ("b", NEWER_FORMAT), ("c", 1)]
     ]
     with mock.serving() as address:
         if is_dialled:
@@ -332,7 +333,7 @@ def test_a_newer_format_stops_the_link_and_is_not_passed_over(scene, is_dialled)
                 scene.push()
         error = scene.wait_until_stopped()
         assert reason_of(error) == "UNKNOWN_FORMAT"
-        assert "format version 2" in error.message
+        assert f"format version {NEWER_FORMAT}" in error.message
         assert (scene.keys(), scene.resume().at.position) == (["a"], 0)
 
         # As it would look to this server after an upgrade.
@@ -346,7 +347,7 @@ def test_a_newer_format_stops_the_link_and_is_not_passed_over(scene, is_dialled)
 @one_engine
 def test_a_newer_format_from_an_origin_that_is_not_granted_stops_nothing(scene):
     scene.grant(entity_types=["firm"])
-    newer = Origin(scene.owner.space).accept(facts("a"), format_version=2)
+    newer = Origin(scene.owner.space).accept(facts("a"), format_version=NEWER_FORMAT)
     assert scene.push(newer, scene.mock.accept(facts("b"))) == 1
     assert scene.held_back() == [("NOT_GRANTED", 1)]
 

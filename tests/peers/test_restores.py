@@ -13,7 +13,7 @@ from neotoma_server.core.errors import Refusal
 from neotoma_server.signals.feed import Feeds
 from neotoma_server.sync import sender
 from tests.harness.wire import text_facts
-from tests.peers.mock_peer import Origin
+from tests.peers.mock_peer import NEWER_FORMAT, Origin
 
 WRITER = Key.generate()
 START_US = 1_700_000_000 * 10**6
@@ -90,7 +90,8 @@ def test_writes_taken_before_a_newer_format_go_back_to_a_peer_that_loses_them(ch
     old_a = a.backup()
     write(a, signed_for(a, "firm"))
     batch = a.next_batch(b, b.resume(a))
-    batch.writes.append(Origin("default").accept(text_facts("firm", "two", {}), format_version=2))
+    newer = Origin("default").accept(text_facts("firm", "two", {}), format_version=NEWER_FORMAT)
+    batch.writes.append(newer)
     assert b.take(a, batch).taken == 1
 
     a.restore(old_a)
