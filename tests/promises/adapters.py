@@ -37,6 +37,8 @@ def _routes(api):
             for parameter in route.get("parameters", ()):
                 words += [f"{parameter['name']}!"] if parameter.get("required") else []
                 words += arguments_of(parameter["schema"], api, parameter["name"])
+                # A parameter that may repeat may still be given once, in the same way.
+                words += arguments_of(parameter["schema"].get("items", {}), api, parameter["name"])
             # The body of an RPC is its protobuf message, which `buf breaking` holds.
             if "requestBody" in route and not path.startswith("/rpc/"):
                 body = route["requestBody"]["content"]["application/json"]["schema"]
