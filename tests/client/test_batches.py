@@ -73,7 +73,6 @@ def test_writes_in_turn_go_alone(metered, entity_type):
     assert metered.metrics().get(BATCHES) == before
 
 
-@pytest.mark.timeout(300)
 def test_a_released_server_gets_them_one_by_one(tmp_path):
     with release.ReleasedServer(tmp_path) as server:
         check_each_gets_its_own_answer(by_threads, server, "threaded")

@@ -101,7 +101,6 @@ def agents(server):
         yield {"python": PythonAgent(clients["python"]), "typescript": in_typescript, "go": in_go}
 
 
-@pytest.mark.timeout(300)  # It may be the first to compile the other clients.
 def test_they_hear_each_write_once_and_read_the_same(server, agents):
     writers = {}  # By observation ID.
     heard = {name: [] for name in LANGUAGES}

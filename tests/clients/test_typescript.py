@@ -22,7 +22,7 @@ from tests.harness.typescript import (
 )
 
 # The first test to run also installs and compiles.
-pytestmark = [pytest.mark.one_engine, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.one_engine
 
 EXAMPLE = (PACKAGE / "examples/tasks.ts").read_text()
 SUITES = sorted(path.stem for path in PACKAGE.glob("test/*.test.ts"))

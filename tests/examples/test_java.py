@@ -13,7 +13,6 @@ QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 
 @pytest.mark.one_engine
-@pytest.mark.timeout(300)  # The first run downloads Maven's plugins.
 def test_java_signs_a_note(server, tmp_path):
     for program in ("mvn", "java", "jq"):
         find_program(program)

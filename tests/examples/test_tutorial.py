@@ -27,7 +27,7 @@ def test_each_step_prints_what_the_page_shows(tmp_path):
     script = "".join(f"{commands}echo '{END_OF_STEP}'\n" for commands, _ in steps)
 
     command = ["sh", "-ec", f"{script}wait"]  # The wait ends only if the page stops its servers.
-    with running(command, clean_environment(), cwd=tmp_path, seconds=110) as shell:
+    with running(command, clean_environment(), cwd=tmp_path, seconds=280) as shell:
         *outputs, _ = shell.stdout.read().split(f"{END_OF_STEP}\n")
         assert shell.wait() == 0
 

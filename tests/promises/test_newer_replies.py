@@ -96,12 +96,10 @@ def everything_with(unknown_kind):
     }
 
 
-@pytest.mark.timeout(300)
 def test_the_typescript_client(seen_by):
     seen = seen_by(find_program("node"), PROGRAMS / "user.mjs", release.typescript_package())
     assert seen == everything_with("unspecified")
 
 
-@pytest.mark.timeout(300)
 def test_the_go_client(seen_by):
     assert seen_by(release.go_program(PROGRAMS / "user.go")) == everything_with(NEW_ENUM_VALUE)
