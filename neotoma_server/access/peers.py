@@ -32,7 +32,7 @@ def add_peer(instance: Instance, caller: Caller, request: pb.AddPeerRequest) -> 
     peer, space = _checked(request.peer, Peer(), caller), caller.space
     if peer.public_key == instance.key.public_key:
         raise Refusal(_INVALID, "That is this instance's own key. Give the other instance's.")
-    with changing(instance, caller) as (connection, current):
+    with changing(instance, caller, between_writes=True) as (connection, current):
         others = [grant.peer for (home, _), grant in current.peers.items() if home == space]
         if peer in others:
             return pb.AddPeerResponse(peer=peer)
@@ -43,7 +43,7 @@ def add_peer(instance: Instance, caller: Caller, request: pb.AddPeerRequest) -> 
         if len(others) >= limits.MAX_PEERS:
             message = f"A space may have at most {limits.MAX_PEERS} peers."
             raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
-        position = log.lock_head(connection, space).position
+        position = log.read_head(connection, space).position
         peers.add(connection, space, instance_id_of(peer.public_key), position)
         settings.define(connection, space, peer.name, peer, caller.name, "peer added")
     return pb.AddPeerResponse(peer=peer)
@@ -73,9 +73,9 @@ def update_peer(
 def remove_peer(
     instance: Instance, caller: Caller, request: pb.RemovePeerRequest
 ) -> pb.RemovePeerResponse:
-    with changing(instance, caller) as (connection, current):
+    # No batch of its is half taken.
+    with changing(instance, caller, between_writes=True) as (connection, current):
         grant = current.peer_named(request.name, caller.space)
-        log.lock_head(connection, caller.space)  # No batch of its is half taken.
         peers.remove(connection, caller.space, grant.peer_id)
         settings.undefine(connection, caller.space, request.name, Peer, caller.name, "peer removed")
     return pb.RemovePeerResponse()

@@ -35,7 +35,7 @@ from neotoma_server.core.well_formed import has_unknown_fields
 from neotoma_server.instance import Instance
 from neotoma_server.store import Connection, read_backs, settings, subscriptions
 from neotoma_server.store.database import Database
-from neotoma_server.store.log import space_not_found
+from neotoma_server.store.log import lock_head, space_not_found
 
 # A space and a name.
 _Key = tuple[str, str]
@@ -278,9 +278,13 @@ def settings_changed(how: str) -> Refusal:
 
 
 @contextmanager
-def changing(instance: Instance, caller: Caller) -> Iterator[tuple[Connection, Settings]]:
+def changing(
+    instance: Instance, caller: Caller, *, between_writes: bool = False
+) -> Iterator[tuple[Connection, Settings]]:
     """A transaction that no other change to the settings overlaps."""
     with instance.database.writing() as connection:
+        if between_writes:  # First, or every space's settings would wait for this one's write.
+            lock_head(connection, caller.space)
         settings.lock(connection)
         current = load_settings(connection)
         # A key that has just been shut out through another server must not let itself back in.

@@ -61,11 +61,14 @@ def absences_index(entity_type: str, field: str) -> str:
     return f"absent {entity_type} {field}"
 
 
-def absences_of(state: EntityState, schema: TypeSchema) -> set[Entry]:
-    """The state must have the head of each indexed field at hand."""
+def absences_of(
+    state: EntityState, schema: TypeSchema, among: Collection[str] | None = None
+) -> set[Entry]:
+    """Among the fields whose heads are at hand, if they are not all."""
     return {
         Entry(absences_index(schema.entity_type, name), "")
         for name in (schema.indexed if state.is_live else ())
+        if among is None or name in among
         if name not in state.fields or state.fields[name].winner.value == NULL
     }
 

@@ -60,10 +60,10 @@ class WorkingEntity:
         self._stored_cells: dict[CellKey, bytes] = {}
         self._stored_entries: set[Entry] = set()
         if is_spilled:
-            # Identifiers span fields, and an absence is an entry too, so these are always at hand.
-            self.load_heads([*schema.identifying_fields, *schema.indexed])
+            # Identifiers span fields, and an entity's first facts give it all of its absences.
+            self.load_heads([*schema.identifying_fields, *(() if self.exists else schema.indexed)])
         if self.state.is_live:
-            self._stored_entries = entries_of(self.state, schema) | absences_of(self.state, schema)
+            self._stored_entries = self._entries()
 
     @property
     def exists(self) -> bool:
@@ -85,7 +85,9 @@ class WorkingEntity:
 
     def load_heads(self, names: Iterable[str]) -> None:
         if not self._is_complete:
-            self._take(self._cells.heads([name for name in names if self._asks((name, HEAD))]))
+            missing = [name for name in names if self._asks((name, HEAD))]
+            self._take(self._cells.heads(missing))
+            self._stored_entries |= absences_of(self.state, self.schema, missing)
 
     def load_for(self, assertions: Iterable[Mapping[str, Assertion]]) -> None:
         """Fetch the cells that these assertions can affect."""
@@ -124,6 +126,8 @@ class WorkingEntity:
     def load_everything(self) -> None:
         if not self._is_complete:
             self._take(self._cells.in_order())
+            missing = [name for name in self.schema.indexed if self._asks((name, HEAD))]
+            self._stored_entries |= absences_of(self.state, self.schema, missing)
             self._is_complete = True
 
     def _asks(self, key: CellKey) -> bool:
@@ -210,8 +214,13 @@ class WorkingEntity:
                 changes.upserts[tables.cells].append(row)
         self._stored_cells = cells
 
+    def _entries(self) -> set[Entry]:
+        """Of what is at hand."""
+        among = None if self._is_complete else {name for name, _ in self._asked_for}
+        return entries_of(self.state, self.schema) | absences_of(self.state, self.schema, among)
+
     def save_entries(self, space: str, changes: RowChanges) -> None:
-        entries = entries_of(self.state, self.schema) | absences_of(self.state, self.schema)
+        entries = self._entries()
         if entries == self._stored_entries:
             return
         # A part that is not at hand may have given the same entry already.

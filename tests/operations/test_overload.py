@@ -9,6 +9,7 @@ import psycopg
 import pytest
 
 from neotoma import Client
+from neotoma.keys import Key
 from neotoma.v1.entity_service_pb2 import GetEntityRequest, ListEntitiesRequest
 from neotoma.v1.entity_service_pb2_grpc import EntityServiceStub
 from neotoma.v1.write_service_pb2_grpc import WriteServiceStub
@@ -118,6 +119,16 @@ def test_uploads_that_wait_for_their_space_take_one_thread(server, entity_type):
             assert elsewhere.define_schema("memo", {"a": {"type": "text"}})
         assert blocked_count(server) == 1
     assert all(upload.result() for upload in uploads)
+
+
+def test_a_peer_that_waits_for_its_space_holds_up_no_other_setting(server, entity_type):
+    client = server.client()
+    with ThreadPoolExecutor(1) as pool, holding(server, LOCK_DEFAULT_SPACE):
+        adding = pool.submit(client.add_peer, entity_type, Key.generate().public_key)
+        wait_until(lambda: blocked_count(server), "the change to reach the lock")
+        client.create_space(entity_type)
+        assert not adding.done()
+    assert adding.result().name == entity_type
 
 
 def test_quick_reads_go_on_beside_reads_of_the_past(server, channel, entity_type):

@@ -18,7 +18,7 @@ from neotoma._client import revisions
 from neotoma._client.entities import read_whole
 from neotoma.keys import Key
 from neotoma.signing import sign_write
-from neotoma.v1.observation_pb2 import Erasure, Merge, Observation, Retraction
+from neotoma.v1.observation_pb2 import Erasure, Merge, Observation, Retraction, Revert
 from neotoma.v1.write_pb2 import TIER_SIGNED, Resolution, Writer
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.identity import entity_id_by_key
@@ -83,7 +83,8 @@ class Bench:
             origin=instance.instance_id,
         )
         resolutions = [
-            Resolution(entity_id=each.entity_id or id_of(each.key)) for each in observations
+            Resolution(entity_id=id_of(each.key) if each.key else each.entity_id)
+            for each in observations
         ]
         with instance.database.writing() as connection:
             workspace = Workspace(instance, connection, self.space)
@@ -149,10 +150,13 @@ def test_many_merges_into_one_are_linear(benches, in_one_write):
         bench.write(*(claim(key, {"name": key, "tags": [key]}) for key in ["all", *keys]))
         merges = [merge(key, "all") for key in keys]
         with bench.counting() as merging:
-            for write in [merges] if in_one_write else zip(merges):
-                bench.write(*write)
+            writes = [merges] if in_one_write else zip(merges)
+            ids = [each for write in writes for each in bench.write(*write)]
         assert len(bench.client.get(id_of("0")).fields["tags"]) == count + 1
-        return merging, bench.cost(bench.verify), bench.cost(bench.rebuild)
+        upkeep = bench.cost(bench.verify), bench.cost(bench.rebuild)
+        reverting = bench.cost(bench.write, Observation(revert=Revert(observation_ids=ids[::2])))
+        assert len(bench.client.get(id_of("all")).merged_ids) == count // 2
+        return merging, *upkeep, reverting
 
     for small, large in at_one_and_ten_times(benches, 10, costs):
         assert large.statements < 12 * small.statements
@@ -221,6 +225,23 @@ def test_one_more_element_costs_the_same_in_a_large_map_or_set(benches):
         assert large == small
 
 
+def test_a_large_entitys_absences_follow_the_fields_that_it_has_at_hand(benches):
+    bench, wide = benches(), {f"field {n}": n for n in range(120)}
+    bench.client.define_schema("thing", {name: {"indexed": True} for name in "xyz"})
+    (first,) = bench.write(claim("a", {"x": 1}))
+    bench.write(claim("a", wide), claim("b", {"z": 1}))
+    for write in (
+        [claim("a", {"y": 1})],
+        [claim("a", {"y": None}), about("a", delete={})],
+        [about("a", restore={}), merge("b", "a")],
+        [claim("a", {"y": 2}), about("a", retract=Retraction(observation_id=first))],
+    ):
+        bench.write(*write)
+        bench.verify()
+    bench.write(claim("a", {"z": None}))
+    bench.assert_sound()
+
+
 def test_an_update_reads_only_its_fields(benches, monkeypatch):
     def costs(bench, count):
         bench.client.define_schema("thing", {"set": {"strategy": "union"}})
@@ -259,6 +280,7 @@ def test_an_erasure_of_several_writes_reports_progress(benches):
 def test_a_write_to_many_heavy_entities_holds_few_at_once(benches):
     def costs(bench, count):
         keys = [str(number) for number in range(count)]
+        bench.client.define_schema("thing", {"page": {"indexed": True}})
         for key in keys:
             bench.write(*(claim(key, {"page": "x" * 50_000}, source=str(n)) for n in range(32)))
         tracemalloc.start()
