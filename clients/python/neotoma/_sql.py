@@ -27,6 +27,7 @@ _LINKS = "links"
 # The type named `links`. No type's name starts with an underscore.
 _TYPE_NAMED_LINKS = "_links"
 _TYPE_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
+_WHICH_TABLES = "`neotoma types` lists the types that this key may read."
 _SHUT_OFF = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
@@ -96,11 +97,10 @@ def sql(
                 arrow_table, found = yield Work(table.finish)
                 database.add(name, arrow_table)
                 notes += (f"{name}: {n.text}" for n in found if _may_use(query, tree, n.field))
+            elif not _defines(tree, name):  # DuckDB's own catalogs would answer, with nothing.
+                raise _refusal(f"There is no table {excerpt(name)}. {_WHICH_TABLES}")
         if _LINKS in named and (yield from _is_known(session, _LINKS, schemas)):
             notes.append(f"{_LINKS}: These are the links. The type of that name is `_links`.")
-        if any(node.get("show_type") == "SHOW_SPECIAL" for node in _nodes(tree)):
-            advice = "`neotoma types` lists the tables, and DESCRIBE gives the columns of one."
-            raise _refusal(f"Tables are loaded only as a query names them. {advice}")
         try:
             rows, sql_types = yield Work(partial(database.run, query, parameters))
         except NeotomaError as error:
@@ -154,6 +154,8 @@ class _Database:
             raise _refusal(
                 "Give one SELECT: SQL here only reads. A PIVOT must list its values, with IN."
             )
+        if any(node.get("show_type") == "SHOW_SPECIAL" for node in _nodes(parsed)):
+            raise _refusal(f"Tables are loaded only as a query names them. {_WHICH_TABLES}")
         return parsed["statements"][0]
 
     def add(self, name: str, table: Any) -> None:
@@ -187,11 +189,7 @@ class _Database:
             raise _refusal("A query reads only the store: no file, and no network.") from None
         except (self._duckdb.Error, self._arrow.ArrowException) as error:
             # What follows a blank line only points into the query.
-            message = " ".join(str(error).split("\n\n")[0].split())
-            if missing := re.match(r"Catalog Error: Table with name (.*?) does not exist", message):
-                advice = "`neotoma types` lists the types that this key may read."
-                message = f"There is no table {excerpt(missing[1])}. {advice}"
-            raise _refusal(message) from None
+            raise _refusal(" ".join(str(error).split("\n\n")[0].split())) from None
 
 
 def _table_names(statement: Any) -> Iterator[str]:
@@ -221,6 +219,12 @@ def _nodes(statement: Any) -> Iterator[dict[str, Any]]:
             waiting += node.values()
         elif isinstance(node, list):
             waiting += node
+
+
+def _defines(statement: Any, name: str) -> bool:
+    """Whether a WITH clause has the name, as a recursive one that reads itself does."""
+    clauses = (node["cte_map"]["map"] for node in _nodes(statement) if "cte_map" in node)
+    return any(folded(entry["key"]) == name for clause in clauses for entry in clause)
 
 
 def _may_use(query: str, statement: Any, name: str) -> bool:
