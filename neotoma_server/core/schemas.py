@@ -157,7 +157,7 @@ class TypeSchema:
 
 def _settings_of(patch: SchemaPatch) -> Iterable[tuple[_SettingKey, Any]]:
     for setting, value in patch.ListFields():
-        if setting.name in ("strict", "description", "sequence"):
+        if setting.name in ("strict", "description", "sequence", "bookkeeping"):
             yield (None, setting.name), value
     for name, definition in patch.fields.items():
         yield (name, "retired"), definition.retired

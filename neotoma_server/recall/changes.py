@@ -104,7 +104,8 @@ def _events_by_entity(view: View, position: int) -> tuple[dict[str, list[Event]]
     for event in islice(latest_first, _MOST_EVENTS):
         is_far_end = event.reference_change or (event.is_target and event.kind in LINK_KINDS)
         is_news = event.position > position and not (is_far_end or event.reverted)
-        if is_news and view.may_read(event.entity_id):
+        is_bookkeeping = view.catalog.schema(event.entity_type).message.bookkeeping
+        if is_news and not is_bookkeeping and view.may_read(event.entity_id):
             by_entity[event.entity_id].append(event)
     # What was only filled in about the past comes after what has just happened.
     in_order = sorted(by_entity.items(), key=lambda each: -each[1][0].observed_at.ToNanoseconds())

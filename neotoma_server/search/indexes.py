@@ -126,8 +126,9 @@ class Index(ABC):
         entries: dict[str, Entry | None] = {}
         room = self.characters_per_step
         for chunk in chunks(entity_ids, _ENTITIES_PER_READ):
+            searched = [e for e in chunk if not catalog.schema(type_of(e)).message.bookkeeping]
             with self.database.reading() as connection:
-                found = entities.by_ids(connection, space, chunk)
+                found = entities.by_ids(connection, space, searched)
                 for entity_id in chunk:
                     entry = _entry_for(connection, space, catalog, found.get(entity_id))
                     entries[entity_id] = entry
@@ -307,7 +308,7 @@ def _backlog_of(
     event_count = 0
     for batch in _batches_after(connection, space, progress.position):
         for event in batch.events:
-            if event.entities_changed or _may_change_sequence(event, catalog):
+            if event.entities_changed or _may_change_entries(event, catalog):
                 refitted_types.add(event.entity_type)
             elif event.entity_id and event.kind not in LINK_KINDS and not event.reference_change:
                 changed.add(event.entity_id)
@@ -332,12 +333,13 @@ def _backlog_of(
     return _Backlog(left[: 2 * limit], goal, is_whole=len(left) <= 2 * limit)
 
 
-def _may_change_sequence(event: Event, catalog: Catalog) -> bool:
-    """Whether it changes the schema of a type that has ever been a sequence."""
+def _may_change_entries(event: Event, catalog: Catalog) -> bool:
+    """Whether it changes the schema of a type that has ever been a sequence, or bookkeeping."""
     if event.entity_id or event.kind == OBSERVATION_KIND_ERASE:
         return False
     patches = catalog.patches.get(event.entity_type, ())
-    return any(patch.observation.schema.HasField("sequence") for patch in patches)
+    settings = ("sequence", "bookkeeping")
+    return any(patch.observation.schema.HasField(name) for patch in patches for name in settings)
 
 
 def _batches_after(

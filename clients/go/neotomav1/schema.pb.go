@@ -546,7 +546,9 @@ type SchemaPatch struct {
 	// Set by the instance when it records a built-in schema. Refused from anyone else.
 	BuiltIn bool `protobuf:"varint,5,opt,name=built_in,json=builtIn,proto3" json:"built_in,omitempty"`
 	// Replaces the whole of an earlier one; an empty one lifts it. It needs format 2.
-	Sequence      *Sequence `protobuf:"bytes,6,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Sequence *Sequence `protobuf:"bytes,6,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// The entities are a program's own records, which search and recall leave out. It needs format 2.
+	Bookkeeping   *bool `protobuf:"varint,7,opt,name=bookkeeping,proto3,oneof" json:"bookkeeping,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -623,6 +625,13 @@ func (x *SchemaPatch) GetSequence() *Sequence {
 	return nil
 }
 
+func (x *SchemaPatch) GetBookkeeping() bool {
+	if x != nil && x.Bookkeeping != nil {
+		return *x.Bookkeeping
+	}
+	return false
+}
+
 // What all the patches of an entity type come to.
 type Schema struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -635,8 +644,10 @@ type Schema struct {
 	Strict        bool            `protobuf:"varint,5,opt,name=strict,proto3" json:"strict,omitempty"`
 	Description   string          `protobuf:"bytes,6,opt,name=description,proto3" json:"description,omitempty"`
 	// Whether a built-in schema is underneath.
-	BuiltIn       bool      `protobuf:"varint,7,opt,name=built_in,json=builtIn,proto3" json:"built_in,omitempty"`
-	Sequence      *Sequence `protobuf:"bytes,8,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	BuiltIn  bool      `protobuf:"varint,7,opt,name=built_in,json=builtIn,proto3" json:"built_in,omitempty"`
+	Sequence *Sequence `protobuf:"bytes,8,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// Whether search and recall leave the entities out.
+	Bookkeeping   bool `protobuf:"varint,9,opt,name=bookkeeping,proto3" json:"bookkeeping,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -727,6 +738,13 @@ func (x *Schema) GetSequence() *Sequence {
 	return nil
 }
 
+func (x *Schema) GetBookkeeping() bool {
+	if x != nil {
+		return x.Bookkeeping
+	}
+	return false
+}
+
 var File_neotoma_v1_schema_proto protoreflect.FileDescriptor
 
 const file_neotoma_v1_schema_proto_rawDesc = "" +
@@ -778,19 +796,21 @@ const file_neotoma_v1_schema_proto_rawDesc = "" +
 	"text_field\x18\x03 \x01(\tR\ttextField\x12#\n" +
 	"\rspeaker_field\x18\x04 \x01(\tR\fspeakerField\x12\x1f\n" +
 	"\vstand_alone\x18\x05 \x01(\bR\n" +
-	"standAlone\"\x8f\x03\n" +
+	"standAlone\"\xc6\x03\n" +
 	"\vSchemaPatch\x12;\n" +
 	"\x06fields\x18\x01 \x03(\v2#.neotoma.v1.SchemaPatch.FieldsEntryR\x06fields\x12?\n" +
 	"\x0eidentity_rules\x18\x02 \x03(\v2\x18.neotoma.v1.IdentityRuleR\ridentityRules\x12\x1b\n" +
 	"\x06strict\x18\x03 \x01(\bH\x00R\x06strict\x88\x01\x01\x12%\n" +
 	"\vdescription\x18\x04 \x01(\tH\x01R\vdescription\x88\x01\x01\x12\x19\n" +
 	"\bbuilt_in\x18\x05 \x01(\bR\abuiltIn\x120\n" +
-	"\bsequence\x18\x06 \x01(\v2\x14.neotoma.v1.SequenceR\bsequence\x1aV\n" +
+	"\bsequence\x18\x06 \x01(\v2\x14.neotoma.v1.SequenceR\bsequence\x12%\n" +
+	"\vbookkeeping\x18\a \x01(\bH\x02R\vbookkeeping\x88\x01\x01\x1aV\n" +
 	"\vFieldsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.neotoma.v1.FieldDefinitionR\x05value:\x028\x01B\t\n" +
 	"\a_strictB\x0e\n" +
-	"\f_description\"\x9b\x03\n" +
+	"\f_descriptionB\x0e\n" +
+	"\f_bookkeeping\"\xbd\x03\n" +
 	"\x06Schema\x12\x1f\n" +
 	"\ventity_type\x18\x01 \x01(\tR\n" +
 	"entityType\x12\x18\n" +
@@ -800,7 +820,8 @@ const file_neotoma_v1_schema_proto_rawDesc = "" +
 	"\x06strict\x18\x05 \x01(\bR\x06strict\x12 \n" +
 	"\vdescription\x18\x06 \x01(\tR\vdescription\x12\x19\n" +
 	"\bbuilt_in\x18\a \x01(\bR\abuiltIn\x120\n" +
-	"\bsequence\x18\b \x01(\v2\x14.neotoma.v1.SequenceR\bsequence\x1aV\n" +
+	"\bsequence\x18\b \x01(\v2\x14.neotoma.v1.SequenceR\bsequence\x12 \n" +
+	"\vbookkeeping\x18\t \x01(\bR\vbookkeeping\x1aV\n" +
 	"\vFieldsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.neotoma.v1.FieldDefinitionR\x05value:\x028\x01*\xaf\x02\n" +

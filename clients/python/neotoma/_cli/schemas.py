@@ -45,6 +45,9 @@ def define(
             help="The field for a sequence's group, order, text or speaker; or none, to lift it.",
         ),
     ] = None,
+    bookkeeping: Annotated[
+        bool | None, typer.Option(help="Keep the type out of search and recall.")
+    ] = None,
     file: Annotated[
         Path | None, typer.Option(metavar="PATH", help="JSON, as `schema show --json` prints it.")
     ] = None,
@@ -55,6 +58,10 @@ def define(
     patch: dict[str, Any] = read_patch(file) if file else {}
     declared = invocation.client.field_settings(entity_type)
     settings = [*(settings or ()), *(f"{name}.indexed=true" for name in indexed or ())]
+    # A file's "false" is sent only where it changes something, since the setting needs format 2.
+    if bookkeeping is None and "bookkeeping" in patch:
+        marked = {each.type for each in invocation.client.schemas() if each.bookkeeping}
+        bookkeeping = patch["bookkeeping"] or (False if entity_type in marked else None)
     result = invocation.client.define_schema(
         entity_type,
         patch_fields(patch.get("fields", {}), field or (), required or (), settings, declared),
@@ -63,6 +70,7 @@ def define(
         strict=patch.get("strict") if strict is None else strict,
         description=patch.get("description") if description is None else description,
         sequence=_sequence(sequence) if sequence else patch.get("sequence"),
+        bookkeeping=bookkeeping,
         dry_run=dry_run,
     )
     if invocation.as_json:
@@ -84,6 +92,7 @@ def show(invocation: Invocation, entity_type: EntityType, known_at: KnownAt = No
         invocation.print_json(schema)
         return
     traits = ", built in" * schema.built_in + ", strict" * schema.strict
+    traits += ", bookkeeping" * schema.bookkeeping
     say(f"{schema.type}, version {schema.version}{traits}")
     if schema.description:
         say(schema.description)

@@ -180,11 +180,13 @@ def schema_patch(
     strict: bool | None = None,
     description: str | None = None,
     sequence: Settings | None = None,
+    bookkeeping: bool | None = None,
 ) -> Draft:
     """A change to a type's schema. What it leaves out stays as it was.
 
     Each field has its settings, or just the name of its type. Each identity rule lists its fields.
     A `sequence` names the fields for its "group", "order", "text" and "speaker".
+    Search and recall leave out a type that is `bookkeeping`.
     """
     observation = Observation(entity_type=checked_text(type, "type"))
     patch = observation.schema
@@ -206,6 +208,8 @@ def schema_patch(
         patch.description = checked_text(description, "description")
     if sequence is not None:
         set_sequence(patch.sequence, sequence)
+    if bookkeeping is not None:
+        patch.bookkeeping = checked_flag(bookkeeping, "bookkeeping")
     return Draft(observation)
 
 

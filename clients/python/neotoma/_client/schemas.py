@@ -31,6 +31,7 @@ class Schema:
     description: str
     built_in: bool
     sequence: dict[str, Any] | None = None
+    bookkeeping: bool = False
 
     @classmethod
     def from_message(cls, message: schema_pb2.Schema) -> Self:
@@ -43,6 +44,7 @@ class Schema:
             message.description,
             message.built_in,
             sequence_of(message.sequence),
+            message.bookkeeping,
         )
 
 
@@ -56,6 +58,7 @@ def define_schema(
     strict: bool | None = None,
     description: str | None = None,
     sequence: Settings | None = None,
+    bookkeeping: bool | None = None,
     idempotency_key: str | None = None,
     dry_run: bool = False,
 ) -> Operation[WriteResult]:
@@ -68,6 +71,7 @@ def define_schema(
         strict=strict,
         description=description,
         sequence=sequence,
+        bookkeeping=bookkeeping,
     )
     if idempotency_key or dry_run:  # One write only, so the reply says what outranks it.
         return write(session, [draft], idempotency_key=idempotency_key, dry_run=dry_run)

@@ -37,6 +37,7 @@ _PATCH_SHAPES = {
     "strict": bool,
     "description": str,
     "sequence": dict,
+    "bookkeeping": bool,
 }
 _TYPES_BY_OTHER_NAME = {
     "string": "text",

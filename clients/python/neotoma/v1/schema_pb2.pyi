@@ -365,11 +365,14 @@ class SchemaPatch(_message.Message):
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     BUILT_IN_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
+    BOOKKEEPING_FIELD_NUMBER: _builtins.int
     strict: _builtins.bool
     """Refuse undeclared fields, instead of keeping them with a warning."""
     description: _builtins.str
     built_in: _builtins.bool
     """Set by the instance when it records a built-in schema. Refused from anyone else."""
+    bookkeeping: _builtins.bool
+    """The entities are a program's own records, which search and recall leave out. It needs format 2."""
     @_builtins.property
     def fields(self) -> _containers.MessageMap[_builtins.str, Global___FieldDefinition]:
         """By name. A field that is left out stays as it was."""
@@ -391,15 +394,20 @@ class SchemaPatch(_message.Message):
         description: _builtins.str | None = ...,
         built_in: _builtins.bool = ...,
         sequence: Global___Sequence | None = ...,
+        bookkeeping: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_description", b"_description", "_strict", b"_strict", "description", b"description", "sequence", b"sequence", "strict", b"strict"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bookkeeping", b"_bookkeeping", "_description", b"_description", "_strict", b"_strict", "bookkeeping", b"bookkeeping", "description", b"description", "sequence", b"sequence", "strict", b"strict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_description", b"_description", "_strict", b"_strict", "built_in", b"built_in", "description", b"description", "fields", b"fields", "identity_rules", b"identity_rules", "sequence", b"sequence", "strict", b"strict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bookkeeping", b"_bookkeeping", "_description", b"_description", "_strict", b"_strict", "bookkeeping", b"bookkeeping", "built_in", b"built_in", "description", b"description", "fields", b"fields", "identity_rules", b"identity_rules", "sequence", b"sequence", "strict", b"strict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__bookkeeping: _TypeAlias = _typing.Literal["bookkeeping"]  # noqa: Y015
+    _WhichOneofArgType__bookkeeping: _TypeAlias = _typing.Literal["_bookkeeping", b"_bookkeeping"]  # noqa: Y015
     _WhichOneofReturnType__description: _TypeAlias = _typing.Literal["description"]  # noqa: Y015
     _WhichOneofArgType__description: _TypeAlias = _typing.Literal["_description", b"_description"]  # noqa: Y015
     _WhichOneofReturnType__strict: _TypeAlias = _typing.Literal["strict"]  # noqa: Y015
     _WhichOneofArgType__strict: _TypeAlias = _typing.Literal["_strict", b"_strict"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bookkeeping) -> _WhichOneofReturnType__bookkeeping | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__description) -> _WhichOneofReturnType__description | None: ...
     @_typing.overload
@@ -442,6 +450,7 @@ class Schema(_message.Message):
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     BUILT_IN_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
+    BOOKKEEPING_FIELD_NUMBER: _builtins.int
     entity_type: _builtins.str
     version: _builtins.int
     """The position of the latest patch; 0 for a built-in schema that this space has not used yet."""
@@ -449,6 +458,8 @@ class Schema(_message.Message):
     description: _builtins.str
     built_in: _builtins.bool
     """Whether a built-in schema is underneath."""
+    bookkeeping: _builtins.bool
+    """Whether search and recall leave the entities out."""
     @_builtins.property
     def fields(self) -> _containers.MessageMap[_builtins.str, Global___FieldDefinition]: ...
     @_builtins.property
@@ -468,10 +479,11 @@ class Schema(_message.Message):
         description: _builtins.str = ...,
         built_in: _builtins.bool = ...,
         sequence: Global___Sequence | None = ...,
+        bookkeeping: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sequence", b"sequence"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["built_in", b"built_in", "description", b"description", "entity_type", b"entity_type", "fields", b"fields", "identity_rules", b"identity_rules", "sequence", b"sequence", "strict", b"strict", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bookkeeping", b"bookkeeping", "built_in", b"built_in", "description", b"description", "entity_type", b"entity_type", "fields", b"fields", "identity_rules", b"identity_rules", "sequence", b"sequence", "strict", b"strict", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
