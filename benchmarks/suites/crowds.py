@@ -79,7 +79,7 @@ def lookup_beside_the_past(server: Server, count: int) -> Row:
     with open_channel(server) as channel:
         get = EntityServiceStub(channel).GetEntity
         slow = [get.future(request, metadata=signer.metadata) for _ in range(6)]
-        waits = []
+        waits: list[float] = []
         while not waits or not all(call.done() for call in slow):
             started = time.perf_counter()
             list(client.lookup("busy"))
