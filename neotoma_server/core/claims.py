@@ -58,7 +58,7 @@ def deciding_rule(winner: Stamp, loser: Stamp, strategy: Strategy) -> Rule.Value
 
 
 # Stored by position: add fields at the end, with defaults, and never reorder them.
-class Register(Struct, array_like=True, tag=0):
+class Register(Struct, array_like=True, tag=0, gc=False):
     # Each claimant's latest claim, earliest first. Superseded ones stay, so that an older claim
     # by the same claimant, arriving late, does not stand in their place.
     claims: list[Claim] = []
@@ -86,11 +86,12 @@ class Register(Struct, array_like=True, tag=0):
 
     def add(
         self, claim: Claim, strategy: Strategy, supersedes: Collection[str], is_superseded: bool
-    ) -> None:
+    ) -> Claim:
+        """Returns the winner."""
         stamp = claim.stamp
         if not (is_superseded or stamp.is_correction) and self._is_only_updated_by(stamp):
             self.claims = [claim]
-            return
+            return claim
         winner = self.winner if self.claims else claim
         if rank(stamp, strategy) > rank(winner.stamp, strategy):
             winner = claim
@@ -108,6 +109,7 @@ class Register(Struct, array_like=True, tag=0):
             ]
         self.leader = None if winner.stamp.order == self.claims[-1].stamp.order else winner
         self.in_conflict = self._has_dissent(winner, strategy)
+        return self.winner
 
     def _is_only_updated_by(self, stamp: Stamp) -> bool:
         """The usual case, which the general one would only take longer over: the field is new, or
@@ -118,8 +120,9 @@ class Register(Struct, array_like=True, tag=0):
         return (
             len(self.claims) == 1
             and not (self.leader or self.superseded or last.is_correction)
-            and (last.writer, last.source, last.priority)
-            == (stamp.writer, stamp.source, stamp.priority)
+            and last.writer == stamp.writer
+            and last.source == stamp.source
+            and last.priority == stamp.priority
             and last.order < stamp.order
         )
 

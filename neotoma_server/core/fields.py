@@ -6,6 +6,7 @@ Only a claim on the *whole* field (null, or a correction that replaces a set) ne
 """
 
 from collections.abc import Collection, Iterator, Mapping
+from types import MappingProxyType
 
 from msgspec import Struct
 
@@ -15,8 +16,11 @@ from neotoma_server.core.claims import Claim, Register, Stamp, Strategy, rank
 from neotoma_server.core.values import NULL, TEXT_FAMILY, comparable, encode, shortened
 
 HEAD = ""
+# In place of the value of a field that has none. No stored value is encoded so.
+ABSENT = b""
 EMPTY_LIST = Value(list=ValueList()).SerializeToString()
 EMPTY_MAP = Value(map=ValueMap()).SerializeToString()
+_NO_PARTS: Mapping[str, bytes] = MappingProxyType({})
 
 
 class Assertion(Struct, gc=False):
@@ -27,7 +31,7 @@ class Assertion(Struct, gc=False):
     # Whether it speaks of elements or keys, even of none.
     is_partial: bool = False
     # Values by part. None takes an element out of a set.
-    parts: dict[str, bytes | None] = {}
+    parts: Mapping[str, bytes | None] = _NO_PARTS
 
 
 def assertion_of(
@@ -49,13 +53,13 @@ def _set_assertion(
 ) -> Assertion:
     if value is not None and value.HasField("null"):
         return Assertion(NULL)
-    assertion = Assertion(NULL if is_correction and value is not None else None, is_partial=True)
+    parts: dict[str, bytes | None] = {}
     if value is not None:
         for element in value.list.values if value.HasField("list") else [value]:
-            assertion.parts[shortened(comparable(element))] = encode(element)
+            parts[shortened(comparable(element))] = encode(element)
     for element in removals.values if removals is not None else []:
-        assertion.parts[shortened(comparable(element))] = None
-    return assertion
+        parts[shortened(comparable(element))] = None
+    return Assertion(NULL if is_correction and value is not None else None, True, parts)
 
 
 def map_key_of(part: str) -> str:
@@ -65,15 +69,18 @@ def map_key_of(part: str) -> str:
 class Effect(Struct, gc=False):
     """What an assertion did to a field."""
 
-    # The part of the field's value that it could change, before and after, by part.
-    before: Mapping[str, bytes]
-    after: Mapping[str, bytes]
+    # The value of the field's head, which for a register is all of it.
+    before: bytes
+    after: bytes
     outranked_by: Stamp | None = None
     in_conflict: bool = False
+    # What was shown, and is, of the parts that it could change.
+    parts_before: Mapping[str, bytes] = _NO_PARTS
+    parts_after: Mapping[str, bytes] = _NO_PARTS
 
     @property
     def changed(self) -> bool:
-        return self.before != self.after
+        return self.before != self.after or self.parts_before != self.parts_after
 
 
 # Stored by position: add fields at the end, with defaults, and never reorder them.
@@ -110,15 +117,15 @@ class SetField(Struct, array_like=True, tag=2):
         return self.parts[part].value if part in self.parts else None
 
     def add(self, stamp: Stamp, assertion: Assertion) -> Effect:
-        before = _shown_values(self, assertion)
+        effect = _no_effect(self, assertion)
         if assertion.is_partial and not (
             self.mentioned_by and self.mentioned_by.order > stamp.order
         ):
             self.mentioned_by = stamp
         if self.whole and self.hides(stamp):
-            return Effect(before, before, self.whole.stamp)
+            effect.outranked_by = self.whole.stamp
+            return effect
 
-        effect = Effect(before, before)
         if assertion.whole is not None:
             self.whole = Claim(stamp, NULL)
             self.parts = {
@@ -134,7 +141,7 @@ class SetField(Struct, array_like=True, tag=2):
                 effect.outranked_by = known.stamp
         if not assertion.is_partial and self.winner.value != NULL:
             effect.outranked_by = self.winner.stamp
-        effect.after = _shown_values(self, assertion)
+        effect.after, effect.parts_after = _shown_values(self, assertion)
         return effect
 
 
@@ -179,8 +186,7 @@ class MapField(Struct, array_like=True, tag=3):
         supersedes: Collection[str],
         superseded_parts: Collection[str],
     ) -> Effect:
-        before = _shown_values(self, assertion)
-        effect = Effect(before, before)
+        effect = _no_effect(self, assertion)
         if assertion.whole is not None:
             if not self.hides(stamp):
                 self.whole = Claim(stamp, assertion.whole)
@@ -203,7 +209,7 @@ class MapField(Struct, array_like=True, tag=3):
                 effect.outranked_by = register.winner.stamp
         if self.whole and self.hides(stamp):
             effect.outranked_by = self.whole.stamp
-        effect.after = _shown_values(self, assertion)
+        effect.after, effect.parts_after = _shown_values(self, assertion)
         return effect
 
 
@@ -233,13 +239,20 @@ def shown_claims(head: FieldState, cell: FieldState | Element) -> Iterator[Claim
         yield from (claim for claim in cell.standing() if claim.stamp.order != winner.stamp.order)
 
 
-def _shown_values(state: SetField | MapField, assertion: Assertion) -> dict[str, bytes]:
-    """As much of the field's value as the assertion could change."""
+def _no_effect(state: SetField | MapField, assertion: Assertion) -> Effect:
+    head, parts = _shown_values(state, assertion)
+    return Effect(head, head, parts_before=parts, parts_after=parts)
+
+
+def _shown_values(
+    state: SetField | MapField, assertion: Assertion
+) -> tuple[bytes, Mapping[str, bytes]]:
+    """The head's value, and those of the parts that the assertion could change."""
     if not (state.whole or state.mentioned_by):
-        return {}
+        return ABSENT, _NO_PARTS
     parts = assertion.parts if assertion.whole is None else state.parts
     shown = {part: value for part in parts if (value := state.shown(part)) is not None}
-    return shown | {HEAD: state.winner.value}
+    return state.winner.value, shown
 
 
 def whole_value(state: FieldState) -> Value:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.claims import Register
 from neotoma_server.core.conversations import ADDRESSING_FIELDS
-from neotoma_server.core.fields import FieldState, MapField, SetField, whole_value
+from neotoma_server.core.fields import MapField, SetField, whole_value
 from neotoma_server.core.identity import entity_ids_by_rules
 from neotoma_server.core.names import is_entity_id
 from neotoma_server.core.queries import COLLECTION_FAMILIES, SORT_KEY_CHARACTERS, sort_key
 from neotoma_server.core.reducer import EntityState
-from neotoma_server.core.references import may_hold_references, references_in
+from neotoma_server.core.references import REFERRING_TAGS, references_in
 from neotoma_server.core.schemas import TypeSchema
 from neotoma_server.core.values import NULL, TEXT_FAMILY, comparable
 
@@ -65,9 +65,11 @@ def absences_of(
     state: EntityState, schema: TypeSchema, among: Collection[str] | None = None
 ) -> set[Entry]:
     """Among the fields whose heads are at hand, if they are not all."""
+    if not (schema.indexed and state.is_live):
+        return set()
     return {
         Entry(absences_index(schema.entity_type, name), "")
-        for name in (schema.indexed if state.is_live else ())
+        for name in schema.indexed
         if among is None or name in among
         if name not in state.fields or state.fields[name].winner.value == NULL
     }
@@ -83,12 +85,13 @@ def entries_of(state: EntityState, schema: TypeSchema) -> set[Entry]:
     """The entries of as much of the state as is at hand."""
     if not state.is_live:
         return set()
-    detail = SUBMITTED if state.is_only_submitted else ""
-    entries = {
-        Entry(IDENTIFIERS, identifier, "", detail) for identifier in identifiers_of(state, schema)
-    }
+    entries, declared = set(), schema.fields_with_entries
+    for identifier in identifiers_of(state, schema):
+        detail = SUBMITTED if state.is_only_submitted else ""
+        entries.add(Entry(IDENTIFIERS, identifier, "", detail))
     for name, field in state.fields.items():
-        if name in schema.fields_with_entries or _may_refer(field):
+        is_plain = isinstance(field, Register) and not field.winner.value.startswith(REFERRING_TAGS)
+        if name in declared or not is_plain:
             entries.update(_field_entries(name, whole_value(field), schema))
     if state.sending:
         entries.update(
@@ -99,10 +102,6 @@ def entries_of(state: EntityState, schema: TypeSchema) -> set[Entry]:
             ]
         )
     return entries
-
-
-def _may_refer(field: FieldState) -> bool:
-    return not isinstance(field, Register) or may_hold_references(field.winner.value)
 
 
 def _field_entries(name: str, value: Value, schema: TypeSchema) -> Iterator[Entry]:

@@ -14,6 +14,7 @@ from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.claims import Claim, Register, Stamp, Strategy
 from neotoma_server.core.conversations import MESSAGE, Sending, sending_of
 from neotoma_server.core.fields import (
+    ABSENT,
     HEAD,
     Assertion,
     Effect,
@@ -80,7 +81,7 @@ class EntityState(Struct, array_like=True):
         return Value.FromString(state.winner.value) if isinstance(state, Register) else None
 
 
-class Change(Struct):
+class Change(Struct, gc=False):
     """How an entity's snapshot differs after an observation."""
 
     fields_changed: list[str] = []
@@ -131,14 +132,13 @@ def apply_claims(
     note_existence(entity, record)
     if (record.entity_id, record.observation_id) in entity.awaited_retracted:
         return Change()
-    observation = record.observation
     stamp = stamp_of(record)
-    supersedes = frozenset(observation.supersedes)
-    superseded = {
-        (early.field, early.part)
-        for early in entity.awaited.pop(record.observation_id, ())
-        if early.order > stamp.order
-    }
+    supersedes = frozenset(record.observation.supersedes) if stamp.is_update else ()
+    # By field, the parts on which something that came first supersedes this.
+    superseded: dict[str, set[str]] = {}
+    for early in entity.awaited.pop(record.observation_id, ()):
+        if early.order > stamp.order:
+            superseded.setdefault(early.field, set()).add(early.part)
     _note_names(entity, record, assertions, schema)
 
     change = Change()
@@ -146,7 +146,7 @@ def apply_claims(
         strategy = schema.strategy(name)
         state = entity.fields.get(name) or entity.fields.setdefault(name, _new_field(strategy))
         was_in_conflict = state.in_conflict
-        parts = {part for other, part in superseded if other == name} if superseded else ()
+        parts = superseded.get(name, ())
         effect = change.effects[name] = _add(state, stamp, assertion, strategy, supersedes, parts)
         if effect.changed:
             change.fields_changed.append(name)
@@ -192,16 +192,16 @@ def _add(
     supersedes: Collection[str],
     superseded_parts: Collection[str],
 ) -> Effect:
+    if isinstance(state, Register):
+        assert assertion.whole is not None
+        before = state.winner.value if state.claims else ABSENT
+        claim = Claim(stamp, assertion.whole)
+        winner = state.add(claim, strategy, supersedes, HEAD in superseded_parts)
+        outranked_by = None if winner.stamp.order == stamp.order else winner.stamp
+        return Effect(before, winner.value, outranked_by, state.in_conflict)
     if isinstance(state, SetField):
         return state.add(stamp, assertion)
-    if isinstance(state, MapField):
-        return state.add(stamp, assertion, supersedes, superseded_parts)
-    assert assertion.whole is not None
-    before = {HEAD: state.winner.value} if state.claims else {}
-    state.add(Claim(stamp, assertion.whole), strategy, supersedes, HEAD in superseded_parts)
-    winner = state.winner
-    outranked_by = None if winner.stamp.order == stamp.order else winner.stamp
-    return Effect(before, {HEAD: winner.value}, outranked_by, state.in_conflict)
+    return state.add(stamp, assertion, supersedes, superseded_parts)
 
 
 def _new_field(strategy: Strategy) -> FieldState:

@@ -5,7 +5,7 @@ one, or else the one whose ID derives from that text. Text is resolved when it i
 not matter which end arrived first.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -21,7 +21,9 @@ from neotoma_server.core.names import is_entity_id, type_of
 from neotoma_server.core.reducer import Change, EntityState
 from neotoma_server.core.schemas import TypeSchema
 
-_REFERRING_TAGS = (
+# How a value's encoding starts if it may refer in a field that is not declared to. Looking for
+# these saves decoding most values.
+REFERRING_TAGS = (
     Value(reference="").SerializeToString()[:1],
     Value(list=ValueList()).SerializeToString()[:1],
 )
@@ -37,11 +39,6 @@ class Reference(NamedTuple):
     def key(self) -> str:
         """Texts that could name the same entity, under any rule, have the same key."""
         return self.entity_id or _text_key(self.target_type, self.text)
-
-
-def may_hold_references(encoded_value: bytes) -> bool:
-    """In a field that is not declared to. It saves decoding most values."""
-    return encoded_value.startswith(_REFERRING_TAGS)
 
 
 def references_in(name: str, value: Value, schema: TypeSchema) -> Iterator[Reference]:
@@ -63,18 +60,22 @@ def reference_changes(change: Change, schema: TypeSchema) -> Iterator[tuple[str,
     """Each field and entity ID that it refers to anew (True) or no longer (False)."""
     for name in change.fields_changed:
         effect = change.effects[name]
-        shown = (*effect.before.values(), *effect.after.values())
-        may_refer = name in schema.reference_types or any(map(may_hold_references, shown))
+        may_refer = (
+            name in schema.reference_types
+            or effect.before.startswith(REFERRING_TAGS)
+            or effect.after.startswith(REFERRING_TAGS)
+        )
         if may_refer and schema.strategy(name) != STRATEGY_MAP:
-            before, after = (_ids(name, side, schema) for side in (effect.before, effect.after))
+            before = _ids(name, [effect.before, *effect.parts_before.values()], schema)
+            after = _ids(name, [effect.after, *effect.parts_after.values()], schema)
             yield from ((name, target, target in after) for target in sorted(before ^ after))
 
 
-def _ids(name: str, shown: Mapping[str, bytes], schema: TypeSchema) -> set[str]:
+def _ids(name: str, shown: Iterable[bytes], schema: TypeSchema) -> set[str]:
     return {
         reference.entity_id
-        for encoded in shown.values()
-        if name in schema.reference_types or may_hold_references(encoded)
+        for encoded in shown
+        if name in schema.reference_types or encoded.startswith(REFERRING_TAGS)
         for reference in references_in(name, Value.FromString(encoded), schema)
         if reference.entity_id
     }

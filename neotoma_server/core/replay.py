@@ -6,7 +6,7 @@ flag, then fields.
 
 from collections.abc import Collection, Iterable
 
-from neotoma_server.core.fields import HEAD, Effect, FieldState, whole_value
+from neotoma_server.core.fields import ABSENT, Effect, FieldState, whole_value
 from neotoma_server.core.kinds import CLAIM_KINDS, DELETION_KINDS
 from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import (
@@ -102,5 +102,5 @@ def change_between(before: EntityState, after: EntityState) -> Change:
     return change
 
 
-def _whole(field: FieldState | None) -> dict[str, bytes]:
-    return {} if field is None else {HEAD: encode(whole_value(field))}
+def _whole(field: FieldState | None) -> bytes:
+    return ABSENT if field is None else encode(whole_value(field))

@@ -192,9 +192,11 @@ class WorkingEntity:
     def _as_one_row(self) -> bytes | None:
         if not self._is_complete:
             return None
-        fields = self.state.fields.values()
-        part_counts = [len(field.parts) for field in fields if not isinstance(field, Register)]
-        if len(fields) + sum(part_counts) > _MAX_ROW_CELLS:
+        cell_count = len(self.state.fields)
+        for field in self.state.fields.values():
+            if not isinstance(field, Register):
+                cell_count += len(field.parts)
+        if cell_count > _MAX_ROW_CELLS:
             return None
         encoded = encode(self.state)
         return encoded if len(encoded) <= _MAX_ROW_BYTES else None

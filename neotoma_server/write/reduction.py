@@ -55,7 +55,7 @@ def _reduce_run(workspace: Workspace, family: Family, run: list[Record]) -> list
 def _add_claims(workspace: Workspace, records: list[Record]) -> list[Outcome]:
     workspace.load_entities(record.entity_id for record in records)
     known = workspace.observations(
-        named for record in records for named in record.observation.supersedes
+        named for record in records for named in record.observation.supersedes or ()
     )
     by_entity = defaultdict(list)
     for record in records:
@@ -68,7 +68,7 @@ def _add_claims(workspace: Workspace, records: list[Record]) -> list[Outcome]:
         for record, asserted in zip(own, assertions, strict=True):
             not_arrived = [
                 named
-                for named in record.observation.supersedes
+                for named in record.observation.supersedes or ()
                 if named not in known
                 or known[named].position > record.position
                 or not entity.has_member(known[named].entity_id)

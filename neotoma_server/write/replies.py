@@ -10,7 +10,6 @@ from neotoma.v1.write_pb2 import WriteHeader
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.claims import deciding_rule
 from neotoma_server.core.errors import Refusal
-from neotoma_server.core.fields import HEAD
 from neotoma_server.core.index_entries import identifiers_of
 from neotoma_server.core.kinds import CLAIM_KINDS
 from neotoma_server.core.limits import MAX_POSSIBLE_DUPLICATES
@@ -36,12 +35,14 @@ class Replies:
         catalog, warnings = self._workspace.catalog, Warnings(self._workspace, caller)
         for outcome in outcomes:
             result, affected = reply.results.add(), outcome.affected[0]
-            _fill_result(result, outcome, catalog, caller)
             schema = catalog.schema(outcome.record.observation.entity_type)
-            if not caller.may_read(schema.entity_type):
+            is_readable = caller.may_read(schema.entity_type)
+            _fill_result(result, outcome, catalog, schema, is_readable)
+            if not is_readable:
                 continue
-            result.warnings.extend(warnings.about(outcome, schema))
-            is_identified = result.created or (
+            for warning in warnings.about(outcome, schema):
+                result.warnings.append(warning)
+            is_identified = affected.created or (
                 outcome.record.kind in CLAIM_KINDS
                 and not schema.identifying_fields.isdisjoint(affected.change.fields_changed)
             )
@@ -54,21 +55,25 @@ class Replies:
 
 
 def _fill_result(
-    result: pb.ObservationResult, outcome: Outcome, catalog: Catalog, caller: Caller
+    result: pb.ObservationResult,
+    outcome: Outcome,
+    catalog: Catalog,
+    schema: TypeSchema,
+    is_readable: bool,
 ) -> None:
     record, affected = outcome.record, outcome.affected[0]
-    schema = catalog.schema(record.observation.entity_type)
     effects = affected.change.effects if record.kind in CLAIM_KINDS else {}
     result.observation_id, result.position = record.observation_id, record.position
     if outcome.reverted_by:
         message = f"Stored, but it counts for nothing: the revert {outcome.reverted_by} covers it."
         result.warnings.add(kind=pb.WARNING_KIND_REVERTED, message=message)
-    if not caller.may_read(schema.entity_type):
+    if not is_readable:
         result.entity_id = record.entity_id
         result.applied.extend(effects)
         return
     result.entity_id, result.created = affected.entity_id, affected.created
-    result.outranked_by = outcome.outranked_by
+    if outcome.outranked_by:
+        result.outranked_by = outcome.outranked_by
     applied = [name for name, effect in effects.items() if not effect.outranked_by]
     result.applied.extend(applied)
     if len(applied) < len(effects):
@@ -76,7 +81,7 @@ def _fill_result(
     for name, effect in effects.items():
         if effect.in_conflict:
             result.conflicts.append(name)
-        if effect.after.get(HEAD) == NULL and not effect.outranked_by:
+        if effect.after == NULL and not effect.outranked_by:
             result.cleared.append(name)
     if record.observation.HasField("schema"):
         result.outranked_by = _overriding_patch(record, catalog)

@@ -15,7 +15,6 @@ from neotoma.v1.value_pb2 import Value
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.built_in_schemas import BUILT_IN_SCHEMAS
 from neotoma_server.core.conversations import MESSAGE, PARTICIPANT
-from neotoma_server.core.fields import HEAD
 from neotoma_server.core.identity import folded, identifying_text
 from neotoma_server.core.kinds import CLAIM_KINDS
 from neotoma_server.core.names import type_of
@@ -107,12 +106,12 @@ def _about_entity(outcome: Outcome, schema: TypeSchema) -> Iterator[pb.Warning]:
             f"{outcome.record.entity_id} is merged into {affected.entity_id}, which shows this."
         )
         yield pb.Warning(kind=pb.WARNING_KIND_ENTITY_MERGED, message=message)
-    undeclared = [name for name in affected.change.effects if name not in schema.fields]
-    if undeclared and schema.is_defined:
+    claimed, declared = affected.change.effects.keys(), schema.fields.keys()
+    if not claimed <= declared and schema.is_defined:
         yield pb.Warning(
             kind=pb.WARNING_KIND_UNDECLARED_FIELDS,
             message=f"Stored, but not declared in the schema of {schema.entity_type}.",
-            fields=undeclared,
+            fields=sorted(claimed - declared),
         )
 
 
@@ -152,7 +151,7 @@ def _missed_removals(outcome: Outcome, schema: TypeSchema) -> list[str]:
         if schema.strategy(name) != STRATEGY_UNION
         or name not in effects
         or any(
-            value is None and part not in effects[name].before
+            value is None and part not in effects[name].parts_before
             for part, value in assertions[name].parts.items()
         )
     ]
@@ -186,7 +185,7 @@ def _replaced_identifiers(outcome: Outcome, schema: TypeSchema) -> list[str]:
     replaced = []
     for name in sorted(changed):
         effect = change.effects[name]
-        before, after = (_words(side.get(HEAD, b"")) for side in (effect.before, effect.after))
+        before, after = _words(effect.before), _words(effect.after)
         if before and after and before.isdisjoint(after):
             replaced.append(name)
     return replaced

@@ -94,7 +94,7 @@ class Workspace:
 
     def entity(self, entity_id: str) -> WorkingEntity:
         """The entity or, if it is merged, its survivor. One that does not exist yet is empty."""
-        own = self.own_row(entity_id)
+        own = self._entities.get(entity_id) or self.own_row(entity_id)
         return self.own_row(own.survivor_id) if own.survivor_id else own
 
     def own_row(self, entity_id: str) -> WorkingEntity:
@@ -211,7 +211,7 @@ class Workspace:
         self._unsaved.clear()
 
 
-class Affected(Struct):
+class Affected(Struct, gc=False):
     """One entity's share of an outcome, which becomes one event."""
 
     entity_id: str
