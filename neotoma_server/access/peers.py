@@ -15,7 +15,13 @@ from neotoma_server.access.grants import Caller
 from neotoma_server.access.settings import changing, check_understood, is_public_key
 from neotoma_server.core import limits
 from neotoma_server.core.errors import Refusal, quoted
-from neotoma_server.core.names import EVERYTHING, check_entity_type
+from neotoma_server.core.names import (
+    EVERYTHING,
+    check_entity_type,
+    check_name,
+    is_entity_id,
+    type_of,
+)
 from neotoma_server.instance import Instance
 from neotoma_server.store import log, peers, settings
 
@@ -24,7 +30,7 @@ _LABEL = "[A-Za-z0-9_][A-Za-z0-9_-]{0,62}"
 _HOST = rf"{_LABEL}(?:\.{_LABEL}){{0,20}}\.?|\[[0-9A-Fa-f:.]{{2,45}}\]"
 _ADDRESS = re.compile(rf"({_HOST}):([0-9]{{1,5}})")
 _INSTANCE_ID = re.compile(r"[0-9a-f]{32}")
-_LISTS = ("entity_types", "kinds", "send_origins", "receive_origins")
+_LISTS = ("entity_types", "kinds", "send_origins", "receive_origins", "internal_fields", "shared")
 
 
 def add_peer(instance: Instance, caller: Caller, request: pb.AddPeerRequest) -> pb.AddPeerResponse:
@@ -105,8 +111,23 @@ def _checked(peer: Peer, before: Peer, caller: Caller) -> Peer:
         and peer.transport in PeerTransport.values()
     ):
         raise Refusal(_INVALID, "This server does not know that kind, direction or transport.")
+    _check_own_terms(peer)
     _check_route(peer, before, caller)
     return peer
+
+
+def _check_own_terms(peer: Peer) -> None:
+    if peer.own_only and not peer.entity_types:
+        raise Refusal(_INVALID, "A peer that gets only its own must be limited by type too.")
+    if (peer.internal_fields or peer.shared) and not peer.own_only:
+        message = "Internal fields and sharing apply only to a peer that gets only its own."
+        raise Refusal(_INVALID, message)
+    for name in peer.internal_fields:
+        check_name(name, "An internal field's name")
+    for shared in peer.shared:
+        if (type_of(shared) if is_entity_id(shared) else shared) not in peer.entity_types:
+            message = f"{quoted(shared)} is not one of the peer's types, or the whole ID of one."
+            raise Refusal(_INVALID, message)
 
 
 def _check_route(peer: Peer, before: Peer, caller: Caller) -> None:

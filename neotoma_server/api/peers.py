@@ -16,7 +16,7 @@ from neotoma_server.read.view import PageTokens, View, fill, page_size_of, read,
 from neotoma_server.rpc.service import Service
 from neotoma_server.signals.streams import Receiver
 from neotoma_server.store.peers import Contact
-from neotoma_server.sync import comparison, status
+from neotoma_server.sync import comparison, preview, status
 from neotoma_server.sync.connection import dialled
 from neotoma_server.sync.link import Link
 from neotoma_server.sync.receiver import start_again
@@ -27,6 +27,7 @@ service = Service(pb.DESCRIPTOR)
 service.change_settings(pb.AddPeerRequest, Rule.ADMIN)(peers.add_peer)
 service.change_settings(pb.UpdatePeerRequest, Rule.ADMIN)(peers.update_peer)
 service.change_settings(pb.RemovePeerRequest, Rule.ADMIN)(peers.remove_peer)
+service.read_settings(pb.PreviewPeerRequest, Rule.ADMIN)(preview.preview_peer)
 
 
 @service.unary(pb.ListPeersRequest, Rule.ADMIN)

@@ -24,6 +24,8 @@ class Flow:
     # These are not listed the other way round, so that a new kind does not change every scope.
     barred_kinds: frozenset[Kind]
     with_sources: bool
+    # Under `own_only`: the internal fields, and what is shared.
+    own_terms: tuple[tuple[str, ...], ...] = ()
 
     def allows_origin(self, origin: str) -> bool:
         return self.origins is None or origin in self.origins
@@ -47,7 +49,7 @@ class Flow:
         """Changes whenever what may pass does."""
         sets = (self.entity_types, self.origins, self.barred_kinds)
         described = [None if members is None else sorted(members) for members in sets]
-        return sha256(repr((described, self.with_sources)).encode()).digest()[:16]
+        return sha256(repr((described, self.with_sources, *self.own_terms)).encode()).digest()[:16]
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ def grant_of(peer: Peer, own_id: str) -> PeerGrant:
         origins(set(peer.send_origins)),
         barred,
         with_sources=peer.allow_sources or not is_limited,
+        own_terms=(tuple(peer.internal_fields), tuple(peer.shared)) if peer.own_only else (),
     )
     incoming = Flow(
         peer.direction != PEER_DIRECTION_SEND,

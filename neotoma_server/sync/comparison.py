@@ -17,8 +17,8 @@ from neotoma_server.core.names import check_entity_type, is_entity_id
 from neotoma_server.instance import Instance
 from neotoma_server.read.digests import digest_order, digest_pages
 from neotoma_server.read.view import View, read
+from neotoma_server.sync.audiences import audience_of
 from neotoma_server.sync.connection import CALL_SECONDS, Line
-from neotoma_server.sync.sender import Audience
 
 _DIFFERENCES_PER_RESPONSE = 1000
 
@@ -58,9 +58,12 @@ def _page(
 ) -> tuple[list[EntityDigest], str]:
     """The next entities that the peer may know of, and the last of them. Empty at the end."""
     for page in digest_pages(view, entity_types, after):
-        audience = Audience(view.connection, view.space, grant)
+        audience = audience_of(view.connection, view.space, grant)
         withheld = audience.withheld([entity.entity_id for entity in page])
         if shown := [entity for entity in page if entity.entity_id not in withheld]:
+            for entity in shown:
+                if not audience.has_whole(entity.entity_id):
+                    entity.ClearField("digest")
             return shown, shown[-1].entity_id
     return [], ""
 
@@ -117,7 +120,9 @@ async def _differences(
         entity_id = min((side.entity_id for side in (ours, theirs) if side), key=digest_order)
         is_here = ours is not None and ours.entity_id == entity_id
         is_there = theirs is not None and theirs.entity_id == entity_id
-        if ours != theirs:
+        digests = [side.digest for side in (ours, theirs) if side and side.entity_id == entity_id]
+        # An empty digest says that part of the entity is withheld, so the two are meant to differ.
+        if ours != theirs and all(digests):
             response.differences.append(
                 EntityDifference(entity_id=entity_id, exists_here=is_here, exists_there=is_there)
             )

@@ -17,7 +17,7 @@ from neotoma_server.core.limits import MAX_MATCHED_SOURCES
 from neotoma_server.core.names import is_source_id, source_not_found
 from neotoma_server.instance import Instance
 from neotoma_server.store import AlreadyStored, Connection, log, peers, sources
-from neotoma_server.sync.sender import Audience
+from neotoma_server.sync.audiences import audience_of
 from neotoma_server.write.sources import spooled, store_source
 
 
@@ -56,7 +56,7 @@ class PeerSources:
             return True
         by_others = log.Filter(source_id=source_id, not_via=grant.peer_id)
         citing = log.records(connection, space, by_others, rows_per_query=50)
-        return any(map(Audience(connection, space, grant).may_see, citing))
+        return any(map(audience_of(connection, space, grant).may_see, citing))
 
     async def described(self, source_id: str) -> Source:
         if await self._database.read(self.available, [source_id]):

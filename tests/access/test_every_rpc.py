@@ -127,6 +127,7 @@ RPCS = {
     "Verify": ("owner", lambda s: {}),
     "Export": ("owner", lambda s: {}),
     "ListPeers": ("admins", lambda s: {}),
+    "PreviewPeer": ("admins", lambda s: {"name": s.cast["peer"].name}),
     "SyncPeer": ("admins", lambda s: {"name": s.cast["peer"].name}),
     "ComparePeer": ("admins", lambda s: {"name": s.cast["peer"].name}),
     "PreviewErasure": ("owner", lambda s: {"entity_ids": [s.task]}),

@@ -1,8 +1,11 @@
 """A central server on Postgres, with a satellite on SQLite at each of two clients."""
 
+import re
+
 import pytest
 
 from neotoma import GuestClient, Reference, facts
+from tests.examples.test_examples import blocks
 from tests.harness.server import Server
 from tests.harness.waiting import wait_until
 from tests.peers.sites import Sites, failure_of
@@ -125,3 +128,78 @@ def test_a_satellite_sends_no_schema_and_gets_no_source_unless_allowed(network):
     acme.client.sync_peer("centre")
     assert acme.client.source(source_id).size_bytes == len(b"internal")
     assert "mood" in centre.client.field_settings("feedback")
+
+
+def test_a_split_at_the_centre_carries_nothing_to_another_satellite(network):
+    centre, acme, birch = network
+    scan = acme.client.upload_source(b"scan of acme").source_id
+    stored = acme.client.store("feedback", {"text": "from acme"}, key="own", source_id=scan)
+    acme.client.sync_peer("centre")
+    moved = centre.client.split([stored.results[0].observation_id], key="moved").entity_id
+    centre.client.update(moved, {"status": "done for acme"})
+    for satellite in acme, birch:
+        satellite.client.sync_peer("centre")
+    assert acme.client.get(moved).fields == {"text": "from acme", "status": "done for acme"}
+    assert "acme" not in repr(list(birch.client.changes()))
+    assert list(birch.client.sources()) == []
+
+
+def follow_the_recipe(centre, satellite):
+    """Gives the settings that docs/peers.md has, to peers that are there already."""
+    recipe = blocks("docs/peers.md", "sh", under="Satellites")[0].replace("\\\n", " ")
+    at_centre, at_satellite = (line for line in recipe.splitlines() if " peer add " in line)
+    for site, name, line in (
+        (centre, satellite.name, at_centre),
+        (satellite, "centre", at_satellite),
+    ):
+        site.client.change_peer(
+            name,
+            types=re.findall(r"--type (\S+)", line),
+            allow=re.findall(r"--allow (\S+)", line),
+            internal=re.findall(r"--internal (\S+)", line),
+            own_only="--own-only" in line,
+        )
+
+
+def test_the_recipe_sends_only_what_is_theirs_or_shared(network):
+    centre, acme, birch = network
+    for satellite in acme, birch:
+        follow_the_recipe(centre, satellite)
+    for satellite in acme, birch:
+        converse(centre, satellite)
+    own = acme.note("own", "feedback")
+    acme.client.sync_peer("centre")
+    report = centre.client.upload_source(b"secret report").source_id
+    centre.client.send("A secret between us", to=["triage"])
+    centre.client.store("feedback", {"note": "A secret"}, entity_id=own, source_id=report)
+    centre.client.update(own, {"status": "seen"})
+    centre.note("secret plan", "feedback")
+    roadmap = centre.note("roadmap", "feedback")
+    centre.client.change_peer("acme", share=[roadmap])
+
+    for satellite in acme, birch:
+        satellite.client.sync_peer("centre")
+        assert "secret" not in repr(list(satellite.client.changes()))
+        assert list(satellite.client.sources()) == []
+        assert satellite.client.compare_peer("centre").differences == []
+    assert acme.client.get(own).fields == {"text": "own", "status": "seen"}
+    assert (acme.keys("feedback"), birch.keys("feedback")) == ({"own", "roadmap"}, set())
+
+    # An erasure reaches what is no longer shared, and says nothing to those who never had it.
+    centre.client.change_peer("acme", share=[])
+    for entity_id in own, roadmap:
+        centre.client.erase(centre.client.plan_erasure(entity_id))
+    for satellite in acme, birch:
+        satellite.client.sync_peer("centre")
+    assert acme.keys("feedback") == set()
+    assert own not in repr(list(birch.client.changes()))
+
+
+def test_terms_that_would_not_hold_are_refused(network):
+    centre, *_ = network
+    for settings, cause in [
+        ({"internal": ["note"]}, "only to a peer that gets only its own"),
+        ({"own_only": True, "types": ["*"]}, "limited by type"),
+        ({"own_only": True, "share": ["invoice"]}, "not one of the peer's types"),
+    ]:
+        assert cause in str(failure_of(centre.client.change_peer, "acme", **settings))

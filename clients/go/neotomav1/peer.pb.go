@@ -240,8 +240,16 @@ type Peer struct {
 	Transport PeerTransport `protobuf:"varint,14,opt,name=transport,proto3,enum=neotoma.v1.PeerTransport" json:"transport,omitempty"`
 	// For PEER_TRANSPORT_AUTHORITIES: PEM certificates. Empty means the public authorities.
 	TlsAuthorities string `protobuf:"bytes,15,opt,name=tls_authorities,json=tlsAuthorities,proto3" json:"tls_authorities,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Send only what concerns the entities that the peer began, their threads, and what is `shared`.
+	// It needs `entity_types`. A server that does not know this setting refuses it.
+	OwnOnly bool `protobuf:"varint,16,opt,name=own_only,json=ownOnly,proto3" json:"own_only,omitempty"`
+	// With `own_only`: an observation that carries any of these fields is withheld, whole.
+	InternalFields []string `protobuf:"bytes,17,rep,name=internal_fields,json=internalFields,proto3" json:"internal_fields,omitempty"`
+	// With `own_only`: types, and entities by ID, that the peer gets although it did not begin them.
+	// What a withheld origin began is never shared.
+	Shared        []string `protobuf:"bytes,18,rep,name=shared,proto3" json:"shared,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Peer) Reset() {
@@ -377,6 +385,27 @@ func (x *Peer) GetTlsAuthorities() string {
 		return x.TlsAuthorities
 	}
 	return ""
+}
+
+func (x *Peer) GetOwnOnly() bool {
+	if x != nil {
+		return x.OwnOnly
+	}
+	return false
+}
+
+func (x *Peer) GetInternalFields() []string {
+	if x != nil {
+		return x.InternalFields
+	}
+	return nil
+}
+
+func (x *Peer) GetShared() []string {
+	if x != nil {
+		return x.Shared
+	}
+	return nil
 }
 
 // A peer, and how far the exchange with it has come.
@@ -685,7 +714,7 @@ var File_neotoma_v1_peer_proto protoreflect.FileDescriptor
 const file_neotoma_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"\x15neotoma/v1/peer.proto\x12\n" +
-	"neotoma.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16neotoma/v1/error.proto\x1a\x1cneotoma/v1/observation.proto\"\xb0\x04\n" +
+	"neotoma.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16neotoma/v1/error.proto\x1a\x1cneotoma/v1/observation.proto\"\x8c\x05\n" +
 	"\x04Peer\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
@@ -704,7 +733,10 @@ const file_neotoma_v1_peer_proto_rawDesc = "" +
 	"\x06paused\x18\f \x01(\bR\x06paused\x12\x1b\n" +
 	"\ton_demand\x18\r \x01(\bR\bonDemand\x127\n" +
 	"\ttransport\x18\x0e \x01(\x0e2\x19.neotoma.v1.PeerTransportR\ttransport\x12'\n" +
-	"\x0ftls_authorities\x18\x0f \x01(\tR\x0etlsAuthorities\"\xc3\x05\n" +
+	"\x0ftls_authorities\x18\x0f \x01(\tR\x0etlsAuthorities\x12\x19\n" +
+	"\bown_only\x18\x10 \x01(\bR\aownOnly\x12'\n" +
+	"\x0finternal_fields\x18\x11 \x03(\tR\x0einternalFields\x12\x16\n" +
+	"\x06shared\x18\x12 \x03(\tR\x06shared\"\xc3\x05\n" +
 	"\n" +
 	"PeerStatus\x12$\n" +
 	"\x04peer\x18\x01 \x01(\v2\x10.neotoma.v1.PeerR\x04peer\x12\x1f\n" +

@@ -433,6 +433,127 @@ func (x *ListPeersResponse) GetNextPageToken() string {
 	return ""
 }
 
+type PreviewPeerRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Space         string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	PageSize      int32                  `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string                 `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreviewPeerRequest) Reset() {
+	*x = PreviewPeerRequest{}
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewPeerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewPeerRequest) ProtoMessage() {}
+
+func (x *PreviewPeerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewPeerRequest.ProtoReflect.Descriptor instead.
+func (*PreviewPeerRequest) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *PreviewPeerRequest) GetSpace() string {
+	if x != nil {
+		return x.Space
+	}
+	return ""
+}
+
+func (x *PreviewPeerRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PreviewPeerRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *PreviewPeerRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type PreviewPeerResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order of position. A page may be empty although more follow.
+	Entries       []*LogEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	NextPageToken string      `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreviewPeerResponse) Reset() {
+	*x = PreviewPeerResponse{}
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewPeerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewPeerResponse) ProtoMessage() {}
+
+func (x *PreviewPeerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewPeerResponse.ProtoReflect.Descriptor instead.
+func (*PreviewPeerResponse) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PreviewPeerResponse) GetEntries() []*LogEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *PreviewPeerResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 type SyncPeerRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Space string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
@@ -445,7 +566,7 @@ type SyncPeerRequest struct {
 
 func (x *SyncPeerRequest) Reset() {
 	*x = SyncPeerRequest{}
-	mi := &file_neotoma_v1_peer_service_proto_msgTypes[8]
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -457,7 +578,7 @@ func (x *SyncPeerRequest) String() string {
 func (*SyncPeerRequest) ProtoMessage() {}
 
 func (x *SyncPeerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_peer_service_proto_msgTypes[8]
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -470,7 +591,7 @@ func (x *SyncPeerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncPeerRequest.ProtoReflect.Descriptor instead.
 func (*SyncPeerRequest) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{8}
+	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SyncPeerRequest) GetSpace() string {
@@ -511,7 +632,7 @@ type SyncPeerResponse struct {
 
 func (x *SyncPeerResponse) Reset() {
 	*x = SyncPeerResponse{}
-	mi := &file_neotoma_v1_peer_service_proto_msgTypes[9]
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -523,7 +644,7 @@ func (x *SyncPeerResponse) String() string {
 func (*SyncPeerResponse) ProtoMessage() {}
 
 func (x *SyncPeerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_peer_service_proto_msgTypes[9]
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -536,7 +657,7 @@ func (x *SyncPeerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncPeerResponse.ProtoReflect.Descriptor instead.
 func (*SyncPeerResponse) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{9}
+	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SyncPeerResponse) GetReceived() int64 {
@@ -579,7 +700,7 @@ type ComparePeerRequest struct {
 
 func (x *ComparePeerRequest) Reset() {
 	*x = ComparePeerRequest{}
-	mi := &file_neotoma_v1_peer_service_proto_msgTypes[10]
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -591,7 +712,7 @@ func (x *ComparePeerRequest) String() string {
 func (*ComparePeerRequest) ProtoMessage() {}
 
 func (x *ComparePeerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_peer_service_proto_msgTypes[10]
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -604,7 +725,7 @@ func (x *ComparePeerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComparePeerRequest.ProtoReflect.Descriptor instead.
 func (*ComparePeerRequest) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{10}
+	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ComparePeerRequest) GetSpace() string {
@@ -639,7 +760,7 @@ type ComparePeerResponse struct {
 
 func (x *ComparePeerResponse) Reset() {
 	*x = ComparePeerResponse{}
-	mi := &file_neotoma_v1_peer_service_proto_msgTypes[11]
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -651,7 +772,7 @@ func (x *ComparePeerResponse) String() string {
 func (*ComparePeerResponse) ProtoMessage() {}
 
 func (x *ComparePeerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_peer_service_proto_msgTypes[11]
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -664,7 +785,7 @@ func (x *ComparePeerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComparePeerResponse.ProtoReflect.Descriptor instead.
 func (*ComparePeerResponse) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{11}
+	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ComparePeerResponse) GetDifferences() []*EntityDifference {
@@ -695,7 +816,7 @@ type EntityDifference struct {
 
 func (x *EntityDifference) Reset() {
 	*x = EntityDifference{}
-	mi := &file_neotoma_v1_peer_service_proto_msgTypes[12]
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +828,7 @@ func (x *EntityDifference) String() string {
 func (*EntityDifference) ProtoMessage() {}
 
 func (x *EntityDifference) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_peer_service_proto_msgTypes[12]
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +841,7 @@ func (x *EntityDifference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EntityDifference.ProtoReflect.Descriptor instead.
 func (*EntityDifference) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{12}
+	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *EntityDifference) GetEntityId() string {
@@ -755,7 +876,7 @@ type GetDigestRequest struct {
 
 func (x *GetDigestRequest) Reset() {
 	*x = GetDigestRequest{}
-	mi := &file_neotoma_v1_peer_service_proto_msgTypes[13]
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -767,7 +888,7 @@ func (x *GetDigestRequest) String() string {
 func (*GetDigestRequest) ProtoMessage() {}
 
 func (x *GetDigestRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_peer_service_proto_msgTypes[13]
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -780,7 +901,7 @@ func (x *GetDigestRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDigestRequest.ProtoReflect.Descriptor instead.
 func (*GetDigestRequest) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{13}
+	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetDigestRequest) GetSpace() string {
@@ -811,7 +932,7 @@ type GetDigestResponse struct {
 
 func (x *GetDigestResponse) Reset() {
 	*x = GetDigestResponse{}
-	mi := &file_neotoma_v1_peer_service_proto_msgTypes[14]
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -823,7 +944,7 @@ func (x *GetDigestResponse) String() string {
 func (*GetDigestResponse) ProtoMessage() {}
 
 func (x *GetDigestResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_peer_service_proto_msgTypes[14]
+	mi := &file_neotoma_v1_peer_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -836,7 +957,7 @@ func (x *GetDigestResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDigestResponse.ProtoReflect.Descriptor instead.
 func (*GetDigestResponse) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{14}
+	return file_neotoma_v1_peer_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetDigestResponse) GetDigest() string {
@@ -865,7 +986,7 @@ var File_neotoma_v1_peer_service_proto protoreflect.FileDescriptor
 const file_neotoma_v1_peer_service_proto_rawDesc = "" +
 	"\n" +
 	"\x1dneotoma/v1/peer_service.proto\x12\n" +
-	"neotoma.v1\x1a google/protobuf/field_mask.proto\x1a\x15neotoma/v1/peer.proto\"L\n" +
+	"neotoma.v1\x1a google/protobuf/field_mask.proto\x1a neotoma/v1/history_service.proto\x1a\x15neotoma/v1/peer.proto\"L\n" +
 	"\x0eAddPeerRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12$\n" +
 	"\x04peer\x18\x02 \x01(\v2\x10.neotoma.v1.PeerR\x04peer\"7\n" +
@@ -890,6 +1011,15 @@ const file_neotoma_v1_peer_service_proto_rawDesc = "" +
 	"\x04name\x18\x04 \x01(\tR\x04name\"i\n" +
 	"\x11ListPeersResponse\x12,\n" +
 	"\x05peers\x18\x01 \x03(\v2\x16.neotoma.v1.PeerStatusR\x05peers\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"z\n" +
+	"\x12PreviewPeerRequest\x12\x14\n" +
+	"\x05space\x18\x01 \x01(\tR\x05space\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1b\n" +
+	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\"m\n" +
+	"\x13PreviewPeerResponse\x12.\n" +
+	"\aentries\x18\x01 \x03(\v2\x14.neotoma.v1.LogEntryR\aentries\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"Z\n" +
 	"\x0fSyncPeerRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x12\n" +
@@ -919,14 +1049,15 @@ const file_neotoma_v1_peer_service_proto_rawDesc = "" +
 	"\x11GetDigestResponse\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12!\n" +
 	"\fentity_count\x18\x02 \x01(\x03R\ventityCount\x12\x1a\n" +
-	"\bposition\x18\x03 \x01(\x03R\bposition2\x9a\x04\n" +
+	"\bposition\x18\x03 \x01(\x03R\bposition2\xea\x04\n" +
 	"\vPeerService\x12B\n" +
 	"\aAddPeer\x12\x1a.neotoma.v1.AddPeerRequest\x1a\x1b.neotoma.v1.AddPeerResponse\x12K\n" +
 	"\n" +
 	"UpdatePeer\x12\x1d.neotoma.v1.UpdatePeerRequest\x1a\x1e.neotoma.v1.UpdatePeerResponse\x12K\n" +
 	"\n" +
 	"RemovePeer\x12\x1d.neotoma.v1.RemovePeerRequest\x1a\x1e.neotoma.v1.RemovePeerResponse\x12H\n" +
-	"\tListPeers\x12\x1c.neotoma.v1.ListPeersRequest\x1a\x1d.neotoma.v1.ListPeersResponse\x12G\n" +
+	"\tListPeers\x12\x1c.neotoma.v1.ListPeersRequest\x1a\x1d.neotoma.v1.ListPeersResponse\x12N\n" +
+	"\vPreviewPeer\x12\x1e.neotoma.v1.PreviewPeerRequest\x1a\x1f.neotoma.v1.PreviewPeerResponse\x12G\n" +
 	"\bSyncPeer\x12\x1b.neotoma.v1.SyncPeerRequest\x1a\x1c.neotoma.v1.SyncPeerResponse0\x01\x12P\n" +
 	"\vComparePeer\x12\x1e.neotoma.v1.ComparePeerRequest\x1a\x1f.neotoma.v1.ComparePeerResponse0\x01\x12H\n" +
 	"\tGetDigest\x12\x1c.neotoma.v1.GetDigestRequest\x1a\x1d.neotoma.v1.GetDigestResponseB\x8e\x01\n" +
@@ -946,7 +1077,7 @@ func file_neotoma_v1_peer_service_proto_rawDescGZIP() []byte {
 	return file_neotoma_v1_peer_service_proto_rawDescData
 }
 
-var file_neotoma_v1_peer_service_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_neotoma_v1_peer_service_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_neotoma_v1_peer_service_proto_goTypes = []any{
 	(*AddPeerRequest)(nil),        // 0: neotoma.v1.AddPeerRequest
 	(*AddPeerResponse)(nil),       // 1: neotoma.v1.AddPeerResponse
@@ -956,45 +1087,51 @@ var file_neotoma_v1_peer_service_proto_goTypes = []any{
 	(*RemovePeerResponse)(nil),    // 5: neotoma.v1.RemovePeerResponse
 	(*ListPeersRequest)(nil),      // 6: neotoma.v1.ListPeersRequest
 	(*ListPeersResponse)(nil),     // 7: neotoma.v1.ListPeersResponse
-	(*SyncPeerRequest)(nil),       // 8: neotoma.v1.SyncPeerRequest
-	(*SyncPeerResponse)(nil),      // 9: neotoma.v1.SyncPeerResponse
-	(*ComparePeerRequest)(nil),    // 10: neotoma.v1.ComparePeerRequest
-	(*ComparePeerResponse)(nil),   // 11: neotoma.v1.ComparePeerResponse
-	(*EntityDifference)(nil),      // 12: neotoma.v1.EntityDifference
-	(*GetDigestRequest)(nil),      // 13: neotoma.v1.GetDigestRequest
-	(*GetDigestResponse)(nil),     // 14: neotoma.v1.GetDigestResponse
-	(*Peer)(nil),                  // 15: neotoma.v1.Peer
-	(*fieldmaskpb.FieldMask)(nil), // 16: google.protobuf.FieldMask
-	(*PeerStatus)(nil),            // 17: neotoma.v1.PeerStatus
+	(*PreviewPeerRequest)(nil),    // 8: neotoma.v1.PreviewPeerRequest
+	(*PreviewPeerResponse)(nil),   // 9: neotoma.v1.PreviewPeerResponse
+	(*SyncPeerRequest)(nil),       // 10: neotoma.v1.SyncPeerRequest
+	(*SyncPeerResponse)(nil),      // 11: neotoma.v1.SyncPeerResponse
+	(*ComparePeerRequest)(nil),    // 12: neotoma.v1.ComparePeerRequest
+	(*ComparePeerResponse)(nil),   // 13: neotoma.v1.ComparePeerResponse
+	(*EntityDifference)(nil),      // 14: neotoma.v1.EntityDifference
+	(*GetDigestRequest)(nil),      // 15: neotoma.v1.GetDigestRequest
+	(*GetDigestResponse)(nil),     // 16: neotoma.v1.GetDigestResponse
+	(*Peer)(nil),                  // 17: neotoma.v1.Peer
+	(*fieldmaskpb.FieldMask)(nil), // 18: google.protobuf.FieldMask
+	(*PeerStatus)(nil),            // 19: neotoma.v1.PeerStatus
+	(*LogEntry)(nil),              // 20: neotoma.v1.LogEntry
 }
 var file_neotoma_v1_peer_service_proto_depIdxs = []int32{
-	15, // 0: neotoma.v1.AddPeerRequest.peer:type_name -> neotoma.v1.Peer
-	15, // 1: neotoma.v1.AddPeerResponse.peer:type_name -> neotoma.v1.Peer
-	15, // 2: neotoma.v1.UpdatePeerRequest.peer:type_name -> neotoma.v1.Peer
-	16, // 3: neotoma.v1.UpdatePeerRequest.update_mask:type_name -> google.protobuf.FieldMask
-	15, // 4: neotoma.v1.UpdatePeerResponse.peer:type_name -> neotoma.v1.Peer
-	17, // 5: neotoma.v1.ListPeersResponse.peers:type_name -> neotoma.v1.PeerStatus
-	17, // 6: neotoma.v1.SyncPeerResponse.status:type_name -> neotoma.v1.PeerStatus
-	12, // 7: neotoma.v1.ComparePeerResponse.differences:type_name -> neotoma.v1.EntityDifference
-	0,  // 8: neotoma.v1.PeerService.AddPeer:input_type -> neotoma.v1.AddPeerRequest
-	2,  // 9: neotoma.v1.PeerService.UpdatePeer:input_type -> neotoma.v1.UpdatePeerRequest
-	4,  // 10: neotoma.v1.PeerService.RemovePeer:input_type -> neotoma.v1.RemovePeerRequest
-	6,  // 11: neotoma.v1.PeerService.ListPeers:input_type -> neotoma.v1.ListPeersRequest
-	8,  // 12: neotoma.v1.PeerService.SyncPeer:input_type -> neotoma.v1.SyncPeerRequest
-	10, // 13: neotoma.v1.PeerService.ComparePeer:input_type -> neotoma.v1.ComparePeerRequest
-	13, // 14: neotoma.v1.PeerService.GetDigest:input_type -> neotoma.v1.GetDigestRequest
-	1,  // 15: neotoma.v1.PeerService.AddPeer:output_type -> neotoma.v1.AddPeerResponse
-	3,  // 16: neotoma.v1.PeerService.UpdatePeer:output_type -> neotoma.v1.UpdatePeerResponse
-	5,  // 17: neotoma.v1.PeerService.RemovePeer:output_type -> neotoma.v1.RemovePeerResponse
-	7,  // 18: neotoma.v1.PeerService.ListPeers:output_type -> neotoma.v1.ListPeersResponse
-	9,  // 19: neotoma.v1.PeerService.SyncPeer:output_type -> neotoma.v1.SyncPeerResponse
-	11, // 20: neotoma.v1.PeerService.ComparePeer:output_type -> neotoma.v1.ComparePeerResponse
-	14, // 21: neotoma.v1.PeerService.GetDigest:output_type -> neotoma.v1.GetDigestResponse
-	15, // [15:22] is the sub-list for method output_type
-	8,  // [8:15] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	17, // 0: neotoma.v1.AddPeerRequest.peer:type_name -> neotoma.v1.Peer
+	17, // 1: neotoma.v1.AddPeerResponse.peer:type_name -> neotoma.v1.Peer
+	17, // 2: neotoma.v1.UpdatePeerRequest.peer:type_name -> neotoma.v1.Peer
+	18, // 3: neotoma.v1.UpdatePeerRequest.update_mask:type_name -> google.protobuf.FieldMask
+	17, // 4: neotoma.v1.UpdatePeerResponse.peer:type_name -> neotoma.v1.Peer
+	19, // 5: neotoma.v1.ListPeersResponse.peers:type_name -> neotoma.v1.PeerStatus
+	20, // 6: neotoma.v1.PreviewPeerResponse.entries:type_name -> neotoma.v1.LogEntry
+	19, // 7: neotoma.v1.SyncPeerResponse.status:type_name -> neotoma.v1.PeerStatus
+	14, // 8: neotoma.v1.ComparePeerResponse.differences:type_name -> neotoma.v1.EntityDifference
+	0,  // 9: neotoma.v1.PeerService.AddPeer:input_type -> neotoma.v1.AddPeerRequest
+	2,  // 10: neotoma.v1.PeerService.UpdatePeer:input_type -> neotoma.v1.UpdatePeerRequest
+	4,  // 11: neotoma.v1.PeerService.RemovePeer:input_type -> neotoma.v1.RemovePeerRequest
+	6,  // 12: neotoma.v1.PeerService.ListPeers:input_type -> neotoma.v1.ListPeersRequest
+	8,  // 13: neotoma.v1.PeerService.PreviewPeer:input_type -> neotoma.v1.PreviewPeerRequest
+	10, // 14: neotoma.v1.PeerService.SyncPeer:input_type -> neotoma.v1.SyncPeerRequest
+	12, // 15: neotoma.v1.PeerService.ComparePeer:input_type -> neotoma.v1.ComparePeerRequest
+	15, // 16: neotoma.v1.PeerService.GetDigest:input_type -> neotoma.v1.GetDigestRequest
+	1,  // 17: neotoma.v1.PeerService.AddPeer:output_type -> neotoma.v1.AddPeerResponse
+	3,  // 18: neotoma.v1.PeerService.UpdatePeer:output_type -> neotoma.v1.UpdatePeerResponse
+	5,  // 19: neotoma.v1.PeerService.RemovePeer:output_type -> neotoma.v1.RemovePeerResponse
+	7,  // 20: neotoma.v1.PeerService.ListPeers:output_type -> neotoma.v1.ListPeersResponse
+	9,  // 21: neotoma.v1.PeerService.PreviewPeer:output_type -> neotoma.v1.PreviewPeerResponse
+	11, // 22: neotoma.v1.PeerService.SyncPeer:output_type -> neotoma.v1.SyncPeerResponse
+	13, // 23: neotoma.v1.PeerService.ComparePeer:output_type -> neotoma.v1.ComparePeerResponse
+	16, // 24: neotoma.v1.PeerService.GetDigest:output_type -> neotoma.v1.GetDigestResponse
+	17, // [17:25] is the sub-list for method output_type
+	9,  // [9:17] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_peer_service_proto_init() }
@@ -1002,6 +1139,7 @@ func file_neotoma_v1_peer_service_proto_init() {
 	if File_neotoma_v1_peer_service_proto != nil {
 		return
 	}
+	file_neotoma_v1_history_service_proto_init()
 	file_neotoma_v1_peer_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1009,7 +1147,7 @@ func file_neotoma_v1_peer_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_neotoma_v1_peer_service_proto_rawDesc), len(file_neotoma_v1_peer_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

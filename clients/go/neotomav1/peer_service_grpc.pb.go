@@ -23,6 +23,7 @@ const (
 	PeerService_UpdatePeer_FullMethodName  = "/neotoma.v1.PeerService/UpdatePeer"
 	PeerService_RemovePeer_FullMethodName  = "/neotoma.v1.PeerService/RemovePeer"
 	PeerService_ListPeers_FullMethodName   = "/neotoma.v1.PeerService/ListPeers"
+	PeerService_PreviewPeer_FullMethodName = "/neotoma.v1.PeerService/PreviewPeer"
 	PeerService_SyncPeer_FullMethodName    = "/neotoma.v1.PeerService/SyncPeer"
 	PeerService_ComparePeer_FullMethodName = "/neotoma.v1.PeerService/ComparePeer"
 	PeerService_GetDigest_FullMethodName   = "/neotoma.v1.PeerService/GetDigest"
@@ -43,6 +44,9 @@ type PeerServiceClient interface {
 	RemovePeer(ctx context.Context, in *RemovePeerRequest, opts ...grpc.CallOption) (*RemovePeerResponse, error)
 	// In order of name.
 	ListPeers(ctx context.Context, in *ListPeersRequest, opts ...grpc.CallOption) (*ListPeersResponse, error)
+	// What the peer's grant lets it be sent, from the start of the log, its own writes aside. It
+	// dials nothing, works while the peer is paused, and needs ACTION_READ on the peer's types.
+	PreviewPeer(ctx context.Context, in *PreviewPeerRequest, opts ...grpc.CallOption) (*PreviewPeerResponse, error)
 	// Dials the peer, and ends once each side has what the other had.
 	SyncPeer(ctx context.Context, in *SyncPeerRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SyncPeerResponse], error)
 	// Dials the peer, and names the entities that differ, of the types that both sides grant.
@@ -94,6 +98,16 @@ func (c *peerServiceClient) ListPeers(ctx context.Context, in *ListPeersRequest,
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListPeersResponse)
 	err := c.cc.Invoke(ctx, PeerService_ListPeers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerServiceClient) PreviewPeer(ctx context.Context, in *PreviewPeerRequest, opts ...grpc.CallOption) (*PreviewPeerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PreviewPeerResponse)
+	err := c.cc.Invoke(ctx, PeerService_PreviewPeer_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -163,6 +177,9 @@ type PeerServiceServer interface {
 	RemovePeer(context.Context, *RemovePeerRequest) (*RemovePeerResponse, error)
 	// In order of name.
 	ListPeers(context.Context, *ListPeersRequest) (*ListPeersResponse, error)
+	// What the peer's grant lets it be sent, from the start of the log, its own writes aside. It
+	// dials nothing, works while the peer is paused, and needs ACTION_READ on the peer's types.
+	PreviewPeer(context.Context, *PreviewPeerRequest) (*PreviewPeerResponse, error)
 	// Dials the peer, and ends once each side has what the other had.
 	SyncPeer(*SyncPeerRequest, grpc.ServerStreamingServer[SyncPeerResponse]) error
 	// Dials the peer, and names the entities that differ, of the types that both sides grant.
@@ -191,6 +208,9 @@ func (UnimplementedPeerServiceServer) RemovePeer(context.Context, *RemovePeerReq
 }
 func (UnimplementedPeerServiceServer) ListPeers(context.Context, *ListPeersRequest) (*ListPeersResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListPeers not implemented")
+}
+func (UnimplementedPeerServiceServer) PreviewPeer(context.Context, *PreviewPeerRequest) (*PreviewPeerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PreviewPeer not implemented")
 }
 func (UnimplementedPeerServiceServer) SyncPeer(*SyncPeerRequest, grpc.ServerStreamingServer[SyncPeerResponse]) error {
 	return status.Error(codes.Unimplemented, "method SyncPeer not implemented")
@@ -294,6 +314,24 @@ func _PeerService_ListPeers_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PeerService_PreviewPeer_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PreviewPeerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServiceServer).PreviewPeer(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PeerService_PreviewPeer_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServiceServer).PreviewPeer(ctx, req.(*PreviewPeerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _PeerService_SyncPeer_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(SyncPeerRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -356,6 +394,10 @@ var PeerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListPeers",
 			Handler:    _PeerService_ListPeers_Handler,
+		},
+		{
+			MethodName: "PreviewPeer",
+			Handler:    _PeerService_PreviewPeer_Handler,
 		},
 		{
 			MethodName: "GetDigest",

@@ -46,6 +46,20 @@ Allow = Annotated[
         help="Take its erasures. With --type: take its schemas; send it cited sources.",
     ),
 ]
+OwnOnly = Annotated[
+    bool | None,
+    typer.Option(
+        "--own-only/--not-own-only", help="Send only what concerns entities that it began."
+    ),
+]
+Internal = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FIELD", help="With --own-only: withhold what carries it. Or none."),
+]
+Share = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TYPE|ID", help="With --own-only: send these as well. Or none."),
+]
 OnDemand = Annotated[
     bool | None, typer.Option("--on-demand/--live", help="Dial only for `sync` and `compare`.")
 ]
@@ -73,6 +87,9 @@ def add(
     on_demand: OnDemand = None,
     transport: Transport = None,
     tls_ca: TlsCa = None,
+    own_only: OwnOnly = None,
+    internal: Internal = None,
+    share: Share = None,
 ) -> None:
     """Sync with another instance. Each side adds the other, and one with an address dials."""
     peer = invocation.client.add_peer(
@@ -82,12 +99,15 @@ def add(
         direction=direction,
         types=types,
         kinds=kinds,
-        send_origins=_origins(send_origins),
-        receive_origins=_origins(receive_origins),
+        send_origins=_unless_none(send_origins),
+        receive_origins=_unless_none(receive_origins),
         allow=allow,
         on_demand=on_demand,
         transport=transport,
         tls_ca=tls_ca,
+        own_only=own_only,
+        internal=_unless_none(internal),
+        share=_unless_none(share),
     )
     invocation.report(peer, f"Added {name}: {_grant_in_words(peer)}.")
     if not invocation.as_json:
@@ -113,21 +133,27 @@ def change(
     on_demand: OnDemand = None,
     transport: Transport = None,
     tls_ca: TlsCa = None,
+    own_only: OwnOnly = None,
+    internal: Internal = None,
+    share: Share = None,
 ) -> None:
-    """Change a peer. What is left out stays, and a list of types, kinds or origins is replaced."""
+    """Change a peer. What is left out stays, and a list that is given replaces the old one."""
     peer = invocation.client.change_peer(
         name,
         address=peer_address,
         direction=direction,
         types=types,
         kinds=kinds,
-        send_origins=_origins(send_origins),
-        receive_origins=_origins(receive_origins),
+        send_origins=_unless_none(send_origins),
+        receive_origins=_unless_none(receive_origins),
         allow=allow,
         deny=deny,
         on_demand=on_demand,
         transport=transport,
         tls_ca=tls_ca,
+        own_only=own_only,
+        internal=_unless_none(internal),
+        share=_unless_none(share),
     )
     invocation.report(peer, f"Changed {name}: {_grant_in_words(peer)}.")
 
@@ -167,6 +193,11 @@ def _grant_in_words(peer: "Peer") -> str:
     for verb, origins in (("sends", peer.send_origins), ("takes", peer.receive_origins)):
         if origins != usual:
             parts.append(f"{verb} {_listed('third origins', origins)}")
+    if peer.own_only:
+        parts.append("only its own")
+    for label, names in (("internal", peer.internal), ("shares", peer.share)):
+        if names:
+            parts.append(f"{label} {', '.join(names)}")
     if peer.allow:
         parts.append(f"allows {', '.join(peer.allow)}")
     return "; ".join(parts + ["paused"] * peer.paused)
@@ -185,7 +216,7 @@ def _listed(noun: str, names: list[str]) -> str:
     return f"{noun} {', '.join(names)}" if names else f"no {noun}"
 
 
-def _origins(given: list[str] | None) -> list[str] | None:
+def _unless_none(given: list[str] | None) -> list[str] | None:
     return [] if given == ["none"] else given
 
 

@@ -7,6 +7,7 @@ A sync, a comparison and a digest take as long as there is data, so none has a d
 reveal a server that is gone.
 """
 
+import dataclasses
 import math
 import re
 from collections.abc import Callable, Iterable
@@ -18,7 +19,16 @@ from typing import Any, Self, TypedDict, Unpack
 from neotoma._client.access import checked_public_key
 from neotoma._client.connection import Session, certificates_in
 from neotoma._client.entities import KINDS
-from neotoma._client.steps import Method, Operation, Page, Receive, exchange, pages
+from neotoma._client.history import LogEntry
+from neotoma._client.steps import (
+    Method,
+    Operation,
+    Page,
+    Receive,
+    checked_page_size,
+    exchange,
+    pages,
+)
 from neotoma._client.values import Words, checked_flag, checked_text, checked_texts, from_time
 from neotoma._protocol.channels import ended_early
 from neotoma._protocol.errors import NeotomaError, excerpt, invalid
@@ -31,6 +41,7 @@ _ADD = Method("PeerService/AddPeer", service.AddPeerResponse)
 _UPDATE = Method("PeerService/UpdatePeer", service.UpdatePeerResponse)
 _REMOVE = Method("PeerService/RemovePeer", service.RemovePeerResponse)
 _LIST = Method("PeerService/ListPeers", service.ListPeersResponse)
+_PREVIEW = Method("PeerService/PreviewPeer", service.PreviewPeerResponse)
 _DIRECTIONS = Words(peer_pb2.PeerDirection.DESCRIPTOR)
 _TRANSPORTS = Words(peer_pb2.PeerTransport.DESCRIPTOR)
 _STATES = Words(peer_pb2.PeerState.DESCRIPTOR)
@@ -61,6 +72,9 @@ class Peer:
     paused: bool
     on_demand: bool
     transport: str
+    own_only: bool = False
+    internal: list[str] = dataclasses.field(default_factory=list)
+    share: list[str] = dataclasses.field(default_factory=list)
 
     @classmethod
     def from_message(cls, message: peer_pb2.Peer) -> Self:
@@ -85,6 +99,9 @@ class Peer:
             message.paused,
             message.on_demand,
             _TRANSPORTS[message.transport or peer_pb2.PEER_TRANSPORT_PINNED],
+            message.own_only,
+            message.internal_fields[:],
+            message.shared[:],
         )
 
 
@@ -175,6 +192,11 @@ class PeerSettings(TypedDict, total=False):
     transport: str | None
     # A PEM file of the authorities to trust. It implies the transport "authorities".
     tls_ca: str | Path | None
+    # Send only what concerns the entities that the peer began. It needs `types`.
+    own_only: bool | None
+    # With `own_only`: fields whose observations are withheld, and types or entity IDs sent as well.
+    internal: Iterable[str] | None
+    share: Iterable[str] | None
 
 
 def add_peer(
@@ -227,6 +249,22 @@ def peer_status(session: Session, name: str) -> Operation[PeerStatus]:
     return PeerStatus.from_message((yield from exchange(session, _LIST, request)).peers[0])
 
 
+def preview_peer(
+    session: Session, name: str, *, page_size: int = 0, page_token: str = ""
+) -> Operation[Page[LogEntry]]:
+    """The observations that the peer's grant lets it be sent, its own aside. Nothing is dialled."""
+    request = service.PreviewPeerRequest(
+        space=session.space, name=checked_name(name), page_size=checked_page_size(page_size)
+    )
+    return pages(
+        session,
+        _PREVIEW,
+        request,
+        lambda page: map(LogEntry.from_message, page.entries),
+        page_token,
+    )
+
+
 def checked_name(name: str) -> str:
     if not checked_text(name, "name"):  # To the server, that may mean every peer.
         raise invalid("name", "Expected a peer's name.")
@@ -250,7 +288,11 @@ def _apply(session: Session, settings: PeerSettings, peer: peer_pb2.Peer) -> Ope
     ):
         if origins is not None:
             fields[field] = yield from _origin_ids(session, peer, origins, field)
-    for field in ("paused", "on_demand"):
+    if (internal := settings.get("internal")) is not None:
+        fields["internal_fields"] = checked_texts(internal, "internal")
+    if (share := settings.get("share")) is not None:
+        fields["shared"] = checked_texts(share, "share")
+    for field in ("paused", "on_demand", "own_only"):
         if (flag := settings.get(field)) is not None:
             fields[field] = checked_flag(flag, field)
     peer.MergeFrom(peer_pb2.Peer(**fields))

@@ -28,25 +28,25 @@ from neotoma.v1 import error_pb2 as neotoma_dot_v1_dot_error__pb2
 from neotoma.v1 import observation_pb2 as neotoma_dot_v1_dot_observation__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15neotoma/v1/peer.proto\x12\nneotoma.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16neotoma/v1/error.proto\x1a\x1cneotoma/v1/observation.proto\"\x85\x03\n\x04Peer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\npublic_key\x18\x02 \x01(\x0c\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12,\n\tdirection\x18\x04 \x01(\x0e\x32\x19.neotoma.v1.PeerDirection\x12\x14\n\x0c\x65ntity_types\x18\x05 \x03(\t\x12*\n\x05kinds\x18\x06 \x03(\x0e\x32\x1b.neotoma.v1.ObservationKind\x12\x14\n\x0csend_origins\x18\x07 \x03(\t\x12\x17\n\x0freceive_origins\x18\x08 \x03(\t\x12\x15\n\rallow_schemas\x18\t \x01(\x08\x12\x15\n\rallow_sources\x18\n \x01(\x08\x12\x13\n\x0b\x61llow_erase\x18\x0b \x01(\x08\x12\x0e\n\x06paused\x18\x0c \x01(\x08\x12\x11\n\ton_demand\x18\r \x01(\x08\x12,\n\ttransport\x18\x0e \x01(\x0e\x32\x19.neotoma.v1.PeerTransport\x12\x17\n\x0ftls_authorities\x18\x0f \x01(\t\"\xf5\x03\n\nPeerStatus\x12\x1e\n\x04peer\x18\x01 \x01(\x0b\x32\x10.neotoma.v1.Peer\x12\x13\n\x0binstance_id\x18\x02 \x01(\t\x12$\n\x05state\x18\x03 \x01(\x0e\x32\x15.neotoma.v1.PeerState\x12\x0e\n\x06lag_in\x18\x04 \x01(\x03\x12\x0f\n\x07lag_out\x18\x05 \x01(\x03\x12-\n\nclock_skew\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x33\n\x0flast_contact_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\nlast_error\x18\x08 \x01(\x0b\x32\x15.neotoma.v1.LinkError\x12\x17\n\x0fheld_back_count\x18\t \x01(\x03\x12\'\n\theld_back\x18\n \x03(\x0b\x32\x14.neotoma.v1.HeldBack\x12\x1f\n\x17held_back_by_peer_count\x18\x0b \x01(\x03\x12\x19\n\x11rollbacks_noticed\x18\x0c \x01(\x05\x12\x1c\n\x14missing_source_count\x18\r \x01(\x03\x12\x1f\n\x17unapplied_erasure_count\x18\x0e \x01(\x03\x12\x1f\n\x17held_back_erasure_count\x18\x0f \x01(\x03\"v\n\tLinkError\x12\'\n\x06reason\x18\x01 \x01(\x0e\x32\x17.neotoma.v1.ErrorReason\x12\x0f\n\x07message\x18\x02 \x01(\t\x12/\n\x0boccurred_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"q\n\x08HeldBack\x12\'\n\x06reason\x18\x01 \x01(\x0e\x32\x17.neotoma.v1.ErrorReason\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x10\n\x08write_id\x18\x03 \x01(\t\x12\x19\n\x11observation_count\x18\x04 \x01(\x05*}\n\rPeerDirection\x12\x1e\n\x1aPEER_DIRECTION_UNSPECIFIED\x10\x00\x12\x17\n\x13PEER_DIRECTION_BOTH\x10\x01\x12\x17\n\x13PEER_DIRECTION_SEND\x10\x02\x12\x1a\n\x16PEER_DIRECTION_RECEIVE\x10\x03*\x88\x01\n\rPeerTransport\x12\x1e\n\x1aPEER_TRANSPORT_UNSPECIFIED\x10\x00\x12\x19\n\x15PEER_TRANSPORT_PINNED\x10\x01\x12\x1e\n\x1aPEER_TRANSPORT_AUTHORITIES\x10\x02\x12\x1c\n\x18PEER_TRANSPORT_CLEARTEXT\x10\x03*\xb8\x01\n\tPeerState\x12\x1a\n\x16PEER_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12PEER_STATE_WAITING\x10\x01\x12\x1a\n\x16PEER_STATE_CATCHING_UP\x10\x02\x12\x13\n\x0fPEER_STATE_LIVE\x10\x03\x12\x17\n\x13PEER_STATE_RETRYING\x10\x04\x12\x16\n\x12PEER_STATE_STOPPED\x10\x05\x12\x15\n\x11PEER_STATE_PAUSED\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15neotoma/v1/peer.proto\x12\nneotoma.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16neotoma/v1/error.proto\x1a\x1cneotoma/v1/observation.proto\"\xc0\x03\n\x04Peer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\npublic_key\x18\x02 \x01(\x0c\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12,\n\tdirection\x18\x04 \x01(\x0e\x32\x19.neotoma.v1.PeerDirection\x12\x14\n\x0c\x65ntity_types\x18\x05 \x03(\t\x12*\n\x05kinds\x18\x06 \x03(\x0e\x32\x1b.neotoma.v1.ObservationKind\x12\x14\n\x0csend_origins\x18\x07 \x03(\t\x12\x17\n\x0freceive_origins\x18\x08 \x03(\t\x12\x15\n\rallow_schemas\x18\t \x01(\x08\x12\x15\n\rallow_sources\x18\n \x01(\x08\x12\x13\n\x0b\x61llow_erase\x18\x0b \x01(\x08\x12\x0e\n\x06paused\x18\x0c \x01(\x08\x12\x11\n\ton_demand\x18\r \x01(\x08\x12,\n\ttransport\x18\x0e \x01(\x0e\x32\x19.neotoma.v1.PeerTransport\x12\x17\n\x0ftls_authorities\x18\x0f \x01(\t\x12\x10\n\x08own_only\x18\x10 \x01(\x08\x12\x17\n\x0finternal_fields\x18\x11 \x03(\t\x12\x0e\n\x06shared\x18\x12 \x03(\t\"\xf5\x03\n\nPeerStatus\x12\x1e\n\x04peer\x18\x01 \x01(\x0b\x32\x10.neotoma.v1.Peer\x12\x13\n\x0binstance_id\x18\x02 \x01(\t\x12$\n\x05state\x18\x03 \x01(\x0e\x32\x15.neotoma.v1.PeerState\x12\x0e\n\x06lag_in\x18\x04 \x01(\x03\x12\x0f\n\x07lag_out\x18\x05 \x01(\x03\x12-\n\nclock_skew\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x33\n\x0flast_contact_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\nlast_error\x18\x08 \x01(\x0b\x32\x15.neotoma.v1.LinkError\x12\x17\n\x0fheld_back_count\x18\t \x01(\x03\x12\'\n\theld_back\x18\n \x03(\x0b\x32\x14.neotoma.v1.HeldBack\x12\x1f\n\x17held_back_by_peer_count\x18\x0b \x01(\x03\x12\x19\n\x11rollbacks_noticed\x18\x0c \x01(\x05\x12\x1c\n\x14missing_source_count\x18\r \x01(\x03\x12\x1f\n\x17unapplied_erasure_count\x18\x0e \x01(\x03\x12\x1f\n\x17held_back_erasure_count\x18\x0f \x01(\x03\"v\n\tLinkError\x12\'\n\x06reason\x18\x01 \x01(\x0e\x32\x17.neotoma.v1.ErrorReason\x12\x0f\n\x07message\x18\x02 \x01(\t\x12/\n\x0boccurred_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"q\n\x08HeldBack\x12\'\n\x06reason\x18\x01 \x01(\x0e\x32\x17.neotoma.v1.ErrorReason\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x10\n\x08write_id\x18\x03 \x01(\t\x12\x19\n\x11observation_count\x18\x04 \x01(\x05*}\n\rPeerDirection\x12\x1e\n\x1aPEER_DIRECTION_UNSPECIFIED\x10\x00\x12\x17\n\x13PEER_DIRECTION_BOTH\x10\x01\x12\x17\n\x13PEER_DIRECTION_SEND\x10\x02\x12\x1a\n\x16PEER_DIRECTION_RECEIVE\x10\x03*\x88\x01\n\rPeerTransport\x12\x1e\n\x1aPEER_TRANSPORT_UNSPECIFIED\x10\x00\x12\x19\n\x15PEER_TRANSPORT_PINNED\x10\x01\x12\x1e\n\x1aPEER_TRANSPORT_AUTHORITIES\x10\x02\x12\x1c\n\x18PEER_TRANSPORT_CLEARTEXT\x10\x03*\xb8\x01\n\tPeerState\x12\x1a\n\x16PEER_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12PEER_STATE_WAITING\x10\x01\x12\x1a\n\x16PEER_STATE_CATCHING_UP\x10\x02\x12\x13\n\x0fPEER_STATE_LIVE\x10\x03\x12\x17\n\x13PEER_STATE_RETRYING\x10\x04\x12\x16\n\x12PEER_STATE_STOPPED\x10\x05\x12\x15\n\x11PEER_STATE_PAUSED\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neotoma.v1.peer_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PEERDIRECTION']._serialized_start=1287
-  _globals['_PEERDIRECTION']._serialized_end=1412
-  _globals['_PEERTRANSPORT']._serialized_start=1415
-  _globals['_PEERTRANSPORT']._serialized_end=1551
-  _globals['_PEERSTATE']._serialized_start=1554
-  _globals['_PEERSTATE']._serialized_end=1738
+  _globals['_PEERDIRECTION']._serialized_start=1346
+  _globals['_PEERDIRECTION']._serialized_end=1471
+  _globals['_PEERTRANSPORT']._serialized_start=1474
+  _globals['_PEERTRANSPORT']._serialized_end=1610
+  _globals['_PEERSTATE']._serialized_start=1613
+  _globals['_PEERSTATE']._serialized_end=1797
   _globals['_PEER']._serialized_start=157
-  _globals['_PEER']._serialized_end=546
-  _globals['_PEERSTATUS']._serialized_start=549
-  _globals['_PEERSTATUS']._serialized_end=1050
-  _globals['_LINKERROR']._serialized_start=1052
-  _globals['_LINKERROR']._serialized_end=1170
-  _globals['_HELDBACK']._serialized_start=1172
-  _globals['_HELDBACK']._serialized_end=1285
+  _globals['_PEER']._serialized_end=605
+  _globals['_PEERSTATUS']._serialized_start=608
+  _globals['_PEERSTATUS']._serialized_end=1109
+  _globals['_LINKERROR']._serialized_start=1111
+  _globals['_LINKERROR']._serialized_end=1229
+  _globals['_HELDBACK']._serialized_start=1231
+  _globals['_HELDBACK']._serialized_end=1344
 # @@protoc_insertion_point(module_scope)

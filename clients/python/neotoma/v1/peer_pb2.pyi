@@ -136,6 +136,9 @@ class Peer(_message.Message):
     ON_DEMAND_FIELD_NUMBER: _builtins.int
     TRANSPORT_FIELD_NUMBER: _builtins.int
     TLS_AUTHORITIES_FIELD_NUMBER: _builtins.int
+    OWN_ONLY_FIELD_NUMBER: _builtins.int
+    INTERNAL_FIELDS_FIELD_NUMBER: _builtins.int
+    SHARED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """As for a key."""
     public_key: _builtins.bytes
@@ -158,6 +161,10 @@ class Peer(_message.Message):
     transport: Global___PeerTransport.ValueType
     tls_authorities: _builtins.str
     """For PEER_TRANSPORT_AUTHORITIES: PEM certificates. Empty means the public authorities."""
+    own_only: _builtins.bool
+    """Send only what concerns the entities that the peer began, their threads, and what is `shared`.
+    It needs `entity_types`. A server that does not know this setting refuses it.
+    """
     @_builtins.property
     def entity_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Empty means all. A link needs the types of both of its ends.
@@ -181,6 +188,16 @@ class Peer(_message.Message):
     def receive_origins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Likewise, those whose writes are taken from the peer."""
 
+    @_builtins.property
+    def internal_fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With `own_only`: an observation that carries any of these fields is withheld, whole."""
+
+    @_builtins.property
+    def shared(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With `own_only`: types, and entities by ID, that the peer gets although it did not begin them.
+        What a withheld origin began is never shared.
+        """
+
     def __init__(
         self,
         *,
@@ -199,10 +216,13 @@ class Peer(_message.Message):
         on_demand: _builtins.bool = ...,
         transport: Global___PeerTransport.ValueType = ...,
         tls_authorities: _builtins.str = ...,
+        own_only: _builtins.bool = ...,
+        internal_fields: _abc.Iterable[_builtins.str] | None = ...,
+        shared: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "allow_erase", b"allow_erase", "allow_schemas", b"allow_schemas", "allow_sources", b"allow_sources", "direction", b"direction", "entity_types", b"entity_types", "kinds", b"kinds", "name", b"name", "on_demand", b"on_demand", "paused", b"paused", "public_key", b"public_key", "receive_origins", b"receive_origins", "send_origins", b"send_origins", "tls_authorities", b"tls_authorities", "transport", b"transport"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "allow_erase", b"allow_erase", "allow_schemas", b"allow_schemas", "allow_sources", b"allow_sources", "direction", b"direction", "entity_types", b"entity_types", "internal_fields", b"internal_fields", "kinds", b"kinds", "name", b"name", "on_demand", b"on_demand", "own_only", b"own_only", "paused", b"paused", "public_key", b"public_key", "receive_origins", b"receive_origins", "send_origins", b"send_origins", "shared", b"shared", "tls_authorities", b"tls_authorities", "transport", b"transport"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -23,46 +23,51 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mask__pb2
+from neotoma.v1 import history_service_pb2 as neotoma_dot_v1_dot_history__service__pb2
 from neotoma.v1 import peer_pb2 as neotoma_dot_v1_dot_peer__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dneotoma/v1/peer_service.proto\x12\nneotoma.v1\x1a google/protobuf/field_mask.proto\x1a\x15neotoma/v1/peer.proto\"?\n\x0e\x41\x64\x64PeerRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x1e\n\x04peer\x18\x02 \x01(\x0b\x32\x10.neotoma.v1.Peer\"1\n\x0f\x41\x64\x64PeerResponse\x12\x1e\n\x04peer\x18\x01 \x01(\x0b\x32\x10.neotoma.v1.Peer\"s\n\x11UpdatePeerRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x1e\n\x04peer\x18\x02 \x01(\x0b\x32\x10.neotoma.v1.Peer\x12/\n\x0bupdate_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"4\n\x12UpdatePeerResponse\x12\x1e\n\x04peer\x18\x01 \x01(\x0b\x32\x10.neotoma.v1.Peer\"0\n\x11RemovePeerRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x14\n\x12RemovePeerResponse\"V\n\x10ListPeersRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\"S\n\x11ListPeersResponse\x12%\n\x05peers\x18\x01 \x03(\x0b\x32\x16.neotoma.v1.PeerStatus\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"B\n\x0fSyncPeerRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nfrom_start\x18\x03 \x01(\x08\"m\n\x10SyncPeerResponse\x12\x10\n\x08received\x18\x01 \x01(\x03\x12\x0c\n\x04sent\x18\x02 \x01(\x03\x12\x11\n\tremaining\x18\x03 \x01(\x03\x12&\n\x06status\x18\x04 \x01(\x0b\x32\x16.neotoma.v1.PeerStatus\"G\n\x12\x43omparePeerRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x03 \x03(\t\"Z\n\x13\x43omparePeerResponse\x12\x31\n\x0b\x64ifferences\x18\x01 \x03(\x0b\x32\x1c.neotoma.v1.EntityDifference\x12\x10\n\x08\x63ompared\x18\x02 \x01(\x03\"P\n\x10\x45ntityDifference\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x13\n\x0b\x65xists_here\x18\x02 \x01(\x08\x12\x14\n\x0c\x65xists_there\x18\x03 \x01(\x08\"7\n\x10GetDigestRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x02 \x03(\t\"K\n\x11GetDigestResponse\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x14\n\x0c\x65ntity_count\x18\x02 \x01(\x03\x12\x10\n\x08position\x18\x03 \x01(\x03\x32\x9a\x04\n\x0bPeerService\x12\x42\n\x07\x41\x64\x64Peer\x12\x1a.neotoma.v1.AddPeerRequest\x1a\x1b.neotoma.v1.AddPeerResponse\x12K\n\nUpdatePeer\x12\x1d.neotoma.v1.UpdatePeerRequest\x1a\x1e.neotoma.v1.UpdatePeerResponse\x12K\n\nRemovePeer\x12\x1d.neotoma.v1.RemovePeerRequest\x1a\x1e.neotoma.v1.RemovePeerResponse\x12H\n\tListPeers\x12\x1c.neotoma.v1.ListPeersRequest\x1a\x1d.neotoma.v1.ListPeersResponse\x12G\n\x08SyncPeer\x12\x1b.neotoma.v1.SyncPeerRequest\x1a\x1c.neotoma.v1.SyncPeerResponse0\x01\x12P\n\x0b\x43omparePeer\x12\x1e.neotoma.v1.ComparePeerRequest\x1a\x1f.neotoma.v1.ComparePeerResponse0\x01\x12H\n\tGetDigest\x12\x1c.neotoma.v1.GetDigestRequest\x1a\x1d.neotoma.v1.GetDigestResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dneotoma/v1/peer_service.proto\x12\nneotoma.v1\x1a google/protobuf/field_mask.proto\x1a neotoma/v1/history_service.proto\x1a\x15neotoma/v1/peer.proto\"?\n\x0e\x41\x64\x64PeerRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x1e\n\x04peer\x18\x02 \x01(\x0b\x32\x10.neotoma.v1.Peer\"1\n\x0f\x41\x64\x64PeerResponse\x12\x1e\n\x04peer\x18\x01 \x01(\x0b\x32\x10.neotoma.v1.Peer\"s\n\x11UpdatePeerRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x1e\n\x04peer\x18\x02 \x01(\x0b\x32\x10.neotoma.v1.Peer\x12/\n\x0bupdate_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"4\n\x12UpdatePeerResponse\x12\x1e\n\x04peer\x18\x01 \x01(\x0b\x32\x10.neotoma.v1.Peer\"0\n\x11RemovePeerRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x14\n\x12RemovePeerResponse\"V\n\x10ListPeersRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\"S\n\x11ListPeersResponse\x12%\n\x05peers\x18\x01 \x03(\x0b\x32\x16.neotoma.v1.PeerStatus\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"X\n\x12PreviewPeerRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"U\n\x13PreviewPeerResponse\x12%\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x14.neotoma.v1.LogEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"B\n\x0fSyncPeerRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nfrom_start\x18\x03 \x01(\x08\"m\n\x10SyncPeerResponse\x12\x10\n\x08received\x18\x01 \x01(\x03\x12\x0c\n\x04sent\x18\x02 \x01(\x03\x12\x11\n\tremaining\x18\x03 \x01(\x03\x12&\n\x06status\x18\x04 \x01(\x0b\x32\x16.neotoma.v1.PeerStatus\"G\n\x12\x43omparePeerRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x03 \x03(\t\"Z\n\x13\x43omparePeerResponse\x12\x31\n\x0b\x64ifferences\x18\x01 \x03(\x0b\x32\x1c.neotoma.v1.EntityDifference\x12\x10\n\x08\x63ompared\x18\x02 \x01(\x03\"P\n\x10\x45ntityDifference\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x13\n\x0b\x65xists_here\x18\x02 \x01(\x08\x12\x14\n\x0c\x65xists_there\x18\x03 \x01(\x08\"7\n\x10GetDigestRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x02 \x03(\t\"K\n\x11GetDigestResponse\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x14\n\x0c\x65ntity_count\x18\x02 \x01(\x03\x12\x10\n\x08position\x18\x03 \x01(\x03\x32\xea\x04\n\x0bPeerService\x12\x42\n\x07\x41\x64\x64Peer\x12\x1a.neotoma.v1.AddPeerRequest\x1a\x1b.neotoma.v1.AddPeerResponse\x12K\n\nUpdatePeer\x12\x1d.neotoma.v1.UpdatePeerRequest\x1a\x1e.neotoma.v1.UpdatePeerResponse\x12K\n\nRemovePeer\x12\x1d.neotoma.v1.RemovePeerRequest\x1a\x1e.neotoma.v1.RemovePeerResponse\x12H\n\tListPeers\x12\x1c.neotoma.v1.ListPeersRequest\x1a\x1d.neotoma.v1.ListPeersResponse\x12N\n\x0bPreviewPeer\x12\x1e.neotoma.v1.PreviewPeerRequest\x1a\x1f.neotoma.v1.PreviewPeerResponse\x12G\n\x08SyncPeer\x12\x1b.neotoma.v1.SyncPeerRequest\x1a\x1c.neotoma.v1.SyncPeerResponse0\x01\x12P\n\x0b\x43omparePeer\x12\x1e.neotoma.v1.ComparePeerRequest\x1a\x1f.neotoma.v1.ComparePeerResponse0\x01\x12H\n\tGetDigest\x12\x1c.neotoma.v1.GetDigestRequest\x1a\x1d.neotoma.v1.GetDigestResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neotoma.v1.peer_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ADDPEERREQUEST']._serialized_start=102
-  _globals['_ADDPEERREQUEST']._serialized_end=165
-  _globals['_ADDPEERRESPONSE']._serialized_start=167
-  _globals['_ADDPEERRESPONSE']._serialized_end=216
-  _globals['_UPDATEPEERREQUEST']._serialized_start=218
-  _globals['_UPDATEPEERREQUEST']._serialized_end=333
-  _globals['_UPDATEPEERRESPONSE']._serialized_start=335
-  _globals['_UPDATEPEERRESPONSE']._serialized_end=387
-  _globals['_REMOVEPEERREQUEST']._serialized_start=389
-  _globals['_REMOVEPEERREQUEST']._serialized_end=437
-  _globals['_REMOVEPEERRESPONSE']._serialized_start=439
-  _globals['_REMOVEPEERRESPONSE']._serialized_end=459
-  _globals['_LISTPEERSREQUEST']._serialized_start=461
-  _globals['_LISTPEERSREQUEST']._serialized_end=547
-  _globals['_LISTPEERSRESPONSE']._serialized_start=549
-  _globals['_LISTPEERSRESPONSE']._serialized_end=632
-  _globals['_SYNCPEERREQUEST']._serialized_start=634
-  _globals['_SYNCPEERREQUEST']._serialized_end=700
-  _globals['_SYNCPEERRESPONSE']._serialized_start=702
-  _globals['_SYNCPEERRESPONSE']._serialized_end=811
-  _globals['_COMPAREPEERREQUEST']._serialized_start=813
-  _globals['_COMPAREPEERREQUEST']._serialized_end=884
-  _globals['_COMPAREPEERRESPONSE']._serialized_start=886
-  _globals['_COMPAREPEERRESPONSE']._serialized_end=976
-  _globals['_ENTITYDIFFERENCE']._serialized_start=978
-  _globals['_ENTITYDIFFERENCE']._serialized_end=1058
-  _globals['_GETDIGESTREQUEST']._serialized_start=1060
-  _globals['_GETDIGESTREQUEST']._serialized_end=1115
-  _globals['_GETDIGESTRESPONSE']._serialized_start=1117
-  _globals['_GETDIGESTRESPONSE']._serialized_end=1192
-  _globals['_PEERSERVICE']._serialized_start=1195
-  _globals['_PEERSERVICE']._serialized_end=1733
+  _globals['_ADDPEERREQUEST']._serialized_start=136
+  _globals['_ADDPEERREQUEST']._serialized_end=199
+  _globals['_ADDPEERRESPONSE']._serialized_start=201
+  _globals['_ADDPEERRESPONSE']._serialized_end=250
+  _globals['_UPDATEPEERREQUEST']._serialized_start=252
+  _globals['_UPDATEPEERREQUEST']._serialized_end=367
+  _globals['_UPDATEPEERRESPONSE']._serialized_start=369
+  _globals['_UPDATEPEERRESPONSE']._serialized_end=421
+  _globals['_REMOVEPEERREQUEST']._serialized_start=423
+  _globals['_REMOVEPEERREQUEST']._serialized_end=471
+  _globals['_REMOVEPEERRESPONSE']._serialized_start=473
+  _globals['_REMOVEPEERRESPONSE']._serialized_end=493
+  _globals['_LISTPEERSREQUEST']._serialized_start=495
+  _globals['_LISTPEERSREQUEST']._serialized_end=581
+  _globals['_LISTPEERSRESPONSE']._serialized_start=583
+  _globals['_LISTPEERSRESPONSE']._serialized_end=666
+  _globals['_PREVIEWPEERREQUEST']._serialized_start=668
+  _globals['_PREVIEWPEERREQUEST']._serialized_end=756
+  _globals['_PREVIEWPEERRESPONSE']._serialized_start=758
+  _globals['_PREVIEWPEERRESPONSE']._serialized_end=843
+  _globals['_SYNCPEERREQUEST']._serialized_start=845
+  _globals['_SYNCPEERREQUEST']._serialized_end=911
+  _globals['_SYNCPEERRESPONSE']._serialized_start=913
+  _globals['_SYNCPEERRESPONSE']._serialized_end=1022
+  _globals['_COMPAREPEERREQUEST']._serialized_start=1024
+  _globals['_COMPAREPEERREQUEST']._serialized_end=1095
+  _globals['_COMPAREPEERRESPONSE']._serialized_start=1097
+  _globals['_COMPAREPEERRESPONSE']._serialized_end=1187
+  _globals['_ENTITYDIFFERENCE']._serialized_start=1189
+  _globals['_ENTITYDIFFERENCE']._serialized_end=1269
+  _globals['_GETDIGESTREQUEST']._serialized_start=1271
+  _globals['_GETDIGESTREQUEST']._serialized_end=1326
+  _globals['_GETDIGESTRESPONSE']._serialized_start=1328
+  _globals['_GETDIGESTRESPONSE']._serialized_end=1403
+  _globals['_PEERSERVICE']._serialized_start=1406
+  _globals['_PEERSERVICE']._serialized_end=2024
 # @@protoc_insertion_point(module_scope)

@@ -55,6 +55,11 @@ class PeerServiceStub(object):
                 request_serializer=neotoma_dot_v1_dot_peer__service__pb2.ListPeersRequest.SerializeToString,
                 response_deserializer=neotoma_dot_v1_dot_peer__service__pb2.ListPeersResponse.FromString,
                 _registered_method=True)
+        self.PreviewPeer = channel.unary_unary(
+                '/neotoma.v1.PeerService/PreviewPeer',
+                request_serializer=neotoma_dot_v1_dot_peer__service__pb2.PreviewPeerRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_peer__service__pb2.PreviewPeerResponse.FromString,
+                _registered_method=True)
         self.SyncPeer = channel.unary_stream(
                 '/neotoma.v1.PeerService/SyncPeer',
                 request_serializer=neotoma_dot_v1_dot_peer__service__pb2.SyncPeerRequest.SerializeToString,
@@ -105,6 +110,14 @@ class PeerServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PreviewPeer(self, request, context):
+        """What the peer's grant lets it be sent, from the start of the log, its own writes aside. It
+        dials nothing, works while the peer is paused, and needs ACTION_READ on the peer's types.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SyncPeer(self, request, context):
         """Dials the peer, and ends once each side has what the other had.
         """
@@ -149,6 +162,11 @@ def add_PeerServiceServicer_to_server(servicer, server):
                     servicer.ListPeers,
                     request_deserializer=neotoma_dot_v1_dot_peer__service__pb2.ListPeersRequest.FromString,
                     response_serializer=neotoma_dot_v1_dot_peer__service__pb2.ListPeersResponse.SerializeToString,
+            ),
+            'PreviewPeer': grpc.unary_unary_rpc_method_handler(
+                    servicer.PreviewPeer,
+                    request_deserializer=neotoma_dot_v1_dot_peer__service__pb2.PreviewPeerRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_peer__service__pb2.PreviewPeerResponse.SerializeToString,
             ),
             'SyncPeer': grpc.unary_stream_rpc_method_handler(
                     servicer.SyncPeer,
@@ -275,6 +293,33 @@ class PeerService(object):
             '/neotoma.v1.PeerService/ListPeers',
             neotoma_dot_v1_dot_peer__service__pb2.ListPeersRequest.SerializeToString,
             neotoma_dot_v1_dot_peer__service__pb2.ListPeersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PreviewPeer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.PeerService/PreviewPeer',
+            neotoma_dot_v1_dot_peer__service__pb2.PreviewPeerRequest.SerializeToString,
+            neotoma_dot_v1_dot_peer__service__pb2.PreviewPeerResponse.FromString,
             options,
             channel_credentials,
             insecure,

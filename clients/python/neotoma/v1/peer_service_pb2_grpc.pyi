@@ -43,6 +43,10 @@ class PeerServiceStub:
     """What the peer has sent stays."""
     ListPeers: _grpc.UnaryUnaryMultiCallable[_peer_service_pb2.ListPeersRequest, _peer_service_pb2.ListPeersResponse]
     """In order of name."""
+    PreviewPeer: _grpc.UnaryUnaryMultiCallable[_peer_service_pb2.PreviewPeerRequest, _peer_service_pb2.PreviewPeerResponse]
+    """What the peer's grant lets it be sent, from the start of the log, its own writes aside. It
+    dials nothing, works while the peer is paused, and needs ACTION_READ on the peer's types.
+    """
     SyncPeer: _grpc.UnaryStreamMultiCallable[_peer_service_pb2.SyncPeerRequest, _peer_service_pb2.SyncPeerResponse]
     """Dials the peer, and ends once each side has what the other had."""
     ComparePeer: _grpc.UnaryStreamMultiCallable[_peer_service_pb2.ComparePeerRequest, _peer_service_pb2.ComparePeerResponse]
@@ -67,6 +71,10 @@ class PeerServiceAsyncStub(PeerServiceStub):
     """What the peer has sent stays."""
     ListPeers: _aio.UnaryUnaryMultiCallable[_peer_service_pb2.ListPeersRequest, _peer_service_pb2.ListPeersResponse]  # type: ignore[assignment]
     """In order of name."""
+    PreviewPeer: _aio.UnaryUnaryMultiCallable[_peer_service_pb2.PreviewPeerRequest, _peer_service_pb2.PreviewPeerResponse]  # type: ignore[assignment]
+    """What the peer's grant lets it be sent, from the start of the log, its own writes aside. It
+    dials nothing, works while the peer is paused, and needs ACTION_READ on the peer's types.
+    """
     SyncPeer: _aio.UnaryStreamMultiCallable[_peer_service_pb2.SyncPeerRequest, _peer_service_pb2.SyncPeerResponse]  # type: ignore[assignment]
     """Dials the peer, and ends once each side has what the other had."""
     ComparePeer: _aio.UnaryStreamMultiCallable[_peer_service_pb2.ComparePeerRequest, _peer_service_pb2.ComparePeerResponse]  # type: ignore[assignment]
@@ -112,6 +120,16 @@ class PeerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_peer_service_pb2.ListPeersResponse, _abc.Awaitable[_peer_service_pb2.ListPeersResponse]]:
         """In order of name."""
+
+    @_abc_1.abstractmethod
+    def PreviewPeer(
+        self,
+        request: _peer_service_pb2.PreviewPeerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_peer_service_pb2.PreviewPeerResponse, _abc.Awaitable[_peer_service_pb2.PreviewPeerResponse]]:
+        """What the peer's grant lets it be sent, from the start of the log, its own writes aside. It
+        dials nothing, works while the peer is paused, and needs ACTION_READ on the peer's types.
+        """
 
     @_abc_1.abstractmethod
     def SyncPeer(
