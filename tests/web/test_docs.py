@@ -20,6 +20,7 @@ def test_the_page(backend, web, owner):
         find_program(program)
     environment = backend.env | {"NEOTOMA_URL": web.url, "NEOTOMA_SPACE": SPACE, "no_proxy": "*"}
     setup, plain, guests, rpc, watch, resume, error = blocks(PAGE, "sh", under="The HTTP API")
+    others = owner.count("contact")  # Other tests share the space.
 
     script = f'{setup}echo "$AUTH"\n{plain}{guests}{rpc}echo\n{error}'
     printed = subprocess.check_output(["sh", "-ec", script], env=environment, text=True)
@@ -29,7 +30,7 @@ def test_the_page(backend, web, owner):
         '"Ada Byron"',
         '"Ada Byron"',
         '{"text":{"text":"Export hangs"}}',
-        '{"count":"1"}',
+        f'{{"count":"{others + 1}"}}',
         "NO_IDENTITY",
     ]
 
