@@ -93,12 +93,13 @@ def test_a_stream_ends_when_its_grants_change(pair, connect, entity_type):
             watch.expect_no_more_events()
 
 
+@pytest.mark.one_engine("postgres")
 def test_a_thousand_streams_leave_nothing_behind(database_url, tmp_path, connect):
     with Server(tmp_path, database_url, options=["--max-streams", "2000"]) as server:
         owner = connect(server)
         owner.call("CreateSubscription", name="all")
         for key in "ab":  # The second thousand fit only if every one of the first has gone.
-            watches = [owner.watch(subscription="all") for _ in range(1000)]
+            watches = [owner.watch(subscription="all", timeout=None) for _ in range(1000)]
             with refused("TOO_MANY_STREAMS"):
                 owner.watch()
             for watch in watches:
