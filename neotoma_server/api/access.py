@@ -1,12 +1,14 @@
 """AccessService: keys, grants, guest policies and spaces, and the audit trail of their changes."""
 
 from neotoma.v1 import access_service_pb2 as pb
-from neotoma.v1.access_pb2 import KEY_STATUS_ACTIVE
+from neotoma.v1.access_pb2 import KEY_STATUS_ACTIVE, Policy
 from neotoma_server.access import agents, policies
 from neotoma_server.access.gate import Rule
+from neotoma_server.access.grants import READS_ALL, Caller
 from neotoma_server.access.settings import Settings
 from neotoma_server.core.names import EVERYTHING
-from neotoma_server.read.view import PageTokens, View, fill, fill_by_name, page_size_of
+from neotoma_server.instance import Instance
+from neotoma_server.read.view import PageTokens, View, fill, fill_by_name, page_size_of, read
 from neotoma_server.rpc.service import Service
 from neotoma_server.store.settings import audit_entries
 
@@ -16,10 +18,30 @@ service.change_settings(pb.RegisterKeyRequest, Rule.ADMIN)(agents.register_key)
 service.change_settings(pb.SetKeyStatusRequest, Rule.ADMIN)(agents.set_key_status)
 service.change_settings(pb.RotateKeyRequest, Rule.REGISTERED)(agents.rotate_key)
 service.change_settings(pb.UpdateGrantsRequest, Rule.ADMIN)(agents.update_grants)
-service.change_settings(pb.SetPolicyRequest, Rule.ADMIN)(policies.set_policy)
 service.change_settings(pb.SetGuestLimitsRequest, Rule.ADMIN)(policies.set_guest_limits)
 service.change_settings(pb.RevokeReadBackRequest, Rule.ADMIN)(policies.revoke_read_back)
 service.change_settings(pb.CreateSpaceRequest, Rule.OPERATOR)(policies.create_space)
+
+
+@service.change_settings(pb.SetPolicyRequest, Rule.ADMIN)
+def set_policy(
+    instance: Instance, caller: Caller, request: pb.SetPolicyRequest
+) -> pb.SetPolicyResponse:
+    response = policies.set_policy(instance, caller, request)
+    response.warnings.extend(read(instance, caller, _warnings_about, request.policy))
+    return response
+
+
+def _warnings_about(view: View, policy: Policy) -> list[str]:
+    if policy.guest_mode not in READS_ALL or not policy.guest_readable_fields:
+        return []
+    identifying = view.catalog.schema_or_built_in(policy.entity_type).identifying_fields
+    if not (hidden := sorted(identifying.difference(policy.guest_readable_fields))):
+        return []
+    return [
+        f"The ID of a {policy.entity_type} can derive from {', '.join(hidden)}, so a guest can "
+        "confirm a guess at what this policy hides. Entities with random keys (--new) are safe."
+    ]
 
 
 @service.read_settings(pb.WhoAmIRequest, Rule.REGISTERED)

@@ -41,7 +41,7 @@ async def write(parts: Parts, caller: Caller, request: pb.WriteRequest) -> pb.Wr
     submission = await _checked(request, partial(admit, parts.instance, caller, request))
     if request.dry_run:
         submission.preview = partial(add_snapshots, parts.instance, caller)
-    return await parts.committer.submit(submission)
+    return _with_peers_in_mind(parts, caller, await parts.committer.submit(submission))
 
 
 @service.unary(pb.BatchWriteRequest, Rule.MEMBER)
@@ -103,7 +103,22 @@ async def _outcome(parts: Parts, caller: Caller, admitted: Submission | Refusal)
         message = "The server failed. See BatchWrite in its log."
         return _refused(caller, Refusal(reasons.ERROR_REASON_INTERNAL, message))
     monitoring.calls.labels("Write", "OK").inc()
-    return pb.WriteOutcome(response=response)
+    return pb.WriteOutcome(response=_with_peers_in_mind(parts, caller, response))
+
+
+def _with_peers_in_mind(
+    parts: Parts, caller: Caller, response: pb.WriteResponse
+) -> pb.WriteResponse:
+    if len(response.results) > 1 and (peers := parts.directory.settings.peers):
+        entity_ids = {result.entity_id for result in response.results} - {""}
+        grants = (grant for (space, _), grant in peers.items() if space == caller.space)
+        if any(grant.may_get_part_of(entity_ids) for grant in grants):
+            message = (
+                "A peer may be sent part of this write, and with it the idempotency key and the "
+                "ID of every entity in it."
+            )
+            response.results[0].warnings.add(kind=pb.WARNING_KIND_SENT_IN_PART, message=message)
+    return response
 
 
 def _refused(caller: Caller, refusal: Refusal) -> pb.WriteOutcome:

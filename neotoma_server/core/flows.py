@@ -11,6 +11,7 @@ from neotoma.v1.observation_pb2 import (
     OBSERVATION_KIND_SCHEMA,
 )
 from neotoma.v1.peer_pb2 import PEER_DIRECTION_RECEIVE, PEER_DIRECTION_SEND, Peer
+from neotoma_server.core.conversations import CONVERSATION, MESSAGE, PARTICIPANT
 from neotoma_server.core.kinds import KINDS, Kind, name_of
 from neotoma_server.core.names import EVERYTHING, type_of
 
@@ -58,6 +59,15 @@ class PeerGrant:
     peer_id: str
     outgoing: Flow
     incoming: Flow
+
+    def may_get_part_of(self, entity_ids: Collection[str]) -> bool:
+        """Of one write on these. It judges by the grant alone, and reads nothing."""
+        granted = [each for each in entity_ids if self.outgoing.allows_type(type_of(each))]
+        if not (granted and self.outgoing.is_open):
+            return False
+        go_together = {CONVERSATION, MESSAGE, PARTICIPANT, *self.peer.shared}
+        apart = [each for each in granted if go_together.isdisjoint([each, type_of(each)])]
+        return len(granted) < len(entity_ids) or (self.peer.own_only and len(apart) > 1)
 
 
 def grant_of(peer: Peer, own_id: str) -> PeerGrant:

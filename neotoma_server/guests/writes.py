@@ -69,6 +69,8 @@ class GuestWrites:
     async def reply(self, guest: Caller, request: pb.ReplyRequest) -> pb.ReplyResponse:
         self._gate.check_guest_size(guest.space, request.ByteSize())
         issued, shown = await self._read(guest, describe_submission, request.read_back_token)
+        if shown.deleted:
+            raise closed_to_guests("The submission has been deleted, and takes no more replies.")
         # The token is the grant, for one message in one thread.
         guest = replace(
             guest, name=issued.guest_name, types_by_action={ACTION_WRITE: frozenset([MESSAGE])}

@@ -174,6 +174,7 @@ def describe(snapshot: Snapshot, stored: StoredEntity) -> None:
     snapshot.entity_type = type_of(stored.entity_id)
     snapshot.version = stored.version
     snapshot.deleted = stored.state.is_deleted
+    snapshot.by_guest = stored.state.is_only_submitted
     snapshot.keys.extend(stored.state.keys)
     snapshot.merged_ids.extend(stored.state.merged_ids)
 

@@ -22,19 +22,39 @@ from neotoma_server.store.history import Moment
 
 
 def look_up_entities(view: View, request: pb.LookUpEntitiesRequest) -> pb.LookUpEntitiesResponse:
-    tokens = PageTokens(str, view, request)
-    after, size = tokens.place() or "", page_size_of(request.page_size)
+    """Anybody can submit any email, so guests' entities come last."""
+    tokens, size = PageTokens(tuple[bool, str], view, request), page_size_of(request.page_size)
+    among_guests, after = tokens.place() or (False, "")
     identifiers = _identifiers(view, request)
-    holders = queries.holders_in_order(view.connection, view.space, identifiers, after, size + 1)
-    by_id = {
-        stored.entity_id: stored
-        for stored in view.survivors({*holders, *identifiers}).values()
-        if stored.state.is_live and stored.entity_id > after
-    }
-    found = [by_id[entity_id] for entity_id in sorted(by_id)]
+    found = _holders(view, identifiers, among_guests, after, size + 1)
+    if not among_guests and len(found) <= size:
+        found += _holders(view, identifiers, True, "", size + 1)
     snapshots = Renderer(Past(view, Moment(view.head.position)), []).those_that_fit(found[:size])
-    token = tokens.token(snapshots[-1].entity_id) if len(snapshots) < len(found) else ""
-    return pb.LookUpEntitiesResponse(snapshots=snapshots, next_page_token=token)
+    response = pb.LookUpEntitiesResponse(snapshots=snapshots)
+    if len(snapshots) < len(found):
+        response.next_page_token = tokens.token((snapshots[-1].by_guest, snapshots[-1].entity_id))
+    return response
+
+
+def _holders(
+    view: View, identifiers: list[str], by_guest: bool, after: str, count: int
+) -> list[StoredEntity]:
+    """The first live ones after an ID, of guests or of the others."""
+    found: dict[str, StoredEntity] = {}
+    reached = after
+    while True:
+        page = queries.holders_in_order(view.connection, view.space, identifiers, reached, count)
+        page = sorted(set(page))[:count]
+        found |= {
+            stored.entity_id: stored
+            for stored in view.survivors({*page, *identifiers}).values()
+            if stored.state.is_live
+            and stored.state.is_only_submitted == by_guest
+            and stored.entity_id > after
+        }
+        if len(page) < count or sum(entity_id <= page[-1] for entity_id in found) >= count:
+            return [found[entity_id] for entity_id in sorted(found)[:count]]
+        reached = page[-1]
 
 
 def _identifiers(view: View, request: pb.LookUpEntitiesRequest) -> list[str]:

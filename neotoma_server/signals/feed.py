@@ -23,7 +23,7 @@ from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MIB
 from neotoma_server.instance import Instance
 from neotoma_server.signals.scopes import Selection, topics_of
-from neotoma_server.store import Connection, events, log
+from neotoma_server.store import Connection, entities, events, log
 from neotoma_server.store.events import EventBatch
 from neotoma_server.store.log import Head
 
@@ -61,6 +61,14 @@ class LogReader:
     async def after(self, cursor: Cursor) -> tuple[list[EventBatch], bool]:
         """The next few writes with events after the cursor, and whether they end the log."""
         return await self._database.read(self._after, cursor)
+
+    async def live_among(self, entity_ids: set[str]) -> set[str]:
+        return await self._database.read(self._live_among, entity_ids)
+
+    def _live_among(self, entity_ids: set[str]) -> set[str]:
+        with self._database.reading() as connection:
+            found = entities.survivors_of(connection, self.space, entity_ids)
+        return {entity_id for entity_id, stored in found.items() if stored.state.is_live}
 
     def _head(self, checking: Cursor | None) -> Cursor:
         with self._database.reading() as connection:

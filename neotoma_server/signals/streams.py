@@ -78,6 +78,8 @@ class Watches:
             head = await reader.head(checking=start)
             feed = await stack.enter_async_context(self._feeds.joined(space, head))
             stream = Stream(reader, self._turns[space], feed, selection, start or head, receiver)
+            if caller.is_guest:
+                stream.hides_ended_up_to = head.position
             if subscription:
                 now = timestamp(self._instance.clock.now_us())
                 who = Connection(key_name=caller.name, address=receiver.address, connected_at=now)
@@ -158,6 +160,8 @@ class Stream:
         self._is_sending_events = False
         # Everything in scope up to here has been sent.
         self._cursor = start
+        # A guest has no past. Up to this position, it hears only of entities that are live now.
+        self.hides_ended_up_to = 0
 
     @property
     def is_caught_up(self) -> bool:
@@ -191,7 +195,12 @@ class Stream:
         batches = [batch for batch in read if batch.position <= goal.position]
         if not batches:  # The log no longer leads to where the feed was.
             raise cursor_not_in_log("is in a log that has just been taken back")
-        events = (event for batch in batches for event in batch.events)
+        events = [event for batch in batches for event in batch.events]
+        if past := {e.entity_id for e in events if e.position <= self.hides_ended_up_to} - {""}:
+            live = await self._reader.live_among(past)
+            events = [
+                e for e in events if e.position > self.hides_ended_up_to or e.entity_id in live
+            ]
         end = Cursor(batches[-1].position, AFTER_ALL_EVENTS, batches[-1].chain)
         await self._deliver(filter(self._selection.matches, events), end)
 

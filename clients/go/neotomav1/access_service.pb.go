@@ -739,7 +739,9 @@ func (x *SetPolicyRequest) GetPolicy() *Policy {
 }
 
 type SetPolicyResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the policy gives away, although it seems to hide it. It is set all the same.
+	Warnings      []string `protobuf:"bytes,1,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -772,6 +774,13 @@ func (x *SetPolicyResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use SetPolicyResponse.ProtoReflect.Descriptor instead.
 func (*SetPolicyResponse) Descriptor() ([]byte, []int) {
 	return file_neotoma_v1_access_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *SetPolicyResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
 }
 
 type ListPoliciesRequest struct {
@@ -1491,8 +1500,9 @@ const file_neotoma_v1_access_service_proto_rawDesc = "" +
 	"\x05agent\x18\x01 \x01(\v2\x11.neotoma.v1.AgentR\x05agent\"T\n" +
 	"\x10SetPolicyRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12*\n" +
-	"\x06policy\x18\x02 \x01(\v2\x12.neotoma.v1.PolicyR\x06policy\"\x13\n" +
-	"\x11SetPolicyResponse\"g\n" +
+	"\x06policy\x18\x02 \x01(\v2\x12.neotoma.v1.PolicyR\x06policy\"/\n" +
+	"\x11SetPolicyResponse\x12\x1a\n" +
+	"\bwarnings\x18\x01 \x03(\tR\bwarnings\"g\n" +
 	"\x13ListPoliciesRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +

@@ -1336,7 +1336,8 @@ func (*LookUpEntitiesRequest_IdentifyingFields) isLookUpEntitiesRequest_By() {}
 
 type LookUpEntitiesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Entities that hold the identifier now, or were created under it, in order of ID.
+	// Entities that hold the identifier now, or were created under it, in order of ID. Those that
+	// are `by_guest` come after all the others.
 	Snapshots     []*Snapshot `protobuf:"bytes,1,rep,name=snapshots,proto3" json:"snapshots,omitempty"`
 	NextPageToken string      `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields

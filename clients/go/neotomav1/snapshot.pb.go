@@ -38,7 +38,9 @@ type Snapshot struct {
 	NextPageToken string `protobuf:"bytes,6,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	Deleted       bool   `protobuf:"varint,7,opt,name=deleted,proto3" json:"deleted,omitempty"`
 	// The entities that have been merged into this one. Reading any of them gives this snapshot.
-	MergedIds     []string `protobuf:"bytes,8,rep,name=merged_ids,json=mergedIds,proto3" json:"merged_ids,omitempty"`
+	MergedIds []string `protobuf:"bytes,8,rep,name=merged_ids,json=mergedIds,proto3" json:"merged_ids,omitempty"`
+	// Guests submitted it, and every entity that is merged into it. Anybody may have said this.
+	ByGuest       bool `protobuf:"varint,9,opt,name=by_guest,json=byGuest,proto3" json:"by_guest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -127,6 +129,13 @@ func (x *Snapshot) GetMergedIds() []string {
 		return x.MergedIds
 	}
 	return nil
+}
+
+func (x *Snapshot) GetByGuest() bool {
+	if x != nil {
+		return x.ByGuest
+	}
+	return false
 }
 
 // A moment to read at, on either clock or both. Empty means now.
@@ -550,7 +559,7 @@ var File_neotoma_v1_snapshot_proto protoreflect.FileDescriptor
 const file_neotoma_v1_snapshot_proto_rawDesc = "" +
 	"\n" +
 	"\x19neotoma/v1/snapshot.proto\x12\n" +
-	"neotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x16neotoma/v1/value.proto\x1a\x16neotoma/v1/write.proto\"\xdf\x02\n" +
+	"neotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x16neotoma/v1/value.proto\x1a\x16neotoma/v1/write.proto\"\xfa\x02\n" +
 	"\bSnapshot\x12\x1b\n" +
 	"\tentity_id\x18\x01 \x01(\tR\bentityId\x12\x1f\n" +
 	"\ventity_type\x18\x02 \x01(\tR\n" +
@@ -561,7 +570,8 @@ const file_neotoma_v1_snapshot_proto_rawDesc = "" +
 	"\x0fnext_page_token\x18\x06 \x01(\tR\rnextPageToken\x12\x18\n" +
 	"\adeleted\x18\a \x01(\bR\adeleted\x12\x1d\n" +
 	"\n" +
-	"merged_ids\x18\b \x03(\tR\tmergedIds\x1aL\n" +
+	"merged_ids\x18\b \x03(\tR\tmergedIds\x12\x19\n" +
+	"\bby_guest\x18\t \x01(\bR\abyGuest\x1aL\n" +
 	"\vFieldsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12'\n" +
 	"\x05value\x18\x02 \x01(\v2\x11.neotoma.v1.FieldR\x05value:\x028\x01\"\xb9\x01\n" +

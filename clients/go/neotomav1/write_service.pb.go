@@ -104,6 +104,8 @@ const (
 	WarningKind_WARNING_KIND_ENTITY_EMPTY WarningKind = 10
 	// The entity is the first of its type, which has no schema and is named like a built-in one.
 	WarningKind_WARNING_KIND_SIMILAR_TYPE WarningKind = 11
+	// A peer may be sent part of the write, and with it the idempotency key and every entity's ID.
+	WarningKind_WARNING_KIND_SENT_IN_PART WarningKind = 12
 )
 
 // Enum value maps for WarningKind.
@@ -121,6 +123,7 @@ var (
 		9:  "WARNING_KIND_NOT_DELIVERED",
 		10: "WARNING_KIND_ENTITY_EMPTY",
 		11: "WARNING_KIND_SIMILAR_TYPE",
+		12: "WARNING_KIND_SENT_IN_PART",
 	}
 	WarningKind_value = map[string]int32{
 		"WARNING_KIND_UNSPECIFIED":       0,
@@ -135,6 +138,7 @@ var (
 		"WARNING_KIND_NOT_DELIVERED":     9,
 		"WARNING_KIND_ENTITY_EMPTY":      10,
 		"WARNING_KIND_SIMILAR_TYPE":      11,
+		"WARNING_KIND_SENT_IN_PART":      12,
 	}
 )
 
@@ -1146,7 +1150,7 @@ const file_neotoma_v1_write_service_proto_rawDesc = "" +
 	"\x10RULE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vRULE_LATEST\x10\x01\x12\x11\n" +
 	"\rRULE_PRIORITY\x10\x02\x12\x13\n" +
-	"\x0fRULE_CORRECTION\x10\x03*\x87\x03\n" +
+	"\x0fRULE_CORRECTION\x10\x03*\xa6\x03\n" +
 	"\vWarningKind\x12\x1c\n" +
 	"\x18WARNING_KIND_UNSPECIFIED\x10\x00\x12\"\n" +
 	"\x1eWARNING_KIND_UNDECLARED_FIELDS\x10\x01\x12\x1f\n" +
@@ -1160,7 +1164,8 @@ const file_neotoma_v1_write_service_proto_rawDesc = "" +
 	"\x1aWARNING_KIND_NOT_DELIVERED\x10\t\x12\x1d\n" +
 	"\x19WARNING_KIND_ENTITY_EMPTY\x10\n" +
 	"\x12\x1d\n" +
-	"\x19WARNING_KIND_SIMILAR_TYPE\x10\v2\xfb\x01\n" +
+	"\x19WARNING_KIND_SIMILAR_TYPE\x10\v\x12\x1d\n" +
+	"\x19WARNING_KIND_SENT_IN_PART\x10\f2\xfb\x01\n" +
 	"\fWriteService\x12<\n" +
 	"\x05Write\x12\x18.neotoma.v1.WriteRequest\x1a\x19.neotoma.v1.WriteResponse\x12K\n" +
 	"\n" +

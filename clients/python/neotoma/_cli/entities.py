@@ -226,8 +226,9 @@ def _summary(snapshot: "Snapshot") -> tuple[str, str]:
     conflicts = [f"({len(snapshot.conflicts)} in conflict)"] if snapshot.conflicts else []
     fields = (f"{name}={shown(value)}" for name, value in snapshot.fields.items())
     room = min(max(line_width() - len(snapshot.entity_id) - 2, 20), _SUMMARY_CHARACTERS)
+    marks = ["(deleted)"] * snapshot.deleted + ["(by a guest)"] * snapshot.by_guest
     return snapshot.entity_id, clipped(
-        "  ".join([*["(deleted)"] * snapshot.deleted, *snapshot.keys, *conflicts, *fields]), room
+        "  ".join([*marks, *snapshot.keys, *conflicts, *fields]), room
     )
 
 

@@ -99,6 +99,8 @@ class Snapshot:
     conflicts: dict[str, list[Claim]]
     undeclared: list[str]
     violations: dict[str, str]
+    # Guests submitted it, and all that is merged into it.
+    by_guest: bool = False
 
     @classmethod
     def from_message(cls, message: snapshot_pb2.Snapshot) -> Self:
@@ -114,6 +116,7 @@ class Snapshot:
             conflicts={},
             undeclared=[],
             violations={},
+            by_guest=message.by_guest,
         )
         fields = message.fields
         for name in sorted(fields):

@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any, Self
 
 from neotoma._client.access import checked_seconds
-from neotoma._client.connection import Session
+from neotoma._client.connection import Session, log
 from neotoma._client.entities import TIERS
 from neotoma._client.steps import (
     GET_INFO,
@@ -205,7 +205,8 @@ def set_policy(
             read_back_lifetime_seconds, "read_back_lifetime_seconds"
         )
     change = service.SetPolicyRequest(space=session.space, policy=policy)
-    yield from exchange(session, _SET_POLICY, change)
+    for warning in (yield from exchange(session, _SET_POLICY, change)).warnings:
+        log.warning("%s", warning)
     return Policy.from_message(policy)
 
 

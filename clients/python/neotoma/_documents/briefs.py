@@ -164,6 +164,7 @@ def summary(snapshot: Snapshot) -> Document:
         "fields": fields,
         **present(cite=citations(snapshot, fields)),
         **brief(in_conflict=list(snapshot.conflicts), deleted=snapshot.deleted),
+        **present(by_guest=snapshot.by_guest),
     }
 
 

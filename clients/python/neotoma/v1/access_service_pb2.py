@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from neotoma.v1 import access_pb2 as neotoma_dot_v1_dot_access__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fneotoma/v1/access_service.proto\x12\nneotoma.v1\x1a\x17neotoma/v1/access.proto\"\x1e\n\rWhoAmIRequest\x12\r\n\x05space\x18\x01 \x01(\t\"2\n\x0eWhoAmIResponse\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Agent\"\xa0\x01\n\x12RegisterKeyRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\npublic_key\x18\x03 \x01(\x0c\x12!\n\x06grants\x18\x04 \x03(\x0b\x32\x11.neotoma.v1.Grant\x12\x12\n\nall_spaces\x18\x05 \x01(\x08\x12\"\n\x1amax_token_lifetime_seconds\x18\x06 \x01(\x05\"7\n\x13RegisterKeyResponse\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Agent\"G\n\x0fListKeysRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"N\n\x10ListKeysResponse\x12!\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x11.neotoma.v1.Agent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"Y\n\x13SetKeyStatusRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12%\n\x06status\x18\x03 \x01(\x0e\x32\x15.neotoma.v1.KeyStatus\"8\n\x14SetKeyStatusResponse\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Agent\"G\n\x10RotateKeyRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0enew_public_key\x18\x03 \x01(\x0c\"5\n\x11RotateKeyResponse\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Agent\"\xbd\x01\n\x13UpdateGrantsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x1e\n\x03\x61\x64\x64\x18\x03 \x03(\x0b\x32\x11.neotoma.v1.Grant\x12!\n\x06remove\x18\x04 \x03(\x0b\x32\x11.neotoma.v1.Grant\x12\'\n\x1amax_token_lifetime_seconds\x18\x05 \x01(\x05H\x00\x88\x01\x01\x42\x1d\n\x1b_max_token_lifetime_seconds\"8\n\x14UpdateGrantsResponse\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Agent\"E\n\x10SetPolicyRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\"\n\x06policy\x18\x02 \x01(\x0b\x32\x12.neotoma.v1.Policy\"\x13\n\x11SetPolicyResponse\"K\n\x13ListPoliciesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"\x84\x01\n\x14ListPoliciesResponse\x12$\n\x08policies\x18\x01 \x03(\x0b\x32\x12.neotoma.v1.Policy\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12-\n\x0cguest_limits\x18\x03 \x01(\x0b\x32\x17.neotoma.v1.GuestLimits\"O\n\x15SetGuestLimitsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\'\n\x06limits\x18\x02 \x01(\x0b\x32\x17.neotoma.v1.GuestLimits\"\x18\n\x16SetGuestLimitsResponse\"=\n\x15RevokeReadBackRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x15\n\rsubmission_id\x18\x02 \x01(\t\"\x18\n\x16RevokeReadBackResponse\"1\n\x12\x43reateSpaceRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x15\n\x13\x43reateSpaceResponse\"I\n\x11ListSpacesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"P\n\x12ListSpacesResponse\x12!\n\x06spaces\x18\x01 \x03(\x0b\x32\x11.neotoma.v1.Space\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x15\n\x05Space\x12\x0c\n\x04name\x18\x01 \x01(\t\"e\n\x17ListAuditEntriesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x14\n\x0cnewest_first\x18\x02 \x01(\x08\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"\\\n\x18ListAuditEntriesResponse\x12\'\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x16.neotoma.v1.AuditEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xa2\x08\n\rAccessService\x12?\n\x06WhoAmI\x12\x19.neotoma.v1.WhoAmIRequest\x1a\x1a.neotoma.v1.WhoAmIResponse\x12N\n\x0bRegisterKey\x12\x1e.neotoma.v1.RegisterKeyRequest\x1a\x1f.neotoma.v1.RegisterKeyResponse\x12\x45\n\x08ListKeys\x12\x1b.neotoma.v1.ListKeysRequest\x1a\x1c.neotoma.v1.ListKeysResponse\x12Q\n\x0cSetKeyStatus\x12\x1f.neotoma.v1.SetKeyStatusRequest\x1a .neotoma.v1.SetKeyStatusResponse\x12H\n\tRotateKey\x12\x1c.neotoma.v1.RotateKeyRequest\x1a\x1d.neotoma.v1.RotateKeyResponse\x12Q\n\x0cUpdateGrants\x12\x1f.neotoma.v1.UpdateGrantsRequest\x1a .neotoma.v1.UpdateGrantsResponse\x12H\n\tSetPolicy\x12\x1c.neotoma.v1.SetPolicyRequest\x1a\x1d.neotoma.v1.SetPolicyResponse\x12Q\n\x0cListPolicies\x12\x1f.neotoma.v1.ListPoliciesRequest\x1a .neotoma.v1.ListPoliciesResponse\x12W\n\x0eSetGuestLimits\x12!.neotoma.v1.SetGuestLimitsRequest\x1a\".neotoma.v1.SetGuestLimitsResponse\x12W\n\x0eRevokeReadBack\x12!.neotoma.v1.RevokeReadBackRequest\x1a\".neotoma.v1.RevokeReadBackResponse\x12N\n\x0b\x43reateSpace\x12\x1e.neotoma.v1.CreateSpaceRequest\x1a\x1f.neotoma.v1.CreateSpaceResponse\x12K\n\nListSpaces\x12\x1d.neotoma.v1.ListSpacesRequest\x1a\x1e.neotoma.v1.ListSpacesResponse\x12]\n\x10ListAuditEntries\x12#.neotoma.v1.ListAuditEntriesRequest\x1a$.neotoma.v1.ListAuditEntriesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fneotoma/v1/access_service.proto\x12\nneotoma.v1\x1a\x17neotoma/v1/access.proto\"\x1e\n\rWhoAmIRequest\x12\r\n\x05space\x18\x01 \x01(\t\"2\n\x0eWhoAmIResponse\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Agent\"\xa0\x01\n\x12RegisterKeyRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\npublic_key\x18\x03 \x01(\x0c\x12!\n\x06grants\x18\x04 \x03(\x0b\x32\x11.neotoma.v1.Grant\x12\x12\n\nall_spaces\x18\x05 \x01(\x08\x12\"\n\x1amax_token_lifetime_seconds\x18\x06 \x01(\x05\"7\n\x13RegisterKeyResponse\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Agent\"G\n\x0fListKeysRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"N\n\x10ListKeysResponse\x12!\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x11.neotoma.v1.Agent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"Y\n\x13SetKeyStatusRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12%\n\x06status\x18\x03 \x01(\x0e\x32\x15.neotoma.v1.KeyStatus\"8\n\x14SetKeyStatusResponse\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Agent\"G\n\x10RotateKeyRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0enew_public_key\x18\x03 \x01(\x0c\"5\n\x11RotateKeyResponse\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Agent\"\xbd\x01\n\x13UpdateGrantsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x1e\n\x03\x61\x64\x64\x18\x03 \x03(\x0b\x32\x11.neotoma.v1.Grant\x12!\n\x06remove\x18\x04 \x03(\x0b\x32\x11.neotoma.v1.Grant\x12\'\n\x1amax_token_lifetime_seconds\x18\x05 \x01(\x05H\x00\x88\x01\x01\x42\x1d\n\x1b_max_token_lifetime_seconds\"8\n\x14UpdateGrantsResponse\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Agent\"E\n\x10SetPolicyRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\"\n\x06policy\x18\x02 \x01(\x0b\x32\x12.neotoma.v1.Policy\"%\n\x11SetPolicyResponse\x12\x10\n\x08warnings\x18\x01 \x03(\t\"K\n\x13ListPoliciesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"\x84\x01\n\x14ListPoliciesResponse\x12$\n\x08policies\x18\x01 \x03(\x0b\x32\x12.neotoma.v1.Policy\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12-\n\x0cguest_limits\x18\x03 \x01(\x0b\x32\x17.neotoma.v1.GuestLimits\"O\n\x15SetGuestLimitsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\'\n\x06limits\x18\x02 \x01(\x0b\x32\x17.neotoma.v1.GuestLimits\"\x18\n\x16SetGuestLimitsResponse\"=\n\x15RevokeReadBackRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x15\n\rsubmission_id\x18\x02 \x01(\t\"\x18\n\x16RevokeReadBackResponse\"1\n\x12\x43reateSpaceRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x15\n\x13\x43reateSpaceResponse\"I\n\x11ListSpacesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"P\n\x12ListSpacesResponse\x12!\n\x06spaces\x18\x01 \x03(\x0b\x32\x11.neotoma.v1.Space\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x15\n\x05Space\x12\x0c\n\x04name\x18\x01 \x01(\t\"e\n\x17ListAuditEntriesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x14\n\x0cnewest_first\x18\x02 \x01(\x08\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"\\\n\x18ListAuditEntriesResponse\x12\'\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x16.neotoma.v1.AuditEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xa2\x08\n\rAccessService\x12?\n\x06WhoAmI\x12\x19.neotoma.v1.WhoAmIRequest\x1a\x1a.neotoma.v1.WhoAmIResponse\x12N\n\x0bRegisterKey\x12\x1e.neotoma.v1.RegisterKeyRequest\x1a\x1f.neotoma.v1.RegisterKeyResponse\x12\x45\n\x08ListKeys\x12\x1b.neotoma.v1.ListKeysRequest\x1a\x1c.neotoma.v1.ListKeysResponse\x12Q\n\x0cSetKeyStatus\x12\x1f.neotoma.v1.SetKeyStatusRequest\x1a .neotoma.v1.SetKeyStatusResponse\x12H\n\tRotateKey\x12\x1c.neotoma.v1.RotateKeyRequest\x1a\x1d.neotoma.v1.RotateKeyResponse\x12Q\n\x0cUpdateGrants\x12\x1f.neotoma.v1.UpdateGrantsRequest\x1a .neotoma.v1.UpdateGrantsResponse\x12H\n\tSetPolicy\x12\x1c.neotoma.v1.SetPolicyRequest\x1a\x1d.neotoma.v1.SetPolicyResponse\x12Q\n\x0cListPolicies\x12\x1f.neotoma.v1.ListPoliciesRequest\x1a .neotoma.v1.ListPoliciesResponse\x12W\n\x0eSetGuestLimits\x12!.neotoma.v1.SetGuestLimitsRequest\x1a\".neotoma.v1.SetGuestLimitsResponse\x12W\n\x0eRevokeReadBack\x12!.neotoma.v1.RevokeReadBackRequest\x1a\".neotoma.v1.RevokeReadBackResponse\x12N\n\x0b\x43reateSpace\x12\x1e.neotoma.v1.CreateSpaceRequest\x1a\x1f.neotoma.v1.CreateSpaceResponse\x12K\n\nListSpaces\x12\x1d.neotoma.v1.ListSpacesRequest\x1a\x1e.neotoma.v1.ListSpacesResponse\x12]\n\x10ListAuditEntries\x12#.neotoma.v1.ListAuditEntriesRequest\x1a$.neotoma.v1.ListAuditEntriesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -59,33 +59,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SETPOLICYREQUEST']._serialized_start=1056
   _globals['_SETPOLICYREQUEST']._serialized_end=1125
   _globals['_SETPOLICYRESPONSE']._serialized_start=1127
-  _globals['_SETPOLICYRESPONSE']._serialized_end=1146
-  _globals['_LISTPOLICIESREQUEST']._serialized_start=1148
-  _globals['_LISTPOLICIESREQUEST']._serialized_end=1223
-  _globals['_LISTPOLICIESRESPONSE']._serialized_start=1226
-  _globals['_LISTPOLICIESRESPONSE']._serialized_end=1358
-  _globals['_SETGUESTLIMITSREQUEST']._serialized_start=1360
-  _globals['_SETGUESTLIMITSREQUEST']._serialized_end=1439
-  _globals['_SETGUESTLIMITSRESPONSE']._serialized_start=1441
-  _globals['_SETGUESTLIMITSRESPONSE']._serialized_end=1465
-  _globals['_REVOKEREADBACKREQUEST']._serialized_start=1467
-  _globals['_REVOKEREADBACKREQUEST']._serialized_end=1528
-  _globals['_REVOKEREADBACKRESPONSE']._serialized_start=1530
-  _globals['_REVOKEREADBACKRESPONSE']._serialized_end=1554
-  _globals['_CREATESPACEREQUEST']._serialized_start=1556
-  _globals['_CREATESPACEREQUEST']._serialized_end=1605
-  _globals['_CREATESPACERESPONSE']._serialized_start=1607
-  _globals['_CREATESPACERESPONSE']._serialized_end=1628
-  _globals['_LISTSPACESREQUEST']._serialized_start=1630
-  _globals['_LISTSPACESREQUEST']._serialized_end=1703
-  _globals['_LISTSPACESRESPONSE']._serialized_start=1705
-  _globals['_LISTSPACESRESPONSE']._serialized_end=1785
-  _globals['_SPACE']._serialized_start=1787
-  _globals['_SPACE']._serialized_end=1808
-  _globals['_LISTAUDITENTRIESREQUEST']._serialized_start=1810
-  _globals['_LISTAUDITENTRIESREQUEST']._serialized_end=1911
-  _globals['_LISTAUDITENTRIESRESPONSE']._serialized_start=1913
-  _globals['_LISTAUDITENTRIESRESPONSE']._serialized_end=2005
-  _globals['_ACCESSSERVICE']._serialized_start=2008
-  _globals['_ACCESSSERVICE']._serialized_end=3066
+  _globals['_SETPOLICYRESPONSE']._serialized_end=1164
+  _globals['_LISTPOLICIESREQUEST']._serialized_start=1166
+  _globals['_LISTPOLICIESREQUEST']._serialized_end=1241
+  _globals['_LISTPOLICIESRESPONSE']._serialized_start=1244
+  _globals['_LISTPOLICIESRESPONSE']._serialized_end=1376
+  _globals['_SETGUESTLIMITSREQUEST']._serialized_start=1378
+  _globals['_SETGUESTLIMITSREQUEST']._serialized_end=1457
+  _globals['_SETGUESTLIMITSRESPONSE']._serialized_start=1459
+  _globals['_SETGUESTLIMITSRESPONSE']._serialized_end=1483
+  _globals['_REVOKEREADBACKREQUEST']._serialized_start=1485
+  _globals['_REVOKEREADBACKREQUEST']._serialized_end=1546
+  _globals['_REVOKEREADBACKRESPONSE']._serialized_start=1548
+  _globals['_REVOKEREADBACKRESPONSE']._serialized_end=1572
+  _globals['_CREATESPACEREQUEST']._serialized_start=1574
+  _globals['_CREATESPACEREQUEST']._serialized_end=1623
+  _globals['_CREATESPACERESPONSE']._serialized_start=1625
+  _globals['_CREATESPACERESPONSE']._serialized_end=1646
+  _globals['_LISTSPACESREQUEST']._serialized_start=1648
+  _globals['_LISTSPACESREQUEST']._serialized_end=1721
+  _globals['_LISTSPACESRESPONSE']._serialized_start=1723
+  _globals['_LISTSPACESRESPONSE']._serialized_end=1803
+  _globals['_SPACE']._serialized_start=1805
+  _globals['_SPACE']._serialized_end=1826
+  _globals['_LISTAUDITENTRIESREQUEST']._serialized_start=1828
+  _globals['_LISTAUDITENTRIESREQUEST']._serialized_end=1929
+  _globals['_LISTAUDITENTRIESRESPONSE']._serialized_start=1931
+  _globals['_LISTAUDITENTRIESRESPONSE']._serialized_end=2023
+  _globals['_ACCESSSERVICE']._serialized_start=2026
+  _globals['_ACCESSSERVICE']._serialized_end=3084
 # @@protoc_insertion_point(module_scope)

@@ -666,7 +666,9 @@ class LookUpEntitiesResponse(_message.Message):
     next_page_token: _builtins.str
     @_builtins.property
     def snapshots(self) -> _containers.RepeatedCompositeFieldContainer[_snapshot_pb2.Snapshot]:
-        """Entities that hold the identifier now, or were created under it, in order of ID."""
+        """Entities that hold the identifier now, or were created under it, in order of ID. Those that
+        are `by_guest` come after all the others.
+        """
 
     def __init__(
         self,

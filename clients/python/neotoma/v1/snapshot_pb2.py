@@ -28,7 +28,7 @@ from neotoma.v1 import value_pb2 as neotoma_dot_v1_dot_value__pb2
 from neotoma.v1 import write_pb2 as neotoma_dot_v1_dot_write__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19neotoma/v1/snapshot.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x16neotoma/v1/value.proto\x1a\x16neotoma/v1/write.proto\"\x83\x02\n\x08Snapshot\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12\x30\n\x06\x66ields\x18\x04 \x03(\x0b\x32 .neotoma.v1.Snapshot.FieldsEntry\x12\x0c\n\x04keys\x18\x05 \x03(\t\x12\x17\n\x0fnext_page_token\x18\x06 \x01(\t\x12\x0f\n\x07\x64\x65leted\x18\x07 \x01(\x08\x12\x12\n\nmerged_ids\x18\x08 \x03(\t\x1a@\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Field:\x02\x38\x01\"\x92\x01\n\x04\x41sOf\x12\x1b\n\x11known_at_position\x18\x01 \x01(\x03H\x00\x12\x33\n\rknown_at_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x12,\n\x08valid_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\n\n\x08known_at\"\xcf\x01\n\x05\x46ield\x12 \n\x05value\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Value\x12*\n\nprovenance\x18\x02 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12$\n\tconflicts\x18\x03 \x03(\x0b\x32\x11.neotoma.v1.Claim\x12+\n\x08standing\x18\x04 \x03(\x0b\x32\x19.neotoma.v1.StandingClaim\x12\x12\n\nundeclared\x18\x05 \x01(\x08\x12\x11\n\tviolation\x18\x06 \x01(\t\"\x9f\x02\n\nProvenance\x12\x16\n\x0eobservation_id\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x03\x12)\n\x04kind\x18\x03 \x01(\x0e\x32\x1b.neotoma.v1.ObservationKind\x12\"\n\x06writer\x18\x04 \x01(\x0b\x32\x12.neotoma.v1.Writer\x12$\n\x06source\x18\x05 \x01(\x0b\x32\x14.neotoma.v1.Citation\x12/\n\x0bobserved_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08priority\x18\x07 \x01(\x05\x12/\n\x0con_behalf_of\x18\x08 \x01(\x0b\x32\x19.neotoma.v1.ExternalActor\"w\n\x05\x43laim\x12 \n\x05value\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Value\x12*\n\nprovenance\x18\x02 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x14\n\x07map_key\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\n\n\x08_map_key\"z\n\rStandingClaim\x12\x16\n\x0eobservation_id\x18\x01 \x01(\t\x12/\n\x0bobserved_at\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x07map_key\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\n\n\x08_map_keyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19neotoma/v1/snapshot.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x16neotoma/v1/value.proto\x1a\x16neotoma/v1/write.proto\"\x95\x02\n\x08Snapshot\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12\x30\n\x06\x66ields\x18\x04 \x03(\x0b\x32 .neotoma.v1.Snapshot.FieldsEntry\x12\x0c\n\x04keys\x18\x05 \x03(\t\x12\x17\n\x0fnext_page_token\x18\x06 \x01(\t\x12\x0f\n\x07\x64\x65leted\x18\x07 \x01(\x08\x12\x12\n\nmerged_ids\x18\x08 \x03(\t\x12\x10\n\x08\x62y_guest\x18\t \x01(\x08\x1a@\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Field:\x02\x38\x01\"\x92\x01\n\x04\x41sOf\x12\x1b\n\x11known_at_position\x18\x01 \x01(\x03H\x00\x12\x33\n\rknown_at_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x12,\n\x08valid_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\n\n\x08known_at\"\xcf\x01\n\x05\x46ield\x12 \n\x05value\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Value\x12*\n\nprovenance\x18\x02 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12$\n\tconflicts\x18\x03 \x03(\x0b\x32\x11.neotoma.v1.Claim\x12+\n\x08standing\x18\x04 \x03(\x0b\x32\x19.neotoma.v1.StandingClaim\x12\x12\n\nundeclared\x18\x05 \x01(\x08\x12\x11\n\tviolation\x18\x06 \x01(\t\"\x9f\x02\n\nProvenance\x12\x16\n\x0eobservation_id\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x03\x12)\n\x04kind\x18\x03 \x01(\x0e\x32\x1b.neotoma.v1.ObservationKind\x12\"\n\x06writer\x18\x04 \x01(\x0b\x32\x12.neotoma.v1.Writer\x12$\n\x06source\x18\x05 \x01(\x0b\x32\x14.neotoma.v1.Citation\x12/\n\x0bobserved_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08priority\x18\x07 \x01(\x05\x12/\n\x0con_behalf_of\x18\x08 \x01(\x0b\x32\x19.neotoma.v1.ExternalActor\"w\n\x05\x43laim\x12 \n\x05value\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Value\x12*\n\nprovenance\x18\x02 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x14\n\x07map_key\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\n\n\x08_map_key\"z\n\rStandingClaim\x12\x16\n\x0eobservation_id\x18\x01 \x01(\t\x12/\n\x0bobserved_at\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x07map_key\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\n\n\x08_map_keyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,17 +38,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SNAPSHOT_FIELDSENTRY']._loaded_options = None
   _globals['_SNAPSHOT_FIELDSENTRY']._serialized_options = b'8\001'
   _globals['_SNAPSHOT']._serialized_start=153
-  _globals['_SNAPSHOT']._serialized_end=412
-  _globals['_SNAPSHOT_FIELDSENTRY']._serialized_start=348
-  _globals['_SNAPSHOT_FIELDSENTRY']._serialized_end=412
-  _globals['_ASOF']._serialized_start=415
-  _globals['_ASOF']._serialized_end=561
-  _globals['_FIELD']._serialized_start=564
-  _globals['_FIELD']._serialized_end=771
-  _globals['_PROVENANCE']._serialized_start=774
-  _globals['_PROVENANCE']._serialized_end=1061
-  _globals['_CLAIM']._serialized_start=1063
-  _globals['_CLAIM']._serialized_end=1182
-  _globals['_STANDINGCLAIM']._serialized_start=1184
-  _globals['_STANDINGCLAIM']._serialized_end=1306
+  _globals['_SNAPSHOT']._serialized_end=430
+  _globals['_SNAPSHOT_FIELDSENTRY']._serialized_start=366
+  _globals['_SNAPSHOT_FIELDSENTRY']._serialized_end=430
+  _globals['_ASOF']._serialized_start=433
+  _globals['_ASOF']._serialized_end=579
+  _globals['_FIELD']._serialized_start=582
+  _globals['_FIELD']._serialized_end=789
+  _globals['_PROVENANCE']._serialized_start=792
+  _globals['_PROVENANCE']._serialized_end=1079
+  _globals['_CLAIM']._serialized_start=1081
+  _globals['_CLAIM']._serialized_end=1200
+  _globals['_STANDINGCLAIM']._serialized_start=1202
+  _globals['_STANDINGCLAIM']._serialized_end=1324
 # @@protoc_insertion_point(module_scope)

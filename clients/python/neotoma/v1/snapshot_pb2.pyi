@@ -57,6 +57,7 @@ class Snapshot(_message.Message):
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     DELETED_FIELD_NUMBER: _builtins.int
     MERGED_IDS_FIELD_NUMBER: _builtins.int
+    BY_GUEST_FIELD_NUMBER: _builtins.int
     entity_id: _builtins.str
     entity_type: _builtins.str
     version: _builtins.int
@@ -67,6 +68,8 @@ class Snapshot(_message.Message):
     protobuf's own merge: lists, maps, `conflicts` and `standing` extend what came before.
     """
     deleted: _builtins.bool
+    by_guest: _builtins.bool
+    """Guests submitted it, and every entity that is merged into it. Anybody may have said this."""
     @_builtins.property
     def fields(self) -> _containers.MessageMap[_builtins.str, Global___Field]: ...
     @_builtins.property
@@ -88,10 +91,11 @@ class Snapshot(_message.Message):
         next_page_token: _builtins.str = ...,
         deleted: _builtins.bool = ...,
         merged_ids: _abc.Iterable[_builtins.str] | None = ...,
+        by_guest: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deleted", b"deleted", "entity_id", b"entity_id", "entity_type", b"entity_type", "fields", b"fields", "keys", b"keys", "merged_ids", b"merged_ids", "next_page_token", b"next_page_token", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_guest", b"by_guest", "deleted", b"deleted", "entity_id", b"entity_id", "entity_type", b"entity_type", "fields", b"fields", "keys", b"keys", "merged_ids", b"merged_ids", "next_page_token", b"next_page_token", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

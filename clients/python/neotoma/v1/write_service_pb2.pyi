@@ -77,6 +77,8 @@ class _WarningKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WarningKi
     """A retraction has left the entity with no fields. It is listed until it is deleted."""
     WARNING_KIND_SIMILAR_TYPE: _WarningKind.ValueType  # 11
     """The entity is the first of its type, which has no schema and is named like a built-in one."""
+    WARNING_KIND_SENT_IN_PART: _WarningKind.ValueType  # 12
+    """A peer may be sent part of the write, and with it the idempotency key and every entity's ID."""
 
 class WarningKind(_WarningKind, metaclass=_WarningKindEnumTypeWrapper):
     """What a Warning is about."""
@@ -104,6 +106,8 @@ WARNING_KIND_ENTITY_EMPTY: WarningKind.ValueType  # 10
 """A retraction has left the entity with no fields. It is listed until it is deleted."""
 WARNING_KIND_SIMILAR_TYPE: WarningKind.ValueType  # 11
 """The entity is the first of its type, which has no schema and is named like a built-in one."""
+WARNING_KIND_SENT_IN_PART: WarningKind.ValueType  # 12
+"""A peer may be sent part of the write, and with it the idempotency key and every entity's ID."""
 Global___WarningKind: _TypeAlias = WarningKind  # noqa: Y015
 
 @_typing.final

@@ -1,0 +1,78 @@
+"""What a guest, a limited key or a limited peer could work out, or slip past the owner."""
+
+from neotoma import Client
+from neotoma.v1.write_service_pb2 import WARNING_KIND_SENT_IN_PART
+from tests.access.parties import outcome
+from tests.harness.wire import text_facts
+
+
+def mark(party, kind, entity_id):
+    party.write(entity_type=entity_id.rsplit("_", 1)[0], entity_id=entity_id, **{kind: {}})
+
+
+def test_a_guest_that_watches_from_the_start_hears_only_of_what_is_live(owner):
+    owner.open("memo", "READ_ONLY")
+    deleted, erased, live = (owner.store("memo", key, text=key) for key in "abc")
+    mark(owner, "delete", deleted)
+    mark(owner, "erase", erased)
+    stream = owner.guest().stream("Watch", from_beginning=True)
+    events = (event for response in stream for event in response.events)
+    assert next(events).entity_id == live
+    mark(owner, "delete", live)
+    gone = next(events)
+    assert (gone.entity_id, gone.position) == (live, owner.get(live).version)
+    stream.close()
+
+
+def test_a_policy_that_hides_what_an_id_derives_from_warns(shared_server, entity_type, caplog):
+    with Client(shared_server.address, data_dir=shared_server.data_dir) as client:
+        client.define_schema(entity_type, fields={"email": "text"}, identity=[["email"]])
+        client.set_policy(entity_type, guests="read_own", readable=["name"])
+        client.set_policy(entity_type, guests="read_only", readable=["name", "email"])
+        assert "confirm a guess" not in caplog.text
+        client.set_policy(entity_type, readable=["name"])
+        client.set_policy(entity_type, guests="closed")
+    assert caplog.text.count("derive from email, so a guest can confirm a guess") == 1
+
+
+def test_guests_entities_come_last_in_a_lookup_and_are_marked(owner):
+    owner.open("contact", "SUBMIT_ONLY")
+    email = "ada@example.com"
+    theirs = [owner.guest().submit("contact", email=email).submission_id for _ in range(5)]
+    ours = [owner.store("contact", key, email=email) for key in "abc"]
+    for page_size in 1, 3, 100:
+        found, token = [], ""
+        while token or not found:
+            page = owner.call(
+                "LookUpEntities", identifier=email, page_size=page_size, page_token=token
+            )
+            found += [(snapshot.by_guest, snapshot.entity_id) for snapshot in page.snapshots]
+            token = page.next_page_token
+        assert found == sorted([(False, id) for id in ours] + [(True, id) for id in theirs])
+
+
+def test_a_deleted_submission_takes_no_replies(owner):
+    owner.open("feedback", "READ_OWN")
+    guest = owner.guest("Ada")
+    submitted = guest.submit("feedback", text="Spam")
+    mark(owner, "delete", submitted.submission_id)
+    assert outcome(guest.reply, submitted, body="More") == "CLOSED_TO_GUESTS"
+    mark(owner, "restore", submitted.submission_id)
+    guest.reply(submitted, body="Again")
+    assert [message.body for message in guest.read_back(submitted).messages] == ["Again"]
+
+
+def test_a_write_that_a_peer_would_get_part_of_warns(owner):
+    def warns(*entity_types):
+        observations = [text_facts(name, str(n), {"a": "b"}) for n, name in enumerate(entity_types)]
+        results = owner.call("Write", signed=owner.sign(*observations)).results
+        return WARNING_KIND_SENT_IN_PART in [w.kind for each in results for w in each.warnings]
+
+    owner.peer()
+    assert not warns("feedback", "invoice")
+    owner.peer(entity_types=["feedback"])
+    assert warns("feedback", "invoice")
+    assert not warns("feedback", "feedback")
+    assert not warns("invoice", "salary")
+    owner.peer(entity_types=["feedback"], own_only=True)
+    assert warns("feedback", "feedback")
