@@ -12,13 +12,13 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.snapshot_pb2 import AsOf
 from neotoma_server.access.grants import closed_to_guests
-from neotoma_server.core import clocks
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.names import entity_not_found, type_of
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.replay import Replay
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.core.values import is_timestamp, microseconds
+from neotoma_server.read import clocks
 from neotoma_server.read.view import View
 from neotoma_server.store import entities, log
 from neotoma_server.store.entities import StoredEntity
