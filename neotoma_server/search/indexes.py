@@ -338,8 +338,8 @@ def _may_change_entries(event: Event, catalog: Catalog) -> bool:
     if event.entity_id or event.kind == OBSERVATION_KIND_ERASE:
         return False
     patches = catalog.patches.get(event.entity_type, ())
-    settings = ("sequence", "bookkeeping")
-    return any(patch.observation.schema.HasField(name) for patch in patches for name in settings)
+    schemas = (patch.observation.schema for patch in patches)
+    return any(schema.HasField("sequence") or schema.HasField("bookkeeping") for schema in schemas)
 
 
 def _batches_after(
