@@ -83,7 +83,10 @@ def columns_of(table, but=()):
 def scene(engine, request, tmp_path_factory):
     url = request.getfixturevalue("postgres").create_database() if engine == "postgres" else None
     with Server(tmp_path_factory.mktemp("verify"), url) as server:
-        cast = story.tell(server.client())
+        owner = server.client()
+        memo = owner.store("memo", {"text": "none"}, key="one").observation_id
+        owner.unrevert(owner.revert(owner.plan_revert(observation_ids=[memo])).observation_id)
+        cast = story.tell(owner)
         with vandal_of(server) as vandal:
             yield Scene(server, vandal, cast, vandal.everything())
             assert_sound(server)  # Or some test has passed on the damage that another left.
@@ -229,8 +232,10 @@ def test_any_change_to_derived_state_is_caught(scene, table):
     entity_id = getattr(scene.cast, name)
     row = scene.row(table, **{id_column: entity_id})
     for column in columns_of(table, but=["space", id_column, *unserved]):
+        # A state ends in a flag that depends on the order of arrival, and may be either way.
+        changed = altered(row[column][:-1]) + row[column][-1:] if column == "state" else None
         with scene.caught(table, at=entity_id):
-            scene.edit(table, row, **{column: altered(row[column])})
+            scene.edit(table, row, **{column: changed or altered(row[column])})
     with scene.caught(table, at=NOBODY):
         scene.insert(table, row, **{id_column: NOBODY})
     if table is not tables.keyframes:  # Without one, a read of the past only takes longer.
