@@ -88,8 +88,12 @@ class Watches:
                 await stream.run(self._heartbeat_seconds)
             except Enough:
                 pass
-            except BaseException:
-                if not stream.is_caught_up:
+            except BaseException as ending:
+                is_stopping = (
+                    isinstance(ending, Refusal)
+                    and ending.reason == reasons.ERROR_REASON_SHUTTING_DOWN
+                )
+                if not (stream.is_caught_up or is_stopping):
                     # That is all: the writes stand, and the consumer may come back for them.
                     log.warning(
                         "delivery failed",
