@@ -78,7 +78,7 @@ func formatOf(observation *pb.Observation) uint32 {
 	if len(observation.BasedOn) > 0 || observation.GetRevert() != nil || observation.GetUnrevert() != nil {
 		return newestFormat
 	}
-	if observation.GetSchema().GetSequence() != nil {
+	if observation.GetSchema().GetSequence() != nil || observation.GetErase().GetObservationId() != "" {
 		return newestFormat
 	}
 	return firstFormat

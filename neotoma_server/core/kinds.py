@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 from neotoma.v1 import access_pb2 as actions
-from neotoma.v1.observation_pb2 import Observation, ObservationKind
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, Observation, ObservationKind
 from neotoma_server.core.names import EVERYTHING
 
 Kind: TypeAlias = ObservationKind.ValueType
@@ -92,6 +92,10 @@ DELETION_KINDS = _kinds_of(Family.DELETION)
 REVERT_KINDS = _kinds_of(Family.REVERT)
 CATALOG_KINDS = (*_kinds_of(Family.SCHEMA), *REVERT_KINDS)
 ERASABLE_KINDS = tuple(kind for kind, definition in KINDS.items() if definition.is_erasable)
+NOT_ERASABLE = (
+    "Only facts, corrections and links can be erased. The other kinds hold no text, and the reason "
+    "for one is a source, which `erase --source` takes."
+)
 
 
 def kind_of(observation: Observation) -> Kind:
@@ -116,7 +120,9 @@ def name_of(kind: Kind) -> str:
 
 
 def target_of(kind: Kind, observation: Observation) -> str:
-    """Empty if the statement names none."""
+    """Empty if the statement names none. An erasure names a source or an observation."""
+    if kind == OBSERVATION_KIND_ERASE and observation.erase.observation_id:
+        return observation.erase.observation_id
     return _TARGETS[kind](observation) if kind in _TARGETS else ""
 
 

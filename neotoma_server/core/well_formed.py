@@ -147,6 +147,11 @@ def _erasure_faults(observation: Observation) -> Iterator[Fault]:
             yield Fault(_INVALID, "erase.source_id", "A source's ID is 64 hex digits.")
         if observation.WhichOneof("entity") or observation.HasField("expected_version"):
             yield Fault(_INVALID, "erase", "An erasure names an entity or a source, not both.")
+    if observation_id := observation.erase.observation_id:
+        if not is_observation_id(observation_id):
+            yield Fault(_INVALID, "erase.observation_id", _NOT_AN_OBSERVATION_ID)
+        if source_id:
+            yield Fault(_INVALID, "erase", "An erasure names an observation or a source, not both.")
 
 
 def _basis_faults(observation: Observation) -> Iterator[Fault]:

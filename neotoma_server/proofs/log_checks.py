@@ -49,8 +49,8 @@ class LogChecks:
         self._chain = first_chain(instance_id, space)
         self._catalog_position = 0
         self._recorded_at_us = 0
-        # By entity, for the page at hand.
-        self._erased_until_us: dict[str, int] = {}
+        # For the page at hand: by entity, and by its one observation or else "".
+        self._erased_until_us: dict[tuple[str, str], int] = {}
 
     def run(self) -> Iterator[list[StoredWrite]]:
         """Yields each page once it is found sound."""
@@ -81,7 +81,8 @@ class LogChecks:
             with suppress(DecodeError, TypeError):
                 observation, entity_id = Observation.FromString(erasure.body), erasure.entity_id
                 if observation.HasField("erase") and observation.entity_id == entity_id:
-                    until_us[entity_id] = max(until_us.get(entity_id, 0), erasure.accepted_at_us)
+                    named = entity_id, observation.erase.observation_id
+                    until_us[named] = max(until_us.get(named, 0), erasure.accepted_at_us)
 
     def _check_write(self, write: StoredWrite) -> None:
         row = write.row
@@ -127,10 +128,11 @@ class LogChecks:
             self._catalog_position = position
 
     def _check_erasure(self, record: Record, is_blank: bool) -> None:
+        near, far = record.entity_id, record.to_entity_id
         is_erased = record.kind in ERASABLE_KINDS and any(
-            record.write.accepted_at_us <= self._erased_until_us[end]
-            for end in (record.entity_id, record.to_entity_id)
-            if end in self._erased_until_us
+            record.write.accepted_at_us <= self._erased_until_us[named]
+            for named in ((near, ""), (far, ""), (near, record.observation_id))
+            if named in self._erased_until_us
         )
         if is_blank and not is_erased:
             raise self._damaged("An observation is blank, and no erasure in the log covers it.")

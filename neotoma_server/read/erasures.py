@@ -6,31 +6,41 @@ from collections.abc import Collection, Iterable, Iterator
 from neotoma.v1 import erasure_service_pb2 as pb
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.access_pb2 import ACTION_ERASE, ACTION_READ
-from neotoma.v1.observation_pb2 import OBSERVATION_KIND_LINK
+from neotoma.v1.observation_pb2 import (
+    OBSERVATION_KIND_LINK,
+    OBSERVATION_KIND_MERGE,
+    OBSERVATION_KIND_UNLINK,
+)
 from neotoma.v1.source_service_pb2 import Source
 from neotoma_server.core.conversations import CONVERSATION, MESSAGE
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.fields import whole_value
 from neotoma_server.core.identity import entity_id_by_key
-from neotoma_server.core.kinds import CLAIM_KINDS
+from neotoma_server.core.kinds import CLAIM_KINDS, ERASABLE_KINDS, MERGE_KINDS, NOT_ERASABLE
 from neotoma_server.core.limits import MAX_PAGE_SIZE, MAX_PREVIEWED_IDS
 from neotoma_server.core.names import (
     EVERYTHING,
+    check_name,
     entity_not_found,
     is_entity_id,
+    is_observation_id,
     is_source_id,
+    observation_not_found,
     source_not_found,
     type_of,
 )
+from neotoma_server.core.records import Record, facts_of
 from neotoma_server.core.references import keys_that_may_refer_to, references_in
+from neotoma_server.read.mentions import Name, mentions_of, names_of, words_of
 from neotoma_server.read.view import View
-from neotoma_server.store import entities, erasures, queries, sources
+from neotoma_server.store import entities, erasures, lineage, log, queries, sources
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.entities import Status, StoredEntity
 
 # An entity with a thousand members takes 100 kB.
 _ITEMS_PER_RESPONSE = 25
 _THREAD_FIELD = "conversation"
+_LISTED_FIELDS = 20
 
 _Entities = dict[str, pb.ErasableEntity]
 
@@ -51,13 +61,23 @@ def preview_erasure(
         referrers |= _referrers(view, threads)
     else:
         _tally(view, threads)
-    own_citations = _tally(view, named | threads if request.with_threads else named)
+    doomed = named | threads if request.with_threads else named
+    own_citations = _tally(view, doomed)
+    observations: list[pb.ErasableObservation] = []
+    mentions: list[pb.ErasableObservation] = []
+    for record, name in _apart_from(view, request, found, _members(doomed)):
+        is_taken = name is None or (request.with_mentions and not name.is_partial)
+        (observations if is_taken else mentions).append(_erasable_observation(record, name))
+        if is_taken and (source_id := record.observation.source.source_id):
+            own_citations[source_id][type_of(record.entity_id)] += 1
     cited = list(_sources(view, set(request.source_ids), own_citations))
 
     for field, items in (
         ("entities", named.values()),
         ("thread_entities", threads.values()),
         ("sources", cited),
+        ("observations", observations),
+        ("mentions", mentions),
     ):
         for chunk in chunks(items, _ITEMS_PER_RESPONSE):
             response = pb.PreviewErasureResponse()
@@ -68,11 +88,12 @@ def preview_erasure(
 
 
 def _check(view: View, request: pb.PreviewErasureRequest) -> None:
-    count = len(request.entity_ids) + len(request.source_ids)
-    if not count:
-        raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, "Name an entity or a source.")
+    named = request.entity_ids, request.observation_ids, request.source_ids, request.names
+    if not (count := sum(map(len, named))):
+        message = "Name an entity, an observation or a source."
+        raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
     if count > MAX_PREVIEWED_IDS:
-        message = f"Name at most {MAX_PREVIEWED_IDS:,} entities and sources at once."
+        message = f"Name at most {MAX_PREVIEWED_IDS:,} entities, observations and sources at once."
         raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, message)
     for entity_id in request.entity_ids:
         if not is_entity_id(entity_id):
@@ -82,6 +103,59 @@ def _check(view: View, request: pb.PreviewErasureRequest) -> None:
     for source_id in request.source_ids:
         if not is_source_id(source_id):
             raise source_not_found(source_id)
+    for observation_id in request.observation_ids:
+        if not is_observation_id(observation_id):
+            raise observation_not_found(observation_id)
+    for name in request.names:
+        check_name(name, "A name to look for")
+        if not words_of(name):
+            message = "A name to look for needs a letter or a digit."
+            raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
+
+
+def _apart_from(
+    view: View, request: pb.PreviewErasureRequest, named: _Entities, doomed: _Entities
+) -> Iterator[tuple[Record, Name | None]]:
+    """The observations that were chosen, then those that mention a name, unless they go anyway."""
+
+    def stays(record: Record) -> bool:
+        return record.entity_id not in doomed and record.to_entity_id not in doomed
+
+    chosen = set(request.observation_ids)
+    yield from ((record, None) for record in _chosen(view, chosen) if stays(record))
+    names = set(map(Name, request.names))
+    if request.find_mentions and request.entity_ids:
+        # A note that is erased along with a person is nobody whose name should be looked for.
+        entity_type = type_of(request.entity_ids[0])
+        names |= names_of(view, [each for each in named if type_of(each) == entity_type])
+    for mention in mentions_of(view, names):
+        if stays(mention.record) and mention.record.observation_id not in chosen:
+            yield mention
+
+
+def _chosen(view: View, observation_ids: set[str]) -> Iterator[Record]:
+    connection, space = view.connection, view.space
+    known = lineage.cited(connection, space, observation_ids, view.caller.readable_types())
+    positions = {named: cited.position for named, cited in known.items() if cited.has_body}
+    if missing := observation_ids - positions.keys():
+        raise observation_not_found(min(missing))
+    for record in log.records_at(connection, space, sorted(positions.values())):
+        if record.kind not in ERASABLE_KINDS:
+            raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, NOT_ERASABLE)
+        view.caller.require(ACTION_ERASE, type_of(record.entity_id))
+        yield record
+
+
+def _erasable_observation(record: Record, name: Name | None) -> pb.ErasableObservation:
+    facts = facts_of(record.observation)
+    fields = [record.link_kind] if record.link_kind else sorted({*facts.fields, *facts.removals})
+    return pb.ErasableObservation(
+        observation_id=record.observation_id,
+        entity_id=record.entity_id,
+        fields=fields[:_LISTED_FIELDS],
+        mention=name.text if name else "",
+        is_partial=bool(name and name.is_partial),
+    )
 
 
 def _stored(view: View, entity_ids: Iterable[str]) -> Iterator[StoredEntity]:
@@ -195,7 +269,29 @@ def _tally(view: View, survivors: _Entities) -> dict[str, Counter[str]]:
             members[link.target].link_count += link.total
         if link.source_id and link.entity_id not in members:
             citations[link.source_id][type_of(link.entity_id)] += link.total
+    for record in _said_towards(view, members):
+        if (source_id := record.observation.source.source_id) and view.may_read(record.entity_id):
+            citations[source_id][type_of(record.entity_id)] += 1
     return citations
+
+
+def _said_towards(view: View, members: _Entities) -> Iterator[Record]:
+    """Other entities' unlinks from these and merges into them, and the unmerges that ended those.
+
+    They are kept for ever, but the reasons that they cite are about the members too.
+    """
+    connection, space = view.connection, view.space
+    kinds = OBSERVATION_KIND_UNLINK, OBSERVATION_KIND_MERGE
+    towards = log.statements_about(connection, space, members, kinds)
+    others = [record for record in towards if record.entity_id not in members]
+    yield from others
+    parted = {record.entity_id for record in others if record.kind == OBSERVATION_KIND_MERGE}
+    merged_into: dict[str, str | None] = {}
+    merges = log.statements_by(connection, space, parted, MERGE_KINDS)
+    for record in sorted(merges, key=lambda record: record.order):
+        if not record.target and merged_into.get(record.entity_id) in members:
+            yield record
+        merged_into[record.entity_id] = record.target
 
 
 def _sources(

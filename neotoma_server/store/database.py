@@ -24,6 +24,7 @@ from sqlalchemy import Connection, Engine, event
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from neotoma.v1 import error_pb2 as reasons
+from neotoma.v1.erasure_service_pb2 import ErasurePlace
 from neotoma_server.core.errors import Refusal
 from neotoma_server.store import statements
 from neotoma_server.store.log import Head
@@ -126,6 +127,10 @@ class Database(ABC):
 
     async def finish_erasures(self) -> None:  # noqa: B027
         """Clear the engine's files of what has been erased, now or soon, if the engine can."""
+
+    @abstractmethod
+    def erasure_places(self, connection: Connection) -> Iterator[ErasurePlace]:
+        """Where the engine itself may still hold what has been erased from the tables."""
 
     @abstractmethod
     async def listen(self, on_announcement: Callable[[str], None]) -> None:

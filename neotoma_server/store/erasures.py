@@ -4,13 +4,18 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, Text, cast, delete, func, select, update
 
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, OBSERVATION_KIND_LINK
 from neotoma_server.core.kinds import ERASABLE_KINDS
+from neotoma_server.core.records import Record
 from neotoma_server.store import lineage, log, tables
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.tables import HAS_SOURCE_ID, HAS_TARGET, IS_ERASURE, observations, writes
+
+# An entity's `erased_until_us` once a single observation of it is erased. It reaches nothing, and
+# says that the entity has a past, and that what arrives for it needs a closer look.
+PARTLY_ERASED_US = 1
 
 _ACCEPTED_AT_US = (
     select(writes.c.accepted_at_us)
@@ -51,11 +56,27 @@ def last_accepted_us(connection: Connection, space: str, entity_ids: Iterable[st
 def blank(
     connection: Connection, space: str, entity_ids: Iterable[str], accepted_by_us: int
 ) -> None:
-    blanks = {"body": b"", "source_name": None, "source_id": None, "observed_at_us": 0}
     for conditions in _erasable(space, entity_ids):
-        erased = *conditions, accepted_by_us >= _ACCEPTED_AT_US
-        lineage.drop(connection, space, *erased)
-        connection.execute(update(observations).where(*erased).values(blanks))
+        _blank(connection, space, *conditions, accepted_by_us >= _ACCEPTED_AT_US)
+
+
+def blank_observations(
+    connection: Connection, space: str, observation_ids: Iterable[str], accepted_by_us: int
+) -> None:
+    columns = observations.c
+    erasable = columns.space == space, log.HAS_BODY, columns.kind.in_(ERASABLE_KINDS)
+    for chunk in chunks(map(bytes.fromhex, observation_ids)):
+        is_named = columns.observation_id.in_(chunk)
+        _blank(connection, space, *erasable, is_named, accepted_by_us >= _ACCEPTED_AT_US)
+
+
+def _blank(connection: Connection, space: str, *conditions: ColumnElement[bool]) -> None:
+    """SQLite's trigger looks for the erasure. Postgres's asks for a warrant, and drops it."""
+    is_postgres = connection.dialect.name == "postgresql"
+    warrant = "erasure of " + cast(observations.c.position, Text) if is_postgres else None
+    blanks = {"body": b"", "source_name": warrant, "source_id": None, "observed_at_us": 0}
+    lineage.drop(connection, space, *conditions)
+    connection.execute(update(observations).where(*conditions).values(blanks))
 
 
 def drop_keyframes(connection: Connection, space: str, entity_ids: Collection[str]) -> None:
@@ -126,8 +147,12 @@ def erased_until_us(
 ) -> dict[str, int]:
     """By entity, as the log has it."""
     found = log.statements_by(connection, space, entity_ids, [OBSERVATION_KIND_ERASE])
-    in_order = sorted(found, key=lambda record: record.write.accepted_at_us)
-    return {record.entity_id: record.write.accepted_at_us for record in in_order}
+    return {record.entity_id: reach_us(record) for record in sorted(found, key=reach_us)}
+
+
+def reach_us(erasure: Record) -> int:
+    """What the erasure makes of its entity's `erased_until_us`."""
+    return PARTLY_ERASED_US if erasure.target else erasure.write.accepted_at_us
 
 
 def citations(

@@ -35,6 +35,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.pool import ConnectionPoolEntry
 from sqlalchemy.util import await_, greenlet_spawn
 
+from neotoma.v1 import erasure_service_pb2 as pb
 from neotoma_server.core.errors import StartupError
 from neotoma_server.store import statements
 from neotoma_server.store.database import ENGINE_OPTIONS, Database, Result
@@ -68,9 +69,19 @@ _SESSION_SETTINGS = (
     # Every query has an index, but a plan cached while a table was tiny would not use it.
     "SET enable_seqscan = off;"
     "SET jit = off;"
+    # A statement that Postgres logs, such as a slow one, would be logged with its values.
+    "SELECT set_config('log_parameter_max_length', '0', false)"
+    " WHERE has_parameter_privilege('log_parameter_max_length', 'SET');"
+    "SET log_parameter_max_length_on_error = 0;"
     # A machine that vanishes would otherwise keep its space's head locked for hours.
     "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5;"
     "SET tcp_keepalives_count = 3; SET tcp_user_timeout = 25000"
+)
+_LOGS_VALUES = (
+    "SELECT current_setting('log_parameter_max_length') <> '0' AND EXISTS (SELECT FROM pg_settings"
+    " WHERE name IN ('log_min_duration_statement', 'log_min_duration_sample') AND setting <> '-1'"
+    " OR name = 'log_transaction_sample_rate' AND setting <> '0'"
+    " OR name = 'log_statement' AND setting IN ('mod', 'all'))"
 )
 _CONNECTION_DEFAULTS = {
     "application_name": "neotoma",
@@ -193,6 +204,21 @@ class Postgres(Database):
         body = ", ".join(f"step{number} AS ({part})" for number, part in enumerate(parts))
         result = f"pg_notify('{_CHANNEL}', ${next(numbers)})" if announces else "1"
         return f"WITH {body} SELECT {result}{condition}"
+
+    def erasure_places(self, connection: Connection) -> Iterator[pb.ErasurePlace]:
+        yield pb.ErasurePlace(
+            kind=pb.ERASURE_PLACE_KIND_FILES,
+            state=pb.ERASURE_STATE_BEYOND_REACH,
+            detail="Postgres keeps old rows in its data files until VACUUM FULL, and in its WAL "
+            "until that is reused. The server cannot see whether they have gone.",
+        )
+        if connection.exec_driver_sql(_LOGS_VALUES).scalar():
+            yield pb.ErasurePlace(
+                kind=pb.ERASURE_PLACE_KIND_STATEMENT_LOG,
+                state=pb.ERASURE_STATE_BEYOND_REACH,
+                detail="Postgres logs statements with their values. Set log_parameter_max_length "
+                "to 0, and delete the logs that it has written.",
+            )
 
     def note_growth(self, before: int, after: int) -> None:
         """Renews the planner's statistics whenever a space has doubled.

@@ -290,6 +290,8 @@ class Graphs:
                     f"CREATE INDEX IF NOT EXISTS {name} ON search_vectors"
                     f" USING hnsw ({self._vector} vector_ip_ops) WHERE {condition}"
                 )
+                # ANALYZE would copy vectors to where no erasure reaches.
+                connection.exec_driver_sql(f"ALTER INDEX {name} ALTER COLUMN 1 SET STATISTICS 0")
                 connection.commit()
         return True
 

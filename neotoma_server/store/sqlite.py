@@ -14,6 +14,7 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, Table, create_engine, event
 from sqlalchemy.pool import ConnectionPoolEntry
 
+from neotoma.v1 import erasure_service_pb2 as pb
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MIB
 from neotoma_server.store import statements
@@ -116,6 +117,19 @@ class Sqlite(Database):
             await self._try_to_scrub()
         if self._is_scrub_due:
             self._scrubbing = asyncio.create_task(self._keep_scrubbing())
+
+    def erasure_places(self, connection: Connection) -> Iterator[pb.ErasurePlace]:
+        files = pb.ErasurePlace(kind=pb.ERASURE_PLACE_KIND_FILES, state=pb.ERASURE_STATE_DONE)
+        if (stage := connection.exec_driver_sql("PRAGMA user_version").scalar_one()) != _SCRUBBED:
+            need = "free space of up to twice its size"
+            if stage == _NEEDS_TRUNCATION:
+                need += ", and every long read to have ended"
+            files.state = pb.ERASURE_STATE_PENDING
+            files.detail = (
+                f"The content is still in the SQLite file. Rewriting that needs {need}, and is "
+                f"tried every {_SCRUB_PAUSE_SECONDS} seconds."
+            )
+        yield files
 
     async def _keep_scrubbing(self) -> None:
         while self._is_scrub_due:

@@ -152,12 +152,20 @@ class Link:
                     taken = await line.stub.Send(
                         request, metadata=line.metadata, timeout=_SEND_SECONDS
                     )
-                    self.theirs.resume.CopyFrom(taken.resume)
+                    await self._note_reply(batch, taken)
                     self.progress.sent += taken.taken
                     if not await self._was_taken(batch, taken, once):
                         break
                 else:
                     return
+
+    async def _note_reply(self, batch: pb.Batch, taken: pb.SendResponse) -> None:
+        """A cursor past an erasure, without word that it was held back, would read as done."""
+        if taken.HasField("held_back_erasure_count"):
+            self.theirs.held_back_erasure_count = taken.held_back_erasure_count
+        elif any(map(receiver.erases, batch.writes)):
+            await self.report()
+        self.theirs.resume.CopyFrom(taken.resume)
 
     async def _was_taken(self, batch: pb.Batch, taken: pb.SendResponse, once: bool) -> bool:
         if taken.wants_sources:

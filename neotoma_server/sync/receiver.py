@@ -73,7 +73,7 @@ def screen(space: str, grant: PeerGrant, batch: Batch) -> Screened:
                 screened.stopped_by = refusal
                 break
             refused[refusal.reason, refusal.message] = sum(map(bool, accepted.write.observations))
-        if refused and _erases(accepted):
+        if refused and erases(accepted):
             screened.held_back_erasure_count += refused.total()
         for (reason, message), count in refused.items():
             write_id = sha256(WRITE_TAG + accepted.write.header).hexdigest()
@@ -83,7 +83,7 @@ def screen(space: str, grant: PeerGrant, batch: Batch) -> Screened:
     return screened
 
 
-def _erases(accepted: AcceptedWrite) -> bool:
+def erases(accepted: AcceptedWrite) -> bool:
     """A write that erases does nothing else, so one of its observations tells."""
     try:
         body = next(filter(None, accepted.write.observations), b"")
@@ -143,6 +143,7 @@ def commit_batch(
         workspace = Workspace(instance, connection, space)
         before = peers.progress(connection, space, grant.peer_id)
         response = SendResponse(resume=resume_under(grant, before.resume))
+        response.held_back_erasure_count = before.findings.held_back_erasure_count
         if response.resume != screened.batch.answers:
             return Committed(response, workspace.first_head, [])
         response.taken = receive(workspace, screened.arrivals, via=grant.peer_id)
@@ -152,6 +153,7 @@ def commit_batch(
         peers.queue_progress(workspace.changes, space, grant.peer_id, after)
         workspace.commit(announcement_of(space))
     response.resume.CopyFrom(after.resume)
+    response.held_back_erasure_count = after.findings.held_back_erasure_count
     if screened.batch.rolled_back:
         log.warning("peer was rolled back", space=space, peer=grant.peer.name)
     if screened.held_back:

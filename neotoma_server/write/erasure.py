@@ -3,12 +3,16 @@
 An erasure reaches what was accepted up to its own receipt's time, on whichever instance and in
 whatever order the two arrive. Clocks differ, so an origin dates an erasure after all that it holds
 of the entity, and whatever it accepts on the entity later, after the erasure.
+
+The erasure of a single observation is that of its entity, narrowed to the one ID. It reaches no
+observation of another entity, so a peer that may erase one type cannot erase another.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import filterfalse
 
-from neotoma.v1.observation_pb2 import Observation
+from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, Observation
 from neotoma.v1.write_pb2 import Resolution
 from neotoma_server.core.kinds import ERASABLE_KINDS
 from neotoma_server.core.records import Record
@@ -35,6 +39,26 @@ def is_erased_already(workspace: Workspace, record: Record) -> bool:
     return record.kind in ERASABLE_KINDS and (
         record.write.accepted_at_us <= _erased_until_us(workspace, ends)
     )
+
+
+def without_erased_observations(workspace: Workspace, records: list[Record]) -> list[Record]:
+    """Of records that have yet to enter the log, those that no erasure names, there or in them."""
+    entity_ids = {record.entity_id for record in records} - {""}
+    marked = [each for each in entity_ids if workspace.own_row(each).erased_until_us]
+    known = log.statements_by(
+        workspace.connection, workspace.space, marked, [OBSERVATION_KIND_ERASE]
+    )
+    until_us: dict[tuple[str, str], int] = {}
+    for erasure in sorted([*known, *records], key=lambda record: record.write.accepted_at_us):
+        if observation_id := erasure.observation.erase.observation_id:
+            until_us[erasure.entity_id, observation_id] = erasure.write.accepted_at_us
+
+    def is_erased(record: Record) -> bool:
+        reach_us = until_us.get((record.entity_id, record.observation_id))
+        is_named = reach_us is not None and record.write.accepted_at_us <= reach_us
+        return is_named and record.kind in ERASABLE_KINDS
+
+    return list(filterfalse(is_erased, records))
 
 
 def _erased_until_us(workspace: Workspace, entity_ids: Iterable[str]) -> int:
@@ -77,14 +101,20 @@ def _destroy(workspace: Workspace, records: list[Record]) -> None:
     if not records:
         return
     connection, space = workspace.connection, workspace.space
-    by_time = defaultdict(set)
+    by_time, observations_by_time = defaultdict(set), defaultdict(set)
+    named = log.known_observations(connection, space, filter(None, (r.target for r in records)))
     for record in records:
         own = workspace.own_row(record.entity_id)
-        own.erased_until_us = max(own.erased_until_us, record.write.accepted_at_us)
+        own.erased_until_us = max(own.erased_until_us, erasures.reach_us(record))
         workspace.touch(own, record.position)
-        by_time[own.erased_until_us].add(own.entity_id)
+        if not record.target:
+            by_time[own.erased_until_us].add(own.entity_id)
+        elif record.target in named and named[record.target].entity_id == record.entity_id:
+            observations_by_time[record.write.accepted_at_us].add(record.target)
     for until_us, entity_ids in by_time.items():
         erasures.blank(connection, space, entity_ids, until_us)
+    for until_us, observation_ids in observations_by_time.items():
+        erasures.blank_observations(connection, space, observation_ids, until_us)
 
     survivor_ids = {r.entity_id: workspace.entity(r.entity_id).entity_id for r in records}
     erasures.drop_links(connection, space, survivor_ids)

@@ -33,7 +33,11 @@ from neotoma_server.core.values import timestamp
 from neotoma_server.store import log, writes
 from neotoma_server.store.events import EventBatch, queue_events
 from neotoma_server.write.admission import replay_key_of
-from neotoma_server.write.erasure import earliest_acceptance_us, is_erased_already
+from neotoma_server.write.erasure import (
+    earliest_acceptance_us,
+    is_erased_already,
+    without_erased_observations,
+)
 from neotoma_server.write.reduction import reduce_records
 from neotoma_server.write.workspace import Affected, Outcome, Workspace
 
@@ -215,10 +219,11 @@ def receive(workspace: Workspace, arrivals: Sequence[Arrival], via: str | None) 
     records = [record for _, of_write in news for record in of_write]
     workspace.load_entities({end for r in records for end in (r.entity_id, r.to_entity_id)} - {""})
     workspace.observations(named for r in records for named in r.observation.supersedes)
+    kept = {record.observation_id for record in without_erased_observations(workspace, records)}
     own: dict[bytes, list[Record]] = {}
     added = 0
     for arrival, of_write in news:
-        placed = _append(workspace, arrival, of_write, via)
+        placed = _append(workspace, arrival, [r for r in of_write if r.observation_id in kept], via)
         added += len(placed)
         writer = arrival.write.writer
         if placed and writer.origin == workspace.instance.instance_id:

@@ -16,7 +16,7 @@ from neotoma_server.access.grants import Caller
 from neotoma_server.core.conversations import MESSAGE
 from neotoma_server.core.errors import Fault, Refusal, quoted
 from neotoma_server.core.identity import entity_id_by_key, entity_ids_by_rules, scoped_entity_id
-from neotoma_server.core.kinds import CLAIM_KINDS
+from neotoma_server.core.kinds import CLAIM_KINDS, ERASABLE_KINDS, NOT_ERASABLE
 from neotoma_server.core.limits import MAX_CLOCK_LEAD_US
 from neotoma_server.core.names import (
     EVERYTHING,
@@ -129,6 +129,7 @@ def named_observations(observation: Observation) -> list[str]:
         other = observation.facts.restates
     else:
         other = observation.correction.restates or _retraction_target(observation)
+        other = other or observation.erase.observation_id
     return [*observation.supersedes, other] if other else list(observation.supersedes)
 
 
@@ -284,6 +285,11 @@ class _Checks:
             if target.kind not in CLAIM_KINDS:
                 message = "Only facts and corrections can be retracted. Write the opposite kind."
                 yield Fault(_INVALID, "observation_id", message)
+            elif target.entity_id != entity_id:
+                yield Fault(_INVALID, "entity_id", f"That observation is on {target.entity_id}.")
+        if target := known.get(observation.erase.observation_id):
+            if target.kind not in ERASABLE_KINDS:
+                yield Fault(_INVALID, "erase.observation_id", NOT_ERASABLE)
             elif target.entity_id != entity_id:
                 yield Fault(_INVALID, "entity_id", f"That observation is on {target.entity_id}.")
         # A peer's fast clock can leave a claim in the future, and it must stay possible to mend.

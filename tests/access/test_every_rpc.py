@@ -131,6 +131,7 @@ RPCS = {
     "SyncPeer": ("admins", lambda s: {"name": s.cast["peer"].name}),
     "ComparePeer": ("admins", lambda s: {"name": s.cast["peer"].name}),
     "PreviewErasure": ("owner", lambda s: {"entity_ids": [s.task]}),
+    "GetErasureStatus": ("admins", lambda s: {}),
     "PlanRevert": ("owner", lambda s: {"observation_ids": [s.observation]}),
     "ListReverts": ("granted", lambda s: {}),
     "ListMessages": ("owner", lambda s: {}),

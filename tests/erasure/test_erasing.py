@@ -139,8 +139,12 @@ def test_the_database_allows_no_other_change_to_the_log(here, owner):
             return connection.execute(text(update), values).rowcount
 
     with closing(open_database(here.server.database_url, here.server.data_dir)) as database:
-        assert change(ada.position, blank) == 1
+        is_postgres = bool(here.server.database_url)
+        warranted = blank + ", source_name = 'erasure of ' || position" * is_postgres
+        assert change(ada.position, warranted) == 1
         for position, assignments in (
+            (deleted, warranted),
+            (ada.position, f"{warranted}, chain = :forged"),
             *((position, blank) for position in (bo.position, deleted, erased, later)),
             (ada.position, "body = :forged"),
             (ada.position, "source_name = 'forged'"),

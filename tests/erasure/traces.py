@@ -30,6 +30,17 @@ def tables_holding(server, marker):
         }
 
 
+def statistics_holding(connection, marker):
+    """The columns of which Postgres has sampled a value with the marker, as text or as bytes."""
+    sampled = "lower(concat(most_common_vals, histogram_bounds, most_common_elems))"
+    rows = connection.exec_driver_sql(
+        f"SELECT tablename || '.' || attname, {sampled} FROM pg_stats"
+        " WHERE schemaname = current_schema()"
+    )
+    spellings = marker, *(text.encode().hex() for text in (marker, marker.title(), marker.upper()))
+    return {column for column, values in rows if any(each in values for each in spellings)}
+
+
 def _readable(value):
     if not isinstance(value, bytes):
         return str(value).encode()

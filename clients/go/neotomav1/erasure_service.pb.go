@@ -21,14 +21,145 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// It names from 1 to 10,000 entities and sources.
+// The sorts of place that a status covers.
+type ErasurePlaceKind int32
+
+const (
+	// Never sent.
+	ErasurePlaceKind_ERASURE_PLACE_KIND_UNSPECIFIED ErasurePlaceKind = 0
+	// The log, the sources and the state, as any query sees them.
+	ErasurePlaceKind_ERASURE_PLACE_KIND_TABLES ErasurePlaceKind = 1
+	// Those of fields, words and meaning.
+	ErasurePlaceKind_ERASURE_PLACE_KIND_INDEXES ErasurePlaceKind = 2
+	// The database's own files, with its write-ahead log.
+	ErasurePlaceKind_ERASURE_PLACE_KIND_FILES ErasurePlaceKind = 3
+	// Postgres's log of statements. It is listed only while it is set to record values.
+	ErasurePlaceKind_ERASURE_PLACE_KIND_STATEMENT_LOG ErasurePlaceKind = 4
+	// Another instance, on its own word.
+	ErasurePlaceKind_ERASURE_PLACE_KIND_PEER ErasurePlaceKind = 5
+)
+
+// Enum value maps for ErasurePlaceKind.
+var (
+	ErasurePlaceKind_name = map[int32]string{
+		0: "ERASURE_PLACE_KIND_UNSPECIFIED",
+		1: "ERASURE_PLACE_KIND_TABLES",
+		2: "ERASURE_PLACE_KIND_INDEXES",
+		3: "ERASURE_PLACE_KIND_FILES",
+		4: "ERASURE_PLACE_KIND_STATEMENT_LOG",
+		5: "ERASURE_PLACE_KIND_PEER",
+	}
+	ErasurePlaceKind_value = map[string]int32{
+		"ERASURE_PLACE_KIND_UNSPECIFIED":   0,
+		"ERASURE_PLACE_KIND_TABLES":        1,
+		"ERASURE_PLACE_KIND_INDEXES":       2,
+		"ERASURE_PLACE_KIND_FILES":         3,
+		"ERASURE_PLACE_KIND_STATEMENT_LOG": 4,
+		"ERASURE_PLACE_KIND_PEER":          5,
+	}
+)
+
+func (x ErasurePlaceKind) Enum() *ErasurePlaceKind {
+	p := new(ErasurePlaceKind)
+	*p = x
+	return p
+}
+
+func (x ErasurePlaceKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ErasurePlaceKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_neotoma_v1_erasure_service_proto_enumTypes[0].Descriptor()
+}
+
+func (ErasurePlaceKind) Type() protoreflect.EnumType {
+	return &file_neotoma_v1_erasure_service_proto_enumTypes[0]
+}
+
+func (x ErasurePlaceKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ErasurePlaceKind.Descriptor instead.
+func (ErasurePlaceKind) EnumDescriptor() ([]byte, []int) {
+	return file_neotoma_v1_erasure_service_proto_rawDescGZIP(), []int{0}
+}
+
+// How far an erasure has got in one place.
+type ErasureState int32
+
+const (
+	// Never sent.
+	ErasureState_ERASURE_STATE_UNSPECIFIED ErasureState = 0
+	// The content has gone.
+	ErasureState_ERASURE_STATE_DONE ErasureState = 1
+	// It may still be there, and the server keeps trying.
+	ErasureState_ERASURE_STATE_PENDING ErasureState = 2
+	// It may still be there, and only an operator can change that.
+	ErasureState_ERASURE_STATE_BEYOND_REACH ErasureState = 3
+)
+
+// Enum value maps for ErasureState.
+var (
+	ErasureState_name = map[int32]string{
+		0: "ERASURE_STATE_UNSPECIFIED",
+		1: "ERASURE_STATE_DONE",
+		2: "ERASURE_STATE_PENDING",
+		3: "ERASURE_STATE_BEYOND_REACH",
+	}
+	ErasureState_value = map[string]int32{
+		"ERASURE_STATE_UNSPECIFIED":  0,
+		"ERASURE_STATE_DONE":         1,
+		"ERASURE_STATE_PENDING":      2,
+		"ERASURE_STATE_BEYOND_REACH": 3,
+	}
+)
+
+func (x ErasureState) Enum() *ErasureState {
+	p := new(ErasureState)
+	*p = x
+	return p
+}
+
+func (x ErasureState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ErasureState) Descriptor() protoreflect.EnumDescriptor {
+	return file_neotoma_v1_erasure_service_proto_enumTypes[1].Descriptor()
+}
+
+func (ErasureState) Type() protoreflect.EnumType {
+	return &file_neotoma_v1_erasure_service_proto_enumTypes[1]
+}
+
+func (x ErasureState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ErasureState.Descriptor instead.
+func (ErasureState) EnumDescriptor() ([]byte, []int) {
+	return file_neotoma_v1_erasure_service_proto_rawDescGZIP(), []int{1}
+}
+
+// It names from 1 to 10,000 entities, observations, sources and names.
 type PreviewErasureRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Space     string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
 	EntityIds []string               `protobuf:"bytes,2,rep,name=entity_ids,json=entityIds,proto3" json:"entity_ids,omitempty"`
 	SourceIds []string               `protobuf:"bytes,3,rep,name=source_ids,json=sourceIds,proto3" json:"source_ids,omitempty"`
 	// The threads are to be erased too, so their sources and referrers count.
-	WithThreads   bool `protobuf:"varint,4,opt,name=with_threads,json=withThreads,proto3" json:"with_threads,omitempty"`
+	WithThreads bool `protobuf:"varint,4,opt,name=with_threads,json=withThreads,proto3" json:"with_threads,omitempty"`
+	// Facts, corrections and links, each to be erased by itself.
+	ObservationIds []string `protobuf:"bytes,5,rep,name=observation_ids,json=observationIds,proto3" json:"observation_ids,omitempty"`
+	// Look through the log for the names and identifiers of the first entity, and of the others of
+	// its type. If they have any, that takes time in proportion to the log.
+	FindMentions bool `protobuf:"varint,6,opt,name=find_mentions,json=findMentions,proto3" json:"find_mentions,omitempty"`
+	// More names to look for, such as a nickname.
+	Names []string `protobuf:"bytes,7,rep,name=names,proto3" json:"names,omitempty"`
+	// The mentions that are not partial are to be erased too, so their sources count.
+	WithMentions  bool `protobuf:"varint,8,opt,name=with_mentions,json=withMentions,proto3" json:"with_mentions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -91,6 +222,34 @@ func (x *PreviewErasureRequest) GetWithThreads() bool {
 	return false
 }
 
+func (x *PreviewErasureRequest) GetObservationIds() []string {
+	if x != nil {
+		return x.ObservationIds
+	}
+	return nil
+}
+
+func (x *PreviewErasureRequest) GetFindMentions() bool {
+	if x != nil {
+		return x.FindMentions
+	}
+	return false
+}
+
+func (x *PreviewErasureRequest) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *PreviewErasureRequest) GetWithMentions() bool {
+	if x != nil {
+		return x.WithMentions
+	}
+	return false
+}
+
 // The lists of all the responses add up.
 type PreviewErasureResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -101,7 +260,12 @@ type PreviewErasureResponse struct {
 	// Those that were named, and those that what is to be erased cites.
 	Sources []*ErasableSource `protobuf:"bytes,3,rep,name=sources,proto3" json:"sources,omitempty"`
 	// Other entities that link or refer to what is to be erased. Their own text may name it.
-	ReferrerIds   []string `protobuf:"bytes,4,rep,name=referrer_ids,json=referrerIds,proto3" json:"referrer_ids,omitempty"`
+	ReferrerIds []string `protobuf:"bytes,4,rep,name=referrer_ids,json=referrerIds,proto3" json:"referrer_ids,omitempty"`
+	// Those that were named and, `with_mentions`, the mentions that are not partial. Any that goes
+	// with an entity is left out.
+	Observations []*ErasableObservation `protobuf:"bytes,5,rep,name=observations,proto3" json:"observations,omitempty"`
+	// Observations that would stay, and that hold one of the names.
+	Mentions      []*ErasableObservation `protobuf:"bytes,6,rep,name=mentions,proto3" json:"mentions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -164,6 +328,102 @@ func (x *PreviewErasureResponse) GetReferrerIds() []string {
 	return nil
 }
 
+func (x *PreviewErasureResponse) GetObservations() []*ErasableObservation {
+	if x != nil {
+		return x.Observations
+	}
+	return nil
+}
+
+func (x *PreviewErasureResponse) GetMentions() []*ErasableObservation {
+	if x != nil {
+		return x.Mentions
+	}
+	return nil
+}
+
+// A fact, a correction or a link.
+type ErasableObservation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What `Erasure.observation_id` takes.
+	ObservationId string `protobuf:"bytes,1,opt,name=observation_id,json=observationId,proto3" json:"observation_id,omitempty"`
+	// The entity that it was written on, which its erasure must name.
+	EntityId string `protobuf:"bytes,2,opt,name=entity_id,json=entityId,proto3" json:"entity_id,omitempty"`
+	// The first 20 of the fields that it sets, or a link's kind.
+	Fields []string `protobuf:"bytes,3,rep,name=fields,proto3" json:"fields,omitempty"`
+	// The name or identifier that it holds. Empty if it was chosen by its ID.
+	Mention string `protobuf:"bytes,4,opt,name=mention,proto3" json:"mention,omitempty"`
+	// That is only a key or a part of a name, which may mean somebody else.
+	IsPartial     bool `protobuf:"varint,5,opt,name=is_partial,json=isPartial,proto3" json:"is_partial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ErasableObservation) Reset() {
+	*x = ErasableObservation{}
+	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ErasableObservation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ErasableObservation) ProtoMessage() {}
+
+func (x *ErasableObservation) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ErasableObservation.ProtoReflect.Descriptor instead.
+func (*ErasableObservation) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_erasure_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ErasableObservation) GetObservationId() string {
+	if x != nil {
+		return x.ObservationId
+	}
+	return ""
+}
+
+func (x *ErasableObservation) GetEntityId() string {
+	if x != nil {
+		return x.EntityId
+	}
+	return ""
+}
+
+func (x *ErasableObservation) GetFields() []string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+func (x *ErasableObservation) GetMention() string {
+	if x != nil {
+		return x.Mention
+	}
+	return ""
+}
+
+func (x *ErasableObservation) GetIsPartial() bool {
+	if x != nil {
+		return x.IsPartial
+	}
+	return false
+}
+
 type ErasableEntity struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	EntityId string                 `protobuf:"bytes,1,opt,name=entity_id,json=entityId,proto3" json:"entity_id,omitempty"`
@@ -183,7 +443,7 @@ type ErasableEntity struct {
 
 func (x *ErasableEntity) Reset() {
 	*x = ErasableEntity{}
-	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[2]
+	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -195,7 +455,7 @@ func (x *ErasableEntity) String() string {
 func (*ErasableEntity) ProtoMessage() {}
 
 func (x *ErasableEntity) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[2]
+	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -208,7 +468,7 @@ func (x *ErasableEntity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErasableEntity.ProtoReflect.Descriptor instead.
 func (*ErasableEntity) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_erasure_service_proto_rawDescGZIP(), []int{2}
+	return file_neotoma_v1_erasure_service_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ErasableEntity) GetEntityId() string {
@@ -269,7 +529,7 @@ type ErasableSource struct {
 
 func (x *ErasableSource) Reset() {
 	*x = ErasableSource{}
-	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[3]
+	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -281,7 +541,7 @@ func (x *ErasableSource) String() string {
 func (*ErasableSource) ProtoMessage() {}
 
 func (x *ErasableSource) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[3]
+	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -294,7 +554,7 @@ func (x *ErasableSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErasableSource.ProtoReflect.Descriptor instead.
 func (*ErasableSource) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_erasure_service_proto_rawDescGZIP(), []int{3}
+	return file_neotoma_v1_erasure_service_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ErasableSource) GetSourceId() string {
@@ -332,24 +592,212 @@ func (x *ErasableSource) GetOtherCitingTypes() []string {
 	return nil
 }
 
+// Asks about every erasure that the space's log holds.
+type GetErasureStatusRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty means `default`.
+	Space         string `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetErasureStatusRequest) Reset() {
+	*x = GetErasureStatusRequest{}
+	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetErasureStatusRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetErasureStatusRequest) ProtoMessage() {}
+
+func (x *GetErasureStatusRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetErasureStatusRequest.ProtoReflect.Descriptor instead.
+func (*GetErasureStatusRequest) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_erasure_service_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *GetErasureStatusRequest) GetSpace() string {
+	if x != nil {
+		return x.Space
+	}
+	return ""
+}
+
+// Nothing that is known of is left to do if every place is done.
+type GetErasureStatusResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// This instance's first, then each direct peer by name. For a caller that is no admin, the peers
+	// have no names, and those in the same state are one place.
+	Places        []*ErasurePlace `protobuf:"bytes,1,rep,name=places,proto3" json:"places,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetErasureStatusResponse) Reset() {
+	*x = GetErasureStatusResponse{}
+	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetErasureStatusResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetErasureStatusResponse) ProtoMessage() {}
+
+func (x *GetErasureStatusResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetErasureStatusResponse.ProtoReflect.Descriptor instead.
+func (*GetErasureStatusResponse) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_erasure_service_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *GetErasureStatusResponse) GetPlaces() []*ErasurePlace {
+	if x != nil {
+		return x.Places
+	}
+	return nil
+}
+
+// Somewhere that erased content was, or may have been.
+type ErasurePlace struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What sort of place it is.
+	Kind ErasurePlaceKind `protobuf:"varint,1,opt,name=kind,proto3,enum=neotoma.v1.ErasurePlaceKind" json:"kind,omitempty"`
+	// A peer's name.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Whether the content has gone from it.
+	State ErasureState `protobuf:"varint,3,opt,name=state,proto3,enum=neotoma.v1.ErasureState" json:"state,omitempty"`
+	// Unless it is done: why not, and what to do.
+	Detail string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
+	// A connected peer that has yet to report, and should within moments.
+	IsOnItsWay    bool `protobuf:"varint,5,opt,name=is_on_its_way,json=isOnItsWay,proto3" json:"is_on_its_way,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ErasurePlace) Reset() {
+	*x = ErasurePlace{}
+	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ErasurePlace) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ErasurePlace) ProtoMessage() {}
+
+func (x *ErasurePlace) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_erasure_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ErasurePlace.ProtoReflect.Descriptor instead.
+func (*ErasurePlace) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_erasure_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ErasurePlace) GetKind() ErasurePlaceKind {
+	if x != nil {
+		return x.Kind
+	}
+	return ErasurePlaceKind_ERASURE_PLACE_KIND_UNSPECIFIED
+}
+
+func (x *ErasurePlace) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ErasurePlace) GetState() ErasureState {
+	if x != nil {
+		return x.State
+	}
+	return ErasureState_ERASURE_STATE_UNSPECIFIED
+}
+
+func (x *ErasurePlace) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *ErasurePlace) GetIsOnItsWay() bool {
+	if x != nil {
+		return x.IsOnItsWay
+	}
+	return false
+}
+
 var File_neotoma_v1_erasure_service_proto protoreflect.FileDescriptor
 
 const file_neotoma_v1_erasure_service_proto_rawDesc = "" +
 	"\n" +
 	" neotoma/v1/erasure_service.proto\x12\n" +
-	"neotoma.v1\"\x8e\x01\n" +
+	"neotoma.v1\"\x97\x02\n" +
 	"\x15PreviewErasureRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x1d\n" +
 	"\n" +
 	"entity_ids\x18\x02 \x03(\tR\tentityIds\x12\x1d\n" +
 	"\n" +
 	"source_ids\x18\x03 \x03(\tR\tsourceIds\x12!\n" +
-	"\fwith_threads\x18\x04 \x01(\bR\vwithThreads\"\xee\x01\n" +
+	"\fwith_threads\x18\x04 \x01(\bR\vwithThreads\x12'\n" +
+	"\x0fobservation_ids\x18\x05 \x03(\tR\x0eobservationIds\x12#\n" +
+	"\rfind_mentions\x18\x06 \x01(\bR\ffindMentions\x12\x14\n" +
+	"\x05names\x18\a \x03(\tR\x05names\x12#\n" +
+	"\rwith_mentions\x18\b \x01(\bR\fwithMentions\"\xf0\x02\n" +
 	"\x16PreviewErasureResponse\x126\n" +
 	"\bentities\x18\x01 \x03(\v2\x1a.neotoma.v1.ErasableEntityR\bentities\x12C\n" +
 	"\x0fthread_entities\x18\x02 \x03(\v2\x1a.neotoma.v1.ErasableEntityR\x0ethreadEntities\x124\n" +
 	"\asources\x18\x03 \x03(\v2\x1a.neotoma.v1.ErasableSourceR\asources\x12!\n" +
-	"\freferrer_ids\x18\x04 \x03(\tR\vreferrerIds\"\xdb\x01\n" +
+	"\freferrer_ids\x18\x04 \x03(\tR\vreferrerIds\x12C\n" +
+	"\fobservations\x18\x05 \x03(\v2\x1f.neotoma.v1.ErasableObservationR\fobservations\x12;\n" +
+	"\bmentions\x18\x06 \x03(\v2\x1f.neotoma.v1.ErasableObservationR\bmentions\"\xaa\x01\n" +
+	"\x13ErasableObservation\x12%\n" +
+	"\x0eobservation_id\x18\x01 \x01(\tR\robservationId\x12\x1b\n" +
+	"\tentity_id\x18\x02 \x01(\tR\bentityId\x12\x16\n" +
+	"\x06fields\x18\x03 \x03(\tR\x06fields\x12\x18\n" +
+	"\amention\x18\x04 \x01(\tR\amention\x12\x1d\n" +
+	"\n" +
+	"is_partial\x18\x05 \x01(\bR\tisPartial\"\xdb\x01\n" +
 	"\x0eErasableEntity\x12\x1b\n" +
 	"\tentity_id\x18\x01 \x01(\tR\bentityId\x12\x1d\n" +
 	"\n" +
@@ -365,9 +813,33 @@ const file_neotoma_v1_erasure_service_proto_rawDesc = "" +
 	"\n" +
 	"size_bytes\x18\x03 \x01(\x03R\tsizeBytes\x12!\n" +
 	"\fciting_types\x18\x04 \x03(\tR\vcitingTypes\x12,\n" +
-	"\x12other_citing_types\x18\x05 \x03(\tR\x10otherCitingTypes2k\n" +
+	"\x12other_citing_types\x18\x05 \x03(\tR\x10otherCitingTypes\"/\n" +
+	"\x17GetErasureStatusRequest\x12\x14\n" +
+	"\x05space\x18\x01 \x01(\tR\x05space\"L\n" +
+	"\x18GetErasureStatusResponse\x120\n" +
+	"\x06places\x18\x01 \x03(\v2\x18.neotoma.v1.ErasurePlaceR\x06places\"\xbf\x01\n" +
+	"\fErasurePlace\x120\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x1c.neotoma.v1.ErasurePlaceKindR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12.\n" +
+	"\x05state\x18\x03 \x01(\x0e2\x18.neotoma.v1.ErasureStateR\x05state\x12\x16\n" +
+	"\x06detail\x18\x04 \x01(\tR\x06detail\x12!\n" +
+	"\ris_on_its_way\x18\x05 \x01(\bR\n" +
+	"isOnItsWay*\xd6\x01\n" +
+	"\x10ErasurePlaceKind\x12\"\n" +
+	"\x1eERASURE_PLACE_KIND_UNSPECIFIED\x10\x00\x12\x1d\n" +
+	"\x19ERASURE_PLACE_KIND_TABLES\x10\x01\x12\x1e\n" +
+	"\x1aERASURE_PLACE_KIND_INDEXES\x10\x02\x12\x1c\n" +
+	"\x18ERASURE_PLACE_KIND_FILES\x10\x03\x12$\n" +
+	" ERASURE_PLACE_KIND_STATEMENT_LOG\x10\x04\x12\x1b\n" +
+	"\x17ERASURE_PLACE_KIND_PEER\x10\x05*\x80\x01\n" +
+	"\fErasureState\x12\x1d\n" +
+	"\x19ERASURE_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12ERASURE_STATE_DONE\x10\x01\x12\x19\n" +
+	"\x15ERASURE_STATE_PENDING\x10\x02\x12\x1e\n" +
+	"\x1aERASURE_STATE_BEYOND_REACH\x10\x032\xca\x01\n" +
 	"\x0eErasureService\x12Y\n" +
-	"\x0ePreviewErasure\x12!.neotoma.v1.PreviewErasureRequest\x1a\".neotoma.v1.PreviewErasureResponse0\x01B\x91\x01\n" +
+	"\x0ePreviewErasure\x12!.neotoma.v1.PreviewErasureRequest\x1a\".neotoma.v1.PreviewErasureResponse0\x01\x12]\n" +
+	"\x10GetErasureStatus\x12#.neotoma.v1.GetErasureStatusRequest\x1a$.neotoma.v1.GetErasureStatusResponseB\x91\x01\n" +
 	"\x0ecom.neotoma.v1B\x13ErasureServiceProtoP\x01Z!neotoma.invalid/neotoma/neotomav1\xa2\x02\x03NXX\xaa\x02\n" +
 	"Neotoma.V1\xca\x02\n" +
 	"Neotoma\\V1\xe2\x02\x16Neotoma\\V1\\GPBMetadata\xea\x02\vNeotoma::V1b\x06proto3"
@@ -384,24 +856,38 @@ func file_neotoma_v1_erasure_service_proto_rawDescGZIP() []byte {
 	return file_neotoma_v1_erasure_service_proto_rawDescData
 }
 
-var file_neotoma_v1_erasure_service_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_neotoma_v1_erasure_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_neotoma_v1_erasure_service_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_neotoma_v1_erasure_service_proto_goTypes = []any{
-	(*PreviewErasureRequest)(nil),  // 0: neotoma.v1.PreviewErasureRequest
-	(*PreviewErasureResponse)(nil), // 1: neotoma.v1.PreviewErasureResponse
-	(*ErasableEntity)(nil),         // 2: neotoma.v1.ErasableEntity
-	(*ErasableSource)(nil),         // 3: neotoma.v1.ErasableSource
+	(ErasurePlaceKind)(0),            // 0: neotoma.v1.ErasurePlaceKind
+	(ErasureState)(0),                // 1: neotoma.v1.ErasureState
+	(*PreviewErasureRequest)(nil),    // 2: neotoma.v1.PreviewErasureRequest
+	(*PreviewErasureResponse)(nil),   // 3: neotoma.v1.PreviewErasureResponse
+	(*ErasableObservation)(nil),      // 4: neotoma.v1.ErasableObservation
+	(*ErasableEntity)(nil),           // 5: neotoma.v1.ErasableEntity
+	(*ErasableSource)(nil),           // 6: neotoma.v1.ErasableSource
+	(*GetErasureStatusRequest)(nil),  // 7: neotoma.v1.GetErasureStatusRequest
+	(*GetErasureStatusResponse)(nil), // 8: neotoma.v1.GetErasureStatusResponse
+	(*ErasurePlace)(nil),             // 9: neotoma.v1.ErasurePlace
 }
 var file_neotoma_v1_erasure_service_proto_depIdxs = []int32{
-	2, // 0: neotoma.v1.PreviewErasureResponse.entities:type_name -> neotoma.v1.ErasableEntity
-	2, // 1: neotoma.v1.PreviewErasureResponse.thread_entities:type_name -> neotoma.v1.ErasableEntity
-	3, // 2: neotoma.v1.PreviewErasureResponse.sources:type_name -> neotoma.v1.ErasableSource
-	0, // 3: neotoma.v1.ErasureService.PreviewErasure:input_type -> neotoma.v1.PreviewErasureRequest
-	1, // 4: neotoma.v1.ErasureService.PreviewErasure:output_type -> neotoma.v1.PreviewErasureResponse
-	4, // [4:5] is the sub-list for method output_type
-	3, // [3:4] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	5,  // 0: neotoma.v1.PreviewErasureResponse.entities:type_name -> neotoma.v1.ErasableEntity
+	5,  // 1: neotoma.v1.PreviewErasureResponse.thread_entities:type_name -> neotoma.v1.ErasableEntity
+	6,  // 2: neotoma.v1.PreviewErasureResponse.sources:type_name -> neotoma.v1.ErasableSource
+	4,  // 3: neotoma.v1.PreviewErasureResponse.observations:type_name -> neotoma.v1.ErasableObservation
+	4,  // 4: neotoma.v1.PreviewErasureResponse.mentions:type_name -> neotoma.v1.ErasableObservation
+	9,  // 5: neotoma.v1.GetErasureStatusResponse.places:type_name -> neotoma.v1.ErasurePlace
+	0,  // 6: neotoma.v1.ErasurePlace.kind:type_name -> neotoma.v1.ErasurePlaceKind
+	1,  // 7: neotoma.v1.ErasurePlace.state:type_name -> neotoma.v1.ErasureState
+	2,  // 8: neotoma.v1.ErasureService.PreviewErasure:input_type -> neotoma.v1.PreviewErasureRequest
+	7,  // 9: neotoma.v1.ErasureService.GetErasureStatus:input_type -> neotoma.v1.GetErasureStatusRequest
+	3,  // 10: neotoma.v1.ErasureService.PreviewErasure:output_type -> neotoma.v1.PreviewErasureResponse
+	8,  // 11: neotoma.v1.ErasureService.GetErasureStatus:output_type -> neotoma.v1.GetErasureStatusResponse
+	10, // [10:12] is the sub-list for method output_type
+	8,  // [8:10] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_erasure_service_proto_init() }
@@ -414,13 +900,14 @@ func file_neotoma_v1_erasure_service_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_neotoma_v1_erasure_service_proto_rawDesc), len(file_neotoma_v1_erasure_service_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   4,
+			NumEnums:      2,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_neotoma_v1_erasure_service_proto_goTypes,
 		DependencyIndexes: file_neotoma_v1_erasure_service_proto_depIdxs,
+		EnumInfos:         file_neotoma_v1_erasure_service_proto_enumTypes,
 		MessageInfos:      file_neotoma_v1_erasure_service_proto_msgTypes,
 	}.Build()
 	File_neotoma_v1_erasure_service_proto = out.File

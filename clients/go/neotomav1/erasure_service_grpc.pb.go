@@ -19,18 +19,22 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	ErasureService_PreviewErasure_FullMethodName = "/neotoma.v1.ErasureService/PreviewErasure"
+	ErasureService_PreviewErasure_FullMethodName   = "/neotoma.v1.ErasureService/PreviewErasure"
+	ErasureService_GetErasureStatus_FullMethodName = "/neotoma.v1.ErasureService/GetErasureStatus"
 )
 
 // ErasureServiceClient is the client API for ErasureService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Looks before an erasure, which is itself a write; see Erasure.
+// Looks before and after an erasure, which is itself a write; see Erasure.
 type ErasureServiceClient interface {
 	// Says what erasing would destroy, and what it would leave, as of one moment. It needs the grants
 	// to read and to erase what is named. Whatever the caller may not read is left out.
 	PreviewErasure(ctx context.Context, in *PreviewErasureRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PreviewErasureResponse], error)
+	// Says where the space's erasures have been carried out, and where not. It needs the grant to
+	// erase some type, or an admin.
+	GetErasureStatus(ctx context.Context, in *GetErasureStatusRequest, opts ...grpc.CallOption) (*GetErasureStatusResponse, error)
 }
 
 type erasureServiceClient struct {
@@ -60,15 +64,28 @@ func (c *erasureServiceClient) PreviewErasure(ctx context.Context, in *PreviewEr
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ErasureService_PreviewErasureClient = grpc.ServerStreamingClient[PreviewErasureResponse]
 
+func (c *erasureServiceClient) GetErasureStatus(ctx context.Context, in *GetErasureStatusRequest, opts ...grpc.CallOption) (*GetErasureStatusResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetErasureStatusResponse)
+	err := c.cc.Invoke(ctx, ErasureService_GetErasureStatus_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ErasureServiceServer is the server API for ErasureService service.
 // All implementations must embed UnimplementedErasureServiceServer
 // for forward compatibility.
 //
-// Looks before an erasure, which is itself a write; see Erasure.
+// Looks before and after an erasure, which is itself a write; see Erasure.
 type ErasureServiceServer interface {
 	// Says what erasing would destroy, and what it would leave, as of one moment. It needs the grants
 	// to read and to erase what is named. Whatever the caller may not read is left out.
 	PreviewErasure(*PreviewErasureRequest, grpc.ServerStreamingServer[PreviewErasureResponse]) error
+	// Says where the space's erasures have been carried out, and where not. It needs the grant to
+	// erase some type, or an admin.
+	GetErasureStatus(context.Context, *GetErasureStatusRequest) (*GetErasureStatusResponse, error)
 	mustEmbedUnimplementedErasureServiceServer()
 }
 
@@ -81,6 +98,9 @@ type UnimplementedErasureServiceServer struct{}
 
 func (UnimplementedErasureServiceServer) PreviewErasure(*PreviewErasureRequest, grpc.ServerStreamingServer[PreviewErasureResponse]) error {
 	return status.Error(codes.Unimplemented, "method PreviewErasure not implemented")
+}
+func (UnimplementedErasureServiceServer) GetErasureStatus(context.Context, *GetErasureStatusRequest) (*GetErasureStatusResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetErasureStatus not implemented")
 }
 func (UnimplementedErasureServiceServer) mustEmbedUnimplementedErasureServiceServer() {}
 func (UnimplementedErasureServiceServer) testEmbeddedByValue()                        {}
@@ -114,13 +134,36 @@ func _ErasureService_PreviewErasure_Handler(srv interface{}, stream grpc.ServerS
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ErasureService_PreviewErasureServer = grpc.ServerStreamingServer[PreviewErasureResponse]
 
+func _ErasureService_GetErasureStatus_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetErasureStatusRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ErasureServiceServer).GetErasureStatus(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ErasureService_GetErasureStatus_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ErasureServiceServer).GetErasureStatus(ctx, req.(*GetErasureStatusRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ErasureService_ServiceDesc is the grpc.ServiceDesc for ErasureService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
 var ErasureService_ServiceDesc = grpc.ServiceDesc{
 	ServiceName: "neotoma.v1.ErasureService",
 	HandlerType: (*ErasureServiceServer)(nil),
-	Methods:     []grpc.MethodDesc{},
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "GetErasureStatus",
+			Handler:    _ErasureService_GetErasureStatus_Handler,
+		},
+	},
 	Streams: []grpc.StreamDesc{
 		{
 			StreamName:    "PreviewErasure",

@@ -825,7 +825,7 @@ func (x *Merge) GetIntoEntityId() string {
 	return ""
 }
 
-// Erases the entity that the observation names by ID, or else a source.
+// Erases the entity that the observation names by ID, one observation of it, or else a source.
 //
 // Of an entity, it destroys the facts, corrections and links, from it or to it, that were accepted
 // up to the time of the erasure's own receipt, whenever those arrive. Their hashes and receipts
@@ -833,7 +833,10 @@ func (x *Merge) GetIntoEntityId() string {
 type Erasure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The source is destroyed, and is never stored again. `entity_type` says which peers hear of it.
-	SourceId      string `protobuf:"bytes,1,opt,name=source_id,json=sourceId,proto3" json:"source_id,omitempty"`
+	SourceId string `protobuf:"bytes,1,opt,name=source_id,json=sourceId,proto3" json:"source_id,omitempty"`
+	// Format 2. Of all that erasing the entity would destroy, only this observation goes, provided
+	// that it is the entity's own. State is then as if it had never been written.
+	ObservationId string `protobuf:"bytes,2,opt,name=observation_id,json=observationId,proto3" json:"observation_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -871,6 +874,13 @@ func (*Erasure) Descriptor() ([]byte, []int) {
 func (x *Erasure) GetSourceId() string {
 	if x != nil {
 		return x.SourceId
+	}
+	return ""
+}
+
+func (x *Erasure) GetObservationId() string {
+	if x != nil {
+		return x.ObservationId
 	}
 	return ""
 }
@@ -1360,9 +1370,10 @@ const file_neotoma_v1_observation_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x11.neotoma.v1.ValueR\x05value:\x028\x01B\x04\n" +
 	"\x02to\"-\n" +
 	"\x05Merge\x12$\n" +
-	"\x0einto_entity_id\x18\x01 \x01(\tR\fintoEntityId\"&\n" +
+	"\x0einto_entity_id\x18\x01 \x01(\tR\fintoEntityId\"M\n" +
 	"\aErasure\x12\x1b\n" +
-	"\tsource_id\x18\x01 \x01(\tR\bsourceId\"\xa3\x01\n" +
+	"\tsource_id\x18\x01 \x01(\tR\bsourceId\x12%\n" +
+	"\x0eobservation_id\x18\x02 \x01(\tR\robservationId\"\xa3\x01\n" +
 	"\x06Revert\x12!\n" +
 	"\fentity_types\x18\x01 \x03(\tR\ventityTypes\x12'\n" +
 	"\x0fobservation_ids\x18\x02 \x03(\tR\x0eobservationIds\x12\x1b\n" +

@@ -737,9 +737,11 @@ type SendResponse struct {
 	// Observations that were new to it.
 	Taken int32 `protobuf:"varint,2,opt,name=taken,proto3" json:"taken,omitempty"`
 	// The batch cites sources that it lacks.
-	WantsSources  bool `protobuf:"varint,3,opt,name=wants_sources,json=wantsSources,proto3" json:"wants_sources,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	WantsSources bool `protobuf:"varint,3,opt,name=wants_sources,json=wantsSources,proto3" json:"wants_sources,omitempty"`
+	// As in its Standing, at `resume`. A receiver that knows only format 1 does not say.
+	HeldBackErasureCount *int64 `protobuf:"varint,4,opt,name=held_back_erasure_count,json=heldBackErasureCount,proto3,oneof" json:"held_back_erasure_count,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *SendResponse) Reset() {
@@ -791,6 +793,13 @@ func (x *SendResponse) GetWantsSources() bool {
 		return x.WantsSources
 	}
 	return false
+}
+
+func (x *SendResponse) GetHeldBackErasureCount() int64 {
+	if x != nil && x.HeldBackErasureCount != nil {
+		return *x.HeldBackErasureCount
+	}
+	return 0
 }
 
 type MatchSourcesRequest struct {
@@ -1352,11 +1361,13 @@ const file_neotoma_v1_replication_service_proto_rawDesc = "" +
 	"\x05batch\x18\x01 \x01(\v2\x11.neotoma.v1.BatchR\x05batch\"L\n" +
 	"\vSendRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12'\n" +
-	"\x05batch\x18\x02 \x01(\v2\x11.neotoma.v1.BatchR\x05batch\"u\n" +
+	"\x05batch\x18\x02 \x01(\v2\x11.neotoma.v1.BatchR\x05batch\"\xcd\x01\n" +
 	"\fSendResponse\x12*\n" +
 	"\x06resume\x18\x01 \x01(\v2\x12.neotoma.v1.ResumeR\x06resume\x12\x14\n" +
 	"\x05taken\x18\x02 \x01(\x05R\x05taken\x12#\n" +
-	"\rwants_sources\x18\x03 \x01(\bR\fwantsSources\"Y\n" +
+	"\rwants_sources\x18\x03 \x01(\bR\fwantsSources\x12:\n" +
+	"\x17held_back_erasure_count\x18\x04 \x01(\x03H\x00R\x14heldBackErasureCount\x88\x01\x01B\x1a\n" +
+	"\x18_held_back_erasure_count\"Y\n" +
 	"\x13MatchSourcesRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x16\n" +
 	"\x06wanted\x18\x02 \x03(\tR\x06wanted\x12\x14\n" +
@@ -1488,6 +1499,7 @@ func file_neotoma_v1_replication_service_proto_init() {
 	}
 	file_neotoma_v1_source_service_proto_init()
 	file_neotoma_v1_write_proto_init()
+	file_neotoma_v1_replication_service_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

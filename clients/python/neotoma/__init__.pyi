@@ -30,8 +30,10 @@ from ._client.entities import Claim as Claim
 from ._client.entities import Provenance as Provenance
 from ._client.entities import Snapshot as Snapshot
 from ._client.erasure import ErasableEntity as ErasableEntity
+from ._client.erasure import ErasableObservation as ErasableObservation
 from ._client.erasure import ErasableSource as ErasableSource
 from ._client.erasure import Erased as Erased
+from ._client.erasure import ErasurePlace as ErasurePlace
 from ._client.erasure import ErasurePlan as ErasurePlan
 from ._client.events import Connection as Connection
 from ._client.events import Event as Event

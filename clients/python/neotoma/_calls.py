@@ -168,6 +168,7 @@ class Calls(Endpoint):
     restore = single(revisions.restore)
     plan_erasure = drained(erasure.plan_erasure)
     erase = single(erasure.erase)
+    erasure_status = single(erasure.erasure_status)
     plan_revert = drained(reverts_topic.plan_revert)
     revert = single(reverts_topic.revert)
     unrevert = single(reverts_topic.unrevert)

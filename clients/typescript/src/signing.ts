@@ -30,6 +30,7 @@ export function formatVersionOf(observations: readonly Observation[]): number {
     basedOn.length > 0 ||
     statement.case === "revert" ||
     statement.case === "unrevert" ||
+    (statement.case === "erase" && statement.value.observationId !== "") ||
     (statement.case === "schema" && statement.value.sequence !== undefined);
   return observations.some(needsFormat2) ? 2 : 1;
 }

@@ -217,7 +217,7 @@ def _cited_reason(invocation: Invocation, entry: "LogEntry") -> str:
     except NeotomaError as error:
         if error.reason != "SOURCE_NOT_FOUND":
             raise
-    return content.getvalue().decode(errors="replace")
+    return content.getvalue().decode(errors="replace").rstrip()
 
 
 def summary_of(entry: "LogEntry") -> str:

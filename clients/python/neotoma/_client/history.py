@@ -127,6 +127,7 @@ class LogEntry:
             observation.retract.observation_id
             or observation.reinstate.observation_id
             or observation.unrevert.revert_id
+            or observation.erase.observation_id
             or claims.restates
             or None,
             message.to_entity_id or observation.merge.into_entity_id or None,

@@ -13,7 +13,7 @@ from typing import Any, Self
 from neotoma._client.connection import Session
 from neotoma._client.drafts import Draft, ExternalActor, Removals, facts
 from neotoma._client.entities import Snapshot
-from neotoma._client.sources import upload_source
+from neotoma._client.reasons import source_id_of, store_reason, store_reason_anew
 from neotoma._client.steps import Method, Operation, Page, exchange, handshake, pages
 from neotoma._client.values import Words, checked_text
 from neotoma._protocol.errors import NeotomaError, invalid
@@ -29,9 +29,6 @@ from neotoma.v1.history_service_pb2 import (
 )
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import SignedWrite
-
-# The name of a source that holds a statement's reason.
-_REASON_NAME = "reason.txt"
 
 _WRITE = Method("WriteService/Write", service.WriteResponse)
 _BATCHABLE_WRITE = replace(_WRITE, is_batchable=True)
@@ -136,12 +133,30 @@ def write(
         # idempotency key is not tried out, since its first attempt may have changed the answer.
         if not idempotency_key:
             yield from _send(session, observations, "", dry_run=True)
+        erased = []
         for reason in reasons:
-            stored = yield from upload_source(session, reason.encode(), name=_REASON_NAME)
-            for draft, observation in zip(drafts, observations, strict=True):
-                if draft.cited_reason == reason:
-                    observation.source.source_id = stored.source_id
+            _cite(drafts, observations, reason, source_id_of(reason))
+            if not (yield from store_reason(session, reason)):
+                erased.append(reason)
+        if erased and idempotency_key:
+            # If this repeats the write whose reason was erased, it must not bring that back.
+            try:
+                return (yield from _send(session, observations, idempotency_key, dry_run=False))
+            except NeotomaError as error:
+                if error.reason not in ("SOURCE_NOT_FOUND", "IDEMPOTENCY_KEY_REUSED"):
+                    raise
+        for reason in erased:
+            source_id = yield from store_reason_anew(session, reason, idempotency_key)
+            _cite(drafts, observations, reason, source_id)
     return (yield from _send(session, observations, idempotency_key, dry_run=dry_run))
+
+
+def _cite(
+    drafts: Sequence[Draft], observations: list[Observation], reason: str, source_id: str
+) -> None:
+    for draft, observation in zip(drafts, observations, strict=True):
+        if draft.cited_reason == reason:
+            observation.source.source_id = source_id
 
 
 def signed(session: Session, observations: list[Observation], idempotency_key: str) -> SignedWrite:

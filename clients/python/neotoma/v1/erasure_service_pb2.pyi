@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -18,9 +19,73 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _ErasurePlaceKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ErasurePlaceKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErasurePlaceKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ERASURE_PLACE_KIND_UNSPECIFIED: _ErasurePlaceKind.ValueType  # 0
+    """Never sent."""
+    ERASURE_PLACE_KIND_TABLES: _ErasurePlaceKind.ValueType  # 1
+    """The log, the sources and the state, as any query sees them."""
+    ERASURE_PLACE_KIND_INDEXES: _ErasurePlaceKind.ValueType  # 2
+    """Those of fields, words and meaning."""
+    ERASURE_PLACE_KIND_FILES: _ErasurePlaceKind.ValueType  # 3
+    """The database's own files, with its write-ahead log."""
+    ERASURE_PLACE_KIND_STATEMENT_LOG: _ErasurePlaceKind.ValueType  # 4
+    """Postgres's log of statements. It is listed only while it is set to record values."""
+    ERASURE_PLACE_KIND_PEER: _ErasurePlaceKind.ValueType  # 5
+    """Another instance, on its own word."""
+
+class ErasurePlaceKind(_ErasurePlaceKind, metaclass=_ErasurePlaceKindEnumTypeWrapper):
+    """The sorts of place that a status covers."""
+
+ERASURE_PLACE_KIND_UNSPECIFIED: ErasurePlaceKind.ValueType  # 0
+"""Never sent."""
+ERASURE_PLACE_KIND_TABLES: ErasurePlaceKind.ValueType  # 1
+"""The log, the sources and the state, as any query sees them."""
+ERASURE_PLACE_KIND_INDEXES: ErasurePlaceKind.ValueType  # 2
+"""Those of fields, words and meaning."""
+ERASURE_PLACE_KIND_FILES: ErasurePlaceKind.ValueType  # 3
+"""The database's own files, with its write-ahead log."""
+ERASURE_PLACE_KIND_STATEMENT_LOG: ErasurePlaceKind.ValueType  # 4
+"""Postgres's log of statements. It is listed only while it is set to record values."""
+ERASURE_PLACE_KIND_PEER: ErasurePlaceKind.ValueType  # 5
+"""Another instance, on its own word."""
+Global___ErasurePlaceKind: _TypeAlias = ErasurePlaceKind  # noqa: Y015
+
+class _ErasureState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ErasureStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErasureState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ERASURE_STATE_UNSPECIFIED: _ErasureState.ValueType  # 0
+    """Never sent."""
+    ERASURE_STATE_DONE: _ErasureState.ValueType  # 1
+    """The content has gone."""
+    ERASURE_STATE_PENDING: _ErasureState.ValueType  # 2
+    """It may still be there, and the server keeps trying."""
+    ERASURE_STATE_BEYOND_REACH: _ErasureState.ValueType  # 3
+    """It may still be there, and only an operator can change that."""
+
+class ErasureState(_ErasureState, metaclass=_ErasureStateEnumTypeWrapper):
+    """How far an erasure has got in one place."""
+
+ERASURE_STATE_UNSPECIFIED: ErasureState.ValueType  # 0
+"""Never sent."""
+ERASURE_STATE_DONE: ErasureState.ValueType  # 1
+"""The content has gone."""
+ERASURE_STATE_PENDING: ErasureState.ValueType  # 2
+"""It may still be there, and the server keeps trying."""
+ERASURE_STATE_BEYOND_REACH: ErasureState.ValueType  # 3
+"""It may still be there, and only an operator can change that."""
+Global___ErasureState: _TypeAlias = ErasureState  # noqa: Y015
+
 @_typing.final
 class PreviewErasureRequest(_message.Message):
-    """It names from 1 to 10,000 entities and sources."""
+    """It names from 1 to 10,000 entities, observations, sources and names."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -28,13 +93,31 @@ class PreviewErasureRequest(_message.Message):
     ENTITY_IDS_FIELD_NUMBER: _builtins.int
     SOURCE_IDS_FIELD_NUMBER: _builtins.int
     WITH_THREADS_FIELD_NUMBER: _builtins.int
+    OBSERVATION_IDS_FIELD_NUMBER: _builtins.int
+    FIND_MENTIONS_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
+    WITH_MENTIONS_FIELD_NUMBER: _builtins.int
     space: _builtins.str
     with_threads: _builtins.bool
     """The threads are to be erased too, so their sources and referrers count."""
+    find_mentions: _builtins.bool
+    """Look through the log for the names and identifiers of the first entity, and of the others of
+    its type. If they have any, that takes time in proportion to the log.
+    """
+    with_mentions: _builtins.bool
+    """The mentions that are not partial are to be erased too, so their sources count."""
     @_builtins.property
     def entity_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def source_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def observation_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Facts, corrections and links, each to be erased by itself."""
+
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """More names to look for, such as a nickname."""
+
     def __init__(
         self,
         *,
@@ -42,10 +125,14 @@ class PreviewErasureRequest(_message.Message):
         entity_ids: _abc.Iterable[_builtins.str] | None = ...,
         source_ids: _abc.Iterable[_builtins.str] | None = ...,
         with_threads: _builtins.bool = ...,
+        observation_ids: _abc.Iterable[_builtins.str] | None = ...,
+        find_mentions: _builtins.bool = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        with_mentions: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_ids", b"entity_ids", "source_ids", b"source_ids", "space", b"space", "with_threads", b"with_threads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_ids", b"entity_ids", "find_mentions", b"find_mentions", "names", b"names", "observation_ids", b"observation_ids", "source_ids", b"source_ids", "space", b"space", "with_mentions", b"with_mentions", "with_threads", b"with_threads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -61,6 +148,8 @@ class PreviewErasureResponse(_message.Message):
     THREAD_ENTITIES_FIELD_NUMBER: _builtins.int
     SOURCES_FIELD_NUMBER: _builtins.int
     REFERRER_IDS_FIELD_NUMBER: _builtins.int
+    OBSERVATIONS_FIELD_NUMBER: _builtins.int
+    MENTIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def entities(self) -> _containers.RepeatedCompositeFieldContainer[Global___ErasableEntity]:
         """The survivors of those that were named."""
@@ -77,6 +166,16 @@ class PreviewErasureResponse(_message.Message):
     def referrer_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Other entities that link or refer to what is to be erased. Their own text may name it."""
 
+    @_builtins.property
+    def observations(self) -> _containers.RepeatedCompositeFieldContainer[Global___ErasableObservation]:
+        """Those that were named and, `with_mentions`, the mentions that are not partial. Any that goes
+        with an entity is left out.
+        """
+
+    @_builtins.property
+    def mentions(self) -> _containers.RepeatedCompositeFieldContainer[Global___ErasableObservation]:
+        """Observations that would stay, and that hold one of the names."""
+
     def __init__(
         self,
         *,
@@ -84,14 +183,56 @@ class PreviewErasureResponse(_message.Message):
         thread_entities: _abc.Iterable[Global___ErasableEntity] | None = ...,
         sources: _abc.Iterable[Global___ErasableSource] | None = ...,
         referrer_ids: _abc.Iterable[_builtins.str] | None = ...,
+        observations: _abc.Iterable[Global___ErasableObservation] | None = ...,
+        mentions: _abc.Iterable[Global___ErasableObservation] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entities", b"entities", "referrer_ids", b"referrer_ids", "sources", b"sources", "thread_entities", b"thread_entities"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entities", b"entities", "mentions", b"mentions", "observations", b"observations", "referrer_ids", b"referrer_ids", "sources", b"sources", "thread_entities", b"thread_entities"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PreviewErasureResponse: _TypeAlias = PreviewErasureResponse  # noqa: Y015
+
+@_typing.final
+class ErasableObservation(_message.Message):
+    """A fact, a correction or a link."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OBSERVATION_ID_FIELD_NUMBER: _builtins.int
+    ENTITY_ID_FIELD_NUMBER: _builtins.int
+    FIELDS_FIELD_NUMBER: _builtins.int
+    MENTION_FIELD_NUMBER: _builtins.int
+    IS_PARTIAL_FIELD_NUMBER: _builtins.int
+    observation_id: _builtins.str
+    """What `Erasure.observation_id` takes."""
+    entity_id: _builtins.str
+    """The entity that it was written on, which its erasure must name."""
+    mention: _builtins.str
+    """The name or identifier that it holds. Empty if it was chosen by its ID."""
+    is_partial: _builtins.bool
+    """That is only a key or a part of a name, which may mean somebody else."""
+    @_builtins.property
+    def fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 20 of the fields that it sets, or a link's kind."""
+
+    def __init__(
+        self,
+        *,
+        observation_id: _builtins.str = ...,
+        entity_id: _builtins.str = ...,
+        fields: _abc.Iterable[_builtins.str] | None = ...,
+        mention: _builtins.str = ...,
+        is_partial: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_id", b"entity_id", "fields", b"fields", "is_partial", b"is_partial", "mention", b"mention", "observation_id", b"observation_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ErasableObservation: _TypeAlias = ErasableObservation  # noqa: Y015
 
 @_typing.final
 class ErasableEntity(_message.Message):
@@ -171,3 +312,89 @@ class ErasableSource(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ErasableSource: _TypeAlias = ErasableSource  # noqa: Y015
+
+@_typing.final
+class GetErasureStatusRequest(_message.Message):
+    """Asks about every erasure that the space's log holds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPACE_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    """Empty means `default`."""
+    def __init__(
+        self,
+        *,
+        space: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetErasureStatusRequest: _TypeAlias = GetErasureStatusRequest  # noqa: Y015
+
+@_typing.final
+class GetErasureStatusResponse(_message.Message):
+    """Nothing that is known of is left to do if every place is done."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLACES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def places(self) -> _containers.RepeatedCompositeFieldContainer[Global___ErasurePlace]:
+        """This instance's first, then each direct peer by name. For a caller that is no admin, the peers
+        have no names, and those in the same state are one place.
+        """
+
+    def __init__(
+        self,
+        *,
+        places: _abc.Iterable[Global___ErasurePlace] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["places", b"places"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetErasureStatusResponse: _TypeAlias = GetErasureStatusResponse  # noqa: Y015
+
+@_typing.final
+class ErasurePlace(_message.Message):
+    """Somewhere that erased content was, or may have been."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    IS_ON_ITS_WAY_FIELD_NUMBER: _builtins.int
+    kind: Global___ErasurePlaceKind.ValueType
+    """What sort of place it is."""
+    name: _builtins.str
+    """A peer's name."""
+    state: Global___ErasureState.ValueType
+    """Whether the content has gone from it."""
+    detail: _builtins.str
+    """Unless it is done: why not, and what to do."""
+    is_on_its_way: _builtins.bool
+    """A connected peer that has yet to report, and should within moments."""
+    def __init__(
+        self,
+        *,
+        kind: Global___ErasurePlaceKind.ValueType = ...,
+        name: _builtins.str = ...,
+        state: Global___ErasureState.ValueType = ...,
+        detail: _builtins.str = ...,
+        is_on_its_way: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "is_on_its_way", b"is_on_its_way", "kind", b"kind", "name", b"name", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ErasurePlace: _TypeAlias = ErasurePlace  # noqa: Y015

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class ErasureServiceStub(object):
-    """Looks before an erasure, which is itself a write; see Erasure.
+    """Looks before and after an erasure, which is itself a write; see Erasure.
     """
 
     def __init__(self, channel):
@@ -40,15 +40,28 @@ class ErasureServiceStub(object):
                 request_serializer=neotoma_dot_v1_dot_erasure__service__pb2.PreviewErasureRequest.SerializeToString,
                 response_deserializer=neotoma_dot_v1_dot_erasure__service__pb2.PreviewErasureResponse.FromString,
                 _registered_method=True)
+        self.GetErasureStatus = channel.unary_unary(
+                '/neotoma.v1.ErasureService/GetErasureStatus',
+                request_serializer=neotoma_dot_v1_dot_erasure__service__pb2.GetErasureStatusRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_erasure__service__pb2.GetErasureStatusResponse.FromString,
+                _registered_method=True)
 
 
 class ErasureServiceServicer(object):
-    """Looks before an erasure, which is itself a write; see Erasure.
+    """Looks before and after an erasure, which is itself a write; see Erasure.
     """
 
     def PreviewErasure(self, request, context):
         """Says what erasing would destroy, and what it would leave, as of one moment. It needs the grants
         to read and to erase what is named. Whatever the caller may not read is left out.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetErasureStatus(self, request, context):
+        """Says where the space's erasures have been carried out, and where not. It needs the grant to
+        erase some type, or an admin.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -62,6 +75,11 @@ def add_ErasureServiceServicer_to_server(servicer, server):
                     request_deserializer=neotoma_dot_v1_dot_erasure__service__pb2.PreviewErasureRequest.FromString,
                     response_serializer=neotoma_dot_v1_dot_erasure__service__pb2.PreviewErasureResponse.SerializeToString,
             ),
+            'GetErasureStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetErasureStatus,
+                    request_deserializer=neotoma_dot_v1_dot_erasure__service__pb2.GetErasureStatusRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_erasure__service__pb2.GetErasureStatusResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'neotoma.v1.ErasureService', rpc_method_handlers)
@@ -71,7 +89,7 @@ def add_ErasureServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ErasureService(object):
-    """Looks before an erasure, which is itself a write; see Erasure.
+    """Looks before and after an erasure, which is itself a write; see Erasure.
     """
 
     @staticmethod
@@ -91,6 +109,33 @@ class ErasureService(object):
             '/neotoma.v1.ErasureService/PreviewErasure',
             neotoma_dot_v1_dot_erasure__service__pb2.PreviewErasureRequest.SerializeToString,
             neotoma_dot_v1_dot_erasure__service__pb2.PreviewErasureResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetErasureStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.ErasureService/GetErasureStatus',
+            neotoma_dot_v1_dot_erasure__service__pb2.GetErasureStatusRequest.SerializeToString,
+            neotoma_dot_v1_dot_erasure__service__pb2.GetErasureStatusResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ErasureServiceStub:
-    """Looks before an erasure, which is itself a write; see Erasure."""
+    """Looks before and after an erasure, which is itself a write; see Erasure."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -37,19 +37,27 @@ class ErasureServiceStub:
     """Says what erasing would destroy, and what it would leave, as of one moment. It needs the grants
     to read and to erase what is named. Whatever the caller may not read is left out.
     """
+    GetErasureStatus: _grpc.UnaryUnaryMultiCallable[_erasure_service_pb2.GetErasureStatusRequest, _erasure_service_pb2.GetErasureStatusResponse]
+    """Says where the space's erasures have been carried out, and where not. It needs the grant to
+    erase some type, or an admin.
+    """
 
 @_typing.type_check_only
 class ErasureServiceAsyncStub(ErasureServiceStub):
-    """Looks before an erasure, which is itself a write; see Erasure."""
+    """Looks before and after an erasure, which is itself a write; see Erasure."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     PreviewErasure: _aio.UnaryStreamMultiCallable[_erasure_service_pb2.PreviewErasureRequest, _erasure_service_pb2.PreviewErasureResponse]  # type: ignore[assignment]
     """Says what erasing would destroy, and what it would leave, as of one moment. It needs the grants
     to read and to erase what is named. Whatever the caller may not read is left out.
     """
+    GetErasureStatus: _aio.UnaryUnaryMultiCallable[_erasure_service_pb2.GetErasureStatusRequest, _erasure_service_pb2.GetErasureStatusResponse]  # type: ignore[assignment]
+    """Says where the space's erasures have been carried out, and where not. It needs the grant to
+    erase some type, or an admin.
+    """
 
 class ErasureServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Looks before an erasure, which is itself a write; see Erasure."""
+    """Looks before and after an erasure, which is itself a write; see Erasure."""
 
     @_abc_1.abstractmethod
     def PreviewErasure(
@@ -59,6 +67,16 @@ class ErasureServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_erasure_service_pb2.PreviewErasureResponse], _abc.AsyncIterator[_erasure_service_pb2.PreviewErasureResponse]]:
         """Says what erasing would destroy, and what it would leave, as of one moment. It needs the grants
         to read and to erase what is named. Whatever the caller may not read is left out.
+        """
+
+    @_abc_1.abstractmethod
+    def GetErasureStatus(
+        self,
+        request: _erasure_service_pb2.GetErasureStatusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_erasure_service_pb2.GetErasureStatusResponse, _abc.Awaitable[_erasure_service_pb2.GetErasureStatusResponse]]:
+        """Says where the space's erasures have been carried out, and where not. It needs the grant to
+        erase some type, or an admin.
         """
 
 def add_ErasureServiceServicer_to_server(servicer: ErasureServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

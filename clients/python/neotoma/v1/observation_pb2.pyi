@@ -444,7 +444,7 @@ Global___Merge: _TypeAlias = Merge  # noqa: Y015
 
 @_typing.final
 class Erasure(_message.Message):
-    """Erases the entity that the observation names by ID, or else a source.
+    """Erases the entity that the observation names by ID, one observation of it, or else a source.
 
     Of an entity, it destroys the facts, corrections and links, from it or to it, that were accepted
     up to the time of the erasure's own receipt, whenever those arrive. Their hashes and receipts
@@ -454,16 +454,22 @@ class Erasure(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SOURCE_ID_FIELD_NUMBER: _builtins.int
+    OBSERVATION_ID_FIELD_NUMBER: _builtins.int
     source_id: _builtins.str
     """The source is destroyed, and is never stored again. `entity_type` says which peers hear of it."""
+    observation_id: _builtins.str
+    """Format 2. Of all that erasing the entity would destroy, only this observation goes, provided
+    that it is the entity's own. State is then as if it had never been written.
+    """
     def __init__(
         self,
         *,
         source_id: _builtins.str = ...,
+        observation_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["source_id", b"source_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["observation_id", b"observation_id", "source_id", b"source_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

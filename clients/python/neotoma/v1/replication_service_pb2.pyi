@@ -359,10 +359,13 @@ class SendResponse(_message.Message):
     RESUME_FIELD_NUMBER: _builtins.int
     TAKEN_FIELD_NUMBER: _builtins.int
     WANTS_SOURCES_FIELD_NUMBER: _builtins.int
+    HELD_BACK_ERASURE_COUNT_FIELD_NUMBER: _builtins.int
     taken: _builtins.int
     """Observations that were new to it."""
     wants_sources: _builtins.bool
     """The batch cites sources that it lacks."""
+    held_back_erasure_count: _builtins.int
+    """As in its Standing, at `resume`. A receiver that knows only format 1 does not say."""
     @_builtins.property
     def resume(self) -> Global___Resume:
         """Where the receiver stands now, whether or not it took the batch."""
@@ -373,12 +376,15 @@ class SendResponse(_message.Message):
         resume: Global___Resume | None = ...,
         taken: _builtins.int = ...,
         wants_sources: _builtins.bool = ...,
+        held_back_erasure_count: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["resume", b"resume"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_held_back_erasure_count", b"_held_back_erasure_count", "held_back_erasure_count", b"held_back_erasure_count", "resume", b"resume"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["resume", b"resume", "taken", b"taken", "wants_sources", b"wants_sources"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held_back_erasure_count", b"_held_back_erasure_count", "held_back_erasure_count", b"held_back_erasure_count", "resume", b"resume", "taken", b"taken", "wants_sources", b"wants_sources"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__held_back_erasure_count: _TypeAlias = _typing.Literal["held_back_erasure_count"]  # noqa: Y015
+    _WhichOneofArgType__held_back_erasure_count: _TypeAlias = _typing.Literal["_held_back_erasure_count", b"_held_back_erasure_count"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__held_back_erasure_count) -> _WhichOneofReturnType__held_back_erasure_count | None: ...
 
 Global___SendResponse: _TypeAlias = SendResponse  # noqa: Y015
 

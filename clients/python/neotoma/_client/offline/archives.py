@@ -2,8 +2,9 @@
 
 The log is held to the rule of erasure: what an erasure reaches is blank, and nothing else is. An
 erasure reaches the facts, corrections and links, from or to its entity, that were accepted up to
-its own receipt's time. It comes after them in the log, so the verdict must wait for the end. Until
-then their IDs wait in a temporary database, which keeps memory flat.
+its own receipt's time, or else just the one of its entity's that it names. It comes after them in
+the log, so the verdict must wait for the end. Until then their IDs wait in a temporary database,
+which keeps memory flat.
 """
 
 import re
@@ -144,10 +145,14 @@ class ArchiveCheck(ExitStack):
             observation, found = envelope.observation(index, position), resolutions[index]
             if observation is None or observation.WhichOneof("statement") in ERASABLE_STATEMENTS:
                 ends, is_blank = (found.entity_id, found.to_entity_id), observation is None
-                erasables.append((position, *ends, accepted_at_us, is_blank))
+                own_id = observation_id_of(envelope.receipt.write_id, index, found.entity_id)
+                itself = f"{found.entity_id} {own_id}"
+                erasables.append((position, *ends, itself, accepted_at_us, is_blank))
                 self._erased += is_blank
             elif observation.HasField("erase"):
                 erased_id = found.entity_id or observation.erase.source_id
+                if observation.erase.observation_id:
+                    erased_id += f" {observation.erase.observation_id}"
                 self._ledger.add_erasure(erased_id, accepted_at_us)
                 self._erasures += 1
             self._tree.add(envelope.leaf(index))
@@ -200,18 +205,20 @@ class ArchiveCheck(ExitStack):
             raise Unsound("A source has been added, renamed or left out.")
 
 
-# The position, both ends, when it was accepted, and whether it is blank.
-Erasable = tuple[int, str, str, int, bool]
+# The position, both ends, its entity with its own ID, when it was accepted, and if it is blank.
+Erasable = tuple[int, str, str, str, int, bool]
 
 _TABLES = """
     PRAGMA journal_mode = OFF;
-    CREATE TABLE erasables (position INTEGER PRIMARY KEY, near, far, accepted_at_us, is_blank);
+    CREATE TABLE erasables (
+        position INTEGER PRIMARY KEY, near, far, itself, accepted_at_us, is_blank
+    );
     CREATE TABLE erasures (erased_id TEXT, until_us, PRIMARY KEY (erased_id, until_us));
 """
 _FIRST_BREACH = """
     SELECT position, is_blank FROM erasables
     WHERE is_blank != EXISTS (
-        SELECT 1 FROM erasures WHERE erased_id IN (near, far) AND until_us >= accepted_at_us
+        SELECT 1 FROM erasures WHERE erased_id IN (near, far, itself) AND until_us >= accepted_at_us
     )
     ORDER BY position LIMIT 1
 """
@@ -227,10 +234,10 @@ class ErasureLedger:
         self._database.close()
 
     def add_erasables(self, erasables: Iterable[Erasable]) -> None:
-        self._add("INSERT INTO erasables VALUES (?, ?, ?, ?, ?)", erasables)
+        self._add("INSERT INTO erasables VALUES (?, ?, ?, ?, ?, ?)", erasables)
 
     def add_erasure(self, erased_id: str, accepted_at_us: int) -> None:
-        """The ID is an entity's or a source's."""
+        """The ID is a source's, an entity's, or an entity's and then its observation's."""
         self._add("INSERT OR IGNORE INTO erasures VALUES (?, ?)", [(erased_id, accepted_at_us)])
 
     def has_erasure_of(self, erased_id: str) -> bool:
