@@ -99,7 +99,10 @@ from ._client.writes import ObservationResult as ObservationResult
 from ._client.writes import Outranked as Outranked
 from ._client.writes import WriteResult as WriteResult
 from ._client.writes import WriteWarning as WriteWarning
+from ._exports import ExportedLinks as ExportedLinks
 from ._exports import ExportedSnapshots as ExportedSnapshots
 from ._protocol.errors import Fault as Fault
 from ._protocol.errors import NeotomaError as NeotomaError
 from ._protocol.keys import Key as Key
+from ._sql import SqlResult as SqlResult
+from ._tables import to_arrow as to_arrow

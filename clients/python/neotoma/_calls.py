@@ -11,7 +11,7 @@ from functools import cached_property
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_args, overload
 
-from neotoma import _exports
+from neotoma import _exports, _sql
 from neotoma._client import (
     access,
     archives,
@@ -184,6 +184,7 @@ class Calls(Endpoint):
     search = single(queries.search)
     lookup = single(queries.lookup)
     duplicates = paged(queries.duplicates)
+    sql = drained(_sql.sql)
 
     observation = single(history_topic.observation)
     history = paged(history_topic.history)
@@ -256,6 +257,7 @@ class Calls(Endpoint):
     export_archive = drained(archives.export_archive)
     import_archive = single(archives.import_archive)
     export_snapshots = single(_exports.export_snapshots)
+    export_links = drained(_exports.export_links)
 
     create_space = single(spaces_topic.create_space)
     spaces = paged(spaces_topic.list_spaces)

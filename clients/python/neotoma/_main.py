@@ -33,6 +33,7 @@ from neotoma._cli import (
     schemas,
     signals,
     sources,
+    sql,
     writes,
 )
 from neotoma._documents.results import printable
@@ -52,6 +53,7 @@ _MODULES = (
     recall,
     entities,
     graph,
+    sql,
     web_commands,
     signals,
     mirror_commands,

@@ -8,7 +8,7 @@ extensions before it sees the query. No name of a type or a field is ever put in
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -46,6 +46,13 @@ _LOCK = """
 """
 # Arrow would give these as opaque bytes, or without their zone.
 _AS_TEXT = {"bit", "bignum", "uhugeint", "time with time zone", "variant"}
+# By SQL's type: what makes a row's value of Arrow's.
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {
+    "HUGEINT": int,
+    "UHUGEINT": int,
+    "BIGNUM": int,
+    "JSON": json.loads,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +98,8 @@ def sql(
         tree = yield Work(partial(database.parse, query))
         position = yield from position_at(session, known_at)
         schemas = {s.type: s for s in (yield from list_schemas(session, known_at=position))}
-        named, notes = set(_table_names(tree)), []
+        named = set(_table_names(tree))
+        notes: list[str] = []
         for name in sorted(named):
             if table := (yield from _read(session, name, position, schemas)):
                 arrow_table, found = yield Work(table.finish)
@@ -253,7 +261,7 @@ def _distinct(names: list[str]) -> list[str]:
 
 
 def _values(name: str, column: Any, sql_type: str) -> list[Any]:
-    convert = {"HUGEINT": int, "UHUGEINT": int, "BIGNUM": int, "JSON": json.loads}.get(sql_type)
+    convert = _CONVERSIONS.get(sql_type)
     try:
         values: list[Any] = column.to_pylist()
     except (OverflowError, ValueError) as error:

@@ -15,9 +15,10 @@ from neotoma._documents.results import (
     shown,
     verification_document,
 )
+from neotoma._documents.values import position_or_time
 from neotoma._protocol.errors import invalid
 from neotoma._terminal.invocation import Invocation
-from neotoma._terminal.options import EntityId, ObservationId, Overwrite
+from neotoma._terminal.options import EntityId, KnownAt, ObservationId, Overwrite
 from neotoma._terminal.output import archive_in_words, say, to_the_second
 from neotoma._terminal.progress import staged_bar
 from neotoma._terminal.sections import Commands, Section
@@ -31,8 +32,13 @@ _KeptIn = Annotated[
     typer.Option("--checkpoint-file", metavar="FILE", help="Default: one in the data folder."),
 ]
 
-_Format = Literal["archive", "jsonl", "csv"]
-_FORMATS_BY_SUFFIX: dict[str, _Format] = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_Format = Literal["archive", "jsonl", "csv", "parquet"]
+_FORMATS_BY_SUFFIX: dict[str, _Format] = {
+    ".csv": "csv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+}
 
 
 def checkpoint(
@@ -221,18 +227,26 @@ def export(
     invocation: Invocation,
     file: Annotated[str, typer.Argument(metavar="[FILE]", help="Default: standard output.")] = "-",
     format: Annotated[
-        _Format | None, typer.Option(help="Default: archive, unless FILE is .csv or .jsonl.")
+        _Format | None,
+        typer.Option(help="Default: archive, unless FILE is .csv, .jsonl or .parquet."),
     ] = None,
     entity_type: Annotated[
-        str | None, typer.Option("--type", metavar="TYPE", help="For jsonl and csv.")
+        str | None, typer.Option("--type", metavar="TYPE", help="Not for an archive.")
     ] = None,
+    links: Annotated[
+        bool, typer.Option("--links", help="The entities' links, in place of their snapshots.")
+    ] = False,
+    known_at: KnownAt = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write the space as an archive, or its snapshots as JSON Lines or CSV."""
+    """Write the space as an archive, or its snapshots or links as JSON Lines, CSV or Parquet."""
     format = format or _FORMATS_BY_SUFFIX.get(Path(file).suffix.lower(), "archive")
     is_piped = file == "-"
-    if format == "archive" and entity_type:
-        raise invalid("--type", "An archive holds the whole space. Give --format jsonl or csv.")
+    for option, given in {"--type": entity_type, "--links": links, "--known-at": known_at}.items():
+        if format == "archive" and given:
+            advice = "Give --format jsonl, csv or parquet."
+            raise invalid(option, f"An archive holds the whole space. {advice}")
+    moment = position_or_time(known_at, "--known-at")
     # Text in a CSV file could hold terminal escapes.
     if is_piped and format != "jsonl" and (sys.stdout.isatty() or invocation.as_json):
         raise invalid("", "Name a FILE, or redirect the output and leave out --json.")
@@ -242,12 +256,19 @@ def export(
         if format == "archive":
             result = archive = client.export_archive(to, overwrite=overwrite, on_progress=show)
             summary = archive_in_words(archive)
+        elif links:
+            result = linked = client.export_links(
+                to, format, entity_type, known_at=moment, overwrite=overwrite, on_progress=show
+            )
+            summary = f"{counted(linked.links, 'link')}, as of position {linked.position:,},"
         else:
             result = plain = client.export_snapshots(
-                to, format, entity_type, overwrite=overwrite, on_progress=show
+                to, format, entity_type, known_at=moment, overwrite=overwrite, on_progress=show
             )
             entities = counted(plain.entities, "entity", "entities")
             summary = f"{entities}, as of position {plain.position:,},"
+    for note in getattr(result, "notes", ()):
+        invocation.announce(f"Note: {note}")
     if not is_piped:
         invocation.report(result, f"Wrote {summary} to {file}")
 

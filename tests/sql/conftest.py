@@ -1,0 +1,1 @@
+from tests.proofs.owners import *  # noqa: F403
