@@ -1,6 +1,7 @@
 """Checks values against a field's definition."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import re2
 
@@ -10,7 +11,7 @@ from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.errors import quoted
 from neotoma_server.core.identity import identifying_text
 from neotoma_server.core.names import type_of
-from neotoma_server.core.values import comparable
+from neotoma_server.core.values import comparable, comparable_content, kind_and_content
 
 _KINDS_BY_TYPE: dict[FieldType.ValueType, tuple[str, ...]] = {
     schema_pb2.FIELD_TYPE_TEXT: ("text",),
@@ -25,7 +26,11 @@ _KINDS_BY_TYPE: dict[FieldType.ValueType, tuple[str, ...]] = {
     schema_pb2.FIELD_TYPE_LIST: ("list",),
     schema_pb2.FIELD_TYPE_MAP: ("map",),
 }
+_KINDS = (None, *Value.DESCRIPTOR.fields_by_name)
 _MAX_LISTED_CHOICES = 10
+
+# Is given a value's kind and content.
+_Test = Callable[[str | None, Any], str | None]
 
 
 def compile_pattern(pattern: str) -> Callable[[str], object] | None:
@@ -51,6 +56,8 @@ def bound_of(value: Value) -> str | None:
 
 
 class FieldConstraints:
+    """What to ask of a field's values, worked out once for each version of its schema."""
+
     def __init__(self, definition: FieldDefinition) -> None:
         self.definition = definition
         self.minimum = bound_of(definition.minimum)
@@ -60,18 +67,15 @@ class FieldConstraints:
         self._allowed = frozenset(map(comparable, definition.allowed.values))
         self._pattern = compile_pattern(definition.pattern) if definition.pattern else None
         self._min_length, self._max_length = definition.min_length, definition.max_length
-        self._compares = bool(self._allowed or self.minimum or self.maximum)
-        self._restricts_scalars = any(
-            (
-                self._allowed,
-                self.minimum,
-                self.maximum,
-                self._pattern,
-                definition.min_length,
-                definition.max_length,
-                definition.reference_type,
-            )
-        )
+        self._reference_type = definition.reference_type
+        compares = self._allowed or self.minimum or self.maximum
+        common: tuple[_Test, ...] = (self._comparison_violation,) if compares else ()
+        # By kind, just the tests that the definition gives a scalar of that kind.
+        self._tests = dict.fromkeys(_KINDS, common)
+        if self._pattern or self._min_length or self._max_length:
+            self._tests["text"] += (self._text_violation,)
+        if self._reference_type:
+            self._tests["reference"] += (self._reference_violation,)
 
     @property
     def scalar_kinds(self) -> tuple[str, ...]:
@@ -80,42 +84,43 @@ class FieldConstraints:
 
     def violation(self, value: Value) -> str | None:
         """How the value breaks the definition, as a sentence that does not quote it."""
-        kind = value.WhichOneof("kind")
+        return self.content_violation(*kind_and_content(value))
+
+    def content_violation(self, kind: str | None, content: Any) -> str | None:
         if kind == "null":
             return None
         if self._kinds and kind not in self._kinds:
             return f"The value must be {' or '.join(self._kinds)}, not {kind}."
         if kind == "list":
-            return self._first_violation(value.list.values)
+            return self._first_violation(content.values)
         if kind == "map":
-            return self._first_violation(value.map.entries.values())
-        return self._scalar_violation(value, kind) if self._restricts_scalars else None
+            return self._first_violation(content.entries.values())
+        for test in self._tests[kind]:
+            if violation := test(kind, content):
+                return violation
+        return None
 
     def element_violation(self, element: Value) -> str | None:
-        kind = element.WhichOneof("kind")
+        kind, content = kind_and_content(element)
         if kind == "null":
             return None
         if self._element_kinds and kind not in self._element_kinds:
             return f"Each element must be {' or '.join(self._element_kinds)}, not {kind}."
-        return self._scalar_violation(element, kind) if self._restricts_scalars else None
+        for test in self._tests[kind]:
+            if violation := test(kind, content):
+                return violation
+        return None
 
     def _first_violation(self, elements: Iterable[Value]) -> str | None:
         return next(filter(None, map(self.element_violation, elements)), None)
 
-    def _scalar_violation(self, value: Value, kind: str | None) -> str | None:
-        if self._compares and (violation := self._comparison_violation(comparable(value))):
-            return violation
-        if kind == "text":
-            return self._text_violation(value.text)
-        if kind == "reference" and (target := self.definition.reference_type) not in (
-            "",
-            type_of(value.reference),
-        ):
-            return f"The reference must point to a {target}."
+    def _reference_violation(self, _kind: str | None, entity_id: str) -> str | None:
+        if type_of(entity_id) != self._reference_type:
+            return f"The reference must point to a {self._reference_type}."
         return None
 
-    def _comparison_violation(self, text: str) -> str | None:
-        definition = self.definition
+    def _comparison_violation(self, kind: str | None, content: Any) -> str | None:
+        definition, text = self.definition, comparable_content(kind, content)
         if self._allowed and text not in self._allowed:
             choices = [quoted(identifying_text(choice)) for choice in definition.allowed.values]
             more = ", …" if len(choices) > _MAX_LISTED_CHOICES else ""
@@ -126,7 +131,7 @@ class FieldConstraints:
             return f"The value must be at most {identifying_text(definition.maximum)}."
         return None
 
-    def _text_violation(self, text: str) -> str | None:
+    def _text_violation(self, _kind: str | None, text: str) -> str | None:
         if len(text) < self._min_length:
             return f"The text must have at least {self._min_length} characters."
         if self._max_length and len(text) > self._max_length:

@@ -13,7 +13,16 @@ from msgspec import Struct
 from neotoma.v1.schema_pb2 import STRATEGY_MAP, STRATEGY_UNION
 from neotoma.v1.value_pb2 import Value, ValueList, ValueMap
 from neotoma_server.core.claims import Claim, Register, Stamp, Strategy, rank
-from neotoma_server.core.values import NULL, TEXT_FAMILY, comparable, encode, shortened
+from neotoma_server.core.values import (
+    NULL,
+    TEXT_FAMILY,
+    Decoded,
+    comparable,
+    comparable_content,
+    decoded,
+    encode,
+    shortened,
+)
 
 HEAD = ""
 # In place of the value of a field that has none. No stored value is encoded so.
@@ -35,30 +44,30 @@ class Assertion(Struct, gc=False):
 
 
 def assertion_of(
-    strategy: Strategy, value: Value | None, removals: ValueList | None, is_correction: bool
+    strategy: Strategy, value: Decoded | None, removals: ValueList | None, is_correction: bool
 ) -> Assertion | None:
     """None for removals from a field that is not a set: they say nothing."""
     if strategy == STRATEGY_UNION:
         return _set_assertion(value, removals, is_correction)
     if value is None:
         return None
-    if strategy == STRATEGY_MAP and value.HasField("map"):
-        entries = value.map.entries.items()
+    if strategy == STRATEGY_MAP and value.kind == "map":
+        entries = value.content.entries.items()
         return Assertion(None, True, {TEXT_FAMILY + key: encode(entry) for key, entry in entries})
-    return Assertion(encode(value))
+    return Assertion(value.encoded)
 
 
 def _set_assertion(
-    value: Value | None, removals: ValueList | None, is_correction: bool
+    value: Decoded | None, removals: ValueList | None, is_correction: bool
 ) -> Assertion:
-    if value is not None and value.HasField("null"):
+    if value is not None and value.kind == "null":
         return Assertion(NULL)
     parts: dict[str, bytes | None] = {}
     if value is not None:
-        for element in value.list.values if value.HasField("list") else [value]:
-            parts[shortened(comparable(element))] = encode(element)
-    for element in removals.values if removals is not None else []:
-        parts[shortened(comparable(element))] = None
+        for element in map(decoded, value.content.values) if value.kind == "list" else [value]:
+            parts[shortened(comparable_content(element.kind, element.content))] = element.encoded
+    for removed in removals.values if removals is not None else []:
+        parts[shortened(comparable(removed))] = None
     return Assertion(NULL if is_correction and value is not None else None, True, parts)
 
 

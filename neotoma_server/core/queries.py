@@ -17,9 +17,10 @@ from neotoma_server.core import values
 from neotoma_server.core.claims import Register
 from neotoma_server.core.fields import HEAD, FieldState, whole_value
 from neotoma_server.core.identity import folded
+from neotoma_server.core.records import Values
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.spellings import Spelling, compare_spelled
-from neotoma_server.core.values import NULL, comparable
+from neotoma_server.core.values import NULL, comparable, comparable_content
 
 COLLECTION_FAMILIES = (values.LIST_FAMILY, values.MAP_FAMILY)
 # The family and 100 characters.
@@ -232,13 +233,18 @@ def sort_key(text: str) -> str:
     return text[0] if text[0] in COLLECTION_FAMILIES else text[:SORT_KEY_CHARACTERS]
 
 
-def comparables_of(state: EntityState) -> dict[str, str]:
-    """By field, leaving out those that are cleared."""
+def comparables_of(state: EntityState, at_hand: Values | None = None) -> dict[str, str]:
+    """By field, leaving out those that are cleared. A winner that is at hand needs no decoding."""
     texts = {}
     for name, field in state.fields.items():
-        if (encoded := field.winner.value) != NULL:
-            is_whole = isinstance(field, Register)
-            texts[name] = comparable(Value.FromString(encoded) if is_whole else whole_value(field))
+        if (encoded := field.winner.value) == NULL:
+            continue
+        if not isinstance(field, Register):
+            texts[name] = comparable(whole_value(field))
+        elif at_hand and (value := at_hand.get(name)) and value.encoded == encoded:
+            texts[name] = comparable_content(value.kind, value.content)
+        else:
+            texts[name] = comparable(Value.FromString(encoded))
     return texts
 
 

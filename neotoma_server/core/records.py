@@ -9,7 +9,10 @@ from neotoma.v1.snapshot_pb2 import Provenance
 from neotoma.v1.write_pb2 import TIER_SIGNED, Writer
 from neotoma_server.core.kinds import Kind, empty_observation, kind_of, target_of
 from neotoma_server.core.names import GUEST_PREFIX
-from neotoma_server.core.values import microseconds, timestamp
+from neotoma_server.core.values import Decoded, decoded, microseconds, timestamp
+
+# By field, in order of name.
+Values = dict[str, Decoded]
 
 _ORDER = struct.Struct(">QQ32sH")
 _BEFORE_YEAR_1_US = 1 << 56  # Makes every time positive, so that its bytes sort as it does.
@@ -55,6 +58,8 @@ class Record:
     index: int
     # The far end of a link or an unlink, as the origin resolved it.
     to_entity_id: str = ""
+    # What `values_of` gives, if the observation's checks have worked that out already.
+    values: Values | None = field(default=None, compare=False, repr=False)
     kind: Kind = field(init=False)
     observed_at_us: int = field(init=False)
 
@@ -111,6 +116,11 @@ def lasting_key(writer: Writer) -> bytes:
 def facts_of(observation: Observation) -> Facts:
     """Empty for the kinds that claim nothing."""
     return observation.correction if observation.HasField("correction") else observation.facts
+
+
+def values_of(observation: Observation) -> Values:
+    fields = facts_of(observation).fields
+    return {name: decoded(fields[name]) for name in sorted(fields)}
 
 
 def observed_at_us(observation: Observation, written_at_us: int) -> int:

@@ -25,7 +25,7 @@ from neotoma_server.core.fields import (
 )
 from neotoma_server.core.identity import exact, naming_text
 from neotoma_server.core.limits import MAX_NAME_BYTES
-from neotoma_server.core.records import Record, facts_of
+from neotoma_server.core.records import Record, Values, facts_of, values_of
 from neotoma_server.core.schemas import TypeSchema
 
 
@@ -90,11 +90,14 @@ class Change(Struct, gc=False):
     effects: dict[str, Effect] = {}
 
 
-def assertions_of(observation: Observation, schema: TypeSchema) -> dict[str, Assertion]:
-    facts, is_correction = facts_of(observation), observation.HasField("correction")
-    values, removals = facts.fields, facts.removals or None
+def assertions_of(
+    observation: Observation, schema: TypeSchema, values: Values | None = None
+) -> dict[str, Assertion]:
+    values = values or values_of(observation)
+    removals = facts_of(observation).removals or None
+    is_correction = observation.HasField("correction")
     assertions = {}
-    for name in sorted({*values, *removals} if removals else values):
+    for name in sorted({*values, *removals}) if removals else values:
         removed = removals.get(name) if removals else None
         if found := assertion_of(schema.strategy(name), values.get(name), removed, is_correction):
             assertions[name] = found

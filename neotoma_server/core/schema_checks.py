@@ -3,7 +3,7 @@
 Only the origin validates. The reducer takes whatever is in the log.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1 import schema_pb2 as pb
@@ -15,7 +15,7 @@ from neotoma_server.core.constraints import FieldConstraints, compile_pattern, e
 from neotoma_server.core.errors import Fault, Refusal, quoted
 from neotoma_server.core.names import is_entity_type, name_problem
 from neotoma_server.core.schemas import TypeSchema
-from neotoma_server.core.values import NUMBER_FAMILY, TIME_FAMILY, check_value
+from neotoma_server.core.values import NUMBER_FAMILY, TIME_FAMILY, Decoded, check_value
 
 _INVALID = reasons.ERROR_REASON_INVALID_SCHEMA
 _TOO_MANY = reasons.ERROR_REASON_LIMIT_EXCEEDED
@@ -114,18 +114,19 @@ def _contradiction(field: FieldConstraints) -> str | None:
     return None
 
 
-def facts_faults(facts: Facts, schema: TypeSchema) -> Iterator[Fault]:
-    declared, values = schema.fields, facts.fields
-    for name in values:
-        value = values[name]
+def facts_faults(
+    facts: Facts, values: Mapping[str, Decoded], schema: TypeSchema
+) -> Iterator[Fault]:
+    declared = schema.fields
+    for name, value in values.items():
         if name in declared:
-            if violation := declared[name].violation(value):
+            if violation := declared[name].content_violation(value.kind, value.content):
                 yield Fault(_VIOLATION, f"fields.{name}", violation)
         # Null passes, so that a field from before the schema was strict can be cleared.
-        elif schema.message.strict and not value.HasField("null"):
+        elif schema.message.strict and value.kind != "null":
             message = f"The schema is strict and does not declare {quoted(name)}."
             yield Fault(_VIOLATION, f"fields.{name}", message)
-    for name in facts.removals:
+    for name in facts.removals or ():
         if schema.strategy(name) != pb.STRATEGY_UNION:
             message = "Elements can be removed only from a field with the union strategy."
             yield Fault(_VIOLATION, f"removals.{name}", message)

@@ -3,6 +3,9 @@
 Two values agree exactly when `comparable` gives both the same text, and scalars of one family
 (numbers, times, texts) sort as those texts do. So the reducer and both databases need only
 compare strings, and cannot come to different answers.
+
+Asking a protobuf message anything is slow, so a write takes each value out of its message once, as
+a `Decoded`, and hands that to the checks, the reducer and the entity's row.
 """
 
 import math
@@ -10,9 +13,11 @@ import re
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from hashlib import sha256
+from typing import Any
 
 from google.protobuf.struct_pb2 import NULL_VALUE
 from google.protobuf.timestamp_pb2 import Timestamp
+from msgspec import Struct
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.value_pb2 import Value
@@ -37,50 +42,79 @@ _COMPLEMENT = str.maketrans("0123456789", "9876543210")
 _MAX_SHORT_CHARACTERS = 100
 
 
-def check_value(value: Value, may_be_large: bool = True) -> None:
-    if may_be_large and value.ByteSize() > limits.MAX_VALUE_BYTES:
-        raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, "A value may take at most 1 MiB.")
-    _check_nested(value, depth=0)
+class Decoded(Struct, gc=False):
+    # Which field of `Value` is set, if any, and what that holds.
+    kind: str | None
+    content: Any
+    encoded: bytes
 
 
-def _check_nested(value: Value, depth: int) -> None:
+def decoded(value: Value) -> Decoded:
     kind = value.WhichOneof("kind")
-    if kind in ("integer", "boolean"):
-        return
-    if kind not in ("list", "map"):
-        if problem := _scalar_problem(kind, value):
-            raise Refusal(reasons.ERROR_REASON_INVALID_VALUE, problem)
-        return
-    if depth == limits.MAX_VALUE_DEPTH:
+    # Only maps can be encoded in more than one order, and asking for order costs time.
+    encoded = (
+        value.SerializeToString(deterministic=True)
+        if kind in ("list", "map")
+        else value.SerializeToString()
+    )
+    return Decoded(kind, kind and getattr(value, kind), encoded)
+
+
+def kind_and_content(value: Value) -> tuple[str | None, Any]:
+    kind = value.WhichOneof("kind")
+    return kind, kind and getattr(value, kind)
+
+
+def check_value(value: Value) -> None:
+    check_decoded(decoded(value))
+
+
+def check_decoded(value: Decoded) -> None:
+    if len(value.encoded) > limits.MAX_VALUE_BYTES:
+        raise Refusal(reasons.ERROR_REASON_LIMIT_EXCEEDED, "A value may take at most 1 MiB.")
+    if value.kind in ("list", "map"):
+        _check_collection(value.kind, value.content, depth=1)
+    elif problem := _scalar_problem(value.kind, value.content):
+        raise Refusal(reasons.ERROR_REASON_INVALID_VALUE, problem)
+
+
+def _check_collection(kind: str | None, content: Any, depth: int) -> None:
+    if depth > limits.MAX_VALUE_DEPTH:
         raise Refusal(
             reasons.ERROR_REASON_LIMIT_EXCEEDED,
             f"Lists and maps may nest at most {limits.MAX_VALUE_DEPTH} deep.",
         )
-    for key in value.map.entries:
+    for key in content.entries if kind == "map" else ():
         if key and (problem := name_problem(key)):
             raise Refusal(reasons.ERROR_REASON_INVALID_VALUE, f"A map key {problem}.")
-    for element in value.list.values if kind == "list" else value.map.entries.values():
-        _check_nested(element, depth + 1)
+    for element in content.values if kind == "list" else content.entries.values():
+        inner_kind, inner = kind_and_content(element)
+        if inner_kind in ("list", "map"):
+            _check_collection(inner_kind, inner, depth + 1)
+        elif problem := _scalar_problem(inner_kind, inner):
+            raise Refusal(reasons.ERROR_REASON_INVALID_VALUE, problem)
 
 
-def _scalar_problem(kind: str | None, value: Value) -> str | None:
+def _scalar_problem(kind: str | None, content: Any) -> str | None:
     match kind:
-        case "text" if "\0" in value.text:
-            return "Text may not contain NUL."
-        case "double" if not math.isfinite(value.double):
+        case "text":
+            return "Text may not contain NUL." if "\0" in content else None
+        case "integer" | "boolean":
+            return None
+        case "double" if not math.isfinite(content):
             return "NaN and infinity cannot be stored. Store null, or text."
-        case "decimal" if not _is_decimal(value.decimal):
+        case "decimal" if not _is_decimal(content):
             return (
                 "A decimal is plain digits such as -19.90, "
                 f"at most {limits.MAX_DECIMAL_CHARACTERS} characters."
             )
-        case "date" if not _is_date(value.date):
+        case "date" if not _is_date(content):
             return "A date is a real day written as 2026-05-01."
-        case "timestamp" if not is_timestamp(value.timestamp):
+        case "timestamp" if not is_timestamp(content):
             return "A timestamp lies in the years 1 to 9999."
-        case "reference" if not is_entity_id(value.reference):
+        case "reference" if not is_entity_id(content):
             return "A reference is an entity's ID."
-        case "null" if value.null != NULL_VALUE:
+        case "null" if content != NULL_VALUE:
             return "The only null is NULL_VALUE."
         case None:
             return "The value has no kind. To clear a field, set it to null."
@@ -116,10 +150,7 @@ def timestamp_text(time: Timestamp) -> str:
 
 
 def encode(value: Value) -> bytes:
-    # Only maps can be encoded in more than one order, and asking for order costs time.
-    if value.WhichOneof("kind") in ("list", "map"):
-        return value.SerializeToString(deterministic=True)
-    return value.SerializeToString()
+    return decoded(value).encoded
 
 
 def agree(encoded: bytes, other: bytes) -> bool:
@@ -129,31 +160,36 @@ def agree(encoded: bytes, other: bytes) -> bool:
 
 
 def comparable(value: Value) -> str:
-    match value.WhichOneof("kind"):
+    kind = value.WhichOneof("kind")
+    return comparable_content(kind, kind and getattr(value, kind))
+
+
+def comparable_content(kind: str | None, content: Any) -> str:
+    match kind:
         case "text":
-            return TEXT_FAMILY + value.text
+            return f"{TEXT_FAMILY}{content}"
         case "integer":
-            digits = str(abs(number := value.integer))
-            return NUMBER_FAMILY + _sortable_number(number < 0, len(digits) - 1, digits)
+            digits = str(abs(content))
+            return NUMBER_FAMILY + _sortable_number(content < 0, len(digits) - 1, digits)
+        case "boolean":
+            return "b1" if content else "b0"
         case "double" | "decimal":
-            exact = number_of(value)
+            exact = _number(kind, content)
             digits = "".join(map(str, exact.as_tuple().digits))
             return NUMBER_FAMILY + _sortable_number(exact < 0, exact.adjusted(), digits)
         case "date":
-            return TIME_FAMILY + value.date
+            return f"{TIME_FAMILY}{content}"
         case "timestamp":
-            return TIME_FAMILY + timestamp_text(value.timestamp)
-        case "boolean":
-            return "b1" if value.boolean else "b0"
+            return TIME_FAMILY + timestamp_text(content)
         case "reference":
-            return "r" + value.reference
+            return f"r{content}"
         case "list":
-            tokens = [member_token(comparable(element)) for element in value.list.values]
+            tokens = [member_token(comparable(element)) for element in content.values]
             return LIST_FAMILY + "".join(tokens)
         case "map":
             return MAP_FAMILY + "".join(
                 member_token(TEXT_FAMILY + key) + member_token("=" + comparable(entry))
-                for key, entry in sorted(value.map.entries.items())
+                for key, entry in sorted(content.entries.items())
             )
     return "0"
 
@@ -173,15 +209,16 @@ def shortened(comparable_text: str) -> str:
 
 
 def number_of(value: Value) -> Decimal:
-    match value.WhichOneof("kind"):
-        case "integer":
-            return Decimal(value.integer)
-        case "decimal":
-            return Decimal(value.decimal)
+    return _number(*kind_and_content(value))
+
+
+def _number(kind: str | None, number: Any) -> Decimal:
+    if kind != "double":
+        return Decimal(number)
     # A double counts as the shortest decimal that reads back as it, so 0.1 agrees with "0.1".
     # Whole doubles in the range of int64 count exactly, so they sort among the integers.
-    is_whole = value.double.is_integer() and abs(value.double) <= 2**63
-    return Decimal(int(value.double)) if is_whole else Decimal(repr(value.double))
+    is_whole = number.is_integer() and abs(number) <= 2**63
+    return Decimal(int(number)) if is_whole else Decimal(repr(number))
 
 
 def _sortable_number(is_negative: bool, exponent: int, digits: str) -> str:

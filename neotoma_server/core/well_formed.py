@@ -23,9 +23,17 @@ from neotoma_server.core.names import (
     name_problem,
     type_of,
 )
-from neotoma_server.core.records import facts_of
+from neotoma_server.core.records import Values, facts_of
 from neotoma_server.core.schema_checks import patch_faults
-from neotoma_server.core.values import check_value, comparable, is_timestamp, microseconds
+from neotoma_server.core.values import (
+    Decoded,
+    check_decoded,
+    check_value,
+    comparable,
+    decoded,
+    is_timestamp,
+    microseconds,
+)
 
 Parsed = TypeVar("Parsed", bound=Message)
 
@@ -58,11 +66,18 @@ def has_unknown_fields(message: Message) -> bool:
 
 def is_of_an_entity(observation: Observation) -> bool:
     statement = observation.WhichOneof("statement")
-    return statement not in ("schema", *_REVERTS) and not observation.erase.source_id
+    if statement == "erase":
+        return not observation.erase.source_id
+    return statement != "schema" and statement not in _REVERTS
 
 
-def observation_faults(observation: Observation, index: int) -> Iterator[Fault]:
-    """Paths are relative to the observation, which is at `index` in its write."""
+def observation_faults(
+    observation: Observation, index: int, values: Values | None = None
+) -> Iterator[Fault]:
+    """Paths are relative to the observation, which is at `index` in its write.
+
+    Checking decodes each value that it claims. To keep those, pass an empty `values`.
+    """
     statement = observation.WhichOneof("statement")
     if statement in _REVERTS:
         if observation.entity_type or observation.WhichOneof("entity") or observation.supersedes:
@@ -76,8 +91,8 @@ def observation_faults(observation: Observation, index: int) -> Iterator[Fault]:
         yield Fault(_INVALID, "entity_of", _NOT_EARLIER)
     match statement:
         case "facts" | "correction":
-            yield from _facts_faults(facts_of(observation))
-            if observation.correction.removals:
+            yield from _facts_faults(facts_of(observation), {} if values is None else values)
+            if statement == "correction" and observation.correction.removals:
                 yield Fault(_INVALID, "removals", "A correction replaces a set. List what stays.")
         case "link" | "unlink":
             yield from _link_faults(getattr(observation, statement), index)
@@ -138,7 +153,8 @@ def _link_faults(link: Link, index: int) -> Iterator[Fault]:
         yield Fault(_TOO_MANY, "properties", "A link's properties may take at most 1 MiB.")
         return
     for name, value in link.properties.items():
-        yield from _named_value_faults("properties", name, value)
+        if fault := _named_value_fault("properties", name, decoded(value)):
+            yield fault
 
 
 def _erasure_faults(observation: Observation) -> Iterator[Fault]:
@@ -241,30 +257,33 @@ def _envelope_faults(observation: Observation) -> Iterator[Fault]:
         yield Fault(_INVALID, "observed_at", "A time lies in the years 1 to 9999.")
     if observation.expected_version < 0:
         yield Fault(_INVALID, "expected_version", "A version is not negative.")
-    if len(observation.supersedes) > limits.MAX_SUPERSEDES:
+    if not (supersedes := observation.supersedes):
+        return
+    if len(supersedes) > limits.MAX_SUPERSEDES:
         yield Fault(_TOO_MANY, "supersedes", f"Name at most {limits.MAX_SUPERSEDES}.")
-    elif not all(map(is_observation_id, observation.supersedes)):
+    elif not all(map(is_observation_id, supersedes)):
         yield Fault(_INVALID, "supersedes", _NOT_AN_OBSERVATION_ID)
 
 
-def _facts_faults(facts: Facts) -> Iterator[Fault]:
-    if len(facts.fields) + len(facts.removals) > limits.MAX_OBSERVATION_FIELDS:
+def _facts_faults(facts: Facts, values: Values) -> Iterator[Fault]:
+    fields, removals, reason = facts.fields, facts.removals, facts.reason
+    if len(fields) + len(removals) > limits.MAX_OBSERVATION_FIELDS:
         most = limits.MAX_OBSERVATION_FIELDS
         yield Fault(_TOO_MANY, "fields", f"An observation may set at most {most} fields.")
         return
-    if len(facts.reason) > limits.MAX_REASON_CHARACTERS or "\0" in facts.reason:
+    if len(reason) > limits.MAX_REASON_CHARACTERS or "\0" in reason:
         most = limits.MAX_REASON_CHARACTERS
         yield Fault(_INVALID, "reason", f"A reason is at most {most} characters, without NUL.")
     if facts.restates and not is_observation_id(facts.restates):
         yield Fault(_INVALID, "restates", _NOT_AN_OBSERVATION_ID)
-    values, may_be_large = facts.fields, facts.ByteSize() > limits.MAX_VALUE_BYTES
-    for name in values:
-        yield from _named_value_faults("fields", name, values[name], may_be_large)
-    for name in facts.removals:
-        removals = facts.removals[name]
-        faults = _named_value_faults("removals", name, Value(list=removals))
-        yield from faults
-        if not faults and name in facts.fields and _contradicts(facts.fields[name], facts, name):
+    for name in sorted(fields):
+        value = values[name] = decoded(fields[name])
+        if fault := _named_value_fault("fields", name, value):
+            yield fault
+    for name in removals or ():
+        if fault := _named_value_fault("removals", name, decoded(Value(list=removals[name]))):
+            yield fault
+        elif name in fields and _contradicts(fields[name], facts, name):
             message = "The observation removes what it also sets. Do one or the other."
             yield Fault(_INVALID, f"removals.{name}", message)
 
@@ -280,13 +299,11 @@ def _contradicts(value: Value, facts: Facts, name: str) -> bool:
     )
 
 
-def _named_value_faults(
-    group: str, name: str, value: Value, may_be_large: bool = True
-) -> list[Fault]:
+def _named_value_fault(group: str, name: str, value: Decoded) -> Fault | None:
     if problem := name_problem(name):
-        return [Fault(_INVALID, f"{group}.{name[:80]}", f"A field's name {problem}.")]
+        return Fault(_INVALID, f"{group}.{name[:80]}", f"A field's name {problem}.")
     try:
-        check_value(value, may_be_large)
+        check_decoded(value)
     except Refusal as refusal:
-        return [Fault(refusal.reason, f"{group}.{name}", refusal.message)]
-    return []
+        return Fault(refusal.reason, f"{group}.{name}", refusal.message)
+    return None

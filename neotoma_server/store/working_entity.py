@@ -16,6 +16,7 @@ from neotoma_server.core.index_entries import (
 )
 from neotoma_server.core.names import type_of
 from neotoma_server.core.queries import cell_comparable, comparables_of
+from neotoma_server.core.records import Values
 from neotoma_server.core.schemas import TypeSchema
 from neotoma_server.store import tables
 from neotoma_server.store.conditions import comparables_document
@@ -46,6 +47,8 @@ class WorkingEntity:
         self.erased_until_us = stored.erased_until_us
         self.state = stored.state
         self.schema = schema
+        # The values claimed since it was last saved, some of which are its winners.
+        self.claimed: Values = {}
         self._cells = cells
         self._start_from_row(stored.is_spilled)
 
@@ -168,7 +171,8 @@ class WorkingEntity:
     def save(self, space: str, changes: RowChanges) -> None:
         encoded = self._as_one_row()
         is_spilled = encoded is None
-        comparables = {} if is_spilled else comparables_of(self.state)
+        comparables = {} if is_spilled else comparables_of(self.state, self.claimed)
+        self.claimed = {}
         changes.upserts[tables.entities].append(
             (
                 space,

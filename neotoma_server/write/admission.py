@@ -26,7 +26,7 @@ from neotoma_server.core.errors import Fault, Refusal, quoted
 from neotoma_server.core.identity import write_id_of
 from neotoma_server.core.kinds import Family, definition_of
 from neotoma_server.core.names import DEFAULT_SPACE, GUEST_PREFIX, name_problem
-from neotoma_server.core.records import lasting_key
+from neotoma_server.core.records import Values, lasting_key
 from neotoma_server.core.schemas import Catalog
 from neotoma_server.core.values import is_timestamp, microseconds
 from neotoma_server.core.well_formed import has_unknown_fields, observation_faults, parse
@@ -50,6 +50,8 @@ class Submission:
     # The same for any two writes of which the second would be a repeat.
     replay_key: bytes
     observations: list[Observation]
+    # What each one claims, as its checks decoded it.
+    values: list[Values]
     # By observation. They wait for the schema's faults, so that the writer hears all at once.
     faults: dict[int, list[Fault]]
     size_bytes: int
@@ -102,6 +104,7 @@ def admit(instance: Instance, caller: Caller, request: WriteRequest) -> Submissi
         origin=instance.instance_id,
         first_key=caller.first_key,
     )
+    values: list[Values] = [{} for _ in observations]
     return Submission(
         caller=caller,
         writer=writer,
@@ -110,10 +113,11 @@ def admit(instance: Instance, caller: Caller, request: WriteRequest) -> Submissi
         written_at_us=microseconds(header.written_at),
         replay_key=replay_key_of(writer, header, write_id),
         observations=observations,
+        values=values,
         faults={
             index: located(index, faults)
             for index, observation in enumerate(observations)
-            if (faults := list(_faults(observation, index)))
+            if (faults := list(_faults(observation, index, values[index])))
         },
         size_bytes=signed.ByteSize(),
         is_dry_run=request.dry_run,
@@ -214,14 +218,14 @@ def _check_signature(signed: SignedWrite, header: WriteHeader) -> None:
             raise Refusal(bad, f"observations[{index}] does not match its hash in the header.")
 
 
-def _faults(observation: Observation, index: int) -> Iterator[Fault]:
+def _faults(observation: Observation, index: int, values: Values) -> Iterator[Fault]:
     if has_unknown_fields(observation):
         refusal = _unknown_fields("The observation")
         yield Fault(refusal.reason, "", refusal.message)
         return
     if len(observation.salt) != SALT_BYTES:
         yield Fault(_INVALID, "salt", f"The salt is {SALT_BYTES} random bytes.")
-    yield from observation_faults(observation, index)
+    yield from observation_faults(observation, index, values)
 
 
 def _unknown_fields(subject: str) -> Refusal:

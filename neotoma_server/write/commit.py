@@ -148,6 +148,7 @@ def _carry_out(workspace: Workspace, plan: Plan, replies: Replies) -> Answer:
         plan.resolutions,
         submission.writer,
         submission.written_at_us,
+        submission.values,
     )
     check_outcomes(outcomes, workspace)
     reply = WriteResponse(position=workspace.head.position, receipt=receipt)

@@ -28,7 +28,7 @@ from neotoma_server.core.cursors import AFTER_ALL_EVENTS, next_chain
 from neotoma_server.core.identity import entity_id_by_key, write_id_of
 from neotoma_server.core.limits import MAX_EVENT_FIELDS
 from neotoma_server.core.names import INSTANCE_NAME, type_of
-from neotoma_server.core.records import Record, WriteContext, facts_of
+from neotoma_server.core.records import Record, Values, WriteContext, facts_of
 from neotoma_server.core.values import timestamp
 from neotoma_server.store import log, writes
 from neotoma_server.store.events import EventBatch, queue_events
@@ -49,6 +49,7 @@ def accept(
     resolutions: Sequence[Resolution],
     writer: Writer,
     written_at_us: int,
+    values: Sequence[Values] = (),
 ) -> tuple[SignedReceipt, list[Outcome]]:
     """Append a write of which this instance is the origin."""
     instance = workspace.instance
@@ -77,6 +78,7 @@ def accept(
             write,
             index,
             resolution.to_entity_id,
+            values[index] if values else None,
         )
         for index, resolution in enumerate(resolutions)
     ]
@@ -191,7 +193,8 @@ def events_of(
                 or record.observation.entity_type
             )
             event.observation_id = record.observation_id
-            event.reverted = bool(outcome.reverted_by)
+            if outcome.reverted_by:
+                event.reverted = True
             if record.observed_at_us != write.written_at_us:
                 event.observed_at.CopyFrom(timestamp(record.observed_at_us))
             _describe(event, affected)
@@ -199,13 +202,14 @@ def events_of(
 
 
 def _describe(event: Event, affected: Affected) -> None:
-    event.entity_id = affected.entity_id
-    event.created, event.vanished = affected.created, affected.vanished
-    event.entities_changed = affected.entities_changed
+    event.entity_id, event.created = affected.entity_id, affected.created
+    if affected.vanished or affected.entities_changed:
+        event.vanished, event.entities_changed = affected.vanished, affected.entities_changed
     for name in ("fields_changed", "conflicts_opened", "conflicts_closed"):
         if fields := getattr(affected.change, name):
             getattr(event, name).extend(fields[:MAX_EVENT_FIELDS])
-            event.fields_truncated |= len(fields) > MAX_EVENT_FIELDS
+            if len(fields) > MAX_EVENT_FIELDS:
+                event.fields_truncated = True
     if affected.other_entity_id:
         event.other_entity_id = affected.other_entity_id
         event.is_target = affected.is_target

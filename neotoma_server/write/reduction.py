@@ -63,7 +63,9 @@ def _add_claims(workspace: Workspace, records: list[Record]) -> list[Outcome]:
     outcomes = {}
     # One entity at a time, so that only one's cells need be at hand.
     for entity, own in by_entity.items():
-        assertions = [assertions_of(record.observation, entity.schema) for record in own]
+        assertions = [
+            assertions_of(record.observation, entity.schema, record.values) for record in own
+        ]
         entity.load_for(assertions)
         for record, asserted in zip(own, assertions, strict=True):
             not_arrived = [
@@ -77,6 +79,7 @@ def _add_claims(workspace: Workspace, records: list[Record]) -> list[Outcome]:
             change = apply_claims(entity.state, record, asserted, entity.schema, not_arrived)
             affected = [Affected(entity.entity_id, change, created)]
             outcomes[record.position] = Outcome(record, affected, is_hidden=entity.state.is_deleted)
+            entity.claimed |= record.values or {}
             workspace.advance(entity, record.position)
         workspace.release(entity)
     return [outcomes[record.position] for record in records]

@@ -25,7 +25,7 @@ from neotoma_server.core.names import (
     source_not_found,
     type_of,
 )
-from neotoma_server.core.records import facts_of, lasting_key, observed_at_us, order_of
+from neotoma_server.core.records import Values, facts_of, lasting_key, observed_at_us, order_of
 from neotoma_server.core.schema_checks import facts_faults, patched_schema_faults
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.core.values import NULL
@@ -63,13 +63,13 @@ def resolve(submission: Submission, catalog: Catalog) -> Plan:
         elif not is_of_an_entity(observation):
             found = []
         else:
-            found = list(facts_faults(facts_of(observation), schema))
+            found = list(facts_faults(facts_of(observation), submission.values[index], schema))
             found += _resolve_ends(submission, schema, resolutions, index)
         if found:
             faults += located(index, found)
     if faults:
         raise Refusal.of(faults)
-    for far_type in {type_of(resolution.to_entity_id) for resolution in resolutions} - {""}:
+    for far_type in {type_of(r.to_entity_id) for r in resolutions if r.to_entity_id}:
         submission.caller.require(ACTION_LINK, far_type)
     return Plan(submission, resolutions)
 
@@ -130,7 +130,8 @@ def named_observations(observation: Observation) -> list[str]:
     else:
         other = observation.correction.restates or _retraction_target(observation)
         other = other or observation.erase.observation_id
-    return [*observation.supersedes, other] if other else list(observation.supersedes)
+    superseded = observation.supersedes[:]  # Slicing is much faster than iterating.
+    return [*superseded, other] if other else superseded
 
 
 def _retraction_target(observation: Observation) -> str:
@@ -159,7 +160,8 @@ class _Checks:
                 reasons.ERROR_REASON_TIME_IN_FUTURE,
                 "header.written_at is over 10 minutes ahead of the server. Check the clock.",
             )
-        cited = {observation.source.source_id for observation in plan.submission.observations}
+        observations = plan.submission.observations
+        cited = {each.source.source_id for each in observations if each.HasField("source")}
         caller = self._caller = plan.submission.caller
         self._sources = sources.citable(
             workspace.connection,
@@ -168,7 +170,9 @@ class _Checks:
             caller.public_key,
             caller.readable_types(),
         )
-        self._bases = self._citable({i for o in plan.submission.observations for i in o.based_on})
+        self._bases = self._citable(
+            {named for each in observations for named in each.based_on or ()}
+        )
         self._created: set[str] = set()
 
     def _citable(self, observation_ids: set[str]) -> dict[str, lineage.Cited]:
@@ -185,15 +189,16 @@ class _Checks:
             yield source_not_found(source_id).at("source.source_id")
         if observation.based_on:
             yield from self._basis_faults(observation)
-        if observation.erase.source_id:
-            yield from self._source_erasure_faults(observation.erase.source_id)
-        if resolution.entity_id:
+        if entity_id := resolution.entity_id:
             yield from self._entity_faults(observation, resolution)
+        elif observation.erase.source_id:
+            yield from self._source_erasure_faults(observation.erase.source_id)
         elif observation.HasField("revert"):
             yield from self._revert_faults(observation.revert)
         elif observation.HasField("unrevert"):
             yield from self._unrevert_faults(observation.unrevert)
-        yield from self._named_faults(observation, resolution.entity_id)
+        if (names := named_observations(observation)) or observation.HasField("observed_at"):
+            yield from self._named_faults(observation, entity_id, names)
 
     def _basis_faults(self, observation: Observation) -> Iterator[Fault]:
         """One that may not be read is refused just as one that is not here."""
@@ -240,35 +245,37 @@ class _Checks:
             yield Fault(_INVALID, "unrevert.entity_types", "They must be those of the revert.")
 
     def _entity_faults(self, observation: Observation, resolution: Resolution) -> Iterator[Fault]:
-        entity = self._workspace.entity(resolution.entity_id)
-        if observation.HasField("facts") and not observation.entity_id:
-            self._created.add(resolution.entity_id)
-        is_erasure = observation.HasField("erase")
-        for path, entity_id in (
-            ("entity_id", resolution.entity_id),
-            ("to_entity_id", resolution.to_entity_id),
-            ("into_entity_id", observation.merge.into_entity_id),
-        ):
+        own_id, statement = resolution.entity_id, observation.WhichOneof("statement")
+        entity, is_erasure = self._workspace.entity(own_id), statement == "erase"
+        if statement == "facts" and not observation.entity_id:
+            self._created.add(own_id)
+        ends = [("entity_id", own_id)]
+        if statement in ("link", "unlink"):
+            ends.append(("to_entity_id", resolution.to_entity_id))
+        elif statement == "merge":
+            ends.append(("into_entity_id", observation.merge.into_entity_id))
+        for path, entity_id in ends:
             # Links to an entity are erased with it, even if none of its facts is here.
             is_exempt = entity_id in self._created or (is_erasure and entity.version)
-            if entity_id and not is_exempt and not self._workspace.entity(entity_id).exists:
+            if not is_exempt and not self._workspace.entity(entity_id).exists:
                 yield entity_not_found(entity_id).at(path)
                 return
         sending = entity.state.sending
         if sending and not (is_erasure or sending.is_by(self._writer)):
             message = f"Only its sender may change {entity.entity_id}. Reply to it instead."
             yield Fault(reasons.ERROR_REASON_NOT_THE_SENDER, "entity_id", message)
+        if not observation.HasField("expected_version"):
+            return
         expected = observation.expected_version
         version = entity.version if entity.exists or is_erasure else 0
-        if observation.HasField("expected_version") and expected != version:
+        if expected != version:
             state = f"is at version {version}" if version else "does not exist"
             message = f"Expected version {expected}, but {entity.entity_id} {state}. Read it again."
             yield Fault(reasons.ERROR_REASON_VERSION_MISMATCH, "expected_version", message)
 
-    def _named_faults(self, observation: Observation, entity_id: str) -> Iterator[Fault]:
-        names = named_observations(observation)
-        if not (names or observation.HasField("observed_at")):
-            return
+    def _named_faults(
+        self, observation: Observation, entity_id: str, names: list[str]
+    ) -> Iterator[Fault]:
         known = self._workspace.observations(names)
         for named in names:
             if named not in known or known[named].entity_type != observation.entity_type:
@@ -352,6 +359,7 @@ def check_observations(
         raise Refusal(reasons.ERROR_REASON_UNKNOWN_FORMAT, message)
     observations = request.observations[:]
     caller.require_for(observations, TIER_SIGNED)
+    values: list[Values] = [{} for _ in observations]
     unsent = Submission(
         caller=caller,
         writer=Writer(public_key=caller.public_key, first_key=caller.first_key),
@@ -360,10 +368,11 @@ def check_observations(
         written_at_us=now_us,
         replay_key=b"",
         observations=observations,
+        values=values,
         faults={
             index: located(index, faults)
             for index, observation in enumerate(observations)
-            if (faults := list(observation_faults(observation, index)))
+            if (faults := list(observation_faults(observation, index, values[index])))
         },
         size_bytes=0,
     )

@@ -9,6 +9,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from neotoma.v1 import schema_pb2 as pb
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.constraints import FieldConstraints
+from neotoma_server.core.records import values_of
 from neotoma_server.core.schema_checks import facts_faults, patch_faults, patched_schema_faults
 from neotoma_server.core.schemas import TypeSchema
 from tests.core.histories import list_of, record, value_of
@@ -137,6 +138,6 @@ def test_facts_are_faulted_field_by_field(strict, undeclared):
     fields = {"age": definition(type="integer"), "tags": definition(strategy=pb.STRATEGY_UNION)}
     schema = TypeSchema("thing").patched(pb.SchemaPatch(fields=fields, strict=strict), b"", 1)
     stated = record(0, {"age": "secret", "extra": 1, "old": None}, remove={"tags": [1], "x": [1]})
-    faults = list(facts_faults(stated.observation.facts, schema))
+    faults = list(facts_faults(stated.observation.facts, values_of(stated.observation), schema))
     assert {fault.path for fault in faults} == {"fields.age", "removals.x", *undeclared}
     assert not any("secret" in fault.message for fault in faults)
