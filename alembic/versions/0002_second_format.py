@@ -23,6 +23,7 @@ _TEXT = 'text COLLATE "C"'
 _CONTENT = {
     "observations": {"body": "bytea", "source_name": _TEXT},
     "sources": {"name": _TEXT, "media_type": _TEXT},
+    "source_uploaders": {"description": "bytea"},
     "source_pieces": {"content": "bytea"},
     "entities": {"state": "bytea", "comparables": "jsonb"},
     "cells": {"part": _TEXT, "state": "bytea", "comparable": _TEXT},
@@ -37,6 +38,7 @@ def upgrade() -> None:
     _index_writes()
     _index_for_briefings()
     _index_bases()
+    op.add_column("source_uploaders", sa.Column("description", sa.LargeBinary))
     if op.get_bind().dialect.name == "sqlite":
         _guard_blanking_on_sqlite()
     else:

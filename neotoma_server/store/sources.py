@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, exists, insert, select
 from neotoma.v1.source_service_pb2 import Source
 from neotoma_server.core.limits import MIB
 from neotoma_server.core.values import microseconds, timestamp
+from neotoma_server.store import log
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.log import is_readable
 from neotoma_server.store.tables import observations, source_pieces, source_uploaders, sources
@@ -46,10 +47,13 @@ def citable(
     return existing(connection, space, source_ids, has_uploaded | _is_cited(space, readable_types))
 
 
-def add_uploader(connection: Connection, space: str, source_id: str, public_key: bytes) -> None:
+def add_uploader(connection: Connection, space: str, source: Source, public_key: bytes) -> None:
     """Raises AlreadyStored if another transaction is adding the same."""
+    source_id = source.source_id
     if not connection.scalar(select(_is_uploader(space, source_id, public_key))):
-        connection.execute(insert(source_uploaders).values((space, source_id, public_key)))
+        is_first = described(connection, space, [source_id], None) in ([], [source])
+        row = space, source_id, public_key, None if is_first else source.SerializeToString()
+        connection.execute(insert(source_uploaders).values(row))
 
 
 def _is_uploader(
@@ -108,7 +112,7 @@ def _in_id_order(
     query = select(sources).where(sources.c.space == space, condition)
     if cited_by_types is not None:
         query = query.where(_is_cited(space, cited_by_types))
-    return [
+    found = [
         Source(
             source_id=row.source_id,
             size_bytes=row.size_bytes,
@@ -118,6 +122,24 @@ def _in_id_order(
         )
         for row in connection.execute(query.order_by(sources.c.source_id).limit(limit))
     ]
+    return found if cited_by_types is None else _as_cited(connection, space, found, cited_by_types)
+
+
+def _as_cited(
+    connection: Connection, space: str, found: list[Source], readable_types: Collection[str]
+) -> list[Source]:
+    """Each as it was uploaded by whoever opened it to these types. So having the bytes of a hidden
+    source tells nothing of its name or its time, or that it was there."""
+    by_id, row = {source.source_id: source for source in found}, source_uploaders.c
+    query = select(*row["source_id", "public_key", "description"]).where(
+        row.space == space, row.source_id.in_(by_id), row.description.is_not(None)
+    )
+    for source_id, public_key, description in connection.execute(query).all():
+        citing = log.Filter(source_id=source_id, readable_types=readable_types)
+        first = next(log.records(connection, space, citing, rows_per_query=1), None)
+        if first and first.write.writer.public_key == public_key:
+            by_id[source_id] = Source.FromString(description)
+    return list(by_id.values())
 
 
 def _is_cited(space: str, readable_types: Collection[str]) -> ColumnElement[bool]:

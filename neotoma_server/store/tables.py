@@ -271,6 +271,8 @@ source_uploaders = Table(
     _key("space"),
     _key("source_id"),
     _key("public_key", LargeBinary),
+    # The Source as this key uploaded it, if another had stored the content already.
+    Column("description", LargeBinary),
 )
 
 # The first reply to each write that was made here, by idempotency key or else by write ID.

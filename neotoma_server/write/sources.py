@@ -87,5 +87,5 @@ def _store(instance: Instance, caller: Caller, source: Source, spool: IO[bytes])
     store_source(instance, space, source, spool)
     # Apart, since it must happen even if another upload of the same content got in first.
     with suppress(AlreadyStored), instance.database.writing() as connection:
-        sources.add_uploader(connection, space, source.source_id, caller.public_key)
+        sources.add_uploader(connection, space, source, caller.public_key)
         connection.commit()

@@ -1,5 +1,7 @@
 """What a guest, a limited key or a limited peer could work out, or slip past the owner."""
 
+from hashlib import sha256
+
 from neotoma import Client
 from neotoma.v1.write_service_pb2 import WARNING_KIND_SENT_IN_PART
 from tests.access.parties import outcome
@@ -76,3 +78,35 @@ def test_a_write_that_a_peer_would_get_part_of_warns(owner):
     assert not warns("invoice", "salary")
     owner.peer(entity_types=["feedback"], own_only=True)
     assert warns("feedback", "feedback")
+
+
+def test_an_admin_can_hide_any_message(owner):
+    owner.open("feedback", "READ_OWN")
+    guest = owner.guest("Ada")
+    submitted = guest.submit("feedback", text="Spam")
+    message_id = guest.reply(submitted, body="Abuse").message_id
+    assert outcome(mark, owner.agent("read:*", "delete:*"), "delete", message_id) == "NOT_THE_SENDER"
+    mark(owner, "delete", message_id)
+    assert not guest.read_back(submitted).messages
+    mark(owner, "restore", message_id)
+    assert [message.body for message in guest.read_back(submitted).messages] == ["Abuse"]
+
+
+def test_uploading_the_bytes_of_a_hidden_source_tells_nothing_of_it(owner):
+    source_id = sha256(b"terms").hexdigest()
+
+    def upload_and_cite(party, name, entity_type):
+        party.call("UploadSource", source_id=source_id, content=b"terms", name=name)
+        citing = text_facts(entity_type, "a", {"a": "b"})
+        citing.source.source_id = source_id
+        party.write(citing)
+        return party.call("GetSource", source_id=source_id).source
+
+    hidden = upload_and_cite(owner, "layoffs.pdf", "plan")
+    limited = owner.agent("read:memo", "write:memo")
+    own = upload_and_cite(limited, "found.pdf", "memo")
+    assert own.name == "found.pdf"
+    assert own.recorded_at.ToMicroseconds() > hidden.recorded_at.ToMicroseconds()
+    assert list(limited.call("ListSources").sources) == [own]
+    for reader in owner, owner.agent("read:plan"):
+        assert reader.call("GetSource", source_id=source_id).source == hidden

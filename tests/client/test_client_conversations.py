@@ -86,11 +86,11 @@ def test_only_the_sender_changes_a_message(hire, client):
     ann, rival = hire("ann"), hire("rival", "read:*", "write:*", "correct:*", "delete:*", "merge:*")
     message_id = ann.send("Mine.", to=[rival.name]).message_id
     made_by, [key] = ann.get(message_id).provenance["body"], ann.get(message_id).keys
+    assert reason(rival.delete, message_id) == "NOT_THE_SENDER"
     for other in (rival, client):
         assert reason(other.update, message_id, {"body": "x"}) == "NOT_THE_SENDER"
         assert reason(other.correct, message_id, {"body": "x"}) == "NOT_THE_SENDER"
         assert reason(other.retract, made_by.observation_id) == "NOT_THE_SENDER"
-        assert reason(other.delete, message_id) == "NOT_THE_SENDER"
         own_id = other.store("message", {"body": "x"}, key=key).entity_id
         assert own_id != message_id
         assert reason(other.merge, own_id, message_id) == "INVALID_MERGE"

@@ -216,7 +216,8 @@ class Network:
                 return
 
     def erase(self):
-        self.write(self.centre, Observation(**self.entity(), erase={}))
+        whole = Observation(**self.entity(), erase={})
+        self.write(self.centre, self.random.choice([whole, self.about(self.some_claim(), "erase")]))
 
     def sync(self):
         self.random.choice(self.satellites).pull(self.centre)

@@ -246,6 +246,7 @@ class Calls(Endpoint):
     remove_peer = single(peers_topic.remove_peer)
     peer = single(peers_topic.peer_status)
     peers = paged(peers_topic.list_peers)
+    preview_peer = paged(peers_topic.preview_peer)
     sync_peer = drained(peers_topic.sync_peer)
     compare_peer = drained(peers_topic.compare_peer)
     digest = single(peers_topic.digest)

@@ -1,15 +1,17 @@
 """Other instances: what may pass between them and this one, and how far they agree."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from neotoma._cli.access import public_key_from
+from neotoma._cli.history import print_entries
 from neotoma._documents.results import counted, peer_status_document, synced_document
 from neotoma._terminal.invocation import Invocation
-from neotoma._terminal.options import Types
+from neotoma._terminal.options import Limit, Types
 from neotoma._terminal.output import print_rows, say, to_the_second
 from neotoma._terminal.progress import progress_bar
 from neotoma._terminal.sections import Commands, Group, Section
@@ -240,6 +242,11 @@ def status(
         say("0 peers")
 
 
+def preview(invocation: Invocation, name: Name, limit: Limit = None) -> None:
+    """List the observations that a peer's grant lets it be sent. Nothing is dialled."""
+    print_entries(invocation, islice(invocation.client.preview_peer(name), limit))
+
+
 def sync(
     invocation: Invocation,
     name: Name,
@@ -351,6 +358,7 @@ COMMANDS: Commands = {
                 "remove": remove,
                 "list": list_peers,
                 "status": status,
+                "preview": preview,
                 "sync": sync,
                 "compare": compare,
             },
