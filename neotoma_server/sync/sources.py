@@ -93,7 +93,6 @@ class PeerSources:
     def _store(self, source: Source, spool: IO[bytes]) -> None:
         store_source(self._instance, self._space, source, spool)
         with suppress(AlreadyStored), self._database.writing() as connection:
-            sources.add_uploader(connection, self._space, source, self._grant.peer.public_key
-            )
+            sources.add_uploader(connection, self._space, source, self._grant.peer.public_key)
             peers.no_longer_wanted(connection, self._space, source.source_id)
             connection.commit()

@@ -16,7 +16,13 @@ from neotoma_server.access.grants import Caller
 from neotoma_server.core.conversations import MESSAGE
 from neotoma_server.core.errors import Fault, Refusal, quoted
 from neotoma_server.core.identity import entity_id_by_key, entity_ids_by_rules, scoped_entity_id
-from neotoma_server.core.kinds import CLAIM_KINDS, ERASABLE_KINDS, NOT_ERASABLE
+from neotoma_server.core.kinds import (
+    CLAIM_KINDS,
+    DELETION_KINDS,
+    ERASABLE_KINDS,
+    NOT_ERASABLE,
+    kind_of,
+)
 from neotoma_server.core.limits import MAX_CLOCK_LEAD_US
 from neotoma_server.core.names import (
     EVERYTHING,
@@ -261,7 +267,8 @@ class _Checks:
                 yield entity_not_found(entity_id).at(path)
                 return
         sending = entity.state.sending
-        if sending and not (is_erasure or sending.is_by(self._writer)):
+        is_moderation = self._caller.is_admin and kind_of(observation) in DELETION_KINDS
+        if sending and not (is_erasure or is_moderation or sending.is_by(self._writer)):
             message = f"Only its sender may change {entity.entity_id}. Reply to it instead."
             yield Fault(reasons.ERROR_REASON_NOT_THE_SENDER, "entity_id", message)
         if not observation.HasField("expected_version"):

@@ -85,7 +85,9 @@ def test_an_admin_can_hide_any_message(owner):
     guest = owner.guest("Ada")
     submitted = guest.submit("feedback", text="Spam")
     message_id = guest.reply(submitted, body="Abuse").message_id
-    assert outcome(mark, owner.agent("read:*", "delete:*"), "delete", message_id) == "NOT_THE_SENDER"
+    assert (
+        outcome(mark, owner.agent("read:*", "delete:*"), "delete", message_id) == "NOT_THE_SENDER"
+    )
     mark(owner, "delete", message_id)
     assert not guest.read_back(submitted).messages
     mark(owner, "restore", message_id)

@@ -177,7 +177,7 @@ def test_the_recipe_sends_only_what_is_theirs_or_shared(network):
     roadmap = centre.note("roadmap", "feedback")
     centre.client.change_peer("acme", share=[roadmap])
 
-    preview = [entry.observation_id for entry in centre.client.preview_peer("acme", page_size=2)]
+    preview = list(centre.client.preview_peer("acme", page_size=2))
     for satellite in acme, birch:
         satellite.client.sync_peer("centre")
         assert "secret" not in repr(list(satellite.client.changes()))
@@ -185,9 +185,11 @@ def test_the_recipe_sends_only_what_is_theirs_or_shared(network):
         assert satellite.client.compare_peer("centre").differences == []
     assert acme.client.get(own).fields == {"text": "own", "status": "seen"}
     assert (acme.keys("feedback"), birch.keys("feedback")) == ({"own", "roadmap"}, set())
-    held = {entry.observation_id for entry in acme.client.changes()}
-    sent = [e for e in centre.client.changes() if e.origin == centre.instance_id]
-    assert preview == [entry.observation_id for entry in sent if entry.observation_id in held]
+    held = {entry.provenance.observation_id for entry in acme.client.changes()}
+    written = [e for e in centre.client.changes() if e.provenance.origin == centre.instance_id]
+    sent = [entry for entry in written if entry.provenance.observation_id in held]
+    # A built-in schema that the satellite has recorded for itself is sent, and not kept.
+    assert [e for e in preview if e.entity_id] == [e for e in sent if e.entity_id]
 
     # An erasure reaches what is no longer shared, and says nothing to those who never had it.
     centre.client.change_peer("acme", share=[])
