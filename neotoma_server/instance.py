@@ -10,6 +10,7 @@ from neotoma._protocol.signing import IncreasingClock, instance_id_of
 from neotoma.v1.access_pb2 import KEY_STATUS_ACTIVE, Action, Agent, Grant
 from neotoma_server.core.cursors import CursorCodec
 from neotoma_server.core.errors import StartupError
+from neotoma_server.core.limits import DEFAULT_STALL_SECONDS
 from neotoma_server.core.names import DEFAULT_SPACE, EVERYTHING, INSTANCE_NAME
 from neotoma_server.store import Connection, DatabaseFailure, settings
 from neotoma_server.store.catalogs import Catalogs
@@ -43,12 +44,16 @@ _cursor_codec = lru_cache(maxsize=1024)(CursorCodec)
 
 
 def open_instance(
-    data_dir: Path, database_url: str | None, *, must_exist: bool = False
+    data_dir: Path,
+    database_url: str | None,
+    *,
+    must_exist: bool = False,
+    stall_seconds: float = DEFAULT_STALL_SECONDS,
 ) -> Instance:
     """Migrates the database and, on the first start, makes the instance's and the owner's keys."""
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        database = open_database(database_url, data_dir)
+        database = open_database(database_url, data_dir, stall_seconds)
         with database.migrating() as connection:
             migrate(connection)
             if must_exist and settings.instance_key(connection) is None:

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from neotoma_server.core.errors import StartupError
-from neotoma_server.core.limits import DEFAULT_MAX_STREAMS
+from neotoma_server.core.limits import DEFAULT_MAX_STREAMS, DEFAULT_STALL_SECONDS
 
 DEFAULT_ADDRESS = "127.0.0.1:7411"
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -100,6 +100,15 @@ def serve(
             help="How often an idle stream is sent its cursor.",
         ),
     ] = 5.0,
+    stall_seconds: Annotated[
+        float,
+        typer.Option(
+            envvar="NEOTOMA_STALL_SECONDS",
+            min=0.1,
+            max=3600,
+            help="How long a frozen server or database is waited for. Locks get three times that.",
+        ),
+    ] = DEFAULT_STALL_SECONDS,
     max_streams: Annotated[
         int,
         typer.Option(
@@ -162,6 +171,7 @@ def serve(
         tls=certificates.load(tls_cert, tls_key),
         allow_cleartext=allow_cleartext,
         heartbeat_seconds=heartbeat_seconds,
+        stall_seconds=stall_seconds,
         max_streams=max_streams,
         metrics_listen=metrics_listen,
         log_level=log_level.value,
@@ -272,6 +282,14 @@ def copy(
     from neotoma_server.maintenance.copy import copy_to_postgres
 
     copy_to_postgres(_folder(data_dir), to, rehearse)
+
+
+@app.command()
+def distribute(database_url: DatabaseUrl = None, data_dir: DataDir = None) -> None:
+    """Spread the spaces over the workers of a Citus cluster. Stop the servers first."""
+    from neotoma_server.maintenance.sharding import distribute_tables
+
+    distribute_tables(_folder(data_dir), database_url)
 
 
 def _refuse_postgres(database_url: str | None) -> None:

@@ -36,6 +36,9 @@ observations = _counter("observations", "Observations committed, those from peer
 commit_seconds = _timings("commit_seconds", "How long transactions on a log took.")
 waiting_writes = _gauge("waiting_writes", "Writes that have yet to be answered.")
 replica_reads = _counter("replica_reads", "Reads that allowed a replica.", ["answered_by"])
+stalled_spaces = _gauge(
+    "stalled_spaces", "Spaces that cannot take writes.", multiprocess_mode="livemax"
+)
 database_up = _gauge("database_up", "1 while the database answers.", multiprocess_mode="livemin")
 
 

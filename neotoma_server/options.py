@@ -8,6 +8,7 @@ from pathlib import Path
 import Stemmer
 
 from neotoma_server.core.errors import StartupError
+from neotoma_server.core.limits import DEFAULT_STALL_SECONDS
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class ServerOptions:
     model: str | None
     # Those that keyword search stems, beside English.
     search_languages: tuple[str, ...] = ()
+    # How long Postgres, or another server that holds a lock, may be silent.
+    stall_seconds: float = DEFAULT_STALL_SECONDS
     # Whether other workers listen on the same port.
     shares_port: bool = False
 

@@ -54,6 +54,7 @@ class Parts:
         """Each runs until it is cancelled, after the last call has ended."""
         yield self.database.listen(self.feeds.on_announcement)
         yield self.directory.follow()
+        yield self.committer.refuse_overdue_writes()
         yield self.searching.follow()
         yield self.watches.presence.report()
         if self._replica:

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import signal
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
@@ -15,7 +16,6 @@ from grpc_health.v1.health_pb2_grpc import add_HealthServicer_to_server
 from grpc_reflection.v1alpha import reflection
 
 from neotoma_server import monitoring
-from neotoma_server.access.settings import Directory
 from neotoma_server.api import SERVICES
 from neotoma_server.core.errors import StartupError
 from neotoma_server.core.limits import MAX_REQUEST_BYTES
@@ -30,6 +30,8 @@ from neotoma_server.store.opening import open_replica
 from neotoma_server.sync.supervisor import supervise
 
 _GRACE_SECONDS = 5
+MOST_STOPPING_SECONDS = _GRACE_SECONDS + 2
+_LINKS_STOP_SECONDS = 1
 _ALLOCATIONS_PER_COLLECTION = 20_000
 _GRPC_OPTIONS = [
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
@@ -48,7 +50,9 @@ def run(options: ServerOptions, on_ready: Callable[[str, str], None]) -> None:
     """Until SIGINT or SIGTERM. `on_ready` is told the address, and where the data is."""
     with ExitStack() as stack:
         stack.enter_context(sharing(options.data_dir))
-        instance = open_instance(options.data_dir, options.database_url)
+        instance = open_instance(
+            options.data_dir, options.database_url, stall_seconds=options.stall_seconds
+        )
         database = stack.enter_context(closing(instance.database))
         note_engine(options.data_dir, is_postgres=bool(options.database_url))
         replica = None
@@ -81,7 +85,7 @@ async def _serve(
         # By default, a second server on the same port would silently take half of the calls.
         options=[*_GRPC_OPTIONS, ("grpc.so_reuseport", int(options.shares_port))],
     )
-    health = await _add_standard_services(server, parts.directory)
+    health = await _add_standard_services(server, parts)
     try:
         port = _bind(server, options)
     except RuntimeError:
@@ -98,15 +102,25 @@ async def _serve(
 
     await stop.wait()
     log.info("stopping")
+    last_resort = threading.Timer(MOST_STOPPING_SECONDS, _quit)
+    last_resort.daemon = True
+    last_resort.start()
     await health.servicer.enter_graceful_shutdown()
     links.cancel()
-    await asyncio.wait([links], timeout=_GRACE_SECONDS)
+    await asyncio.wait([links], timeout=_LINKS_STOP_SECONDS)
     parts.feeds.close()
     await server.stop(_GRACE_SECONDS)
+    await parts.committer.finish()
     for task in background:
         task.cancel()
-    await asyncio.wait(background)
+    await asyncio.wait([links, *background])
     await parts.watches.presence.flush()
+
+
+def _quit() -> None:
+    """A thread that waits for the database cannot be stopped. No more is lost than in a crash."""
+    log.warning("stopped without waiting for the database")
+    os._exit(0)
 
 
 def _bind(server: grpc.aio.Server, options: ServerOptions) -> int:
@@ -117,9 +131,9 @@ def _bind(server: grpc.aio.Server, options: ServerOptions) -> int:
     return server.add_secure_port(options.listen, credentials)
 
 
-async def _add_standard_services(server: grpc.aio.Server, directory: Directory) -> Health:
+async def _add_standard_services(server: grpc.aio.Server, parts: Parts) -> Health:
     names = [service.descriptor.full_name for service in SERVICES]
-    health = Health(names, directory)
+    health = Health(names, parts.directory, parts.committer.stalled_spaces)
     await health.start()
     add_HealthServicer_to_server(health.servicer, server)
     reflection.enable_server_reflection([*names, HEALTH_SERVICE, reflection.SERVICE_NAME], server)

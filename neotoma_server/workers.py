@@ -58,7 +58,8 @@ def run(options: ServerOptions, count: int, on_ready: Callable[[str, str], None]
             for worker in workers:
                 worker.terminate()
             for worker in workers:
-                worker.join()
+                worker.join(server.MOST_STOPPING_SECONDS + 1)
+                worker.kill()  # In case it is frozen.
 
 
 def _start(workers: list[BaseProcess], options: ServerOptions, count: int) -> None:

@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.harness import quick
 from tests.harness.forks import Forks
-from tests.harness.postgres import Postgres
+from tests.harness.postgres import NamedPostgres, Postgres
 from tests.harness.programs import MissingProgramError
 from tests.harness.server import Server
 
@@ -37,6 +37,7 @@ settings.load_profile("repeatable")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--postgres-url", help="make the tests' databases in this running Postgres")
     described = "run the main folders, and skip tests that start a process"
     parser.addoption("--quick", action="store_true", help=described)
 
@@ -117,9 +118,10 @@ def _processes(request):
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def postgres(request):
     """The cluster that this process's tests share. Leave it running."""
-    with Postgres() as cluster:
+    url = request.config.getoption("postgres_url")
+    with NamedPostgres(url) if url else Postgres() as cluster:
         yield cluster
 
 

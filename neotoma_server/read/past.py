@@ -18,9 +18,8 @@ from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.replay import Replay
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.core.values import is_timestamp, microseconds
-from neotoma_server.read import clocks
 from neotoma_server.read.view import View
-from neotoma_server.store import entities, log
+from neotoma_server.store import clocks, entities, log
 from neotoma_server.store.entities import StoredEntity
 from neotoma_server.store.history import FOR_EVER_US, History, Moment
 

@@ -14,7 +14,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from itertools import islice
 from typing import Any, ClassVar, ParamSpec, Self, TypeVar
@@ -22,6 +22,7 @@ from typing import Any, ClassVar, ParamSpec, Self, TypeVar
 import structlog
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.exc import DBAPIError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.erasure_service_pb2 import ErasurePlace
@@ -39,6 +40,9 @@ READER_THREADS = 4
 PAST_READER_THREADS = 3
 _WRITER_THREADS = 8
 _SCANS = 2
+# A wait for a lock outlasts a frozen holder's grip on it.
+LOCK_WAIT_STALLS = 3
+_MIGRATION_WAIT_STALLS = 360
 ENGINE_OPTIONS: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",
     "pool_size": READER_THREADS + PAST_READER_THREADS + _WRITER_THREADS + _SCANS + 1,
@@ -59,8 +63,11 @@ class Database(ABC):
     begin_reading: ClassVar[str]
     begin_writing: ClassVar[str]
 
-    def __init__(self, engine: Engine, description: str) -> None:
+    def __init__(self, engine: Engine, description: str, stall_seconds: float) -> None:
         self.engine = engine
+        self.stall_seconds = stall_seconds
+        self.lock_wait_seconds = LOCK_WAIT_STALLS * stall_seconds
+        self.migration_wait_seconds = _MIGRATION_WAIT_STALLS * stall_seconds
         event.listen(engine, "before_cursor_execute", stop_if_abandoned)
         # For the operator: where the data is, without any password.
         self.description = description
@@ -103,7 +110,8 @@ class Database(ABC):
     def sparing_other_spaces(self, connection: Connection) -> Iterator[None]:
         """For long reading in a `writing` transaction that has written nothing yet.
 
-        An engine whose lock covers every space gives it up meanwhile, so check the head after.
+        An engine whose lock covers every space gives it up meanwhile, so check the head after,
+        and raise `Overtaken` if it has moved.
         """
         yield
 
@@ -199,7 +207,7 @@ class Database(ABC):
         **kwargs: Parameters.kwargs,
     ) -> Result:
         """The work must be safe to repeat: it is, once, if its connection turns out to be dead."""
-        return await _run(self._writers, lambda: work(*args, **kwargs))
+        return await _run(self._writers, partial(_insisting, lambda: work(*args, **kwargs)))
 
     async def write_in_turn(self, space: str, work: Callable[[], Result]) -> Result:
         """For work that may wait long for a space's head. Only one of the space's takes a thread.
@@ -230,12 +238,51 @@ async def _run(
     attempt = partial(_reconnecting, work) if may_repeat else work
     try:
         return await asyncio.get_running_loop().run_in_executor(threads, attempt)
-    except OperationalError as error:
-        log.warning("database unavailable", cause=type(error.orig).__name__)
-        raise Refusal(
-            reasons.ERROR_REASON_DATABASE_UNAVAILABLE,
-            "The database did not answer, or could not store the data. Try again.",
-        ) from None
+    except PoolTimeoutError:
+        raise _unavailable("PoolTimeout") from None
+    except DBAPIError as error:
+        if not (isinstance(error, OperationalError) or error.connection_invalidated):
+            raise
+        cause = getattr(error.orig, "sqlite_errorname", type(error.orig).__name__)
+        raise _unavailable(cause) from None
+
+
+def _unavailable(cause: str) -> Refusal:
+    """The cause is the driver's name for it."""
+    log.warning("database unavailable", cause=cause)
+    if cause in ("LockNotAvailable", "SQLITE_BUSY"):
+        return lock_not_free()
+    message = "The database did not answer, or could not store the data. Try again."
+    if cause in ("DiskFull", "SQLITE_FULL"):
+        message = "The database's disk or its temporary folder is full. Make room, and try again."
+    return Refusal(reasons.ERROR_REASON_DATABASE_UNAVAILABLE, message)
+
+
+def lock_not_free() -> Refusal:
+    return Refusal(
+        reasons.ERROR_REASON_DATABASE_UNAVAILABLE,
+        "Gave up waiting for a lock. A long change holds it, or a stuck process, or a commit that "
+        "waits for its standby. Try again.",
+    )
+
+
+class Overtaken(Exception):
+    """Another process wrote while this one spared other spaces. The work is run once more."""
+
+
+def was_overtaken() -> bool:
+    """Whether this thread's work must keep its lock throughout, so as to finish this time."""
+    return getattr(_this_thread, "was_overtaken", False)
+
+
+def _insisting(work: Callable[[], Result]) -> Result:
+    with suppress(Overtaken):
+        return work()
+    _this_thread.was_overtaken = True
+    try:
+        return work()
+    finally:
+        _this_thread.was_overtaken = False
 
 
 def _reconnecting(work: Callable[[], Result]) -> Result:

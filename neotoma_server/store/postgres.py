@@ -9,7 +9,7 @@ import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, cached_property, partial
 from itertools import count
 from typing import Any
 from urllib.parse import unquote
@@ -37,7 +37,8 @@ from sqlalchemy.util import await_, greenlet_spawn
 
 from neotoma.v1 import erasure_service_pb2 as pb
 from neotoma_server.core.errors import StartupError
-from neotoma_server.store import statements
+from neotoma_server.core.limits import DEFAULT_STALL_SECONDS
+from neotoma_server.store import shards, statements
 from neotoma_server.store.database import ENGINE_OPTIONS, Database, Result
 from neotoma_server.store.log import Head
 from neotoma_server.store.row_changes import (
@@ -48,6 +49,7 @@ from neotoma_server.store.row_changes import (
     on_conflict_update,
 )
 from neotoma_server.store.tables import metadata
+from neotoma_server.store.watchdog import Watchdog
 
 _CHANNEL = "neotoma"
 _SEVERAL_HOSTS = re.compile(r"(?P<start>\w+://(.*@)?)(?P<hosts>[^/?@]+,[^/?@]+)(?P<rest>[^@]*)")
@@ -75,7 +77,10 @@ _SESSION_SETTINGS = (
     "SET log_parameter_max_length_on_error = 0;"
     # A machine that vanishes would otherwise keep its space's head locked for hours.
     "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5;"
-    "SET tcp_keepalives_count = 3; SET tcp_user_timeout = 25000"
+    "SET tcp_keepalives_count = 3;"
+    # So would a frozen process, between two statements or with a result that it does not read.
+    "SET idle_in_transaction_session_timeout = {stall_ms}; SET tcp_user_timeout = {stall_ms};"
+    "SET lock_timeout = {lock_wait_ms}"
 )
 _LOGS_VALUES = (
     "SELECT current_setting('log_parameter_max_length') <> '0' AND EXISTS (SELECT FROM pg_settings"
@@ -112,7 +117,13 @@ class Postgres(Database):
     # Each statement after the lock on a head must see what the last holder committed.
     begin_writing = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
-    def __init__(self, database_url: str, *, is_replica: bool = False) -> None:
+    def __init__(
+        self,
+        database_url: str,
+        stall_seconds: float = DEFAULT_STALL_SECONDS,
+        *,
+        is_replica: bool = False,
+    ) -> None:
         url = _parsed(database_url)
         shown = {name: url.query[name] for name in ["host"] if name in url.query}
         description = unquote(url.set(drivername="postgresql", query=shown).render_as_string())
@@ -120,11 +131,52 @@ class Postgres(Database):
         role = {"target_session_attrs": "any" if is_replica else "read-write"}
         options = {**_CONNECTION_DEFAULTS, **role, **url.query}
         url = url.set(drivername="postgresql+psycopg", query=options)
-        super().__init__(create_engine(url, **ENGINE_OPTIONS), description)
-        event.listen(self.engine, "connect", _configure)
+        super().__init__(create_engine(url, **ENGINE_OPTIONS), description, stall_seconds)
         self._brief = create_async_engine(url, **ENGINE_OPTIONS | {"pool_size": _BRIEF_CONNECTIONS})
-        event.listen(self._brief.sync_engine, "connect", _configure_brief)
         self._brief_turns = asyncio.Semaphore(_BRIEF_CONNECTIONS)
+        self._has_citus = False
+        self._watchdog = Watchdog(stall_seconds, self.lock_wait_seconds)
+        self._watchdog.watch(self.engine)
+        self._watchdog.watch(self._brief.sync_engine)
+        event.listen(self.engine, "connect", self._set_up)
+        event.listen(self._brief.sync_engine, "connect", self._set_up_brief)
+
+    def _set_up(self, connection: psycopg.Connection[Any], record: ConnectionPoolEntry) -> None:
+        is_direct = _backend_of(connection) == connection.info.backend_pid
+        if not is_direct and not self._is_pooled_by_session:
+            raise StartupError(
+                f"A pooler in front of {self.description} shares sessions among its clients, so "
+                "connect to Postgres itself, or set pool_mode = session."
+            )
+        self._has_citus = connection.execute(shards.HAS_CITUS).fetchone() == (True,)
+        _configure(connection, record, self._settings(round(1000 * self.lock_wait_seconds)))
+
+    def _set_up_brief(self, adapted: AdaptedConnection, record: ConnectionPoolEntry) -> None:
+        # Work that must wait does so the usual way, where it can be stopped.
+        _configure_brief(adapted, record, self._settings(_BRIEF_LOCK_WAIT_MS))
+
+    def _settings(self, lock_wait_ms: int) -> str:
+        stall_ms = round(1000 * self.stall_seconds)
+        return _SESSION_SETTINGS.format(stall_ms=stall_ms, lock_wait_ms=lock_wait_ms)
+
+    @cached_property
+    def _is_pooled_by_session(self) -> bool:
+        """Otherwise settings, prepared statements and LISTEN would go astray.
+
+        It shows whether a pooler gives out the session that was used last, or each in turn.
+        """
+        connect = partial(psycopg.connect, **self._connect_options, autocommit=True)
+        with connect() as one, connect() as other:
+            pairs = {(each is one, _backend_of(each)) for each in (one, one, other, other, one)}
+        return len(pairs) == len({backend for _, backend in pairs}) == 2
+
+    @property
+    def _connect_options(self) -> dict[str, Any]:
+        return dict(self.engine.dialect.create_connect_args(self.engine.url)[1])
+
+    def close(self) -> None:
+        super().close()
+        self._watchdog.close()
 
     def on_connect(self, listener: Callable[[], None]) -> None:
         super().on_connect(listener)
@@ -135,7 +187,8 @@ class Postgres(Database):
             with self._brief.sync_engine.connect() as connection:
                 return work(connection)
 
-        if self._brief_turns.locked():
+        # Citus has not been tried with a lock that is taken inside the statement.
+        if self._brief_turns.locked() or self._has_citus:
             return None
         async with self._brief_turns:
             try:
@@ -148,6 +201,8 @@ class Postgres(Database):
         with self.writing() as connection:
             if connection.exec_driver_sql("SHOW server_encoding").scalar() != "UTF8":
                 raise StartupError(f"The database {self.description} must have the encoding UTF8.")
+            wait_ms = round(1000 * self.migration_wait_seconds)
+            connection.exec_driver_sql(f"SET LOCAL lock_timeout = {wait_ms}")
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
             yield connection
 
@@ -161,44 +216,55 @@ class Postgres(Database):
     def apply_if_unmoved(
         self, connection: Connection, changes: RowChanges, announcement: str, head: Head
     ) -> bool:
+        self._watchdog.note_commit(connection)
         return self._apply(connection, changes, announcement, head)
 
     def _apply(
         self, connection: Connection, changes: RowChanges, announcement: str, head: Head | None
     ) -> bool:
-        """One statement and one round trip, with each column sent as an array."""
-        parameters: list[object] = []
-        if head:
-            parameters += head.space, head.position, head.chain, head.recorded_at_us
-        steps = []
+        """One statement and one round trip, with each column sent as an array.
+
+        The space is a plain parameter, by which a coordinator can choose the shard.
+        """
+        parameters: list[object] = [head.position, head.chain, head.recorded_at_us] if head else []
+        steps, spaces = [], set[object]([head.space] if head else [])
         for action, rows_by_table in changes.by_action():
             for table, rows in rows_by_table.items():
                 steps.append((action, table))
-                columns = zip(*rows, strict=True)
+                of_rows, *columns = zip(*rows, strict=True)
+                spaces.update(of_rows)
                 parameters += map(_array_of, self._type_names(action, table), columns)
         if announcement:
             parameters.append(announcement)
-        statement = self._statement(tuple(steps), bool(announcement), bool(head))
-        return bool(statements.run(connection, statement, parameters))
+        if not steps:
+            return True
+        (space,) = spaces
+        statement = self._statement(tuple(steps), bool(announcement), bool(head), self._has_citus)
+        return bool(statements.run(connection, statement, [space, *parameters]))
 
     @cache  # noqa: B019 - there is one of these in a process
     def _type_names(self, action: Action, table: Table) -> list[str]:
-        columns = table.primary_key if action is Action.DELETE else table.columns
+        _space, *columns = table.primary_key if action is Action.DELETE else table.columns
         return [_type_name_of(column, self.engine.dialect) for column in columns]
 
     @cache  # noqa: B019
     def _statement(
-        self, steps: tuple[tuple[Action, Table], ...], announces: bool, checks_head: bool
+        self,
+        steps: tuple[tuple[Action, Table], ...],
+        announces: bool,
+        checks_head: bool,
+        has_citus: bool,
     ) -> str:
-        numbers, parts = count(5 if checks_head else 1), [_UNMOVED_HEAD] * checks_head
+        numbers, parts = count(5 if checks_head else 2), [_UNMOVED_HEAD] * checks_head
         # Each part waits for the first, so the head is locked before any other row.
         condition = " WHERE EXISTS (SELECT FROM step0)" * checks_head
         for action, table in steps:
             arrays = (f"${next(numbers)}::{name}[]" for name in self._type_names(action, table))
-            rows = f"SELECT * FROM unnest({', '.join(arrays)}){condition}"
+            rows = f"* FROM unnest({', '.join(arrays)}){condition}"
             if action is Action.DELETE:
-                parts.append(_deletion(table, rows))
+                parts.append(_deletion(table, f"SELECT {rows}", has_citus))
             else:
+                rows = f"SELECT $1::text, {rows}"
                 suffix = on_conflict_update(table) if action is Action.UPSERT else ""
                 parts.append(f"INSERT INTO {table.name} ({column_list(table)}) {rows} {suffix}")
         body = ", ".join(f"step{number} AS ({part})" for number, part in enumerate(parts))
@@ -234,19 +300,43 @@ class Postgres(Database):
             connection.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {', '.join(metadata.tables)}")
 
     async def listen(self, on_announcement: Callable[[str], None]) -> None:
-        """Uses a connection of its own, outside the pool."""
-        _, options = self.engine.dialect.create_connect_args(self.engine.url)
+        """Uses a connection of its own, outside the pool, which also finds Postgres silent."""
+        options = self._connect_options
         while True:
+            connection = None
             try:
                 connecting = psycopg.AsyncConnection.connect(**options, autocommit=True)
                 async with await connecting as connection:
-                    await connection.execute(f"LISTEN {_CHANNEL}")
+                    self._watchdog.add(connection)
+                    await self._listen_on(connection)
                     on_announcement("")
-                    async for notification in connection.notifies():
-                        on_announcement(notification.payload)
+                    while True:
+                        async for notice in connection.notifies(timeout=self.stall_seconds / 5):
+                            on_announcement(notice.payload)
+                        await self._listen_on(connection)
             except psycopg.Error as error:
+                if isinstance(error, psycopg.errors.ConnectionTimeout):
+                    self._watchdog.note_silence()
+                elif connection is None:  # A refusal is an answer too, and comes quickly.
+                    self._watchdog.is_silent = False
                 log.warning("not listening to the database", cause=type(error).__name__)
             await asyncio.sleep(_RELISTEN_SECONDS)
+
+    async def _listen_on(self, connection: psycopg.AsyncConnection[Any]) -> None:
+        """Doing so again changes nothing, and shows that Postgres answers."""
+        alarm = asyncio.get_running_loop().call_later(
+            self.stall_seconds, self._watchdog.note_silence
+        )
+        try:
+            await connection.execute(f"LISTEN {_CHANNEL}", prepare=False)
+        finally:
+            alarm.cancel()
+        self._watchdog.is_silent = False
+
+
+def _backend_of(connection: psycopg.Connection[Any]) -> object:
+    """The process that answers. A pooler tells its clients an ID of its own instead."""
+    return next(connection.execute("SELECT pg_backend_pid()", prepare=False))[0]
 
 
 def _sized(values: Sequence[bytes | None]) -> list[bytes]:
@@ -309,10 +399,16 @@ class _EncodedDumper(Dumper):
         return obj
 
 
-def _deletion(table: Table, keys: str) -> str:
-    """Looks up each key by itself. A join, planned while the table was tiny, would read it all."""
-    names = ", ".join(f"key{number}" for number in range(len(table.primary_key)))
-    place = f"SELECT ctid FROM {table.name} WHERE ({key_list(table)}) = ({names})"
+def _deletion(table: Table, keys: str, has_citus: bool) -> str:
+    """Looks up each key by itself. A join, planned while a space was tiny, would read all of it.
+
+    Citus refuses that, so it gets the join, and relies on `note_growth` for a good plan.
+    """
+    names = ", ".join(f"key{number}" for number in range(1, len(table.primary_key)))
+    if has_citus:
+        columns = ", ".join(f'"{column.name}"' for column in list(table.primary_key)[1:])
+        return f"DELETE FROM {table.name} WHERE space = $1 AND ({columns}) IN ({keys})"
+    place = f"SELECT ctid FROM {table.name} WHERE ({key_list(table)}) = ($1, {names})"
     places = f"SELECT ({place}) FROM ({keys}) AS deleted ({names})"
     return f"DELETE FROM {table.name} WHERE ctid = ANY (ARRAY({places}))"
 
@@ -323,17 +419,20 @@ def _parsed(database_url: str) -> URL:
         if not (listed := _SEVERAL_HOSTS.fullmatch(database_url)):
             url = make_url(database_url)
         else:
-            hosts = [("host", host) for host in listed["hosts"].split(",")]
+            hosts = [("host", unquote(host)) for host in listed["hosts"].split(",")]
             url = make_url(listed["start"] + listed["rest"]).update_query_pairs(hosts)
         if url.get_backend_name() in ("postgresql", "postgres"):
-            return url
+            # A socket's folder stands in the host's place, as in postgresql://app@%2Ftmp/db.
+            return url.set(host=url.host and unquote(url.host))
     except (ArgumentError, ValueError):
         pass
     raise StartupError("The database URL must look like postgresql://USER@HOST/DATABASE.")
 
 
-def _configure(connection: psycopg.Connection[Any], record: ConnectionPoolEntry) -> None:
-    connection.execute(_SESSION_SETTINGS)
+def _configure(
+    connection: psycopg.Connection[Any], record: ConnectionPoolEntry, settings: str
+) -> None:
+    connection.execute(settings)
     connection.commit()
 
     def run(statement: str, parameters: Sequence[object]) -> list[statements.Row]:
@@ -346,10 +445,11 @@ def _configure(connection: psycopg.Connection[Any], record: ConnectionPoolEntry)
     _equip(connection, record, run)
 
 
-def _configure_brief(adapted: AdaptedConnection, record: ConnectionPoolEntry) -> None:
+def _configure_brief(
+    adapted: AdaptedConnection, record: ConnectionPoolEntry, settings: str
+) -> None:
     connection: psycopg.AsyncConnection[Any] = adapted.driver_connection
-    # Work that must wait does so the usual way, where it can be stopped.
-    await_(connection.execute(f"{_SESSION_SETTINGS}; SET lock_timeout = {_BRIEF_LOCK_WAIT_MS}"))
+    await_(connection.execute(settings))
     await_(connection.commit())
 
     async def fetch(statement: str, parameters: Sequence[object]) -> list[statements.Row]:

@@ -5,25 +5,28 @@ import fcntl
 import secrets
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import IO
 
 from sqlalchemy import URL, Connection, Table, create_engine, event
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from neotoma.v1 import erasure_service_pb2 as pb
-from neotoma_server.core.errors import Refusal
-from neotoma_server.core.limits import MIB
+from neotoma_server.core.errors import Refusal, StartupError
+from neotoma_server.core.limits import DEFAULT_STALL_SECONDS, MIB
 from neotoma_server.store import statements
 from neotoma_server.store.bounded import chunks
-from neotoma_server.store.database import ENGINE_OPTIONS, Database
+from neotoma_server.store.database import ENGINE_OPTIONS, LOCK_WAIT_STALLS, Database, lock_not_free
 from neotoma_server.store.row_changes import Action, RowChanges, key_list, on_conflict_update
 from neotoma_server.store.spelled import teach_sqlite
 
 _BUSY_TIMEOUT_SECONDS = 30
+_LOCK_POLL_SECONDS = 0.02
 _ROWS_PER_STATEMENT = 25
 _CACHED_STATEMENTS = 400
 # The file's `user_version` is one of these or, from an erasure until VACUUM, a random mark above 0.
@@ -41,19 +44,19 @@ class Sqlite(Database):
     begin_reading = "BEGIN"
     begin_writing = "BEGIN IMMEDIATE"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, stall_seconds: float = DEFAULT_STALL_SECONDS) -> None:
         # Not `touch`: closing a descriptor would drop this process's locks on an open database.
         if not path.exists():
             path.touch(mode=0o600)
         engine = create_engine(
             URL.create("sqlite", database=str(path)),
             connect_args={
-                "timeout": _BUSY_TIMEOUT_SECONDS,
+                "timeout": LOCK_WAIT_STALLS * stall_seconds,
                 "cached_statements": _CACHED_STATEMENTS,
             },
             **ENGINE_OPTIONS,
         )
-        super().__init__(engine, str(path))
+        super().__init__(engine, str(path), stall_seconds)
         event.listen(engine, "connect", _configure)
         self._path = path
         # SQLite's own lock is polled, with sleeps. This one hands over at once.
@@ -64,8 +67,17 @@ class Sqlite(Database):
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        with self._write_lock, super().writing() as connection:
+        with self._turn_to_write(), super().writing() as connection:
             yield connection
+
+    @contextmanager
+    def _turn_to_write(self) -> Iterator[None]:
+        if not self._write_lock.acquire(timeout=self.lock_wait_seconds):
+            raise lock_not_free()
+        try:
+            yield
+        finally:
+            self._write_lock.release()
 
     @contextmanager
     def sparing_other_spaces(self, connection: Connection) -> Iterator[None]:
@@ -83,11 +95,19 @@ class Sqlite(Database):
     def migrating(self) -> Iterator[Connection]:
         # The switch to WAL fails at once, instead of waiting, if another process is making it.
         with self._path.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            self._wait_for(lock)
             with self.engine.connect() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             with self.writing() as connection:
                 yield connection
+
+    def _wait_for(self, lock: IO[str]) -> None:
+        deadline = time.monotonic() + self.migration_wait_seconds
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(_LOCK_POLL_SECONDS)
+        raise StartupError(f"Another process is migrating {self._path}, and has not finished.")
 
     def interrupt(self, driver_connection: sqlite3.Connection) -> None:
         driver_connection.interrupt()
@@ -141,7 +161,7 @@ class Sqlite(Database):
             await self.write(self._scrub)
 
     def _scrub(self) -> None:
-        with self._write_lock, self.engine.connect() as connection:
+        with self._turn_to_write(), self.engine.connect() as connection:
             stage = connection.exec_driver_sql("PRAGMA user_version").scalar_one()
             while stage != _SCRUBBED:
                 if stage != _NEEDS_TRUNCATION:
@@ -200,11 +220,12 @@ def _statement(action: Action, table: Table, row_count: int) -> str:
 
 def _truncates_wal(connection: Connection) -> bool:
     """It cannot while a read is open, and writes must not wait for that."""
+    usual_ms = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
     connection.exec_driver_sql(f"PRAGMA busy_timeout = {_SCRUB_WAIT_MS}")
     try:
         return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
     finally:
-        connection.exec_driver_sql(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT_SECONDS * 1000}")
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {usual_ms}")
 
 
 def _configure(connection: sqlite3.Connection, record: ConnectionPoolEntry) -> None:

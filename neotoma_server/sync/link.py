@@ -27,6 +27,8 @@ _FIRST_SOURCE_PAUSE_SECONDS = 0.25
 _LAST_SOURCE_PAUSE_SECONDS = 60
 # A batch with a schema patch may take a receiver as long as the patch took its origin.
 _SEND_SECONDS = 3600
+# For the largest source on a slow line. A peer that is frozen or gone fails a ping much sooner.
+_SOURCE_SECONDS = 3600
 
 
 class StartOver(Exception):
@@ -213,7 +215,9 @@ class Link:
 
     async def _fetch_source(self, source_id: str) -> None:
         request = pb.FetchSourceRequest(space=self._space, source_id=source_id)
-        call = self._line.stub.FetchSource(request, metadata=self._line.metadata)
+        call = self._line.stub.FetchSource(
+            request, metadata=self._line.metadata, timeout=_SOURCE_SECONDS
+        )
         try:
             messages = aiter(call)
             if first := await anext(messages, None):
@@ -229,7 +233,9 @@ class Link:
             async for piece in self._sources.pieces(source):
                 yield pb.SendSourceRequest(content=piece)
 
-        await self._line.stub.SendSource(messages(), metadata=self._line.metadata)
+        await self._line.stub.SendSource(
+            messages(), metadata=self._line.metadata, timeout=_SOURCE_SECONDS
+        )
 
 
 async def _passes(transfer: Awaitable[None]) -> bool:

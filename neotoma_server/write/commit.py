@@ -16,11 +16,14 @@ transaction, and the committer tries the group again in halves.
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from math import inf
 from typing import Generic, TypeVar
+
+import structlog
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.write_service_pb2 import WriteResponse
@@ -31,8 +34,8 @@ from neotoma_server.core.kinds import CLAIM_KINDS, LINK_KINDS, kind_of
 from neotoma_server.core.limits import MAX_REPLY_BYTES
 from neotoma_server.instance import Instance
 from neotoma_server.signals.feed import Feeds, announcement_of
-from neotoma_server.store import Connection, log, read_backs, writes
-from neotoma_server.store.database import Abandoned, Interruptible
+from neotoma_server.store import Connection, clocks, log, read_backs, writes
+from neotoma_server.store.database import Abandoned, Interruptible, lock_not_free
 from neotoma_server.store.events import EventBatch
 from neotoma_server.store.log import Head
 from neotoma_server.write.admission import Submission
@@ -179,6 +182,7 @@ class _Waiting:
     submission: Submission
     reply: asyncio.Future[WriteResponse]
     is_batched: bool
+    since: float = field(default_factory=time.monotonic)
 
     def answer(self, answer: WriteResponse | Exception) -> None:
         if self.reply.done():  # The caller has gone.
@@ -204,6 +208,10 @@ class _Lane:
     # Where this process left the log, and whether nobody else had written since the time before.
     head: Head | None = None
     is_sole_writer: bool = False
+    # When the commit under way began, and when the last one failed, if that was for an outage.
+    busy_since: float = inf
+    failed_at: float = -inf
+    is_clock_ahead: bool = False
 
 
 class Committer:
@@ -226,6 +234,54 @@ class Committer:
             raise Refusal(
                 reasons.ERROR_REASON_OVERLOADED, "Too many writes are waiting. Try again shortly."
             )
+
+    def stalled_spaces(self) -> set[str]:
+        """Those whose commit is taking long, or whose last one has lately met an outage."""
+        database, now = self._instance.database, time.monotonic()
+        return {
+            space
+            for space, lane in self._lanes.items()
+            if now - lane.busy_since > database.stall_seconds / 2
+            or now - lane.failed_at < database.lock_wait_seconds
+        }
+
+    async def refuse_overdue_writes(self) -> None:
+        """Until cancelled. Those that have yet to begin wait no longer than for any other lock."""
+        database = self._instance.database
+        while True:
+            await asyncio.sleep(database.stall_seconds / 10)
+            earliest = time.monotonic() - database.lock_wait_seconds
+            for lane in self._lanes.values():
+                while lane.queue and lane.queue[0].since < earliest:
+                    waiting = lane.queue.popleft()
+                    lane.size_bytes -= waiting.submission.size_bytes
+                    waiting.answer(lock_not_free())
+
+    async def finish(self) -> None:
+        """Wait for the commits under way, which must never be cancelled."""
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    @asynccontextmanager
+    async def _turn_of(self, lane: _Lane) -> AsyncIterator[None]:
+        is_taken = lane.turn.locked()  # A timer is too dear for every write.
+        try:
+            async with asyncio.timeout(
+                self._instance.database.lock_wait_seconds if is_taken else None
+            ):
+                await lane.turn.acquire()
+        except TimeoutError:
+            raise lock_not_free() from None
+        lane.busy_since = time.monotonic()
+        try:
+            yield
+        except Refusal as refusal:
+            if _is_outage(refusal):
+                lane.failed_at = time.monotonic()
+            raise
+        finally:
+            lane.busy_since = inf
+            lane.turn.release()
 
     async def submit(self, submission: Submission, *, is_batched: bool = False) -> WriteResponse:
         space = submission.caller.space
@@ -253,7 +309,7 @@ class Committer:
         They take turns here, so that one space's cannot fill the threads by waiting for the lock.
         """
         lane = self._lanes[space]
-        async with lane.turn:
+        async with self._turn_of(lane):
             started, lane.is_sole_writer = time.perf_counter(), False
             committed = await self._instance.database.write(work)
         await self._signal(space, committed, started)
@@ -272,7 +328,7 @@ class Committer:
             lane.head, lane.is_sole_writer = workspace.head, lane.head == head
             return committed
 
-        async with lane.turn:
+        async with self._turn_of(lane):
             started = time.perf_counter()
             try:
                 committed = await instance.database.briefly(attempt)
@@ -285,6 +341,8 @@ class Committer:
 
     async def _signal(self, space: str, committed: Committed[Result], started: float) -> None:
         monitoring.commit_seconds.observe(time.perf_counter() - started)
+        self._lanes[space].failed_at = -inf
+        self._check_clock(committed.head_before)
         if committed.event_batches:
             before, after = committed.head_before.position, committed.event_batches[-1].position
             monitoring.observations.inc(after - before)
@@ -293,6 +351,16 @@ class Committer:
         if committed.event_batches:
             self._on_growth(space)
         await self._instance.database.finish_erasures()
+
+    def _check_clock(self, head: Head) -> None:
+        lane, is_ahead = self._lanes[head.space], clocks.is_ahead(head.recorded_at_us)
+        if is_ahead and not lane.is_clock_ahead:
+            structlog.get_logger().warning(
+                "the log is ahead of the clock",
+                space=head.space,
+                advice=clocks.advice(head.recorded_at_us),
+            )
+        lane.is_clock_ahead = is_ahead
 
     async def _drain(self, space: str) -> None:
         lane, loop = self._lanes[space], asyncio.get_running_loop()
@@ -334,14 +402,14 @@ class Committer:
 
     async def _commit(self, space: str, group: list[_Waiting]) -> None:
         submissions = [waiting.submission for waiting in group]
-        if _is_brief(submissions) and (answers := await self._commit_briefly(space, submissions)):
-            _answer(group, answers)
-            return
-        # It can be stopped while it waits for the head, and never once it is committing.
-        work = Interruptible.on_behalf_of([waiting.reply for waiting in group])
-        commit = partial(commit_group, self._instance, space, submissions)
+        is_brief = _is_brief(submissions)
         try:
-            answers = await self.commit_alone(space, partial(work.run, commit))
+            answers = await self._commit_briefly(space, submissions) if is_brief else None
+            if answers is None:
+                # It can be stopped while it waits for the head, and never once it is committing.
+                work = Interruptible.on_behalf_of([waiting.reply for waiting in group])
+                commit = partial(commit_group, self._instance, space, submissions)
+                answers = await self.commit_alone(space, partial(work.run, commit))
         except Abandoned:
             return
         except Exception as error:

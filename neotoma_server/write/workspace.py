@@ -5,9 +5,8 @@ from contextlib import nullcontext
 
 from msgspec import Struct, field
 
-from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.event_pb2 import REFERENCE_CHANGE_UNSPECIFIED, ReferenceChange
-from neotoma_server.core.errors import Fault, Refusal
+from neotoma_server.core.errors import Fault
 from neotoma_server.core.index_entries import identifiers_of
 from neotoma_server.core.limits import MIB
 from neotoma_server.core.names import type_of
@@ -16,7 +15,7 @@ from neotoma_server.core.reducer import Change, EntityState
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.instance import Instance
 from neotoma_server.store import Connection, entities, log, queries
-from neotoma_server.store.database import interrupted_by
+from neotoma_server.store.database import Overtaken, interrupted_by, was_overtaken
 from neotoma_server.store.entities import CellReader, StoredEntity
 from neotoma_server.store.events import EventBatch
 from neotoma_server.store.history import History, Moment
@@ -177,14 +176,13 @@ class Workspace:
             spool = Spool(file)
             with (
                 nullcontext()
-                if self._has_written
+                if self._has_written or was_overtaken()
                 else database.sparing_other_spaces(self.connection)
             ):
                 for changes in steps:
                     spool.add(changes)
             if log.lock_head(self.connection, self.space) != self.first_head:
-                message = "Another process wrote to this space meanwhile. Try again."
-                raise Refusal(reasons.ERROR_REASON_OVERLOADED, message)
+                raise Overtaken
             for changes in spool:
                 database.apply(self.connection, changes)
                 self._has_written = True

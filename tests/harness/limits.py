@@ -1,9 +1,11 @@
 """Limits on a process that a test has started. Only Linux can set those of another process."""
 
+import os
 import resource
+import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
@@ -20,6 +22,18 @@ def full_disk(pid: int) -> Iterator[None]:
         yield
     finally:
         resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
+
+
+@contextmanager
+def frozen(pid: int) -> Iterator[None]:
+    """It runs no more, but its kernel keeps its connections open, and answers for them."""
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
 
 
 def cap_memory(pid: int, spare_mib: int) -> None:

@@ -9,14 +9,19 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
+from urllib.parse import urlsplit
 
 import psutil
 import psycopg
 from psycopg import sql
 
+from neotoma_server.store import shards
+from neotoma_server.store.opening import migrate, open_database
+from tests.harness.limits import frozen
 from tests.harness.ports import LOOPBACK, free_port
 from tests.harness.programs import postgres_folder
 from tests.harness.waiting import wait_until
@@ -62,12 +67,16 @@ class Postgres:
         self.crash()
         shutil.rmtree(self._folder)
 
+    @property
+    def socket_folder(self) -> Path:
+        return self._folder
+
     def start(self) -> None:
         """Start, or start again on the same port and data."""
         settings = {
             "listen_addresses": LOOPBACK,
             "port": self.port,
-            "unix_socket_directories": "",
+            "unix_socket_directories": self.socket_folder,
             "max_connections": 200,
             "fsync": "on" if self._durable else "off",
         }
@@ -91,6 +100,15 @@ class Postgres:
             with suppress(psutil.NoSuchProcess):
                 child.kill()
         self._end(signal.SIGKILL)
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """All of its processes."""
+        assert self._process
+        with frozen(self._process.pid), ExitStack() as children:
+            for child in psutil.Process(self._process.pid).children():
+                children.enter_context(frozen(child.pid))
+            yield
 
     def query(self, statement: str) -> list[tuple[object, ...]]:
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
@@ -200,6 +218,69 @@ def _switch_to(account: pwd.struct_passwd | None) -> list[str]:
         "-ISc",
         f"import os, sys; {switch}; os.execv(sys.argv[1], sys.argv[1:])",
     ]
+
+
+class NamedPostgres(Postgres):
+    """A cluster that is running already. It gets new databases, which are dropped at the end.
+
+    If the database in the URL has Citus, so does each new one, with the same workers.
+    """
+
+    def __init__(self, url: str) -> None:
+        self._url = urlsplit(url)
+        self._made: set[str] = set()
+        self.password = self._url.password or ""
+
+    def __enter__(self) -> Self:
+        self._workers = None
+        if self.query(shards.HAS_CITUS) == [(True,)]:
+            self._workers = self.query("SELECT * FROM citus_get_active_worker_nodes()")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for url in list(self._made):
+            self.drop_database(url)
+
+    @property
+    def programs(self) -> Path:  # type: ignore[override]
+        return postgres_folder()
+
+    def create_database(self) -> str:
+        name = f"neotoma_test_{secrets.token_hex(6)}"
+        self._on_every_node(f"CREATE DATABASE {name}")
+        self._made.add(url := self.url(name))
+        if self._workers is not None:
+            self._distribute(url)
+        return url
+
+    def drop_database(self, url: str) -> None:
+        self._on_every_node(f"DROP DATABASE IF EXISTS {urlsplit(url).path[1:]} WITH (FORCE)")
+        self._made.discard(url)
+
+    def replace_database(self, url: str, *, by: str) -> None:
+        super().replace_database(url, by=by)
+        self._made.add(url)
+
+    def url(self, database: str) -> str:
+        return (self._url if database == "postgres" else self._url._replace(path=database)).geturl()
+
+    def _on_every_node(self, statement: str) -> None:
+        self.query(statement)
+        if self._workers:
+            self.query(f"SELECT run_command_on_workers('{statement}')")
+
+    def _distribute(self, url: str) -> None:
+        for host, port in [(None, None), *(self._workers or ())]:
+            with psycopg.connect(url, host=host, port=port, autocommit=True) as node:
+                node.execute("CREATE EXTENSION citus")
+        with psycopg.connect(url, autocommit=True) as coordinator:
+            for worker in self._workers or ():
+                coordinator.execute("SELECT citus_add_node(%s, %s::integer)", worker)
+        with closing(open_database(url, Path())) as database, database.migrating() as connection:
+            migrate(connection)
+            shards.allow_changes(connection)
+            shards.distribute(connection)
+            connection.commit()
 
 
 def _unprivileged_account() -> pwd.struct_passwd | None:

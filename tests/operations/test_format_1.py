@@ -27,6 +27,7 @@ def load_into_postgres(path, url, revision=stored.REVISION):
     sqlite, old = create_engine(f"sqlite:///{path}"), MetaData()
     with closing(Postgres(url)) as postgres, postgres.migrating() as target:
         migrate(target, revision)
+        target.exec_driver_sql("ALTER TABLE neotoma_version RENAME TO alembic_version")
         with sqlite.connect() as source:
             old.reflect(target)
             for table in old.sorted_tables:

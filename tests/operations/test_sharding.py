@@ -2,14 +2,23 @@
 
 import json
 import re
-from contextlib import suppress
+from contextlib import closing, suppress
 
-from neotoma_server.store import tables
+import psycopg
+import pytest
+
+from neotoma import facts
+from neotoma_server.core.errors import StartupError
+from neotoma_server.store import shards, tables
+from neotoma_server.store.opening import migrate
+from neotoma_server.store.postgres import Postgres
 from tests.access.parties import Admin
 from tests.access.test_every_rpc import RPCS, set_scene
 from tests.harness.server import Server
 from tests.harness.wire import open_channel
 from tests.model.telling import Telling
+from tests.operations.commands import place_of, run
+from tests.operations.test_startup import execute
 from tests.peers.sites import Sites, converge
 from tests.server.raw import Raw, Refused
 
@@ -17,6 +26,16 @@ from tests.server.raw import Raw, Refused
 OF_THE_INSTANCE = {"instance", "settings", "subscriptions"}
 OF_A_SPACE = [table for table in tables.metadata.sorted_tables if table.name not in OF_THE_INSTANCE]
 CONDITIONS = ("Index Cond", "Recheck Cond", "Filter")
+# It only notes what it is asked for, and like Citus, it refuses tables with triggers by default.
+STAND_IN_FOR_CITUS = """
+    CREATE TABLE pg_dist_partition (logicalrelid regclass PRIMARY KEY, distribution_column text);
+    CREATE FUNCTION create_distributed_table(regclass, text) RETURNS void LANGUAGE plpgsql AS $$
+    BEGIN
+        ASSERT current_setting('citus.enable_unsafe_triggers') = 'on';
+        INSERT INTO public.pg_dist_partition VALUES ($1, $2);
+    END $$
+"""
+DISTRIBUTED = "SELECT logicalrelid::text, distribution_column FROM pg_dist_partition"
 
 
 def test_every_key_starts_with_the_space():
@@ -51,6 +70,39 @@ def test_every_query_names_its_space(own_postgres, tmp_path):
     assert {" ".join(query.split()) for name, query in crossing if name in names} == {
         "SELECT heads.space FROM heads ORDER BY heads.space"
     }
+
+
+def test_distributing_and_the_statements_for_citus(own_postgres, tmp_path):
+    own_postgres.query("ALTER ROLE CURRENT_USER SET log_statement = 'all'")
+    with Server(tmp_path, own_postgres.create_database()) as server:
+        server.stop()
+        with pytest.raises(StartupError, match="has no Citus"):
+            run("distribute", *place_of(server))
+        execute(server, STAND_IN_FOR_CITUS)
+        assert f"Distributed {len(OF_A_SPACE)} tables" in run("distribute", *place_of(server))
+        assert set(execute(server, DISTRIBUTED)) == {(table.name, "space") for table in OF_A_SPACE}
+        assert "already" in run("distribute", *place_of(server))
+
+        server.start()
+        write_every_kind_of_observation(server)
+        client = server.client()
+        for size in range(3):
+            client.write([facts("thing", {"size": size}, key=str(key)) for key in range(5)])
+        assert client.verify().sound
+    statements = own_postgres.log_text()
+    assert "DELETE FROM index_entries WHERE space = $1 AND" in statements
+    assert "WHERE ctid = ANY" not in statements
+
+
+def test_a_migration_distributes_its_new_tables(postgres):
+    url = postgres.create_database()
+    with psycopg.connect(url) as connection:
+        connection.execute(STAND_IN_FOR_CITUS)
+    with closing(Postgres(url)) as database, database.migrating() as connection:
+        migrate(connection, "0001")
+        connection.exec_driver_sql("INSERT INTO pg_dist_partition VALUES ('heads', 'space')")
+        migrate(connection)
+        assert shards.distributed(connection) == {table.name for table in OF_A_SPACE}
 
 
 def scans_of(plan):

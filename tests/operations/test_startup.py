@@ -53,9 +53,10 @@ def test_servers_that_start_at_once_become_one_instance(database_url, tmp_path):
 
 def test_a_newer_database_is_refused_and_left_alone(server):
     server.stop()
-    execute(server, "UPDATE alembic_version SET version_num = '9999'")
+    table = "neotoma_version" if server.database_url else "alembic_version"
+    execute(server, f"UPDATE {table} SET version_num = '9999'")
     assert "newer" in refusal(server)
-    assert execute(server, "SELECT version_num FROM alembic_version") == [("9999",)]
+    assert execute(server, f"SELECT version_num FROM {table}") == [("9999",)]
 
 
 def test_a_port_taken_by_another_server(server, tmp_path):

@@ -74,13 +74,25 @@ def info(session: Session) -> Operation[Info]:
 
 
 def check_health(session: Session) -> Operation[None]:
-    """Raises unless the server and its database answer. It needs no key, and is not retried."""
-    from grpc_health.v1.health_pb2 import HealthCheckResponse
+    """Raises unless the server and its database answer, and its spaces take writes.
+
+    It needs no key, and is not retried.
+    """
+    from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
     check = Method("Health/Check", HealthCheckResponse, package="grpc.health.v1")
     response = yield Send(check, b"", (), session.timeout_seconds)
     if response.status != HealthCheckResponse.SERVING:
         message = f"The server at {session.address} is stopping, or has lost its database."
+        raise NeotomaError("UNAVAILABLE", "NOT_SERVING", message)
+    of_writes = HealthCheckRequest(service="writes").SerializeToString()
+    try:
+        response = yield Send(check, of_writes, (), session.timeout_seconds)
+    except NeotomaError as error:
+        if error.code != "NOT_FOUND":  # The first release does not say.
+            raise
+    if response.status != HealthCheckResponse.SERVING:
+        message = f"A space at {session.address} cannot take writes. The server's log names it."
         raise NeotomaError("UNAVAILABLE", "NOT_SERVING", message)
 
 

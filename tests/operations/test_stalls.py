@@ -1,0 +1,145 @@
+"""A frozen server, a frozen database or a lock that stays taken stops nobody for long."""
+
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import grpc
+import psycopg
+import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+
+from neotoma import NeotomaError
+from neotoma.v1.write_service_pb2_grpc import WriteServiceStub
+from neotoma_server.store import log
+from neotoma_server.store.postgres import Postgres
+from tests.harness.limits import frozen
+from tests.harness.server import Server
+from tests.harness.waiting import wait_until
+from tests.harness.wire import Signer, open_channel, text_facts
+
+STALL_SECONDS = 0.5
+IMPATIENT = ("--stall-seconds", str(STALL_SECONDS))
+
+
+def send(server, key):
+    """Once, without the retries of a client. The same key again is a replay."""
+    signer = Signer(server)
+    request = signer.request([text_facts("memo", key, {"text": key})])
+
+    def attempt():
+        with open_channel(server) as channel:
+            return WriteServiceStub(channel).Write(request, metadata=signer.metadata, timeout=60)
+
+    return attempt
+
+
+def refusal_of(attempt):
+    with pytest.raises(grpc.RpcError) as failed:
+        attempt()
+    assert failed.value.code() == grpc.StatusCode.UNAVAILABLE
+    return failed.value.details()
+
+
+def is_serving(server, service):
+    with open_channel(server) as channel:
+        answer = HealthStub(channel).Check(HealthCheckRequest(service=service), timeout=60)
+    return answer.status == HealthCheckResponse.SERVING
+
+
+@contextmanager
+def space_locked(server):
+    if server.database_url:
+        with psycopg.connect(server.database_url) as connection:
+            connection.execute("SELECT FROM heads WHERE space = 'default' FOR UPDATE")
+            yield
+    else:
+        with closing(sqlite3.connect(server.data_dir / "neotoma.db")) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield
+
+
+def test_a_server_frozen_inside_a_write_stops_no_other(postgres, tmp_path):
+    url = postgres.create_database()
+    waiting = "SELECT FROM pg_locks WHERE NOT granted AND locktype = 'transactionid'"
+    with Server(tmp_path, url, options=IMPATIENT) as first, ThreadPoolExecutor() as threads:
+        second, one = first.sibling(), send(first, "one")
+        with psycopg.connect(url) as connection:
+            connection.execute("SELECT FROM heads FOR UPDATE")
+            interrupted = threads.submit(one)
+            wait_until(lambda: connection.execute(waiting).rowcount, "the write to reach the lock")
+            with frozen(first.pid):
+                connection.commit()  # The lock passes to the frozen server.
+                assert second.client().store("memo", {"text": "two"}, key="two").position == 1
+
+        interrupted.exception()  # It may have been told to try again.
+        wait_until(lambda: is_serving(first, ""), "the thawed server")
+        assert one().position == 2
+        assert second.client().verify().sound
+
+
+@pytest.mark.one_engine("postgres")
+def test_a_live_server_may_be_idle_in_its_transaction_for_long(shared_server):
+    with (
+        closing(Postgres(shared_server.database_url, STALL_SECONDS)) as database,
+        database.writing() as connection,
+    ):
+        head = log.lock_head(connection, "default")
+        time.sleep(3 * STALL_SECONDS)
+        assert log.lock_head(connection, "default") == head
+
+
+def test_a_wait_for_a_lock_ends_and_health_shows_it(database_url, tmp_path):
+    with Server(tmp_path, database_url, options=IMPATIENT) as server, ThreadPoolExecutor() as pool:
+        client, writes = server.client(), [send(server, key) for key in "abc"]
+        client.check_health()
+        with space_locked(server):
+            for said in pool.map(refusal_of, writes):
+                assert "Gave up waiting for a lock" in said
+            assert is_serving(server, "")
+            with pytest.raises(NeotomaError, match="cannot take writes"):
+                client.check_health()
+        assert server.logged("writes stalled")[0]["space"] == "default"
+
+        assert [write().position for write in writes] == [1, 2, 3]
+        wait_until(lambda: is_serving(server, "writes"), "health")
+
+
+def test_a_frozen_postgres_fails_calls_and_holds_up_no_stop(own_postgres, tmp_path):
+    url = own_postgres.create_database()
+    with Server(tmp_path, url, options=IMPATIENT) as server, Server(tmp_path, url) as patient:
+        first, second = send(server, "one"), send(server, "two")
+        first()
+        with own_postgres.frozen():
+            assert "did not answer" in refusal_of(second)
+            wait_until(lambda: not is_serving(server, ""), "health")
+            assert patient.stop() == 0
+        wait_until(lambda: is_serving(server, ""), "health")
+        assert second().position == 2
+
+
+def test_a_commit_without_its_standby_is_never_acknowledged(own_postgres, tmp_path):
+    def require_standby(names):
+        own_postgres.query(f"ALTER SYSTEM SET synchronous_standby_names = '{names}'")
+        own_postgres.query("SELECT pg_reload_conf()")
+
+    def commits_wait():
+        with psycopg.connect(url, autocommit=True) as connection:
+            return connection.execute("SHOW synchronous_standby_names").fetchone() == ("*",)
+
+    url = own_postgres.create_database()
+    with Server(tmp_path, url, options=IMPATIENT) as server:
+        write = send(server, "one")
+        server.client().search("memo", wait_seconds=30)  # Or the indexer would commit first.
+        require_standby("*")
+        wait_until(commits_wait, "the setting")
+        time.sleep(0.2)  # The checkpointer passes it on, and shows no sign of that.
+
+        refusal_of(write)
+        assert not is_serving(server, "writes")
+        assert server.client().count("memo") == 0
+
+        require_standby("")
+        assert write().replayed
