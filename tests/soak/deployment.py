@@ -3,6 +3,7 @@
 Each fault is a context manager: it strikes on entry, and is mended on exit.
 """
 
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import psycopg
 
 from neotoma import NeotomaError
-from tests.harness.limits import full_disk
+from tests.harness.limits import frozen, full_disk
 from tests.harness.proxy import Proxy
 from tests.harness.server import Server
 from tests.harness.waiting import wait_until
@@ -22,6 +23,9 @@ _FILL_POSTGRES = """
     CREATE FUNCTION no_space() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
     CREATE TRIGGER no_space AFTER INSERT ON events EXECUTE FUNCTION no_space()
 """
+
+_STALL_SECONDS = 1
+_IMPATIENT = ("--stall-seconds", str(_STALL_SECONDS))
 
 
 class Door(NamedTuple):
@@ -36,7 +40,9 @@ class Deployment(ExitStack):
     def open(self, postgres, folder):
         self._postgres, self._url = postgres, postgres.create_database()
         self._to_postgres = self.enter_context(Proxy(self._url))
-        first = self.enter_context(Server(folder / "cluster", self._to_postgres.target))
+        first = self.enter_context(
+            Server(folder / "cluster", self._to_postgres.target, options=_IMPATIENT)
+        )
         peer = self.enter_context(Server(folder / "peer"))
         self.servers = [first, first.sibling(), peer]
         doors = [Door(each, self.enter_context(Proxy(each.address))) for each in self.servers]
@@ -71,6 +77,16 @@ class Deployment(ExitStack):
                 "the peer's link cut": partial(_cut, self._link),
             },
             {
+                "the server that the peer dials frozen": lambda: _long(frozen(first.pid)),
+                "the other server frozen": lambda: _long(frozen(second.pid)),
+                "a server frozen for a moment": lambda: frozen(first.pid),
+            },
+            {
+                "Postgres frozen": lambda: _long(postgres.frozen()),
+                "Postgres frozen for a moment": postgres.frozen,
+            },
+            {"the peer frozen": lambda: _long(frozen(peer.pid))},
+            {
                 "the peer's disk full": lambda: full_disk(peer.pid),
                 "the cluster's disks full": self._full_cluster,
             },
@@ -103,6 +119,14 @@ def _down(process, end):
     end()
     yield
     process.start()
+
+
+@contextmanager
+def _long(freeze):
+    """Until the others have given up on what is frozen."""
+    with freeze:
+        yield
+        time.sleep(1.5 * _STALL_SECONDS)
 
 
 @contextmanager
