@@ -81,6 +81,9 @@ func formatOf(observation *pb.Observation) uint32 {
 	if observation.GetSchema().GetSequence() != nil || observation.GetErase().GetObservationId() != "" {
 		return newestFormat
 	}
+	if patch := observation.GetSchema(); patch != nil && patch.Bookkeeping != nil {
+		return newestFormat
+	}
 	return firstFormat
 }
 

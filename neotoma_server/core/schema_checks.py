@@ -41,9 +41,6 @@ def patch_faults(patch: SchemaPatch) -> Iterator[Fault]:
             yield Fault(_INVALID, f"schema.fields.{name[:80]}", f"A field's name {problem}.")
         elif problem := _definition_problem(definition):
             yield Fault(_INVALID, f"schema.fields.{name}", problem)
-    if patch.HasField("bookkeeping") and not patch.HasField("sequence"):
-        # It is by the sequence that clients know to sign the patch as format 2.
-        yield Fault(_INVALID, "schema.bookkeeping", "Give a sequence too, which may be empty.")
     for setting, name in patch.sequence.ListFields():
         if isinstance(name, str) and (problem := name_problem(name)):
             yield Fault(_INVALID, f"schema.sequence.{setting.name}", f"A field's name {problem}.")

@@ -31,6 +31,7 @@ export function formatVersionOf(observations: readonly Observation[]): number {
     statement.case === "revert" ||
     statement.case === "unrevert" ||
     (statement.case === "erase" && statement.value.observationId !== "") ||
+    (statement.case === "schema" && statement.value.bookkeeping !== undefined) ||
     (statement.case === "schema" && statement.value.sequence !== undefined);
   return observations.some(needsFormat2) ? 2 : 1;
 }

@@ -206,7 +206,7 @@ class Records:
             each: {"type": kind, "strategy": "evolving", "indexed": each in wanted.indexed}
             for each, kind in wanted.fields.items()
         }
-        sequence: dict[str, str] | None = {} if wanted.is_bookkeeping else None
+        sequence = None
         if wanted.owner:
             group, owner_type = wanted.owner
             fields[group] = {"type": "reference", "reference_type": self.prefix + owner_type}

@@ -50,7 +50,8 @@ def format_version_of(observations: Iterable[Observation]) -> int:
 
 
 def _needs_format_2(observation: Observation) -> bool:
-    if observation.schema.HasField("sequence") or observation.erase.observation_id:
+    has_new_setting = any(map(observation.schema.HasField, ("sequence", "bookkeeping")))
+    if has_new_setting or observation.erase.observation_id:
         return True
     statement = observation.WhichOneof("statement")
     return statement in ("revert", "unrevert") or bool(observation.based_on)
