@@ -14,6 +14,8 @@ def preview_peer(
     settings: Settings, view: View, request: PreviewPeerRequest
 ) -> PreviewPeerResponse:
     grant = settings.peer_named(request.name, view.space)
+    if not grant.outgoing.is_open:
+        return PreviewPeerResponse()
     for entity_type in grant.peer.entity_types or [EVERYTHING]:
         view.caller.require(ACTION_READ, entity_type)
     # A place is the start of a stretch of the log, and the last position shown from it.
@@ -21,7 +23,7 @@ def preview_peer(
     start, shown = tokens.place() or (0, 0)
     response = PreviewPeerResponse()
     stretch = writes.page_after(view.connection, view.space, start, view.head.position)
-    if not stretch or not grant.outgoing.is_open:
+    if not stretch:
         return response
     audience = audience_of(view.connection, view.space, grant)
     entries = (

@@ -112,3 +112,10 @@ def test_uploading_the_bytes_of_a_hidden_source_tells_nothing_of_it(owner):
     assert list(limited.call("ListSources").sources) == [own]
     for reader in owner, owner.agent("read:plan"):
         assert reader.call("GetSource", source_id=source_id).source == hidden
+
+
+def test_a_preview_shows_an_admin_nothing_that_it_may_not_read(owner):
+    memo, name = owner.store("memo", text="a"), owner.peer(entity_types=["memo"]).name
+    assert outcome(owner.agent("admin:*").call, "PreviewPeer", name=name) == "NOT_GRANTED"
+    entries = owner.agent("admin:*", "read:memo").call("PreviewPeer", name=name).entries
+    assert [entry.entity_id for entry in entries] == [memo]

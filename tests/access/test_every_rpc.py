@@ -127,7 +127,11 @@ RPCS = {
     "Verify": ("owner", lambda s: {}),
     "Export": ("owner", lambda s: {}),
     "ListPeers": ("admins", lambda s: {}),
-    "PreviewPeer": ("admins", lambda s: {"name": s.cast["peer"].name}),
+    # This peer is sent nothing, so its preview needs no grant to read.
+    "PreviewPeer": (
+        "admins",
+        lambda s: {"name": s.cast["owner"].peer(direction="PEER_DIRECTION_RECEIVE").name},
+    ),
     "SyncPeer": ("admins", lambda s: {"name": s.cast["peer"].name}),
     "ComparePeer": ("admins", lambda s: {"name": s.cast["peer"].name}),
     "PreviewErasure": ("owner", lambda s: {"entity_ids": [s.task]}),

@@ -120,3 +120,16 @@ def test_a_foreign_writer_is_shown_with_its_origin(cli, team, entity_type):
     assert "owner@team" in cli.text("thread", memo)
     cli.text("key", "create", entity_type, "--allow", "read:*")
     assert f"owner@{team.instance_id[:12]}" in cli.text("get", memo, "--as", entity_type)
+
+
+def test_a_preview_follows_the_grant(cli, team):
+    shared = cli.json("store", "memo", "text=roadmap", "--key", "a")["results"][0]["entity_id"]
+    cli.text("store", "memo", "cost=5", "--key", "a")
+    cli.text("store", "memo", "text=private", "--key", "b")
+    cli.text("peer", "change", "team", "--own-only", "--internal", "cost")
+    assert cli.lines("peer", "preview", "team") == []
+    changed = cli.text("peer", "change", "team", "--share", shared)
+    assert changed.endswith(f"only its own; internal cost; shares {shared}.\n")
+    assert [line["entity_id"] for line in cli.lines("peer", "preview", "team")] == [shared]
+    assert "roadmap" in cli.text("peer", "preview", "team")
+    assert cli.json("peer", "change", "team", "--share", "none")["share"] == []
