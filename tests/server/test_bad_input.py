@@ -168,7 +168,9 @@ def test_the_signer_must_be_the_bearer(raw):
         raw.call("Write", resigned(raw, stranger, writer_key=stranger.public_key))
 
 
-def test_each_bad_token_has_its_own_reason(raw, owner_key):
+def test_each_bad_token_has_its_own_reason(raw, owner_key, entity_type):
+    # Other tests open the default space to guests, and an unknown key would then be one.
+    raw.call("CreateSpace", name=entity_type)
     instance_id = raw.call("GetInfo").instance_id
     claims = {"sub": owner_key.public_key.hex(), "aud": instance_id, "exp": time.time() + 60}
     signer = owner_key.as_cryptography_key()
@@ -186,10 +188,11 @@ def test_each_bad_token_has_its_own_reason(raw, owner_key):
     ]
     for token, reason in tokens:
         with refused(reason) as caught:
-            raw.call("ListEntities", metadata=[("authorization", f"Bearer {token}")])
+            metadata = [("authorization", f"Bearer {token}")]
+            raw.call("ListEntities", space=entity_type, metadata=metadata)
         assert caught.value.code == "UNAUTHENTICATED"
     with refused("TOKEN_MISSING"):
-        raw.call("Watch", metadata=[])
+        raw.call("Watch", space=entity_type, metadata=[])
     assert not raw.call("GetInfo", metadata=[]).HasField("position")
 
 
