@@ -57,9 +57,7 @@ def trace_of(connection: Connection, space: str, observation_id: str) -> Trace |
     return _first(connection, space, query.params(space=space))
 
 
-def _first(
-    connection: Connection, space: str, query: Select[tuple[int, str, str, bool]]
-) -> Trace | None:
+def _first(connection: Connection, space: str, query: Select[int, str, str, bool]) -> Trace | None:
     for position, entity_id, origin, has_body in connection.execute(query).all():
         record = next(log.records_at(connection, space, [position])) if has_body else None
         return Trace(position, entity_id, origin, record)

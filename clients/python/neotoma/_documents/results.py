@@ -241,8 +241,9 @@ def coverage_in_words(
         covers.until and f"before {shown(covers.until)}",
         covers.ongoing and "and whatever follows",
     ]
+    selected = " ".join(["all", *(str(condition) for condition in conditions if condition)])
     parts = [
-        (covers.ongoing or covers.until) and " ".join(["all", *filter(None, conditions)]),
+        (covers.ongoing or covers.until) and selected,
         covers.observation_ids and counted(len(covers.observation_ids), "listed observation"),
         covers.write_ids and counted(len(covers.write_ids), "listed write"),
     ]

@@ -50,8 +50,12 @@ def format_version_of(observations: Iterable[Observation]) -> int:
 
 
 def _needs_format_2(observation: Observation) -> bool:
-    has_new_setting = any(map(observation.schema.HasField, ("sequence", "bookkeeping")))
-    if has_new_setting or observation.erase.observation_id:
+    patch = observation.schema
+    if (
+        patch.HasField("sequence")
+        or patch.HasField("bookkeeping")
+        or observation.erase.observation_id
+    ):
         return True
     statement = observation.WhichOneof("statement")
     return statement in ("revert", "unrevert") or bool(observation.based_on)
