@@ -25,5 +25,7 @@ async def get_info(
         format_version=NEWEST_FORMAT_VERSION,
     )
     if caller and caller.types_by_action:
-        info.position = (await LogReader(parts.instance, caller.space).head()).position
+        head = await LogReader(parts.instance, caller.space).head()
+        info.position = head.position
+        info.time.FromMicroseconds(max(parts.instance.clock.now_us(), head.recorded_at_us))
     return info

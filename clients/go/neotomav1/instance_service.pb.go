@@ -9,6 +9,7 @@ package neotomav1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -75,7 +76,9 @@ type GetInfoResponse struct {
 	// The newest WriteHeader.format_version that the server accepts.
 	FormatVersion uint32 `protobuf:"varint,4,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	// The last position in the space's log. Given only to a caller with a grant in the space.
-	Position      *int64 `protobuf:"varint,5,opt,name=position,proto3,oneof" json:"position,omitempty"`
+	Position *int64 `protobuf:"varint,5,opt,name=position,proto3,oneof" json:"position,omitempty"`
+	// Now, by the clock that gives the space's log its `recorded_at`. Given along with `position`.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -145,14 +148,21 @@ func (x *GetInfoResponse) GetPosition() int64 {
 	return 0
 }
 
+func (x *GetInfoResponse) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
 var File_neotoma_v1_instance_service_proto protoreflect.FileDescriptor
 
 const file_neotoma_v1_instance_service_proto_rawDesc = "" +
 	"\n" +
 	"!neotoma/v1/instance_service.proto\x12\n" +
-	"neotoma.v1\"&\n" +
+	"neotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"&\n" +
 	"\x0eGetInfoRequest\x12\x14\n" +
-	"\x05space\x18\x01 \x01(\tR\x05space\"\xcd\x01\n" +
+	"\x05space\x18\x01 \x01(\tR\x05space\"\xfd\x01\n" +
 	"\x0fGetInfoResponse\x12\x1f\n" +
 	"\vinstance_id\x18\x01 \x01(\tR\n" +
 	"instanceId\x12\x1d\n" +
@@ -160,7 +170,8 @@ const file_neotoma_v1_instance_service_proto_rawDesc = "" +
 	"public_key\x18\x02 \x01(\fR\tpublicKey\x12%\n" +
 	"\x0eserver_version\x18\x03 \x01(\tR\rserverVersion\x12%\n" +
 	"\x0eformat_version\x18\x04 \x01(\rR\rformatVersion\x12\x1f\n" +
-	"\bposition\x18\x05 \x01(\x03H\x00R\bposition\x88\x01\x01B\v\n" +
+	"\bposition\x18\x05 \x01(\x03H\x00R\bposition\x88\x01\x01\x12.\n" +
+	"\x04time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x04timeB\v\n" +
 	"\t_position2U\n" +
 	"\x0fInstanceService\x12B\n" +
 	"\aGetInfo\x12\x1a.neotoma.v1.GetInfoRequest\x1a\x1b.neotoma.v1.GetInfoResponseB\x92\x01\n" +
@@ -182,17 +193,19 @@ func file_neotoma_v1_instance_service_proto_rawDescGZIP() []byte {
 
 var file_neotoma_v1_instance_service_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_neotoma_v1_instance_service_proto_goTypes = []any{
-	(*GetInfoRequest)(nil),  // 0: neotoma.v1.GetInfoRequest
-	(*GetInfoResponse)(nil), // 1: neotoma.v1.GetInfoResponse
+	(*GetInfoRequest)(nil),        // 0: neotoma.v1.GetInfoRequest
+	(*GetInfoResponse)(nil),       // 1: neotoma.v1.GetInfoResponse
+	(*timestamppb.Timestamp)(nil), // 2: google.protobuf.Timestamp
 }
 var file_neotoma_v1_instance_service_proto_depIdxs = []int32{
-	0, // 0: neotoma.v1.InstanceService.GetInfo:input_type -> neotoma.v1.GetInfoRequest
-	1, // 1: neotoma.v1.InstanceService.GetInfo:output_type -> neotoma.v1.GetInfoResponse
-	1, // [1:2] is the sub-list for method output_type
-	0, // [0:1] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	2, // 0: neotoma.v1.GetInfoResponse.time:type_name -> google.protobuf.Timestamp
+	0, // 1: neotoma.v1.InstanceService.GetInfo:input_type -> neotoma.v1.GetInfoRequest
+	1, // 2: neotoma.v1.InstanceService.GetInfo:output_type -> neotoma.v1.GetInfoResponse
+	2, // [2:3] is the sub-list for method output_type
+	1, // [1:2] is the sub-list for method input_type
+	1, // [1:1] is the sub-list for extension type_name
+	1, // [1:1] is the sub-list for extension extendee
+	0, // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_instance_service_proto_init() }

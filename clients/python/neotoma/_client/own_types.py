@@ -53,9 +53,12 @@ class OwnType:
             if not (yield from entity_types(session, self.name)).items:
                 return [self._patch()]
         else:
-            if self._fits(schema):
+            if self.fits(schema):
                 return []
-        raise NeotomaError(
+        raise self.in_use()
+
+    def in_use(self) -> NeotomaError:
+        return NeotomaError(
             "FAILED_PRECONDITION",
             "TYPE_IN_USE",
             f"The type {self.name} is in use with another shape, so nothing was stored. "
@@ -73,7 +76,7 @@ class OwnType:
             self.name, self.fields, description=self.description, sequence=self.sequence
         )
 
-    def _fits(self, schema: Schema) -> bool:
+    def fits(self, schema: Schema) -> bool:
         """Users may add fields to it, and change other settings."""
         return all(
             schema.fields.get(name, {}).get("type") == settings["type"]

@@ -63,7 +63,7 @@ def update(
         based_on=based_on,
         expected_version=expected_version,
     )
-    snapshot = yield from _read_fields(session, entity_id, fields or {})
+    snapshot = yield from read_fields(session, entity_id, fields or {})
     return (yield from _write_over(session, draft, snapshot, fields or {}, dry_run))
 
 
@@ -93,7 +93,7 @@ def correct(
         based_on=based_on,
         expected_version=expected_version,
     )
-    snapshot = yield from _read_fields(session, entity_id, fields)
+    snapshot = yield from read_fields(session, entity_id, fields)
     return (yield from _write_over(session, draft, snapshot, fields, dry_run))
 
 
@@ -115,7 +115,7 @@ def resolve(
     """
     if (value is _Omitted.VALUE) == (observation_id is None):
         raise invalid("", "Give either a value or the ID of the observation to side with.")
-    snapshot = yield from _read_fields(session, entity_id, [checked_text(field, "field")])
+    snapshot = yield from read_fields(session, entity_id, [checked_text(field, "field")])
     if field not in snapshot.fields:
         message = f"{snapshot.entity_id} has no field {excerpt(field)}."
         raise NeotomaError("NOT_FOUND", "FIELD_NOT_FOUND", message)
@@ -134,7 +134,7 @@ def resolve(
     return (yield from _write_over(session, draft, snapshot, fields, dry_run))
 
 
-def _read_fields(
+def read_fields(
     session: Session, entity_id: str, names: Iterable[str]
 ) -> Operation[snapshot_pb2.Snapshot]:
     """A name that no field can have is left for the write to refuse."""
@@ -171,6 +171,13 @@ def _write_over(
 ) -> Operation[WriteResult]:
     observation = draft.observation
     observation.entity_type = snapshot.entity_type
+    supersede(observation, replaced_by(fields, snapshot, observation.HasField("correction")))
+    return write(session, [draft], dry_run=dry_run)
+
+
+def replaced_by(
+    fields: Mapping[str, Any], snapshot: snapshot_pb2.Snapshot, with_sets: bool
+) -> list[snapshot_pb2.StandingClaim | snapshot_pb2.Provenance]:
     replaced: list[snapshot_pb2.StandingClaim | snapshot_pb2.Provenance] = []
     for name in fields.keys() & snapshot.fields.keys():
         field, value = snapshot.fields[name], fields[name]
@@ -180,10 +187,9 @@ def _write_over(
             if not (claim.HasField("map_key") and isinstance(value, Mapping))
             or claim.map_key in value
         )
-        if not field.standing and observation.HasField("correction"):
+        if not field.standing and with_sets:
             replaced.append(field.provenance)  # To replace a set, come after its last mention.
-    supersede(observation, replaced)
-    return write(session, [draft], dry_run=dry_run)
+    return replaced
 
 
 def retract(

@@ -122,7 +122,7 @@ def write(
     dry_run: bool = False,
 ) -> Operation[WriteResult]:
     """Store observations, all of them or none. Make them with `facts`, `link` and the like."""
-    drafts = _checked(drafts)
+    drafts = checked_drafts(drafts)
     idempotency_key = checked_text(idempotency_key or "", "idempotency_key")
     if not session.instance_id:
         yield from handshake(session)
@@ -264,7 +264,7 @@ def supersede(
         observation.observed_at.FromMicroseconds(latest_us + 1)
 
 
-def _checked(drafts: Iterable[Draft]) -> list[Draft]:
+def checked_drafts(drafts: Iterable[Draft]) -> list[Draft]:
     listed: list[Draft] = [drafts] if isinstance(drafts, Draft) else list(drafts)
     if not all(isinstance(draft, Draft) for draft in listed):
         raise invalid("observations", "Make each with neotoma.facts, neotoma.link or the like.")

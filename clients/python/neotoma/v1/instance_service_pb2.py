@@ -22,19 +22,20 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!neotoma/v1/instance_service.proto\x12\nneotoma.v1\"\x1f\n\x0eGetInfoRequest\x12\r\n\x05space\x18\x01 \x01(\t\"\x8e\x01\n\x0fGetInfoResponse\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x12\n\npublic_key\x18\x02 \x01(\x0c\x12\x16\n\x0eserver_version\x18\x03 \x01(\t\x12\x16\n\x0e\x66ormat_version\x18\x04 \x01(\r\x12\x15\n\x08position\x18\x05 \x01(\x03H\x00\x88\x01\x01\x42\x0b\n\t_position2U\n\x0fInstanceService\x12\x42\n\x07GetInfo\x12\x1a.neotoma.v1.GetInfoRequest\x1a\x1b.neotoma.v1.GetInfoResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!neotoma/v1/instance_service.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x1f\n\x0eGetInfoRequest\x12\r\n\x05space\x18\x01 \x01(\t\"\xb8\x01\n\x0fGetInfoResponse\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x12\n\npublic_key\x18\x02 \x01(\x0c\x12\x16\n\x0eserver_version\x18\x03 \x01(\t\x12\x16\n\x0e\x66ormat_version\x18\x04 \x01(\r\x12\x15\n\x08position\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12(\n\x04time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x0b\n\t_position2U\n\x0fInstanceService\x12\x42\n\x07GetInfo\x12\x1a.neotoma.v1.GetInfoRequest\x1a\x1b.neotoma.v1.GetInfoResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neotoma.v1.instance_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_GETINFOREQUEST']._serialized_start=49
-  _globals['_GETINFOREQUEST']._serialized_end=80
-  _globals['_GETINFORESPONSE']._serialized_start=83
-  _globals['_GETINFORESPONSE']._serialized_end=225
-  _globals['_INSTANCESERVICE']._serialized_start=227
-  _globals['_INSTANCESERVICE']._serialized_end=312
+  _globals['_GETINFOREQUEST']._serialized_start=82
+  _globals['_GETINFOREQUEST']._serialized_end=113
+  _globals['_GETINFORESPONSE']._serialized_start=116
+  _globals['_GETINFORESPONSE']._serialized_end=300
+  _globals['_INSTANCESERVICE']._serialized_start=302
+  _globals['_INSTANCESERVICE']._serialized_end=387
 # @@protoc_insertion_point(module_scope)

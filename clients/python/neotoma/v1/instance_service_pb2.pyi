@@ -5,6 +5,7 @@ isort:skip_file
 
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -44,6 +45,7 @@ class GetInfoResponse(_message.Message):
     SERVER_VERSION_FIELD_NUMBER: _builtins.int
     FORMAT_VERSION_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     """In hex, the first 16 bytes of SHA-256("neotoma.instance.v1\\n" followed by `public_key`)."""
     public_key: _builtins.bytes
@@ -53,6 +55,10 @@ class GetInfoResponse(_message.Message):
     """The newest WriteHeader.format_version that the server accepts."""
     position: _builtins.int
     """The last position in the space's log. Given only to a caller with a grant in the space."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """Now, by the clock that gives the space's log its `recorded_at`. Given along with `position`."""
+
     def __init__(
         self,
         *,
@@ -61,10 +67,11 @@ class GetInfoResponse(_message.Message):
         server_version: _builtins.str = ...,
         format_version: _builtins.int = ...,
         position: _builtins.int | None = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "position", b"position"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "position", b"position", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "format_version", b"format_version", "instance_id", b"instance_id", "position", b"position", "public_key", b"public_key", "server_version", b"server_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_position", b"_position", "format_version", b"format_version", "instance_id", b"instance_id", "position", b"position", "public_key", b"public_key", "server_version", b"server_version", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__position: _TypeAlias = _typing.Literal["position"]  # noqa: Y015
     _WhichOneofArgType__position: _TypeAlias = _typing.Literal["_position", b"_position"]  # noqa: Y015
