@@ -4,7 +4,7 @@ from neotoma.v1 import entity_service_pb2 as pb
 from neotoma_server.access.gate import Rule
 from neotoma_server.access.grants import Caller
 from neotoma_server.parts import Parts
-from neotoma_server.read import entities, identifiers, listing, notes, prefixes
+from neotoma_server.read import conflicts, entities, identifiers, listing, notes, prefixes
 from neotoma_server.rpc.service import Service
 
 service = Service(pb.DESCRIPTOR)
@@ -16,6 +16,7 @@ service.read_state(pb.ExplainQueryRequest, Rule.READER_OR_GUEST)(notes.explain_q
 service.read_state(pb.ListEntityTypesRequest, Rule.READER)(listing.list_entity_types)
 service.read_state(pb.LookUpEntitiesRequest, Rule.READER)(identifiers.look_up_entities)
 service.read_state(pb.ListDuplicatesRequest, Rule.READER)(identifiers.list_duplicates)
+service.read_state(pb.ListConflictsRequest, Rule.READER)(conflicts.list_conflicts)
 service.read(pb.CompleteIdRequest, Rule.READER_OR_GUEST)(prefixes.complete_id)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cmp_to_key
 from heapq import nsmallest
+from itertools import islice
 
 from neotoma.v1 import entity_service_pb2 as pb
 from neotoma.v1 import error_pb2 as reasons
@@ -60,11 +61,17 @@ def list_entities(view: View, request: pb.ListEntitiesRequest) -> pb.ListEntitie
 
 
 def count_entities(view: View, request: pb.CountEntitiesRequest) -> pb.CountEntitiesResponse:
+    if request.limit < 0:
+        raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, "`limit` may not be negative.")
     past = Past(view, moment_of(view, request.query.as_of))
     selection = selection_of(view, past.catalog, request.query)
     if request.query.as_of.ByteSize():
-        return pb.CountEntitiesResponse(count=sum(1 for _ in _all_past(past, selection)))
-    return pb.CountEntitiesResponse(count=queries.count(view.connection, selection))
+        count = sum(1 for _ in islice(_all_past(past, selection), request.limit or None))
+    elif request.limit:
+        count = queries.count_up_to(view.connection, selection, request.limit)
+    else:
+        count = queries.count(view.connection, selection)
+    return pb.CountEntitiesResponse(count=count)
 
 
 def list_entity_types(view: View, request: pb.ListEntityTypesRequest) -> pb.ListEntityTypesResponse:

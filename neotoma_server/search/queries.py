@@ -14,7 +14,7 @@ from math import log
 import numpy as np
 
 from neotoma.v1 import search_service_pb2 as pb
-from neotoma_server.core.limits import DEFAULT_SEARCH_HITS
+from neotoma_server.core.limits import DEFAULT_SEARCH_HITS, MAX_COMPLETIONS
 from neotoma_server.core.names import type_of
 from neotoma_server.core.schemas import Catalog
 from neotoma_server.read.selections import conditions_for
@@ -96,7 +96,7 @@ def _search(
     indexed_position: int,
 ) -> pb.SearchResponse:
     connection, space, limit = view.connection, view.space, request.limit or DEFAULT_SEARCH_HITS
-    rankings, weights = _rankings(plan, view, request.text, selection.entity_types)
+    rankings, weights = _rankings(plan, view, request, selection.entity_types)
     best = _chooser(view, selection, is_current=indexed_position == view.head.position)
     if len(rankings) == 1:
         found = best(rankings[0], limit)
@@ -120,20 +120,28 @@ def _search(
 
 
 def _rankings(
-    plan: Plan, view: View, text: str, types: Collection[str] | None
+    plan: Plan, view: View, request: pb.SearchRequest, types: Collection[str] | None
 ) -> tuple[list[Ranking], dict[str, float]]:
     """Those that the mode combines, and how much each term counts for in a snippet."""
-    terms = plan.analyzer.query_terms(text)
+    terms = plan.analyzer.query_terms(request.text)
     nearest: list[Ranking] = []
     if plan.vectors:
-        (query,) = plan.vectors.model.embed([text])
+        (query,) = plan.vectors.model.embed([request.text])
         nearest.append(partial(plan.vectors.nearest, view.connection, view.space, types, query))
     if plan.mode == pb.SEARCH_MODE_SEMANTIC:
         return nearest, dict.fromkeys(terms, 1.0)
     has_speakers = any(s.message.sequence.speaker_field for s in view.catalog.recorded.values())
     speakers = [SPEAKER + term for term in terms] if has_speakers else []
-    searched = segments.searched(view.connection, view.space, types, terms + speakers)
+    connection, space, completions = view.connection, view.space, []
+    of_types = segments.of_types(connection, space, types)
+    if request.prefix:
+        word, shorter = plan.analyzer.unfinished(request.text)
+        longer = segments.completions(connection, space, of_types, word, MAX_COMPLETIONS)
+        completions = sorted({*shorter, *longer})
+    searched = segments.searched(connection, space, of_types, terms + speakers + completions)
     keywords, context = KeywordScores(terms, searched), _Context(view.catalog, searched, speakers)
+    # As one term, or a rare completion would outweigh the very word that was typed.
+    keywords.add(completions)
     by_words = partial(_best, searched, context.applied_to(keywords.scores))
     return [by_words, *(partial(context.reranked, each) for each in nearest)], keywords.weights
 
@@ -216,18 +224,20 @@ class KeywordScores:
         self._count = sum(int(np.count_nonzero(segment.live)) for segment in searched)
         self._total_length = sum(int((s.roster.lengths * s.live).sum()) for s in searched)
         for term in terms:
-            self._add(term)
+            self.add([term])
 
-    def _add(self, term: str) -> None:
+    def add(self, terms: Sequence[str]) -> None:
+        """Scores them as spellings of one term."""
         found = [
             (segment, scores, *postings)
             for segment, scores in zip(self._segments, self.scores, strict=True)
-            if (postings := segment.pages[term].of_term(term))
+            if (postings := segment.postings(terms))
         ]
         holders = sum(int(np.count_nonzero(each.live[numbers])) for each, _, numbers, _ in found)
         if not holders:
             return
-        weight = self.weights[term] = log(1 + (self._count - holders + 0.5) / (holders + 0.5))
+        weight = log(1 + (self._count - holders + 0.5) / (holders + 0.5))
+        self.weights = dict.fromkeys(terms, weight) | self.weights
         per_term = _SATURATION * _LENGTH_WEIGHT * self._count / max(self._total_length, 1)
         for segment, scores, numbers, counts in found:
             damping = segment.roster.lengths[numbers] * per_term

@@ -30,7 +30,7 @@ Document = dict[str, str]
 # No field has this name.
 KEYS = ""
 
-_VERSION = 3
+_VERSION = 4
 _MAX_WORD_CHARACTERS = 64
 # Each of these characters is a syllable or a word by itself: Han and Hangul.
 _SYLLABLES = "\u3005\u3400-\u9fff\uac00-\ud7a3\uf900-\ufaff\U00020000-\U0003ffff"
@@ -60,6 +60,14 @@ _FUNCTION_WORDS = """
     yours yourself
 """
 _STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
+
+# What the English stemmer takes off or alters, so that a word can be longer than its term.
+_ENGLISH_ENDINGS = """
+    ability able al alism ality alize ally ance ancy ant ate ately ation ational ative ator ed edly
+    ement ence ency ent ently er ful fully fulness ible ic ical ically icate ied ies ing ingly ion
+    ional ism ities ity ive ively iveness ivity ization ize ized izer izing ly ment ness ous ously
+"""
+_ENDINGS = _ENGLISH_ENDINGS.split()
 
 # With its accents, and the vowel signs of Devanagari and Tamil, which stemmers need.
 _SPELLED_WORD = re.compile(r"(?:[^\W\d_]|[\u0900-\u0963\u0b80-\u0bd7])+")
@@ -193,6 +201,18 @@ class Analyzer:
         telling = [word for word in words if word not in _STOP_WORDS]
         others = self._other_stems(text, _STOP_WORDS if telling else ())
         return sorted({*self._stemmed(telling or words), *others})
+
+    def unfinished(self, text: str) -> tuple[str, set[str]]:
+        """The last word, and the terms that it could still come to have but which it does not
+        begin: "meeti" may become "meeting", whose term is "meet"."""
+        word = "".join(_words_of(text)[-1:])[:_MAX_WORD_CHARACTERS]
+        finished = [
+            word + ending[typed:]
+            for ending in _ENDINGS
+            for typed in range(len(ending))
+            if word and word.endswith(ending[:typed])
+        ]
+        return word, {term for term in self._stemmed(finished) if not term.startswith(word)}
 
     def _stemmed(self, words: list[str]) -> list[str]:
         short = [word[:_MAX_WORD_CHARACTERS] for word in words]

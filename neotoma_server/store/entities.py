@@ -8,6 +8,7 @@ touches and a read can page.
 import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import IntEnum
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,11 +23,20 @@ from neotoma_server.store.history import FOR_EVER_US
 from neotoma_server.store.log import Head
 from neotoma_server.store.packing import Cell, unpack_state
 from neotoma_server.store.statements import Lookup
-from neotoma_server.store.tables import HAS_TARGET, cells, entities, heads, keyframes, observations
+from neotoma_server.store.tables import (
+    HAS_TARGET,
+    IN_CONFLICT,
+    cells,
+    entities,
+    heads,
+    keyframes,
+    observations,
+)
 
 CellKey = tuple[str, str]
 
 _CELLS_PER_QUERY = 1000
+_CONFLICTED_PER_QUERY = 100
 
 ENTITY_COLUMNS = entities.c[
     "entity_id",
@@ -47,7 +57,8 @@ _WITH_HEAD = Lookup(
 )
 _OF_ENTITY = (cells.c.space == bindparam("space"), cells.c.entity_id == bindparam("entity_id"))
 _CELLS = select(cells.c.field, cells.c.part, cells.c.state).where(*_OF_ENTITY)
-_HEADS = _CELLS.where(cells.c.field.in_(bindparam("fields", expanding=True)), cells.c.part == HEAD)
+_ALL_HEADS = _CELLS.where(cells.c.part == HEAD)
+_HEADS = _ALL_HEADS.where(cells.c.field.in_(bindparam("fields", expanding=True)))
 _FIELD = _CELLS.where(cells.c.field == bindparam("field"))
 _PARTS = _FIELD.where(cells.c.part.in_(bindparam("parts", expanding=True)))
 
@@ -143,13 +154,24 @@ def shown_pages(
     connection: Connection, space: str, entity_type: str, after: str, size: int
 ) -> Iterator[list[StoredEntity]]:
     """The type's live and deleted entities together, in order of ID."""
-    wanted = (
-        # A range of the primary key, since an ID is its type, "_" and hex digits.
-        entities.c.entity_id < f"{entity_type}_g",
-        type_in(entities.c.entity_id, [entity_type]),
-        entities.c.status.not_in([Status.MERGED.value, Status.ABSENT.value]),
-    )
+    is_shown = entities.c.status.not_in([Status.MERGED.value, Status.ABSENT.value])
+    wanted = *_ids_of_type(entity_type), is_shown
     return _pages(connection, space, wanted, after or f"{entity_type}_", size)
+
+
+def in_conflict(
+    connection: Connection, space: str, entity_type: str | None, first_id: str
+) -> Iterator[StoredEntity]:
+    """Live entities of one type or of all, in order of ID, from just before that one."""
+    wanted = [IN_CONFLICT, entities.c.status == Status.LIVE.value]
+    wanted += _ids_of_type(entity_type) if entity_type else ()
+    after = first_id[:-1] or entity_type or ""
+    return chain.from_iterable(_pages(connection, space, wanted, after, _CONFLICTED_PER_QUERY))
+
+
+def _ids_of_type(entity_type: str) -> tuple[ColumnElement[bool], ...]:
+    """The end of a range of IDs, since an ID is its type, "_" and hex digits."""
+    return entities.c.entity_id < f"{entity_type}_g", type_in(entities.c.entity_id, [entity_type])
 
 
 def _pages(
@@ -263,6 +285,9 @@ class CellReader:
     def heads(self, fields: Collection[str]) -> Iterator[tuple[CellKey, bytes]]:
         for chunk in chunks(fields):
             yield from self._fetch(_HEADS, fields=chunk)
+
+    def all_heads(self) -> list[tuple[CellKey, bytes]]:
+        return self._fetch(_ALL_HEADS)
 
     def parts(self, field: str, parts: Collection[str]) -> Iterator[tuple[CellKey, bytes]]:
         for chunk in chunks(parts):

@@ -12,17 +12,22 @@ itself, and then the pages. A roster never changes and holds no words, so it is 
 sequence, the last ID of the segment's range holds each entity's place in it. Only an erasure
 changes that row, and only for the dead, so it is cached with the roster.
 
+After the pages come the *word lists*, by which an unfinished word is completed. They hold the
+pages' terms in order, spread by the hash of how they start, so a query reads one of them.
+
 Why not the engines' own full-text search? FTS5 and tsvector rank differently from each other, and
 FTS5's statistics count rows that a caller may not read. It is also slower to ask. Among 20,000
 notes of 20 words drawn by Zipf's law, the best 10 for any of five words take 0.8 ms of CPU here
 and 18 ms in FTS5, both in memory, and either index is built in about a third of a second.
 """
 
+import re
 import secrets
 import threading
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import chain, pairwise
+from itertools import chain, groupby, islice, pairwise
+from operator import itemgetter
 from typing import NamedTuple, Self
 from zlib import crc32
 
@@ -39,7 +44,10 @@ from neotoma_server.store.tables import search_pages, search_segments
 MAX_ENTITIES = 2**16
 _ROWS_PER_SEGMENT = 2**16
 _PLACES_ROW = _ROWS_PER_SEGMENT - 1
-MAX_PAGES = _PLACES_ROW - 1
+_PAGES_PER_WORD_LIST = 8
+# It leaves room for their word lists.
+MAX_PAGES = 56_000
+MIN_PREFIX_CHARACTERS = 2
 _PAGE_BYTES = 1800
 _POSTING_BYTES = 3
 _TERM_BYTES = 12
@@ -243,6 +251,24 @@ def _paged(postings: Postings, page_count: int = 0) -> list[Page]:
     return pages
 
 
+def _word_list_ids(segment_id: int, page_count: int) -> range:
+    first = segment_id + 1 + page_count
+    return range(first, first + 1 + page_count // _PAGES_PER_WORD_LIST)
+
+
+def _word_list_rows(
+    space: str, segment_id: int, pages: Sequence[Page]
+) -> list[tuple[str, int, bytes]]:
+    """Each term has a line break before it."""
+    ids = _word_list_ids(segment_id, len(pages))
+    lists: list[list[str]] = [[""] for _ in ids]
+    terms = sorted(chain.from_iterable(page.terms for page in pages))
+    for start, alike in groupby(terms, itemgetter(slice(MIN_PREFIX_CHARACTERS))):
+        lists[page_number(start, len(ids))] += alike
+    bodies = (compress("\n".join(each).encode()) for each in lists)
+    return [(space, list_id, body) for list_id, body in zip(ids, bodies, strict=True)]
+
+
 _decode_page = msgspec.msgpack.Decoder(Page).decode
 
 
@@ -259,6 +285,10 @@ class Segment(NamedTuple):
     def page_ids(self) -> range:
         return range(self.segment_id + 1, self.segment_id + 1 + self.page_count)
 
+    @property
+    def word_list_ids(self) -> range:
+        return _word_list_ids(self.segment_id, self.page_count)
+
 
 class Searched(NamedTuple):
     """A segment, with the page on which each of the query's terms would be."""
@@ -267,6 +297,15 @@ class Searched(NamedTuple):
     roster: Roster
     live: Mask
     pages: Mapping[str, Page]
+
+    def postings(self, terms: Sequence[str]) -> tuple[Numbers, NDArray[np.number]] | None:
+        """The entities that have any of the terms, and how often in all."""
+        found = [postings for term in terms if (postings := self.pages[term].of_term(term))]
+        if len(found) < 2:
+            return found[0] if found else None
+        numbers, counts = (np.concatenate(each) for each in zip(*found, strict=True))
+        distinct, places = np.unique(numbers, return_inverse=True)
+        return distinct, np.bincount(places, counts)
 
 
 class _Rosters:
@@ -319,10 +358,26 @@ def pages(connection: Connection, space: str, page_ids: Iterable[int]) -> dict[i
     return {page_id: _decode_page(decompress(body)) for page_id, body in rows}
 
 
+def completions(
+    connection: Connection, space: str, segments: Sequence[Segment], prefix: str, limit: int
+) -> list[str]:
+    """The first terms that start so. Some may be those of dead entities alone."""
+    if len(prefix) < MIN_PREFIX_CHARACTERS:
+        return []
+    lists = (segment.word_list_ids for segment in segments)
+    wanted = [ids[page_number(prefix[:MIN_PREFIX_CHARACTERS], len(ids))] for ids in lists]
+    lines = re.compile(b"\n(" + re.escape(prefix.encode()) + b".*)")
+    found = {
+        line[1].decode()
+        for _, body in _PAGES.rows(connection, space, wanted)
+        for line in islice(lines.finditer(decompress(body)), limit)
+    }
+    return sorted(found)[:limit]
+
+
 def searched(
-    connection: Connection, space: str, types: Collection[str] | None, terms: Sequence[str]
+    connection: Connection, space: str, segments: Sequence[Segment], terms: Sequence[str]
 ) -> list[Searched]:
-    segments = of_types(connection, space, types)
     wanted = [
         {term: segment.segment_id + 1 + page_number(term, segment.page_count) for term in terms}
         for segment in segments
@@ -340,7 +395,7 @@ def add(
     segment_id = secrets.randbits(47) * _ROWS_PER_SEGMENT
     bodies = [compress(roster.encoded()), *(compress(encode(page)) for page in pages)]
     rows = ((space, page_id, body) for page_id, body in enumerate(bodies, segment_id))
-    changes.inserts[search_pages] += rows
+    changes.inserts[search_pages] += [*rows, *_word_list_rows(space, segment_id, pages)]
     if roster.places is not None:
         changes.inserts[search_pages].append(_places_row(space, segment_id, roster.places))
     size_bytes = sum(
@@ -364,7 +419,8 @@ def mark_dead(changes: RowChanges, segment: Segment, dead: Mask) -> bool:
 
 def drop(changes: RowChanges, segment: Segment) -> None:
     changes.deletions[search_segments].append(segment[:3])
-    page_ids = (segment.segment_id, *segment.page_ids, segment.segment_id + _PLACES_ROW)
+    page_ids = [segment.segment_id, segment.segment_id + _PLACES_ROW]
+    page_ids += [*segment.page_ids, *segment.word_list_ids]
     changes.deletions[search_pages] += ((segment.space, page_id) for page_id in page_ids)
 
 
@@ -377,10 +433,14 @@ def purge(changes: RowChanges, connection: Connection, segment: Segment, erased:
             places[erased | ~segment.live] = NO_PLACE
             row = _places_row(segment.space, segment.segment_id, places)
             changes.upserts[search_pages].append(row)
-        for page_id, page in pages(connection, segment.space, segment.page_ids).items():
+        kept = pages(connection, segment.space, segment.page_ids)
+        for page_id, page in kept.items():
             if rest := _purged(page, erased):
+                kept[page_id] = rest
                 row = segment.space, page_id, compress(encode(rest))
                 changes.upserts[search_pages].append(row)
+        word_lists = _word_list_rows(segment.space, segment.segment_id, list(kept.values()))
+        changes.upserts[search_pages] += word_lists
 
 
 def drop_all(connection: Connection, space: str) -> None:

@@ -93,6 +93,7 @@ RPCS = {
     "Search": ("granted", lambda s: {"text": "a"}),
     "Recall": ("granted", lambda s: {}),
     "ListDuplicates": ("granted", lambda s: {}),
+    "ListConflicts": ("granted", lambda s: {}),
     "GetObservation": ("granted", lambda s: {"observation_id": s.observation}),
     "ListObservations": ("granted", lambda s: {}),
     "DiffEntity": ("granted", lambda s: {"entity_id": s.task}),

@@ -826,9 +826,11 @@ func (x *ListEntitiesResponse) GetPosition() int64 {
 }
 
 type CountEntitiesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Space         string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
-	Query         *Query                 `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Space string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
+	Query *Query                 `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
+	// Stop counting at this many. 0 means never.
+	Limit         int64 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -875,6 +877,13 @@ func (x *CountEntitiesRequest) GetQuery() *Query {
 		return x.Query
 	}
 	return nil
+}
+
+func (x *CountEntitiesRequest) GetLimit() int64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
 }
 
 type CountEntitiesResponse struct {
@@ -1582,6 +1591,216 @@ func (x *DuplicateGroup) GetEntityCount() int64 {
 	return 0
 }
 
+// Which conflicts to list. All that is given must hold.
+type ListConflictsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty means `default`.
+	Space string `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
+	// Empty means every type that the caller may read.
+	EntityType string `protobuf:"bytes,2,opt,name=entity_type,json=entityType,proto3" json:"entity_type,omitempty"`
+	// Only conflicts on this field.
+	Field string `protobuf:"bytes,3,opt,name=field,proto3" json:"field,omitempty"`
+	// Only conflicts in which a writer of this name, from any origin, has a claim.
+	WriterName string `protobuf:"bytes,4,opt,name=writer_name,json=writerName,proto3" json:"writer_name,omitempty"`
+	// Default 100, at most 1,000.
+	PageSize int32 `protobuf:"varint,5,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The `next_page_token` of the page before.
+	PageToken     string `protobuf:"bytes,6,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListConflictsRequest) Reset() {
+	*x = ListConflictsRequest{}
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListConflictsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListConflictsRequest) ProtoMessage() {}
+
+func (x *ListConflictsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListConflictsRequest.ProtoReflect.Descriptor instead.
+func (*ListConflictsRequest) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ListConflictsRequest) GetSpace() string {
+	if x != nil {
+		return x.Space
+	}
+	return ""
+}
+
+func (x *ListConflictsRequest) GetEntityType() string {
+	if x != nil {
+		return x.EntityType
+	}
+	return ""
+}
+
+func (x *ListConflictsRequest) GetField() string {
+	if x != nil {
+		return x.Field
+	}
+	return ""
+}
+
+func (x *ListConflictsRequest) GetWriterName() string {
+	if x != nil {
+		return x.WriterName
+	}
+	return ""
+}
+
+func (x *ListConflictsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListConflictsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// One page of conflicts.
+type ListConflictsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those of one entity come together, in order of field.
+	Conflicts []*Conflict `protobuf:"bytes,1,rep,name=conflicts,proto3" json:"conflicts,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListConflictsResponse) Reset() {
+	*x = ListConflictsResponse{}
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListConflictsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListConflictsResponse) ProtoMessage() {}
+
+func (x *ListConflictsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListConflictsResponse.ProtoReflect.Descriptor instead.
+func (*ListConflictsResponse) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ListConflictsResponse) GetConflicts() []*Conflict {
+	if x != nil {
+		return x.Conflicts
+	}
+	return nil
+}
+
+func (x *ListConflictsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// A field on which claims disagree. GetEntity gives the claims.
+type Conflict struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A live entity that is not merged into another.
+	EntityId string `protobuf:"bytes,1,opt,name=entity_id,json=entityId,proto3" json:"entity_id,omitempty"`
+	// A map is one conflict, however many of its keys are contested.
+	Field string `protobuf:"bytes,2,opt,name=field,proto3" json:"field,omitempty"`
+	// The writers of the winner and of the other standing claims, in order.
+	WriterNames   []string `protobuf:"bytes,3,rep,name=writer_names,json=writerNames,proto3" json:"writer_names,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Conflict) Reset() {
+	*x = Conflict{}
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Conflict) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Conflict) ProtoMessage() {}
+
+func (x *Conflict) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Conflict.ProtoReflect.Descriptor instead.
+func (*Conflict) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Conflict) GetEntityId() string {
+	if x != nil {
+		return x.EntityId
+	}
+	return ""
+}
+
+func (x *Conflict) GetField() string {
+	if x != nil {
+		return x.Field
+	}
+	return ""
+}
+
+func (x *Conflict) GetWriterNames() []string {
+	if x != nil {
+		return x.WriterNames
+	}
+	return nil
+}
+
 type CompleteIdRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Space string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
@@ -1594,7 +1813,7 @@ type CompleteIdRequest struct {
 
 func (x *CompleteIdRequest) Reset() {
 	*x = CompleteIdRequest{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[21]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1606,7 +1825,7 @@ func (x *CompleteIdRequest) String() string {
 func (*CompleteIdRequest) ProtoMessage() {}
 
 func (x *CompleteIdRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[21]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1619,7 +1838,7 @@ func (x *CompleteIdRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteIdRequest.ProtoReflect.Descriptor instead.
 func (*CompleteIdRequest) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{21}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CompleteIdRequest) GetSpace() string {
@@ -1656,7 +1875,7 @@ type CompleteIdResponse struct {
 
 func (x *CompleteIdResponse) Reset() {
 	*x = CompleteIdResponse{}
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[22]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1668,7 +1887,7 @@ func (x *CompleteIdResponse) String() string {
 func (*CompleteIdResponse) ProtoMessage() {}
 
 func (x *CompleteIdResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_neotoma_v1_entity_service_proto_msgTypes[22]
+	mi := &file_neotoma_v1_entity_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1681,7 +1900,7 @@ func (x *CompleteIdResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteIdResponse.ProtoReflect.Descriptor instead.
 func (*CompleteIdResponse) Descriptor() ([]byte, []int) {
-	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{22}
+	return file_neotoma_v1_entity_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CompleteIdResponse) GetIds() []string {
@@ -1760,10 +1979,11 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x16\n" +
 	"\x06cursor\x18\x03 \x01(\tR\x06cursor\x12\x1f\n" +
 	"\bposition\x18\x04 \x01(\x03H\x00R\bposition\x88\x01\x01B\v\n" +
-	"\t_position\"U\n" +
+	"\t_position\"k\n" +
 	"\x14CountEntitiesRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12'\n" +
-	"\x05query\x18\x02 \x01(\v2\x11.neotoma.v1.QueryR\x05query\"-\n" +
+	"\x05query\x18\x02 \x01(\v2\x11.neotoma.v1.QueryR\x05query\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\x03R\x05limit\"-\n" +
 	"\x15CountEntitiesResponse\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x03R\x05count\"u\n" +
 	"\x13ExplainQueryRequest\x12\x14\n" +
@@ -1818,7 +2038,24 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\x06fields\x18\x01 \x03(\tR\x06fields\x12\x1d\n" +
 	"\n" +
 	"entity_ids\x18\x02 \x03(\tR\tentityIds\x12!\n" +
-	"\fentity_count\x18\x03 \x01(\x03R\ventityCount\"i\n" +
+	"\fentity_count\x18\x03 \x01(\x03R\ventityCount\"\xc0\x01\n" +
+	"\x14ListConflictsRequest\x12\x14\n" +
+	"\x05space\x18\x01 \x01(\tR\x05space\x12\x1f\n" +
+	"\ventity_type\x18\x02 \x01(\tR\n" +
+	"entityType\x12\x14\n" +
+	"\x05field\x18\x03 \x01(\tR\x05field\x12\x1f\n" +
+	"\vwriter_name\x18\x04 \x01(\tR\n" +
+	"writerName\x12\x1b\n" +
+	"\tpage_size\x18\x05 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x06 \x01(\tR\tpageToken\"s\n" +
+	"\x15ListConflictsResponse\x122\n" +
+	"\tconflicts\x18\x01 \x03(\v2\x14.neotoma.v1.ConflictR\tconflicts\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"`\n" +
+	"\bConflict\x12\x1b\n" +
+	"\tentity_id\x18\x01 \x01(\tR\bentityId\x12\x14\n" +
+	"\x05field\x18\x02 \x01(\tR\x05field\x12!\n" +
+	"\fwriter_names\x18\x03 \x03(\tR\vwriterNames\"i\n" +
 	"\x11CompleteIdRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x16\n" +
 	"\x06prefix\x18\x02 \x01(\tR\x06prefix\x12&\n" +
@@ -1848,7 +2085,7 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\x13ID_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eID_KIND_ENTITY\x10\x01\x12\x17\n" +
 	"\x13ID_KIND_OBSERVATION\x10\x02\x12\x12\n" +
-	"\x0eID_KIND_SOURCE\x10\x032\x8f\x06\n" +
+	"\x0eID_KIND_SOURCE\x10\x032\xe5\x06\n" +
 	"\rEntityService\x12H\n" +
 	"\tGetEntity\x12\x1c.neotoma.v1.GetEntityRequest\x1a\x1d.neotoma.v1.GetEntityResponse\x12]\n" +
 	"\x10BatchGetEntities\x12#.neotoma.v1.BatchGetEntitiesRequest\x1a$.neotoma.v1.BatchGetEntitiesResponse\x12Q\n" +
@@ -1857,7 +2094,8 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\fExplainQuery\x12\x1f.neotoma.v1.ExplainQueryRequest\x1a .neotoma.v1.ExplainQueryResponse\x12Z\n" +
 	"\x0fListEntityTypes\x12\".neotoma.v1.ListEntityTypesRequest\x1a#.neotoma.v1.ListEntityTypesResponse\x12W\n" +
 	"\x0eLookUpEntities\x12!.neotoma.v1.LookUpEntitiesRequest\x1a\".neotoma.v1.LookUpEntitiesResponse\x12W\n" +
-	"\x0eListDuplicates\x12!.neotoma.v1.ListDuplicatesRequest\x1a\".neotoma.v1.ListDuplicatesResponse\x12K\n" +
+	"\x0eListDuplicates\x12!.neotoma.v1.ListDuplicatesRequest\x1a\".neotoma.v1.ListDuplicatesResponse\x12T\n" +
+	"\rListConflicts\x12 .neotoma.v1.ListConflictsRequest\x1a!.neotoma.v1.ListConflictsResponse\x12K\n" +
 	"\n" +
 	"CompleteId\x12\x1d.neotoma.v1.CompleteIdRequest\x1a\x1e.neotoma.v1.CompleteIdResponseB\x90\x01\n" +
 	"\x0ecom.neotoma.v1B\x12EntityServiceProtoP\x01Z!neotoma.invalid/neotoma/neotomav1\xa2\x02\x03NXX\xaa\x02\n" +
@@ -1877,7 +2115,7 @@ func file_neotoma_v1_entity_service_proto_rawDescGZIP() []byte {
 }
 
 var file_neotoma_v1_entity_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_neotoma_v1_entity_service_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_neotoma_v1_entity_service_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_neotoma_v1_entity_service_proto_goTypes = []any{
 	(Operator)(0),                    // 0: neotoma.v1.Operator
 	(IdKind)(0),                      // 1: neotoma.v1.IdKind
@@ -1902,56 +2140,62 @@ var file_neotoma_v1_entity_service_proto_goTypes = []any{
 	(*ListDuplicatesRequest)(nil),    // 20: neotoma.v1.ListDuplicatesRequest
 	(*ListDuplicatesResponse)(nil),   // 21: neotoma.v1.ListDuplicatesResponse
 	(*DuplicateGroup)(nil),           // 22: neotoma.v1.DuplicateGroup
-	(*CompleteIdRequest)(nil),        // 23: neotoma.v1.CompleteIdRequest
-	(*CompleteIdResponse)(nil),       // 24: neotoma.v1.CompleteIdResponse
-	(*AsOf)(nil),                     // 25: neotoma.v1.AsOf
-	(*Snapshot)(nil),                 // 26: neotoma.v1.Snapshot
-	(*Value)(nil),                    // 27: neotoma.v1.Value
-	(*ValueMap)(nil),                 // 28: neotoma.v1.ValueMap
+	(*ListConflictsRequest)(nil),     // 23: neotoma.v1.ListConflictsRequest
+	(*ListConflictsResponse)(nil),    // 24: neotoma.v1.ListConflictsResponse
+	(*Conflict)(nil),                 // 25: neotoma.v1.Conflict
+	(*CompleteIdRequest)(nil),        // 26: neotoma.v1.CompleteIdRequest
+	(*CompleteIdResponse)(nil),       // 27: neotoma.v1.CompleteIdResponse
+	(*AsOf)(nil),                     // 28: neotoma.v1.AsOf
+	(*Snapshot)(nil),                 // 29: neotoma.v1.Snapshot
+	(*Value)(nil),                    // 30: neotoma.v1.Value
+	(*ValueMap)(nil),                 // 31: neotoma.v1.ValueMap
 }
 var file_neotoma_v1_entity_service_proto_depIdxs = []int32{
-	25, // 0: neotoma.v1.GetEntityRequest.as_of:type_name -> neotoma.v1.AsOf
-	26, // 1: neotoma.v1.GetEntityResponse.snapshot:type_name -> neotoma.v1.Snapshot
-	25, // 2: neotoma.v1.BatchGetEntitiesRequest.as_of:type_name -> neotoma.v1.AsOf
-	26, // 3: neotoma.v1.BatchGetEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
+	28, // 0: neotoma.v1.GetEntityRequest.as_of:type_name -> neotoma.v1.AsOf
+	29, // 1: neotoma.v1.GetEntityResponse.snapshot:type_name -> neotoma.v1.Snapshot
+	28, // 2: neotoma.v1.BatchGetEntitiesRequest.as_of:type_name -> neotoma.v1.AsOf
+	29, // 3: neotoma.v1.BatchGetEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
 	7,  // 4: neotoma.v1.Query.filters:type_name -> neotoma.v1.Filter
-	25, // 5: neotoma.v1.Query.as_of:type_name -> neotoma.v1.AsOf
+	28, // 5: neotoma.v1.Query.as_of:type_name -> neotoma.v1.AsOf
 	0,  // 6: neotoma.v1.Filter.operator:type_name -> neotoma.v1.Operator
-	27, // 7: neotoma.v1.Filter.values:type_name -> neotoma.v1.Value
+	30, // 7: neotoma.v1.Filter.values:type_name -> neotoma.v1.Value
 	7,  // 8: neotoma.v1.Filter.filters:type_name -> neotoma.v1.Filter
 	6,  // 9: neotoma.v1.ListEntitiesRequest.query:type_name -> neotoma.v1.Query
 	9,  // 10: neotoma.v1.ListEntitiesRequest.then_by:type_name -> neotoma.v1.SortKey
-	26, // 11: neotoma.v1.ListEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
+	29, // 11: neotoma.v1.ListEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
 	6,  // 12: neotoma.v1.CountEntitiesRequest.query:type_name -> neotoma.v1.Query
 	6,  // 13: neotoma.v1.ExplainQueryRequest.query:type_name -> neotoma.v1.Query
 	17, // 14: neotoma.v1.ListEntityTypesResponse.types:type_name -> neotoma.v1.EntityType
-	28, // 15: neotoma.v1.LookUpEntitiesRequest.identifying_fields:type_name -> neotoma.v1.ValueMap
-	26, // 16: neotoma.v1.LookUpEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
+	31, // 15: neotoma.v1.LookUpEntitiesRequest.identifying_fields:type_name -> neotoma.v1.ValueMap
+	29, // 16: neotoma.v1.LookUpEntitiesResponse.snapshots:type_name -> neotoma.v1.Snapshot
 	22, // 17: neotoma.v1.ListDuplicatesResponse.groups:type_name -> neotoma.v1.DuplicateGroup
-	1,  // 18: neotoma.v1.CompleteIdRequest.kind:type_name -> neotoma.v1.IdKind
-	2,  // 19: neotoma.v1.EntityService.GetEntity:input_type -> neotoma.v1.GetEntityRequest
-	4,  // 20: neotoma.v1.EntityService.BatchGetEntities:input_type -> neotoma.v1.BatchGetEntitiesRequest
-	8,  // 21: neotoma.v1.EntityService.ListEntities:input_type -> neotoma.v1.ListEntitiesRequest
-	11, // 22: neotoma.v1.EntityService.CountEntities:input_type -> neotoma.v1.CountEntitiesRequest
-	13, // 23: neotoma.v1.EntityService.ExplainQuery:input_type -> neotoma.v1.ExplainQueryRequest
-	15, // 24: neotoma.v1.EntityService.ListEntityTypes:input_type -> neotoma.v1.ListEntityTypesRequest
-	18, // 25: neotoma.v1.EntityService.LookUpEntities:input_type -> neotoma.v1.LookUpEntitiesRequest
-	20, // 26: neotoma.v1.EntityService.ListDuplicates:input_type -> neotoma.v1.ListDuplicatesRequest
-	23, // 27: neotoma.v1.EntityService.CompleteId:input_type -> neotoma.v1.CompleteIdRequest
-	3,  // 28: neotoma.v1.EntityService.GetEntity:output_type -> neotoma.v1.GetEntityResponse
-	5,  // 29: neotoma.v1.EntityService.BatchGetEntities:output_type -> neotoma.v1.BatchGetEntitiesResponse
-	10, // 30: neotoma.v1.EntityService.ListEntities:output_type -> neotoma.v1.ListEntitiesResponse
-	12, // 31: neotoma.v1.EntityService.CountEntities:output_type -> neotoma.v1.CountEntitiesResponse
-	14, // 32: neotoma.v1.EntityService.ExplainQuery:output_type -> neotoma.v1.ExplainQueryResponse
-	16, // 33: neotoma.v1.EntityService.ListEntityTypes:output_type -> neotoma.v1.ListEntityTypesResponse
-	19, // 34: neotoma.v1.EntityService.LookUpEntities:output_type -> neotoma.v1.LookUpEntitiesResponse
-	21, // 35: neotoma.v1.EntityService.ListDuplicates:output_type -> neotoma.v1.ListDuplicatesResponse
-	24, // 36: neotoma.v1.EntityService.CompleteId:output_type -> neotoma.v1.CompleteIdResponse
-	28, // [28:37] is the sub-list for method output_type
-	19, // [19:28] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	25, // 18: neotoma.v1.ListConflictsResponse.conflicts:type_name -> neotoma.v1.Conflict
+	1,  // 19: neotoma.v1.CompleteIdRequest.kind:type_name -> neotoma.v1.IdKind
+	2,  // 20: neotoma.v1.EntityService.GetEntity:input_type -> neotoma.v1.GetEntityRequest
+	4,  // 21: neotoma.v1.EntityService.BatchGetEntities:input_type -> neotoma.v1.BatchGetEntitiesRequest
+	8,  // 22: neotoma.v1.EntityService.ListEntities:input_type -> neotoma.v1.ListEntitiesRequest
+	11, // 23: neotoma.v1.EntityService.CountEntities:input_type -> neotoma.v1.CountEntitiesRequest
+	13, // 24: neotoma.v1.EntityService.ExplainQuery:input_type -> neotoma.v1.ExplainQueryRequest
+	15, // 25: neotoma.v1.EntityService.ListEntityTypes:input_type -> neotoma.v1.ListEntityTypesRequest
+	18, // 26: neotoma.v1.EntityService.LookUpEntities:input_type -> neotoma.v1.LookUpEntitiesRequest
+	20, // 27: neotoma.v1.EntityService.ListDuplicates:input_type -> neotoma.v1.ListDuplicatesRequest
+	23, // 28: neotoma.v1.EntityService.ListConflicts:input_type -> neotoma.v1.ListConflictsRequest
+	26, // 29: neotoma.v1.EntityService.CompleteId:input_type -> neotoma.v1.CompleteIdRequest
+	3,  // 30: neotoma.v1.EntityService.GetEntity:output_type -> neotoma.v1.GetEntityResponse
+	5,  // 31: neotoma.v1.EntityService.BatchGetEntities:output_type -> neotoma.v1.BatchGetEntitiesResponse
+	10, // 32: neotoma.v1.EntityService.ListEntities:output_type -> neotoma.v1.ListEntitiesResponse
+	12, // 33: neotoma.v1.EntityService.CountEntities:output_type -> neotoma.v1.CountEntitiesResponse
+	14, // 34: neotoma.v1.EntityService.ExplainQuery:output_type -> neotoma.v1.ExplainQueryResponse
+	16, // 35: neotoma.v1.EntityService.ListEntityTypes:output_type -> neotoma.v1.ListEntityTypesResponse
+	19, // 36: neotoma.v1.EntityService.LookUpEntities:output_type -> neotoma.v1.LookUpEntitiesResponse
+	21, // 37: neotoma.v1.EntityService.ListDuplicates:output_type -> neotoma.v1.ListDuplicatesResponse
+	24, // 38: neotoma.v1.EntityService.ListConflicts:output_type -> neotoma.v1.ListConflictsResponse
+	27, // 39: neotoma.v1.EntityService.CompleteId:output_type -> neotoma.v1.CompleteIdResponse
+	30, // [30:40] is the sub-list for method output_type
+	20, // [20:30] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_entity_service_proto_init() }
@@ -1972,7 +2216,7 @@ func file_neotoma_v1_entity_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_neotoma_v1_entity_service_proto_rawDesc), len(file_neotoma_v1_entity_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   23,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,6 +27,7 @@ const (
 	EntityService_ListEntityTypes_FullMethodName  = "/neotoma.v1.EntityService/ListEntityTypes"
 	EntityService_LookUpEntities_FullMethodName   = "/neotoma.v1.EntityService/LookUpEntities"
 	EntityService_ListDuplicates_FullMethodName   = "/neotoma.v1.EntityService/ListDuplicates"
+	EntityService_ListConflicts_FullMethodName    = "/neotoma.v1.EntityService/ListConflicts"
 	EntityService_CompleteId_FullMethodName       = "/neotoma.v1.EntityService/CompleteId"
 )
 
@@ -52,6 +53,9 @@ type EntityServiceClient interface {
 	LookUpEntities(ctx context.Context, in *LookUpEntitiesRequest, opts ...grpc.CallOption) (*LookUpEntitiesResponse, error)
 	// Lists groups of live entities that share an identifier.
 	ListDuplicates(ctx context.Context, in *ListDuplicatesRequest, opts ...grpc.CallOption) (*ListDuplicatesResponse, error)
+	// Lists the fields of live entities that are in conflict. A page looks at 1,000 of them at most,
+	// so with a `field` or a `writer_name` it may be short, or empty, and still not be the last.
+	ListConflicts(ctx context.Context, in *ListConflictsRequest, opts ...grpc.CallOption) (*ListConflictsResponse, error)
 	// Lists the IDs that start with a prefix. Every other call takes only whole IDs.
 	CompleteId(ctx context.Context, in *CompleteIdRequest, opts ...grpc.CallOption) (*CompleteIdResponse, error)
 }
@@ -144,6 +148,16 @@ func (c *entityServiceClient) ListDuplicates(ctx context.Context, in *ListDuplic
 	return out, nil
 }
 
+func (c *entityServiceClient) ListConflicts(ctx context.Context, in *ListConflictsRequest, opts ...grpc.CallOption) (*ListConflictsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListConflictsResponse)
+	err := c.cc.Invoke(ctx, EntityService_ListConflicts_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *entityServiceClient) CompleteId(ctx context.Context, in *CompleteIdRequest, opts ...grpc.CallOption) (*CompleteIdResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CompleteIdResponse)
@@ -176,6 +190,9 @@ type EntityServiceServer interface {
 	LookUpEntities(context.Context, *LookUpEntitiesRequest) (*LookUpEntitiesResponse, error)
 	// Lists groups of live entities that share an identifier.
 	ListDuplicates(context.Context, *ListDuplicatesRequest) (*ListDuplicatesResponse, error)
+	// Lists the fields of live entities that are in conflict. A page looks at 1,000 of them at most,
+	// so with a `field` or a `writer_name` it may be short, or empty, and still not be the last.
+	ListConflicts(context.Context, *ListConflictsRequest) (*ListConflictsResponse, error)
 	// Lists the IDs that start with a prefix. Every other call takes only whole IDs.
 	CompleteId(context.Context, *CompleteIdRequest) (*CompleteIdResponse, error)
 	mustEmbedUnimplementedEntityServiceServer()
@@ -211,6 +228,9 @@ func (UnimplementedEntityServiceServer) LookUpEntities(context.Context, *LookUpE
 }
 func (UnimplementedEntityServiceServer) ListDuplicates(context.Context, *ListDuplicatesRequest) (*ListDuplicatesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListDuplicates not implemented")
+}
+func (UnimplementedEntityServiceServer) ListConflicts(context.Context, *ListConflictsRequest) (*ListConflictsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListConflicts not implemented")
 }
 func (UnimplementedEntityServiceServer) CompleteId(context.Context, *CompleteIdRequest) (*CompleteIdResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CompleteId not implemented")
@@ -380,6 +400,24 @@ func _EntityService_ListDuplicates_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _EntityService_ListConflicts_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListConflictsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EntityServiceServer).ListConflicts(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: EntityService_ListConflicts_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EntityServiceServer).ListConflicts(ctx, req.(*ListConflictsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _EntityService_CompleteId_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CompleteIdRequest)
 	if err := dec(in); err != nil {
@@ -436,6 +474,10 @@ var EntityService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListDuplicates",
 			Handler:    _EntityService_ListDuplicates_Handler,
+		},
+		{
+			MethodName: "ListConflicts",
+			Handler:    _EntityService_ListConflicts_Handler,
 		},
 		{
 			MethodName: "CompleteId",

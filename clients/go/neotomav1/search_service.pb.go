@@ -95,7 +95,10 @@ type SearchRequest struct {
 	Mode SearchMode `protobuf:"varint,6,opt,name=mode,proto3,enum=neotoma.v1.SearchMode" json:"mode,omitempty"`
 	// How long to wait for the index to reach the writes that were acknowledged before this call.
 	// Default 2,000, at most 60,000. After that, the search uses the index as it is.
-	MaxWaitMs     *int32 `protobuf:"varint,7,opt,name=max_wait_ms,json=maxWaitMs,proto3,oneof" json:"max_wait_ms,omitempty"`
+	MaxWaitMs *int32 `protobuf:"varint,7,opt,name=max_wait_ms,json=maxWaitMs,proto3,oneof" json:"max_wait_ms,omitempty"`
+	// The last word may be unfinished, as while it is typed: by keyword, it also matches words that
+	// start with it. That takes two characters or more, and reaches the first 50 such words.
+	Prefix        bool `protobuf:"varint,8,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -177,6 +180,13 @@ func (x *SearchRequest) GetMaxWaitMs() int32 {
 		return *x.MaxWaitMs
 	}
 	return 0
+}
+
+func (x *SearchRequest) GetPrefix() bool {
+	if x != nil {
+		return x.Prefix
+	}
+	return false
 }
 
 // The best matches, and how they were found.
@@ -350,7 +360,7 @@ var File_neotoma_v1_search_service_proto protoreflect.FileDescriptor
 const file_neotoma_v1_search_service_proto_rawDesc = "" +
 	"\n" +
 	"\x1fneotoma/v1/search_service.proto\x12\n" +
-	"neotoma.v1\x1a\x1fneotoma/v1/entity_service.proto\"\x81\x02\n" +
+	"neotoma.v1\x1a\x1fneotoma/v1/entity_service.proto\"\x99\x02\n" +
 	"\rSearchRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12!\n" +
@@ -358,7 +368,8 @@ const file_neotoma_v1_search_service_proto_rawDesc = "" +
 	"\afilters\x18\x04 \x03(\v2\x12.neotoma.v1.FilterR\afilters\x12\x14\n" +
 	"\x05limit\x18\x05 \x01(\x05R\x05limit\x12*\n" +
 	"\x04mode\x18\x06 \x01(\x0e2\x16.neotoma.v1.SearchModeR\x04mode\x12#\n" +
-	"\vmax_wait_ms\x18\a \x01(\x05H\x00R\tmaxWaitMs\x88\x01\x01B\x0e\n" +
+	"\vmax_wait_ms\x18\a \x01(\x05H\x00R\tmaxWaitMs\x88\x01\x01\x12\x16\n" +
+	"\x06prefix\x18\b \x01(\bR\x06prefixB\x0e\n" +
 	"\f_max_wait_ms\"\xae\x01\n" +
 	"\x0eSearchResponse\x12)\n" +
 	"\x04hits\x18\x01 \x03(\v2\x15.neotoma.v1.SearchHitR\x04hits\x12*\n" +

@@ -72,6 +72,7 @@ from ._client.peers import Synced as Synced
 from ._client.peers import SyncProgress as SyncProgress
 from ._client.proofs import Continuity as Continuity
 from ._client.proofs import Proof as Proof
+from ._client.queries import Conflict as Conflict
 from ._client.queries import DuplicateGroup as DuplicateGroup
 from ._client.queries import EntityType as EntityType
 from ._client.queries import SearchHit as SearchHit

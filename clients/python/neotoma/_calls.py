@@ -183,6 +183,7 @@ class Calls(Endpoint):
     recall = single(recall_topic.recall)
     search = single(queries.search)
     lookup = single(queries.lookup)
+    conflicts = paged(queries.conflicts)
     duplicates = paged(queries.duplicates)
     sql = drained(_sql.sql)
 

@@ -1,8 +1,8 @@
 """Entities as they stand: fetched, listed, searched for and counted, and their conflicts."""
 
 import sys
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -107,10 +107,20 @@ def list_entities(
 
 
 def conflicts(
-    invocation: Invocation, entity_type: OptionalType = None, limit: Limit = None
+    invocation: Invocation,
+    entity_type: OptionalType = None,
+    field: Annotated[str | None, typer.Option(metavar="NAME", help="Only on this field.")] = None,
+    writer: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only where this writer has a claim.")
+    ] = None,
+    limit: Limit = None,
 ) -> None:
     """List the fields on which claims disagree, winner first."""
-    snapshots = _listed(invocation, entity_type, limit, only_conflicted=True)
+    snapshots: Iterable[Snapshot]
+    if field or writer:
+        snapshots = islice(_with_conflicts(invocation.client, entity_type, field, writer), limit)
+    else:
+        snapshots = _listed(invocation, entity_type, limit, only_conflicted=True)
     if invocation.as_json:
         invocation.print_lines(map(snapshot_document, snapshots))
         return
@@ -123,6 +133,18 @@ def conflicts(
         field_count += len(snapshot.conflicts)
     entities = counted(entity_count, "entity", "entities")
     say(f"{counted(field_count, 'field')} in conflict, in {entities}")
+
+
+def _with_conflicts(
+    client: "Client", entity_type: str | None, field: str | None, writer: str | None
+) -> "Iterator[Snapshot]":
+    """Each has only the conflicts that were asked for."""
+    found = client.conflicts(entity_type, field=field, writer=writer)
+    for entity_id, own in groupby(found, lambda conflict: conflict.entity_id):
+        snapshot = client.get(entity_id)
+        for name in snapshot.conflicts.keys() - {conflict.field for conflict in own}:
+            del snapshot.conflicts[name]
+        yield snapshot
 
 
 def _question(

@@ -1,5 +1,6 @@
-"""Finding entities: lists, counts, lookups, possible duplicates, and search by words or meaning."""
+"""Finding entities: lists, counts, lookups, conflicts, possible duplicates, and search."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
@@ -30,6 +31,7 @@ from neotoma._client.values import (
     checked_texts,
 )
 from neotoma._protocol.errors import NeotomaError, invalid
+from neotoma._protocol.limits import MAX_PAGE_SIZE
 from neotoma.v1 import entity_service_pb2 as service
 from neotoma.v1 import search_service_pb2 as search_service
 
@@ -38,6 +40,7 @@ _COUNT = Method("EntityService/CountEntities", service.CountEntitiesResponse)
 _TYPES = Method("EntityService/ListEntityTypes", service.ListEntityTypesResponse)
 _LOOK_UP = Method("EntityService/LookUpEntities", service.LookUpEntitiesResponse)
 _DUPLICATES = Method("EntityService/ListDuplicates", service.ListDuplicatesResponse)
+_CONFLICTS = Method("EntityService/ListConflicts", service.ListConflictsResponse)
 _EXPLAIN = Method("EntityService/ExplainQuery", service.ExplainQueryResponse)
 # All that a server which predates groups says of one.
 _REFUSALS_OF_GROUPS = ("A filter's field may not be empty", "an operator that this server knows")
@@ -46,6 +49,15 @@ _SEARCH = Method("SearchService/Search", search_service.SearchResponse)
 _MODES = Words(search_service.SearchMode.DESCRIPTOR)
 _MAX_HITS = 1000
 _MAX_WAIT_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    """A field on which claims disagree, and the names of their writers."""
+
+    entity_id: str
+    field: str
+    writers: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,11 +115,15 @@ def count(
     include_deleted: bool = False,
     known_at: Moment | None = None,
     valid_at: date | None = None,
+    limit: int | None = None,
 ) -> Operation[int]:
-    """How many entities `list` would give."""
+    """How many entities `list` would give. With a `limit`, counting stops there."""
     query = _query(type, where, only_conflicted, include_deleted, known_at, valid_at)
     request = service.CountEntitiesRequest(space=session.space, query=query)
-    return (yield from _filtered(session, _COUNT, request, query.filters)).count
+    if limit is not None:
+        request.limit = checked_integer(limit, "limit", 1, sys.maxsize)
+    found = (yield from _filtered(session, _COUNT, request, query.filters)).count
+    return min(found, limit or found)  # An older server counts them all.
 
 
 def query_notes(
@@ -143,12 +159,18 @@ def entity_types(
 
 
 def lookup(
-    session: Session, identifier: str | Mapping[str, Any], type: str | None = None
+    session: Session,
+    identifier: str | Mapping[str, Any],
+    type: str | None = None,
+    *,
+    limit: int | None = None,
 ) -> Operation[list[Snapshot]]:
     """The live entities with this ID, key or identifying value, or these identifying fields."""
     request = service.LookUpEntitiesRequest(
         space=session.space, entity_type=checked_text(type or "", "type")
     )
+    if limit is not None:
+        request.page_size = min(checked_integer(limit, "limit", 1, sys.maxsize), MAX_PAGE_SIZE)
     if isinstance(identifier, Mapping):
         request.identifying_fields.SetInParent()
         set_fields(request.identifying_fields.entries, identifier, "identifier")
@@ -158,8 +180,8 @@ def lookup(
     while True:
         response = yield from exchange(session, _LOOK_UP, request)
         found += yield from whole_snapshots(session, response.snapshots)
-        if not response.next_page_token:
-            return found
+        if not response.next_page_token or (limit and len(found) >= limit):
+            return found[:limit]
         request.page_token = response.next_page_token
 
 
@@ -174,6 +196,30 @@ def duplicates(
         page_size=checked_page_size(page_size),
     )
     return pages(session, _DUPLICATES, request, _groups)
+
+
+def conflicts(
+    session: Session,
+    type: str | None = None,
+    *,
+    field: str | None = None,
+    writer: str | None = None,
+    page_size: int = 0,
+    page_token: str = "",
+) -> Operation[Page[Conflict]]:
+    """The fields in conflict, or those of one name, or those on which a writer has a claim."""
+    request = service.ListConflictsRequest(
+        space=session.space,
+        entity_type=checked_text(type or "", "type"),
+        field=checked_text(field or "", "field"),
+        writer_name=checked_text(writer or "", "writer"),
+        page_size=checked_page_size(page_size),
+    )
+    return pages(session, _CONFLICTS, request, _conflicts, page_token)
+
+
+def _conflicts(response: service.ListConflictsResponse) -> list[Conflict]:
+    return [Conflict(c.entity_id, c.field, c.writer_names[:]) for c in response.conflicts]
 
 
 def _types(response: service.ListEntityTypesResponse) -> list[EntityType]:
@@ -279,11 +325,13 @@ def search(
     limit: int = 10,
     mode: str | None = None,
     wait_seconds: float = 2,
+    prefix: bool = False,
 ) -> Operation[SearchResults]:
     """The live entities that best match words or a question, and meet every condition.
 
     By default the mode is "hybrid" if the server has a model. Without one it is always "keyword".
-    The search waits up to `wait_seconds` for the index to reach earlier writes.
+    The search waits up to `wait_seconds` for the index to reach earlier writes. With `prefix`, the
+    last word also matches those that start with it.
     """
     if not isinstance(wait_seconds, int | float) or not 0 <= wait_seconds <= _MAX_WAIT_SECONDS:
         raise invalid("wait_seconds", f"Expected a number from 0 to {_MAX_WAIT_SECONDS}.")
@@ -295,6 +343,7 @@ def search(
         limit=checked_integer(limit, "limit", 1, _MAX_HITS),
         mode=_MODES.number(mode, "mode") if mode else search_service.SEARCH_MODE_UNSPECIFIED,
         max_wait_ms=round(wait_seconds * 1000),
+        prefix=checked_flag(prefix, "prefix"),
     )
     response = yield from _filtered(session, _SEARCH, request, request.filters, wait_seconds)
     hits = [

@@ -26,17 +26,17 @@ from neotoma.v1 import snapshot_pb2 as neotoma_dot_v1_dot_snapshot__pb2
 from neotoma.v1 import value_pb2 as neotoma_dot_v1_dot_value__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fneotoma/v1/entity_service.proto\x12\nneotoma.v1\x1a\x19neotoma/v1/snapshot.proto\x1a\x16neotoma/v1/value.proto\"y\n\x10GetEntityRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x1f\n\x05\x61s_of\x18\x04 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x0e\n\x06\x66ields\x18\x05 \x03(\t\";\n\x11GetEntityResponse\x12&\n\x08snapshot\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.Snapshot\"m\n\x17\x42\x61tchGetEntitiesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x12\n\nentity_ids\x18\x02 \x03(\t\x12\x1f\n\x05\x61s_of\x18\x03 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x0e\n\x06\x66ields\x18\x04 \x03(\t\"o\n\x18\x42\x61tchGetEntitiesResponse\x12\'\n\tsnapshots\x18\x01 \x03(\x0b\x32\x14.neotoma.v1.Snapshot\x12\x13\n\x0bmissing_ids\x18\x02 \x03(\t\x12\x15\n\rremaining_ids\x18\x03 \x03(\t\"\x94\x01\n\x05Query\x12\x13\n\x0b\x65ntity_type\x18\x01 \x01(\t\x12#\n\x07\x66ilters\x18\x02 \x03(\x0b\x32\x12.neotoma.v1.Filter\x12\x17\n\x0fonly_conflicted\x18\x03 \x01(\x08\x12\x17\n\x0finclude_deleted\x18\x04 \x01(\x08\x12\x1f\n\x05\x61s_of\x18\x05 \x01(\x0b\x32\x10.neotoma.v1.AsOf\"\x9a\x01\n\x06\x46ilter\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12&\n\x08operator\x18\x02 \x01(\x0e\x32\x14.neotoma.v1.Operator\x12!\n\x06values\x18\x03 \x03(\x0b\x32\x11.neotoma.v1.Value\x12#\n\x07\x66ilters\x18\x04 \x03(\x0b\x32\x12.neotoma.v1.Filter\x12\x11\n\ttime_zone\x18\x05 \x01(\t\"\xcb\x01\n\x13ListEntitiesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12 \n\x05query\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Query\x12\x12\n\nsort_field\x18\x03 \x01(\t\x12\x12\n\ndescending\x18\x04 \x01(\x08\x12\x0e\n\x06\x66ields\x18\x05 \x03(\t\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\x12$\n\x07then_by\x18\x08 \x03(\x0b\x32\x13.neotoma.v1.SortKey\",\n\x07SortKey\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\x12\n\ndescending\x18\x02 \x01(\x08\"\x8c\x01\n\x14ListEntitiesResponse\x12\'\n\tsnapshots\x18\x01 \x03(\x0b\x32\x14.neotoma.v1.Snapshot\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\x12\x15\n\x08position\x18\x04 \x01(\x03H\x00\x88\x01\x01\x42\x0b\n\t_position\"G\n\x14\x43ountEntitiesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12 \n\x05query\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Query\"&\n\x15\x43ountEntitiesResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\x03\"[\n\x13\x45xplainQueryRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12 \n\x05query\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Query\x12\x13\n\x0bsort_fields\x18\x03 \x03(\t\"%\n\x14\x45xplainQueryResponse\x12\r\n\x05notes\x18\x01 \x03(\t\"c\n\x16ListEntityTypesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"Y\n\x17ListEntityTypesResponse\x12%\n\x05types\x18\x01 \x03(\x0b\x32\x16.neotoma.v1.EntityType\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"B\n\nEntityType\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0c\x65ntity_count\x18\x02 \x01(\x03\x12\x10\n\x08has_more\x18\x03 \x01(\x08\"\xb2\x01\n\x15LookUpEntitiesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\x12\x14\n\nidentifier\x18\x03 \x01(\tH\x00\x12\x32\n\x12identifying_fields\x18\x04 \x01(\x0b\x32\x14.neotoma.v1.ValueMapH\x00\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\tB\x04\n\x02\x62y\"Z\n\x16LookUpEntitiesResponse\x12\'\n\tsnapshots\x18\x01 \x03(\x0b\x32\x14.neotoma.v1.Snapshot\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"u\n\x15ListDuplicatesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\x12\x11\n\tentity_id\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\"]\n\x16ListDuplicatesResponse\x12*\n\x06groups\x18\x01 \x03(\x0b\x32\x1a.neotoma.v1.DuplicateGroup\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"J\n\x0e\x44uplicateGroup\x12\x0e\n\x06\x66ields\x18\x01 \x03(\t\x12\x12\n\nentity_ids\x18\x02 \x03(\t\x12\x14\n\x0c\x65ntity_count\x18\x03 \x01(\x03\"T\n\x11\x43ompleteIdRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12 \n\x04kind\x18\x03 \x01(\x0e\x32\x12.neotoma.v1.IdKind\"3\n\x12\x43ompleteIdResponse\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12\x10\n\x08has_more\x18\x02 \x01(\x08*\xe9\x02\n\x08Operator\x12\x18\n\x14OPERATOR_UNSPECIFIED\x10\x00\x12\x12\n\x0eOPERATOR_EQUAL\x10\x01\x12\x16\n\x12OPERATOR_NOT_EQUAL\x10\x02\x12\x11\n\rOPERATOR_LESS\x10\x03\x12\x1a\n\x16OPERATOR_LESS_OR_EQUAL\x10\x04\x12\x14\n\x10OPERATOR_GREATER\x10\x05\x12\x1d\n\x19OPERATOR_GREATER_OR_EQUAL\x10\x06\x12\x0f\n\x0bOPERATOR_IN\x10\x07\x12\x13\n\x0fOPERATOR_EXISTS\x10\x08\x12\x14\n\x10OPERATOR_MISSING\x10\t\x12\x15\n\x11OPERATOR_CONTAINS\x10\n\x12\x10\n\x0cOPERATOR_ALL\x10\x0b\x12\x10\n\x0cOPERATOR_ANY\x10\x0c\x12\x11\n\rOPERATOR_NONE\x10\r\x12\x13\n\x0fOPERATOR_WITHIN\x10\x0e\x12\x14\n\x10OPERATOR_LENIENT\x10\x0f*b\n\x06IdKind\x12\x17\n\x13ID_KIND_UNSPECIFIED\x10\x00\x12\x12\n\x0eID_KIND_ENTITY\x10\x01\x12\x17\n\x13ID_KIND_OBSERVATION\x10\x02\x12\x12\n\x0eID_KIND_SOURCE\x10\x03\x32\x8f\x06\n\rEntityService\x12H\n\tGetEntity\x12\x1c.neotoma.v1.GetEntityRequest\x1a\x1d.neotoma.v1.GetEntityResponse\x12]\n\x10\x42\x61tchGetEntities\x12#.neotoma.v1.BatchGetEntitiesRequest\x1a$.neotoma.v1.BatchGetEntitiesResponse\x12Q\n\x0cListEntities\x12\x1f.neotoma.v1.ListEntitiesRequest\x1a .neotoma.v1.ListEntitiesResponse\x12T\n\rCountEntities\x12 .neotoma.v1.CountEntitiesRequest\x1a!.neotoma.v1.CountEntitiesResponse\x12Q\n\x0c\x45xplainQuery\x12\x1f.neotoma.v1.ExplainQueryRequest\x1a .neotoma.v1.ExplainQueryResponse\x12Z\n\x0fListEntityTypes\x12\".neotoma.v1.ListEntityTypesRequest\x1a#.neotoma.v1.ListEntityTypesResponse\x12W\n\x0eLookUpEntities\x12!.neotoma.v1.LookUpEntitiesRequest\x1a\".neotoma.v1.LookUpEntitiesResponse\x12W\n\x0eListDuplicates\x12!.neotoma.v1.ListDuplicatesRequest\x1a\".neotoma.v1.ListDuplicatesResponse\x12K\n\nCompleteId\x12\x1d.neotoma.v1.CompleteIdRequest\x1a\x1e.neotoma.v1.CompleteIdResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fneotoma/v1/entity_service.proto\x12\nneotoma.v1\x1a\x19neotoma/v1/snapshot.proto\x1a\x16neotoma/v1/value.proto\"y\n\x10GetEntityRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x1f\n\x05\x61s_of\x18\x04 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x0e\n\x06\x66ields\x18\x05 \x03(\t\";\n\x11GetEntityResponse\x12&\n\x08snapshot\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.Snapshot\"m\n\x17\x42\x61tchGetEntitiesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x12\n\nentity_ids\x18\x02 \x03(\t\x12\x1f\n\x05\x61s_of\x18\x03 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x0e\n\x06\x66ields\x18\x04 \x03(\t\"o\n\x18\x42\x61tchGetEntitiesResponse\x12\'\n\tsnapshots\x18\x01 \x03(\x0b\x32\x14.neotoma.v1.Snapshot\x12\x13\n\x0bmissing_ids\x18\x02 \x03(\t\x12\x15\n\rremaining_ids\x18\x03 \x03(\t\"\x94\x01\n\x05Query\x12\x13\n\x0b\x65ntity_type\x18\x01 \x01(\t\x12#\n\x07\x66ilters\x18\x02 \x03(\x0b\x32\x12.neotoma.v1.Filter\x12\x17\n\x0fonly_conflicted\x18\x03 \x01(\x08\x12\x17\n\x0finclude_deleted\x18\x04 \x01(\x08\x12\x1f\n\x05\x61s_of\x18\x05 \x01(\x0b\x32\x10.neotoma.v1.AsOf\"\x9a\x01\n\x06\x46ilter\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12&\n\x08operator\x18\x02 \x01(\x0e\x32\x14.neotoma.v1.Operator\x12!\n\x06values\x18\x03 \x03(\x0b\x32\x11.neotoma.v1.Value\x12#\n\x07\x66ilters\x18\x04 \x03(\x0b\x32\x12.neotoma.v1.Filter\x12\x11\n\ttime_zone\x18\x05 \x01(\t\"\xcb\x01\n\x13ListEntitiesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12 \n\x05query\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Query\x12\x12\n\nsort_field\x18\x03 \x01(\t\x12\x12\n\ndescending\x18\x04 \x01(\x08\x12\x0e\n\x06\x66ields\x18\x05 \x03(\t\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\x12$\n\x07then_by\x18\x08 \x03(\x0b\x32\x13.neotoma.v1.SortKey\",\n\x07SortKey\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\x12\n\ndescending\x18\x02 \x01(\x08\"\x8c\x01\n\x14ListEntitiesResponse\x12\'\n\tsnapshots\x18\x01 \x03(\x0b\x32\x14.neotoma.v1.Snapshot\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\x12\x15\n\x08position\x18\x04 \x01(\x03H\x00\x88\x01\x01\x42\x0b\n\t_position\"V\n\x14\x43ountEntitiesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12 \n\x05query\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Query\x12\r\n\x05limit\x18\x03 \x01(\x03\"&\n\x15\x43ountEntitiesResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\x03\"[\n\x13\x45xplainQueryRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12 \n\x05query\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Query\x12\x13\n\x0bsort_fields\x18\x03 \x03(\t\"%\n\x14\x45xplainQueryResponse\x12\r\n\x05notes\x18\x01 \x03(\t\"c\n\x16ListEntityTypesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"Y\n\x17ListEntityTypesResponse\x12%\n\x05types\x18\x01 \x03(\x0b\x32\x16.neotoma.v1.EntityType\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"B\n\nEntityType\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0c\x65ntity_count\x18\x02 \x01(\x03\x12\x10\n\x08has_more\x18\x03 \x01(\x08\"\xb2\x01\n\x15LookUpEntitiesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\x12\x14\n\nidentifier\x18\x03 \x01(\tH\x00\x12\x32\n\x12identifying_fields\x18\x04 \x01(\x0b\x32\x14.neotoma.v1.ValueMapH\x00\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\tB\x04\n\x02\x62y\"Z\n\x16LookUpEntitiesResponse\x12\'\n\tsnapshots\x18\x01 \x03(\x0b\x32\x14.neotoma.v1.Snapshot\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"u\n\x15ListDuplicatesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\x12\x11\n\tentity_id\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\"]\n\x16ListDuplicatesResponse\x12*\n\x06groups\x18\x01 \x03(\x0b\x32\x1a.neotoma.v1.DuplicateGroup\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"J\n\x0e\x44uplicateGroup\x12\x0e\n\x06\x66ields\x18\x01 \x03(\t\x12\x12\n\nentity_ids\x18\x02 \x03(\t\x12\x14\n\x0c\x65ntity_count\x18\x03 \x01(\x03\"\x85\x01\n\x14ListConflictsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\x12\r\n\x05\x66ield\x18\x03 \x01(\t\x12\x13\n\x0bwriter_name\x18\x04 \x01(\t\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"Y\n\x15ListConflictsResponse\x12\'\n\tconflicts\x18\x01 \x03(\x0b\x32\x14.neotoma.v1.Conflict\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"B\n\x08\x43onflict\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\r\n\x05\x66ield\x18\x02 \x01(\t\x12\x14\n\x0cwriter_names\x18\x03 \x03(\t\"T\n\x11\x43ompleteIdRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12 \n\x04kind\x18\x03 \x01(\x0e\x32\x12.neotoma.v1.IdKind\"3\n\x12\x43ompleteIdResponse\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12\x10\n\x08has_more\x18\x02 \x01(\x08*\xe9\x02\n\x08Operator\x12\x18\n\x14OPERATOR_UNSPECIFIED\x10\x00\x12\x12\n\x0eOPERATOR_EQUAL\x10\x01\x12\x16\n\x12OPERATOR_NOT_EQUAL\x10\x02\x12\x11\n\rOPERATOR_LESS\x10\x03\x12\x1a\n\x16OPERATOR_LESS_OR_EQUAL\x10\x04\x12\x14\n\x10OPERATOR_GREATER\x10\x05\x12\x1d\n\x19OPERATOR_GREATER_OR_EQUAL\x10\x06\x12\x0f\n\x0bOPERATOR_IN\x10\x07\x12\x13\n\x0fOPERATOR_EXISTS\x10\x08\x12\x14\n\x10OPERATOR_MISSING\x10\t\x12\x15\n\x11OPERATOR_CONTAINS\x10\n\x12\x10\n\x0cOPERATOR_ALL\x10\x0b\x12\x10\n\x0cOPERATOR_ANY\x10\x0c\x12\x11\n\rOPERATOR_NONE\x10\r\x12\x13\n\x0fOPERATOR_WITHIN\x10\x0e\x12\x14\n\x10OPERATOR_LENIENT\x10\x0f*b\n\x06IdKind\x12\x17\n\x13ID_KIND_UNSPECIFIED\x10\x00\x12\x12\n\x0eID_KIND_ENTITY\x10\x01\x12\x17\n\x13ID_KIND_OBSERVATION\x10\x02\x12\x12\n\x0eID_KIND_SOURCE\x10\x03\x32\xe5\x06\n\rEntityService\x12H\n\tGetEntity\x12\x1c.neotoma.v1.GetEntityRequest\x1a\x1d.neotoma.v1.GetEntityResponse\x12]\n\x10\x42\x61tchGetEntities\x12#.neotoma.v1.BatchGetEntitiesRequest\x1a$.neotoma.v1.BatchGetEntitiesResponse\x12Q\n\x0cListEntities\x12\x1f.neotoma.v1.ListEntitiesRequest\x1a .neotoma.v1.ListEntitiesResponse\x12T\n\rCountEntities\x12 .neotoma.v1.CountEntitiesRequest\x1a!.neotoma.v1.CountEntitiesResponse\x12Q\n\x0c\x45xplainQuery\x12\x1f.neotoma.v1.ExplainQueryRequest\x1a .neotoma.v1.ExplainQueryResponse\x12Z\n\x0fListEntityTypes\x12\".neotoma.v1.ListEntityTypesRequest\x1a#.neotoma.v1.ListEntityTypesResponse\x12W\n\x0eLookUpEntities\x12!.neotoma.v1.LookUpEntitiesRequest\x1a\".neotoma.v1.LookUpEntitiesResponse\x12W\n\x0eListDuplicates\x12!.neotoma.v1.ListDuplicatesRequest\x1a\".neotoma.v1.ListDuplicatesResponse\x12T\n\rListConflicts\x12 .neotoma.v1.ListConflictsRequest\x1a!.neotoma.v1.ListConflictsResponse\x12K\n\nCompleteId\x12\x1d.neotoma.v1.CompleteIdRequest\x1a\x1e.neotoma.v1.CompleteIdResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neotoma.v1.entity_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_OPERATOR']._serialized_start=2417
-  _globals['_OPERATOR']._serialized_end=2778
-  _globals['_IDKIND']._serialized_start=2780
-  _globals['_IDKIND']._serialized_end=2878
+  _globals['_OPERATOR']._serialized_start=2727
+  _globals['_OPERATOR']._serialized_end=3088
+  _globals['_IDKIND']._serialized_start=3090
+  _globals['_IDKIND']._serialized_end=3188
   _globals['_GETENTITYREQUEST']._serialized_start=98
   _globals['_GETENTITYREQUEST']._serialized_end=219
   _globals['_GETENTITYRESPONSE']._serialized_start=221
@@ -56,33 +56,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTENTITIESRESPONSE']._serialized_start=1067
   _globals['_LISTENTITIESRESPONSE']._serialized_end=1207
   _globals['_COUNTENTITIESREQUEST']._serialized_start=1209
-  _globals['_COUNTENTITIESREQUEST']._serialized_end=1280
-  _globals['_COUNTENTITIESRESPONSE']._serialized_start=1282
-  _globals['_COUNTENTITIESRESPONSE']._serialized_end=1320
-  _globals['_EXPLAINQUERYREQUEST']._serialized_start=1322
-  _globals['_EXPLAINQUERYREQUEST']._serialized_end=1413
-  _globals['_EXPLAINQUERYRESPONSE']._serialized_start=1415
-  _globals['_EXPLAINQUERYRESPONSE']._serialized_end=1452
-  _globals['_LISTENTITYTYPESREQUEST']._serialized_start=1454
-  _globals['_LISTENTITYTYPESREQUEST']._serialized_end=1553
-  _globals['_LISTENTITYTYPESRESPONSE']._serialized_start=1555
-  _globals['_LISTENTITYTYPESRESPONSE']._serialized_end=1644
-  _globals['_ENTITYTYPE']._serialized_start=1646
-  _globals['_ENTITYTYPE']._serialized_end=1712
-  _globals['_LOOKUPENTITIESREQUEST']._serialized_start=1715
-  _globals['_LOOKUPENTITIESREQUEST']._serialized_end=1893
-  _globals['_LOOKUPENTITIESRESPONSE']._serialized_start=1895
-  _globals['_LOOKUPENTITIESRESPONSE']._serialized_end=1985
-  _globals['_LISTDUPLICATESREQUEST']._serialized_start=1987
-  _globals['_LISTDUPLICATESREQUEST']._serialized_end=2104
-  _globals['_LISTDUPLICATESRESPONSE']._serialized_start=2106
-  _globals['_LISTDUPLICATESRESPONSE']._serialized_end=2199
-  _globals['_DUPLICATEGROUP']._serialized_start=2201
-  _globals['_DUPLICATEGROUP']._serialized_end=2275
-  _globals['_COMPLETEIDREQUEST']._serialized_start=2277
-  _globals['_COMPLETEIDREQUEST']._serialized_end=2361
-  _globals['_COMPLETEIDRESPONSE']._serialized_start=2363
-  _globals['_COMPLETEIDRESPONSE']._serialized_end=2414
-  _globals['_ENTITYSERVICE']._serialized_start=2881
-  _globals['_ENTITYSERVICE']._serialized_end=3664
+  _globals['_COUNTENTITIESREQUEST']._serialized_end=1295
+  _globals['_COUNTENTITIESRESPONSE']._serialized_start=1297
+  _globals['_COUNTENTITIESRESPONSE']._serialized_end=1335
+  _globals['_EXPLAINQUERYREQUEST']._serialized_start=1337
+  _globals['_EXPLAINQUERYREQUEST']._serialized_end=1428
+  _globals['_EXPLAINQUERYRESPONSE']._serialized_start=1430
+  _globals['_EXPLAINQUERYRESPONSE']._serialized_end=1467
+  _globals['_LISTENTITYTYPESREQUEST']._serialized_start=1469
+  _globals['_LISTENTITYTYPESREQUEST']._serialized_end=1568
+  _globals['_LISTENTITYTYPESRESPONSE']._serialized_start=1570
+  _globals['_LISTENTITYTYPESRESPONSE']._serialized_end=1659
+  _globals['_ENTITYTYPE']._serialized_start=1661
+  _globals['_ENTITYTYPE']._serialized_end=1727
+  _globals['_LOOKUPENTITIESREQUEST']._serialized_start=1730
+  _globals['_LOOKUPENTITIESREQUEST']._serialized_end=1908
+  _globals['_LOOKUPENTITIESRESPONSE']._serialized_start=1910
+  _globals['_LOOKUPENTITIESRESPONSE']._serialized_end=2000
+  _globals['_LISTDUPLICATESREQUEST']._serialized_start=2002
+  _globals['_LISTDUPLICATESREQUEST']._serialized_end=2119
+  _globals['_LISTDUPLICATESRESPONSE']._serialized_start=2121
+  _globals['_LISTDUPLICATESRESPONSE']._serialized_end=2214
+  _globals['_DUPLICATEGROUP']._serialized_start=2216
+  _globals['_DUPLICATEGROUP']._serialized_end=2290
+  _globals['_LISTCONFLICTSREQUEST']._serialized_start=2293
+  _globals['_LISTCONFLICTSREQUEST']._serialized_end=2426
+  _globals['_LISTCONFLICTSRESPONSE']._serialized_start=2428
+  _globals['_LISTCONFLICTSRESPONSE']._serialized_end=2517
+  _globals['_CONFLICT']._serialized_start=2519
+  _globals['_CONFLICT']._serialized_end=2585
+  _globals['_COMPLETEIDREQUEST']._serialized_start=2587
+  _globals['_COMPLETEIDREQUEST']._serialized_end=2671
+  _globals['_COMPLETEIDRESPONSE']._serialized_start=2673
+  _globals['_COMPLETEIDRESPONSE']._serialized_end=2724
+  _globals['_ENTITYSERVICE']._serialized_start=3191
+  _globals['_ENTITYSERVICE']._serialized_end=4060
 # @@protoc_insertion_point(module_scope)

@@ -75,6 +75,11 @@ class EntityServiceStub(object):
                 request_serializer=neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesRequest.SerializeToString,
                 response_deserializer=neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesResponse.FromString,
                 _registered_method=True)
+        self.ListConflicts = channel.unary_unary(
+                '/neotoma.v1.EntityService/ListConflicts',
+                request_serializer=neotoma_dot_v1_dot_entity__service__pb2.ListConflictsRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_entity__service__pb2.ListConflictsResponse.FromString,
+                _registered_method=True)
         self.CompleteId = channel.unary_unary(
                 '/neotoma.v1.EntityService/CompleteId',
                 request_serializer=neotoma_dot_v1_dot_entity__service__pb2.CompleteIdRequest.SerializeToString,
@@ -142,6 +147,14 @@ class EntityServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListConflicts(self, request, context):
+        """Lists the fields of live entities that are in conflict. A page looks at 1,000 of them at most,
+        so with a `field` or a `writer_name` it may be short, or empty, and still not be the last.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CompleteId(self, request, context):
         """Lists the IDs that start with a prefix. Every other call takes only whole IDs.
         """
@@ -191,6 +204,11 @@ def add_EntityServiceServicer_to_server(servicer, server):
                     servicer.ListDuplicates,
                     request_deserializer=neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesRequest.FromString,
                     response_serializer=neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesResponse.SerializeToString,
+            ),
+            'ListConflicts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListConflicts,
+                    request_deserializer=neotoma_dot_v1_dot_entity__service__pb2.ListConflictsRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_entity__service__pb2.ListConflictsResponse.SerializeToString,
             ),
             'CompleteId': grpc.unary_unary_rpc_method_handler(
                     servicer.CompleteId,
@@ -415,6 +433,33 @@ class EntityService(object):
             '/neotoma.v1.EntityService/ListDuplicates',
             neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesRequest.SerializeToString,
             neotoma_dot_v1_dot_entity__service__pb2.ListDuplicatesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListConflicts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.EntityService/ListConflicts',
+            neotoma_dot_v1_dot_entity__service__pb2.ListConflictsRequest.SerializeToString,
+            neotoma_dot_v1_dot_entity__service__pb2.ListConflictsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -49,6 +49,10 @@ class EntityServiceStub:
     """Finds live entities by an ID, a key, or the values of any identity rule."""
     ListDuplicates: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.ListDuplicatesRequest, _entity_service_pb2.ListDuplicatesResponse]
     """Lists groups of live entities that share an identifier."""
+    ListConflicts: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.ListConflictsRequest, _entity_service_pb2.ListConflictsResponse]
+    """Lists the fields of live entities that are in conflict. A page looks at 1,000 of them at most,
+    so with a `field` or a `writer_name` it may be short, or empty, and still not be the last.
+    """
     CompleteId: _grpc.UnaryUnaryMultiCallable[_entity_service_pb2.CompleteIdRequest, _entity_service_pb2.CompleteIdResponse]
     """Lists the IDs that start with a prefix. Every other call takes only whole IDs."""
 
@@ -73,6 +77,10 @@ class EntityServiceAsyncStub(EntityServiceStub):
     """Finds live entities by an ID, a key, or the values of any identity rule."""
     ListDuplicates: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.ListDuplicatesRequest, _entity_service_pb2.ListDuplicatesResponse]  # type: ignore[assignment]
     """Lists groups of live entities that share an identifier."""
+    ListConflicts: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.ListConflictsRequest, _entity_service_pb2.ListConflictsResponse]  # type: ignore[assignment]
+    """Lists the fields of live entities that are in conflict. A page looks at 1,000 of them at most,
+    so with a `field` or a `writer_name` it may be short, or empty, and still not be the last.
+    """
     CompleteId: _aio.UnaryUnaryMultiCallable[_entity_service_pb2.CompleteIdRequest, _entity_service_pb2.CompleteIdResponse]  # type: ignore[assignment]
     """Lists the IDs that start with a prefix. Every other call takes only whole IDs."""
 
@@ -142,6 +150,16 @@ class EntityServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_entity_service_pb2.ListDuplicatesResponse, _abc.Awaitable[_entity_service_pb2.ListDuplicatesResponse]]:
         """Lists groups of live entities that share an identifier."""
+
+    @_abc_1.abstractmethod
+    def ListConflicts(
+        self,
+        request: _entity_service_pb2.ListConflictsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_entity_service_pb2.ListConflictsResponse, _abc.Awaitable[_entity_service_pb2.ListConflictsResponse]]:
+        """Lists the fields of live entities that are in conflict. A page looks at 1,000 of them at most,
+        so with a `field` or a `writer_name` it may be short, or empty, and still not be the last.
+        """
 
     @_abc_1.abstractmethod
     def CompleteId(

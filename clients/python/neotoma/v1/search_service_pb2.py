@@ -25,21 +25,21 @@ _sym_db = _symbol_database.Default()
 from neotoma.v1 import entity_service_pb2 as neotoma_dot_v1_dot_entity__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fneotoma/v1/search_service.proto\x12\nneotoma.v1\x1a\x1fneotoma/v1/entity_service.proto\"\xc6\x01\n\rSearchRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x03 \x03(\t\x12#\n\x07\x66ilters\x18\x04 \x03(\x0b\x32\x12.neotoma.v1.Filter\x12\r\n\x05limit\x18\x05 \x01(\x05\x12$\n\x04mode\x18\x06 \x01(\x0e\x32\x16.neotoma.v1.SearchMode\x12\x18\n\x0bmax_wait_ms\x18\x07 \x01(\x05H\x00\x88\x01\x01\x42\x0e\n\x0c_max_wait_ms\"\x87\x01\n\x0eSearchResponse\x12#\n\x04hits\x18\x01 \x03(\x0b\x32\x15.neotoma.v1.SearchHit\x12$\n\x04mode\x18\x02 \x01(\x0e\x32\x16.neotoma.v1.SearchMode\x12\x18\n\x10indexed_position\x18\x03 \x01(\x03\x12\x10\n\x08position\x18\x04 \x01(\x03\"q\n\tSearchHit\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\x12\r\n\x05score\x18\x03 \x01(\x01\x12\r\n\x05\x66ield\x18\x04 \x01(\t\x12\x0f\n\x07snippet\x18\x05 \x01(\t\x12\r\n\x05title\x18\x06 \x01(\t*t\n\nSearchMode\x12\x1b\n\x17SEARCH_MODE_UNSPECIFIED\x10\x00\x12\x17\n\x13SEARCH_MODE_KEYWORD\x10\x01\x12\x18\n\x14SEARCH_MODE_SEMANTIC\x10\x02\x12\x16\n\x12SEARCH_MODE_HYBRID\x10\x03\x32P\n\rSearchService\x12?\n\x06Search\x12\x19.neotoma.v1.SearchRequest\x1a\x1a.neotoma.v1.SearchResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fneotoma/v1/search_service.proto\x12\nneotoma.v1\x1a\x1fneotoma/v1/entity_service.proto\"\xd6\x01\n\rSearchRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x03 \x03(\t\x12#\n\x07\x66ilters\x18\x04 \x03(\x0b\x32\x12.neotoma.v1.Filter\x12\r\n\x05limit\x18\x05 \x01(\x05\x12$\n\x04mode\x18\x06 \x01(\x0e\x32\x16.neotoma.v1.SearchMode\x12\x18\n\x0bmax_wait_ms\x18\x07 \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06prefix\x18\x08 \x01(\x08\x42\x0e\n\x0c_max_wait_ms\"\x87\x01\n\x0eSearchResponse\x12#\n\x04hits\x18\x01 \x03(\x0b\x32\x15.neotoma.v1.SearchHit\x12$\n\x04mode\x18\x02 \x01(\x0e\x32\x16.neotoma.v1.SearchMode\x12\x18\n\x10indexed_position\x18\x03 \x01(\x03\x12\x10\n\x08position\x18\x04 \x01(\x03\"q\n\tSearchHit\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x13\n\x0b\x65ntity_type\x18\x02 \x01(\t\x12\r\n\x05score\x18\x03 \x01(\x01\x12\r\n\x05\x66ield\x18\x04 \x01(\t\x12\x0f\n\x07snippet\x18\x05 \x01(\t\x12\r\n\x05title\x18\x06 \x01(\t*t\n\nSearchMode\x12\x1b\n\x17SEARCH_MODE_UNSPECIFIED\x10\x00\x12\x17\n\x13SEARCH_MODE_KEYWORD\x10\x01\x12\x18\n\x14SEARCH_MODE_SEMANTIC\x10\x02\x12\x16\n\x12SEARCH_MODE_HYBRID\x10\x03\x32P\n\rSearchService\x12?\n\x06Search\x12\x19.neotoma.v1.SearchRequest\x1a\x1a.neotoma.v1.SearchResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neotoma.v1.search_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SEARCHMODE']._serialized_start=534
-  _globals['_SEARCHMODE']._serialized_end=650
+  _globals['_SEARCHMODE']._serialized_start=550
+  _globals['_SEARCHMODE']._serialized_end=666
   _globals['_SEARCHREQUEST']._serialized_start=81
-  _globals['_SEARCHREQUEST']._serialized_end=279
-  _globals['_SEARCHRESPONSE']._serialized_start=282
-  _globals['_SEARCHRESPONSE']._serialized_end=417
-  _globals['_SEARCHHIT']._serialized_start=419
-  _globals['_SEARCHHIT']._serialized_end=532
-  _globals['_SEARCHSERVICE']._serialized_start=652
-  _globals['_SEARCHSERVICE']._serialized_end=732
+  _globals['_SEARCHREQUEST']._serialized_end=295
+  _globals['_SEARCHRESPONSE']._serialized_start=298
+  _globals['_SEARCHRESPONSE']._serialized_end=433
+  _globals['_SEARCHHIT']._serialized_start=435
+  _globals['_SEARCHHIT']._serialized_end=548
+  _globals['_SEARCHSERVICE']._serialized_start=668
+  _globals['_SEARCHSERVICE']._serialized_end=748
 # @@protoc_insertion_point(module_scope)

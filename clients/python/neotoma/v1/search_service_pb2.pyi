@@ -61,6 +61,7 @@ class SearchRequest(_message.Message):
     LIMIT_FIELD_NUMBER: _builtins.int
     MODE_FIELD_NUMBER: _builtins.int
     MAX_WAIT_MS_FIELD_NUMBER: _builtins.int
+    PREFIX_FIELD_NUMBER: _builtins.int
     space: _builtins.str
     """Empty means `default`."""
     text: _builtins.str
@@ -72,6 +73,10 @@ class SearchRequest(_message.Message):
     max_wait_ms: _builtins.int
     """How long to wait for the index to reach the writes that were acknowledged before this call.
     Default 2,000, at most 60,000. After that, the search uses the index as it is.
+    """
+    prefix: _builtins.bool
+    """The last word may be unfinished, as while it is typed: by keyword, it also matches words that
+    start with it. That takes two characters or more, and reaches the first 50 such words.
     """
     @_builtins.property
     def entity_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -91,10 +96,11 @@ class SearchRequest(_message.Message):
         limit: _builtins.int = ...,
         mode: Global___SearchMode.ValueType = ...,
         max_wait_ms: _builtins.int | None = ...,
+        prefix: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_wait_ms", b"_max_wait_ms", "max_wait_ms", b"max_wait_ms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_wait_ms", b"_max_wait_ms", "entity_types", b"entity_types", "filters", b"filters", "limit", b"limit", "max_wait_ms", b"max_wait_ms", "mode", b"mode", "space", b"space", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_wait_ms", b"_max_wait_ms", "entity_types", b"entity_types", "filters", b"filters", "limit", b"limit", "max_wait_ms", b"max_wait_ms", "mode", b"mode", "prefix", b"prefix", "space", b"space", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_wait_ms: _TypeAlias = _typing.Literal["max_wait_ms"]  # noqa: Y015
     _WhichOneofArgType__max_wait_ms: _TypeAlias = _typing.Literal["_max_wait_ms", b"_max_wait_ms"]  # noqa: Y015
