@@ -47,6 +47,22 @@ def test_resolve_keeps_the_winners_priority_and_pins_only_when_asked(either, ent
     assert either.get(low.entity_id).fields == {"city": None}
 
 
+def test_siding_with_a_claim_cites_its_source_even_once_the_file_is_erased(client, entity_type):
+    file = client.upload_source(entity_type.encode()).source_id
+    cited = {"source": "crm", "locator": "row 4", "source_id": file}
+    first = client.store(entity_type, {"city": "Ghent", "zip": 1}, key="k", **cited)
+    client.store(entity_type, {"city": "Porto", "zip": 2}, key="k")
+
+    def settled(field):
+        client.resolve(first.entity_id, field, observation_id=first.observation_id)
+        winner = client.get(first.entity_id).provenance[field]
+        return {name: getattr(winner, name) for name in cited}
+
+    assert settled("city") == cited
+    client.erase(client.plan_erasure(source_ids=[file]))
+    assert settled("zip") == cited | {"source_id": None}
+
+
 def test_siding_with_a_claim_on_a_map_takes_only_the_keys_in_conflict(client, entity_type):
     client.define_schema(entity_type, {"phones": {"type": "map", "strategy": "map"}})
     first = client.store(entity_type, {"phones": {"home": "1", "work": "1"}}, key="k", source="a")

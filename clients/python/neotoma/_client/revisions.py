@@ -13,7 +13,7 @@ from typing import Any
 from neotoma._client import drafts as statements
 from neotoma._client.connection import Session
 from neotoma._client.drafts import Draft, ExternalActor, Removals, correction, facts
-from neotoma._client.entities import read_whole
+from neotoma._client.entities import Claim, Provenance, read_whole
 from neotoma._client.history import claims_of, read_entry
 from neotoma._client.steps import Operation
 from neotoma._client.values import checked_text, checked_texts, from_value
@@ -109,29 +109,67 @@ def resolve(
     expected_version: int | None = None,
     dry_run: bool = False,
 ) -> Operation[WriteResult]:
-    """Settle a conflict with a value, or with what an observation claimed.
+    """Settle a conflict with a value, or with what an observation claimed, citing its source.
 
     A later claim may change the value again, unless `pin` makes this a correction.
     """
     if (value is _Omitted.VALUE) == (observation_id is None):
         raise invalid("", "Give either a value or the ID of the observation to side with.")
+    snapshot, cited = (yield from _read_field(session, entity_id, field)), None
+    if observation_id is not None:
+        value, cited = yield from _claimed_value(session, snapshot, field, observation_id)
+    options: dict[str, Any] = {"reason": reason, "expected_version": expected_version}
+    settling = _settle(session, entity_id, snapshot, field, value, cited, pin, dry_run, **options)
+    return (yield from settling)
+
+
+def side_with(
+    session: Session, entity_id: str, field: str, claim: Claim, *, pin: bool, **options: Any
+) -> Operation[WriteResult]:
+    """As `resolve`, by one claim of a snapshot. Of a map, that settles one key."""
+    snapshot, cited = (yield from _read_field(session, entity_id, field)), claim.provenance
+    value = claim.value if claim.map_key is None else {claim.map_key: claim.value}
+    return (yield from _settle(session, entity_id, snapshot, field, value, cited, pin, **options))
+
+
+def _settle(
+    session: Session,
+    entity_id: str,
+    snapshot: snapshot_pb2.Snapshot,
+    field: str,
+    value: Any,
+    cited: Provenance | None,
+    pin: bool,
+    dry_run: bool = False,
+    **options: Any,
+) -> Operation[WriteResult]:
+    fields = {field: value}
+    options["priority"] = snapshot.fields[field].provenance.priority
+    if cited:
+        options |= {"source": cited.source, "locator": cited.locator, "source_id": cited.source_id}
+
+    def written() -> Operation[WriteResult]:
+        if pin:
+            draft = correction(entity_id, fields, **options)
+        else:
+            draft = facts("", fields, entity_id=entity_id, **options)
+        return _write_over(session, draft, snapshot, fields, dry_run)
+
+    try:
+        return (yield from written())
+    except NeotomaError as error:
+        if error.reason != "SOURCE_NOT_FOUND":  # It was erased, or a peer has yet to send it.
+            raise
+    options["source_id"] = None
+    return (yield from written())
+
+
+def _read_field(session: Session, entity_id: str, field: str) -> Operation[snapshot_pb2.Snapshot]:
     snapshot = yield from read_fields(session, entity_id, [checked_text(field, "field")])
     if field not in snapshot.fields:
         message = f"{snapshot.entity_id} has no field {excerpt(field)}."
         raise NeotomaError("NOT_FOUND", "FIELD_NOT_FOUND", message)
-    if observation_id is not None:
-        value = yield from _claimed_value(session, snapshot, field, observation_id)
-    fields = {field: value}
-    options: dict[str, Any] = {
-        "priority": snapshot.fields[field].provenance.priority,
-        "reason": reason,
-        "expected_version": expected_version,
-    }
-    if pin:
-        draft = correction(entity_id, fields, **options)
-    else:
-        draft = facts("", fields, entity_id=entity_id, **options)
-    return (yield from _write_over(session, draft, snapshot, fields, dry_run))
+    return snapshot
 
 
 def read_fields(
@@ -146,7 +184,9 @@ def read_fields(
 
 def _claimed_value(
     session: Session, snapshot: snapshot_pb2.Snapshot, field: str, observation_id: str
-) -> Operation[Any]:
+) -> Operation[tuple[Any, Provenance]]:
+    entry = yield from read_entry(session, observation_id)
+    provenance = Provenance.from_message(entry.provenance)
     # Of a map, only the keys in conflict: the observation's others may have moved on since.
     contested = {
         claim.map_key: from_value(claim.value)
@@ -154,12 +194,11 @@ def _claimed_value(
         if claim.provenance.observation_id == observation_id and claim.HasField("map_key")
     }
     if contested:
-        return contested
-    entry = yield from read_entry(session, observation_id)
+        return contested, provenance
     claimed = claims_of(entry.observation).fields
     if entry.entity_id not in (snapshot.entity_id, *snapshot.merged_ids) or field not in claimed:
         raise invalid("observation_id", f"It makes no claim on {excerpt(field)} of this entity.")
-    return from_value(claimed[field])
+    return from_value(claimed[field]), provenance
 
 
 def _write_over(
