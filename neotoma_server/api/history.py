@@ -2,7 +2,7 @@
 
 from neotoma.v1 import history_service_pb2 as pb
 from neotoma_server.access.gate import Rule
-from neotoma_server.read import history, lineage
+from neotoma_server.read import activity, history, lineage
 from neotoma_server.rpc.service import Service
 
 service = Service(pb.DESCRIPTOR)
@@ -13,3 +13,4 @@ service.read_state(pb.DiffEntityRequest, Rule.READER)(history.diff_entity)
 service.read_state(pb.ExplainFieldRequest, Rule.READER)(history.explain_field)
 service.read_state(pb.ListDependentsRequest, Rule.READER)(lineage.list_dependents)
 service.read_state(pb.ListStaleValuesRequest, Rule.READER)(lineage.list_stale_values)
+service.read_settings(pb.GetActivityRequest, Rule.READER)(activity.get_activity)

@@ -45,9 +45,10 @@ _VOUCHED_NAME = re.compile(r"(?P<name>.+)@(?P<origin>[0-9a-f]{12,})")
 
 
 def get_observation(view: View, request: pb.GetObservationRequest) -> pb.GetObservationResponse:
-    response = pb.GetObservationResponse(
-        entry=entry_of(view, readable_record(view, request.observation_id))
-    )
+    record = readable_record(view, request.observation_id)
+    response = pb.GetObservationResponse(entry=entry_of(view, record))
+    if record.observation.based_on:
+        response.bases.extend(Bases(Past(view, Moment(view.head.position))).of(record))
     mark_retracted(view, [response.entry])
     return response
 

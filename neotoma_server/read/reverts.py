@@ -23,7 +23,7 @@ from neotoma_server.access.settings import Settings
 from neotoma_server.core import limits
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.kinds import MERGE_KINDS, name_of, types_of
-from neotoma_server.core.names import observation_not_found, type_of
+from neotoma_server.core.names import observation_not_found
 from neotoma_server.core.records import Record, WriteContext, facts_of
 from neotoma_server.core.reverts import Revert, is_revertible
 from neotoma_server.core.values import timestamp
@@ -47,7 +47,7 @@ def list_reverts(view: View, request: pb.ListRevertsRequest) -> pb.ListRevertsRe
     tokens = PageTokens(int, view, request)
     before, known = tokens.place() or log.END_OF_ANY_LOG, view.catalog.reverts
     records = (revert.record for revert in reversed(list(known.by_id.values())))
-    shown = [record for record in records if record.position < before and _may_see(view, record)]
+    shown = [record for record in records if record.position < before and view.may_see(record)]
     source_names: dict[bytes, str] = {}
     if view.caller.readable_types() is None and any(
         record.observation.revert.selector.source_hash for record in shown
@@ -104,11 +104,6 @@ def _check(observation: Observation) -> None:
         raise Refusal.of(faults)
 
 
-def _may_see(view: View, record: Record) -> bool:
-    types = [*types_of(record.observation), type_of(record.to_entity_id)]
-    return all(map(view.caller.may_read, filter(None, types)))
-
-
 class _Planning:
     def __init__(self, view: View, observation: Observation) -> None:
         self._view = view
@@ -131,7 +126,7 @@ class _Planning:
         unmet = {*revert.observation_ids, *statement.write_ids}
         latest_us = self._now_us
         for record in reverts.named_by(*self._in_space, revert, view.head.position):
-            if not (revert.may_reach(record) and (revert.selects or _may_see(view, record))):
+            if not (revert.may_reach(record) and (revert.selects or view.may_see(record))):
                 continue
             unmet -= {record.observation_id, record.write.write_id.hex()}
             latest_us = max(latest_us, record.write.accepted_at_us)
@@ -297,7 +292,7 @@ class _Planning:
             is_new = is_covered if is_new is None else is_new
             if is_covered or record.position in self._dependents:
                 continue
-            if not (is_revertible(record) and _may_see(self._view, record)):
+            if not (is_revertible(record) and self._view.may_see(record)):
                 continue
             observation = record.observation
             answered = (*observation.supersedes, facts_of(observation).restates, record.target)

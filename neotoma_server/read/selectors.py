@@ -72,6 +72,12 @@ def _writer(settings: Settings, view: View, text: str, origin: str) -> Writer:
     agent = settings.agent_named(text, view.space)
     if agent and origin in ("", view.instance.instance_id):
         return Writer(public_key=[*agent.former_keys, agent.public_key][0])
+    name, _, place = text.rpartition("@")
+    # A guest without a key has no other exact name, whatever other guests call themselves.
+    if _INSTANCE_ID.fullmatch(place) and origin in ("", place):
+        keyless = Writer(name=name, origin=place)
+        if reverts.has_written_without_key(view.connection, view.space, keyless):
+            return keyless
     named = reverts.writers_named(view.connection, view.space, text)
     found = {
         lasting_key(writer).hex() or f"{writer.name}@{writer.origin}": writer
@@ -86,7 +92,6 @@ def _writer(settings: Settings, view: View, text: str, origin: str) -> Writer:
             f"{', '.join(sorted(found)[:_MOST_CANDIDATES])}."
         )
         raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
-    name, _, place = text.rpartition("@")
     if name and place:
         return _writer(settings, view, name, _origin(settings, view, place))
     names = [name for space, name in settings.agents if space in (view.space, EVERYTHING)]

@@ -25,6 +25,7 @@ from google.protobuf.message import Message
 from neotoma.v1 import error_pb2 as reasons
 from neotoma_server.access.grants import Caller
 from neotoma_server.core.errors import Refusal
+from neotoma_server.core.kinds import types_of
 from neotoma_server.core.limits import (
     DEFAULT_PAGE_SIZE,
     MAX_PAGE_BYTES,
@@ -32,6 +33,7 @@ from neotoma_server.core.limits import (
     MAX_SCOPE_ENTRIES,
 )
 from neotoma_server.core.names import check_entity_type, entity_not_found, is_entity_id, type_of
+from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import EntityState
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.instance import Instance
@@ -70,6 +72,11 @@ class View:
 
     def may_read(self, entity_id: str) -> bool:
         return is_entity_id(entity_id) and self.caller.may_read(type_of(entity_id))
+
+    def may_see(self, record: Record) -> bool:
+        """A link needs both of its ends, and a revert every type that it may reach."""
+        types = [*types_of(record.observation), type_of(record.to_entity_id)]
+        return all(map(self.caller.may_read, filter(None, types)))
 
     def readable_among(self, entity_types: Collection[str]) -> list[str] | None:
         """Those of the types, or of all if none is given, that may be read. None means all."""

@@ -322,12 +322,16 @@ def positions_of_writes(connection: Connection, space: str, starts: Sequence[int
         for start, end in connection.execute(spans).all()
         for position in range(start, end or start + MAX_WRITE_OBSERVATIONS)
     )
+    return unerased_among(connection, space, every)
+
+
+def unerased_among(connection: Connection, space: str, positions: Iterable[int]) -> list[int]:
     held = select(observations.c.position).where(
         _IN_SPACE, observations.c.position.in_(_IDS), HAS_BODY
     )
     return [
         position
-        for chunk in chunks(every)
+        for chunk in chunks(positions)
         for position in connection.scalars(held, {"space": space, "ids": chunk})
     ]
 

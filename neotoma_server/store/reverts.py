@@ -99,11 +99,27 @@ def writers_named(connection: Connection, space: str, name: str) -> list[Writer]
 
 
 def writer_with_key(connection: Connection, space: str, key: bytes) -> Writer | None:
-    for conditions in _by_key(key):
+    for conditions in by_key(key):
         query = select(*_WRITER).where(writes.c.space == space, *conditions).limit(1)
         if row := connection.execute(query).first():
             return _writer(row)
     return None
+
+
+def has_written_without_key(connection: Connection, space: str, writer: Writer) -> bool:
+    query = select(writes.c.position).where(writes.c.space == space, *without_key(writer))
+    return connection.scalar(query.order_by(writes.c.accepted_at_us.desc()).limit(1)) is not None
+
+
+def by_key(key: bytes) -> list[list[ColumnElement[bool]]]:
+    """Conditions that together give a writer's writes, each in order of acceptance by an index."""
+    return [[writes.c.writer_key == key], [writes.c.writer_first_key == key, HAS_FIRST_KEY]]
+
+
+def without_key(writer: Writer) -> list[ColumnElement[bool]]:
+    # The concatenation keeps the engine off the index of origins, which holds every write.
+    is_of_origin = writes.c.origin + "" == writer.origin
+    return [writes.c.writer_key == b"", writes.c.writer_name == writer.name, is_of_origin]
 
 
 def origins(connection: Connection, space: str) -> list[str]:
@@ -118,10 +134,6 @@ def source_names(connection: Connection, space: str) -> dict[bytes, str]:
 
 def _writer(row: Any) -> Writer:
     return Writer(name=row[0], public_key=row[1], first_key=row[2], origin=row[3])
-
-
-def _by_key(key: bytes) -> list[list[ColumnElement[bool]]]:
-    return [[writes.c.writer_key == key], [writes.c.writer_first_key == key, HAS_FIRST_KEY]]
 
 
 def _distinct(
@@ -161,7 +173,7 @@ def _candidates(connection: Connection, space: str, revert: Revert) -> Iterator[
     has_start = revert.since_us != EARLIEST_US
     has_source = selector.source_id or selector.source_hash
     if (selector.writer_key or selector.writer_name) and (has_start or not has_source):
-        for conditions in _by_key(selector.writer_key):
+        for conditions in by_key(selector.writer_key):
             yield from of_writes(*conditions, *window)
     elif selector.source_id:
         yield where(columns.source_id == selector.source_id, HAS_SOURCE_ID)

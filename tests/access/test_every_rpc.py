@@ -100,6 +100,7 @@ RPCS = {
     "ExplainField": ("granted", lambda s: {"entity_id": s.task, "field": "title"}),
     "ListDependents": ("granted", lambda s: {"observation_id": s.observation}),
     "ListStaleValues": ("granted", lambda s: {}),
+    "GetActivity": ("granted", lambda s: {}),
     "ListLinks": ("granted", lambda s: {"entity_id": s.task}),
     "ScanLinks": ("granted", lambda s: {}),
     "Traverse": ("granted", lambda s: {"entity_id": s.task}),

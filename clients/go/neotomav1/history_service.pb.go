@@ -435,8 +435,10 @@ func (x *GetObservationRequest) GetObservationId() string {
 }
 
 type GetObservationResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Entry         *LogEntry              `protobuf:"bytes,1,opt,name=entry,proto3" json:"entry,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Entry *LogEntry              `protobuf:"bytes,1,opt,name=entry,proto3" json:"entry,omitempty"`
+	// One for each ID in its `based_on`, as things stand now.
+	Bases         []*Basis `protobuf:"bytes,2,rep,name=bases,proto3" json:"bases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -474,6 +476,13 @@ func (*GetObservationResponse) Descriptor() ([]byte, []int) {
 func (x *GetObservationResponse) GetEntry() *LogEntry {
 	if x != nil {
 		return x.Entry
+	}
+	return nil
+}
+
+func (x *GetObservationResponse) GetBases() []*Basis {
+	if x != nil {
+		return x.Bases
 	}
 	return nil
 }
@@ -1700,12 +1709,475 @@ func (x *StaleValue) GetBases() []*Basis {
 	return nil
 }
 
+// It selects as the same parts of a PlanRevertRequest do.
+type GetActivityRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Space string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
+	// With neither, it is of the whole space.
+	//
+	// Types that are valid to be assigned to Subject:
+	//
+	//	*GetActivityRequest_Writer
+	//	*GetActivityRequest_Source
+	Subject isGetActivityRequest_Subject `protobuf_oneof:"subject"`
+	// When the origin accepted it.
+	Accepted      *TimeRange `protobuf:"bytes,4,opt,name=accepted,proto3" json:"accepted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetActivityRequest) Reset() {
+	*x = GetActivityRequest{}
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetActivityRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetActivityRequest) ProtoMessage() {}
+
+func (x *GetActivityRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetActivityRequest.ProtoReflect.Descriptor instead.
+func (*GetActivityRequest) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *GetActivityRequest) GetSpace() string {
+	if x != nil {
+		return x.Space
+	}
+	return ""
+}
+
+func (x *GetActivityRequest) GetSubject() isGetActivityRequest_Subject {
+	if x != nil {
+		return x.Subject
+	}
+	return nil
+}
+
+func (x *GetActivityRequest) GetWriter() string {
+	if x != nil {
+		if x, ok := x.Subject.(*GetActivityRequest_Writer); ok {
+			return x.Writer
+		}
+	}
+	return ""
+}
+
+func (x *GetActivityRequest) GetSource() string {
+	if x != nil {
+		if x, ok := x.Subject.(*GetActivityRequest_Source); ok {
+			return x.Source
+		}
+	}
+	return ""
+}
+
+func (x *GetActivityRequest) GetAccepted() *TimeRange {
+	if x != nil {
+		return x.Accepted
+	}
+	return nil
+}
+
+type isGetActivityRequest_Subject interface {
+	isGetActivityRequest_Subject()
+}
+
+type GetActivityRequest_Writer struct {
+	// As in PlanRevertRequest.
+	Writer string `protobuf:"bytes,2,opt,name=writer,proto3,oneof"`
+}
+
+type GetActivityRequest_Source struct {
+	// As in PlanRevertRequest.
+	Source string `protobuf:"bytes,3,opt,name=source,proto3,oneof"`
+}
+
+func (*GetActivityRequest_Writer) isGetActivityRequest_Subject() {}
+
+func (*GetActivityRequest_Source) isGetActivityRequest_Subject() {}
+
+type GetActivityResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Total *Tally                 `protobuf:"bytes,1,opt,name=total,proto3" json:"total,omitempty"`
+	// At most 24, of one round length and without gaps, the earliest first.
+	Periods []*Period `protobuf:"bytes,2,rep,name=periods,proto3" json:"periods,omitempty"`
+	// The 100 that wrote last, in that order.
+	Writers []*WriterTally `protobuf:"bytes,3,rep,name=writers,proto3" json:"writers,omitempty"`
+	// The 100 names that were cited last, in that order.
+	Sources []*SourceTally `protobuf:"bytes,4,rep,name=sources,proto3" json:"sources,omitempty"`
+	// The last 20 that were counted, newest first, or as many as fit.
+	Latest []*LogEntry `protobuf:"bytes,5,rep,name=latest,proto3" json:"latest,omitempty"`
+	// The same, of those that were corrected.
+	LatestCorrected []*LogEntry `protobuf:"bytes,6,rep,name=latest_corrected,json=latestCorrected,proto3" json:"latest_corrected,omitempty"`
+	// Earlier observations may match too. To count them, ask again with an earlier end.
+	IsPartial bool `protobuf:"varint,7,opt,name=is_partial,json=isPartial,proto3" json:"is_partial,omitempty"`
+	// Too much was written on the same entities afterwards to find every correction.
+	MayMissCorrections bool `protobuf:"varint,8,opt,name=may_miss_corrections,json=mayMissCorrections,proto3" json:"may_miss_corrections,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *GetActivityResponse) Reset() {
+	*x = GetActivityResponse{}
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetActivityResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetActivityResponse) ProtoMessage() {}
+
+func (x *GetActivityResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetActivityResponse.ProtoReflect.Descriptor instead.
+func (*GetActivityResponse) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *GetActivityResponse) GetTotal() *Tally {
+	if x != nil {
+		return x.Total
+	}
+	return nil
+}
+
+func (x *GetActivityResponse) GetPeriods() []*Period {
+	if x != nil {
+		return x.Periods
+	}
+	return nil
+}
+
+func (x *GetActivityResponse) GetWriters() []*WriterTally {
+	if x != nil {
+		return x.Writers
+	}
+	return nil
+}
+
+func (x *GetActivityResponse) GetSources() []*SourceTally {
+	if x != nil {
+		return x.Sources
+	}
+	return nil
+}
+
+func (x *GetActivityResponse) GetLatest() []*LogEntry {
+	if x != nil {
+		return x.Latest
+	}
+	return nil
+}
+
+func (x *GetActivityResponse) GetLatestCorrected() []*LogEntry {
+	if x != nil {
+		return x.LatestCorrected
+	}
+	return nil
+}
+
+func (x *GetActivityResponse) GetIsPartial() bool {
+	if x != nil {
+		return x.IsPartial
+	}
+	return false
+}
+
+func (x *GetActivityResponse) GetMayMissCorrections() bool {
+	if x != nil {
+		return x.MayMissCorrections
+	}
+	return false
+}
+
+// Some observations, counted.
+type Tally struct {
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	ObservationCount int64                  `protobuf:"varint,1,opt,name=observation_count,json=observationCount,proto3" json:"observation_count,omitempty"`
+	// Those that a revert in force covers.
+	RevertedCount int64 `protobuf:"varint,2,opt,name=reverted_count,json=revertedCount,proto3" json:"reverted_count,omitempty"`
+	// The facts and corrections among the others.
+	ClaimCount int64 `protobuf:"varint,3,opt,name=claim_count,json=claimCount,proto3" json:"claim_count,omitempty"`
+	// Those claims that are retracted, or that gave a value which a correction then changed, or
+	// which another writer superseded with a different one in a field that is not evolving.
+	CorrectedCount int64 `protobuf:"varint,4,opt,name=corrected_count,json=correctedCount,proto3" json:"corrected_count,omitempty"`
+	// Absent if there are none.
+	FirstAcceptedAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=first_accepted_at,json=firstAcceptedAt,proto3" json:"first_accepted_at,omitempty"`
+	// See `first_accepted_at`.
+	LastAcceptedAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=last_accepted_at,json=lastAcceptedAt,proto3" json:"last_accepted_at,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Tally) Reset() {
+	*x = Tally{}
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tally) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tally) ProtoMessage() {}
+
+func (x *Tally) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tally.ProtoReflect.Descriptor instead.
+func (*Tally) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Tally) GetObservationCount() int64 {
+	if x != nil {
+		return x.ObservationCount
+	}
+	return 0
+}
+
+func (x *Tally) GetRevertedCount() int64 {
+	if x != nil {
+		return x.RevertedCount
+	}
+	return 0
+}
+
+func (x *Tally) GetClaimCount() int64 {
+	if x != nil {
+		return x.ClaimCount
+	}
+	return 0
+}
+
+func (x *Tally) GetCorrectedCount() int64 {
+	if x != nil {
+		return x.CorrectedCount
+	}
+	return 0
+}
+
+func (x *Tally) GetFirstAcceptedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.FirstAcceptedAt
+	}
+	return nil
+}
+
+func (x *Tally) GetLastAcceptedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastAcceptedAt
+	}
+	return nil
+}
+
+// What was accepted within a span of time.
+type Period struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Accepted      *TimeRange             `protobuf:"bytes,1,opt,name=accepted,proto3" json:"accepted,omitempty"`
+	Tally         *Tally                 `protobuf:"bytes,2,opt,name=tally,proto3" json:"tally,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Period) Reset() {
+	*x = Period{}
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Period) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Period) ProtoMessage() {}
+
+func (x *Period) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Period.ProtoReflect.Descriptor instead.
+func (*Period) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Period) GetAccepted() *TimeRange {
+	if x != nil {
+		return x.Accepted
+	}
+	return nil
+}
+
+func (x *Period) GetTally() *Tally {
+	if x != nil {
+		return x.Tally
+	}
+	return nil
+}
+
+// What one writer wrote, under any of its keys.
+type WriterTally struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As of its last observation.
+	Writer        *Writer `protobuf:"bytes,1,opt,name=writer,proto3" json:"writer,omitempty"`
+	Tally         *Tally  `protobuf:"bytes,2,opt,name=tally,proto3" json:"tally,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriterTally) Reset() {
+	*x = WriterTally{}
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriterTally) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriterTally) ProtoMessage() {}
+
+func (x *WriterTally) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriterTally.ProtoReflect.Descriptor instead.
+func (*WriterTally) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *WriterTally) GetWriter() *Writer {
+	if x != nil {
+		return x.Writer
+	}
+	return nil
+}
+
+func (x *WriterTally) GetTally() *Tally {
+	if x != nil {
+		return x.Tally
+	}
+	return nil
+}
+
+// What cites one source.
+type SourceTally struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Citation.name.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Tally         *Tally `protobuf:"bytes,2,opt,name=tally,proto3" json:"tally,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SourceTally) Reset() {
+	*x = SourceTally{}
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SourceTally) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SourceTally) ProtoMessage() {}
+
+func (x *SourceTally) ProtoReflect() protoreflect.Message {
+	mi := &file_neotoma_v1_history_service_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SourceTally.ProtoReflect.Descriptor instead.
+func (*SourceTally) Descriptor() ([]byte, []int) {
+	return file_neotoma_v1_history_service_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *SourceTally) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SourceTally) GetTally() *Tally {
+	if x != nil {
+		return x.Tally
+	}
+	return nil
+}
+
 var File_neotoma_v1_history_service_proto protoreflect.FileDescriptor
 
 const file_neotoma_v1_history_service_proto_rawDesc = "" +
 	"\n" +
 	" neotoma/v1/history_service.proto\x12\n" +
-	"neotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x17neotoma/v1/schema.proto\x1a\x19neotoma/v1/snapshot.proto\x1a\x16neotoma/v1/value.proto\x1a\x1eneotoma/v1/write_service.proto\"\x90\x03\n" +
+	"neotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x17neotoma/v1/schema.proto\x1a\x19neotoma/v1/snapshot.proto\x1a\x16neotoma/v1/value.proto\x1a\x16neotoma/v1/write.proto\x1a\x1eneotoma/v1/write_service.proto\"\x90\x03\n" +
 	"\bLogEntry\x126\n" +
 	"\n" +
 	"provenance\x18\x01 \x01(\v2\x16.neotoma.v1.ProvenanceR\n" +
@@ -1727,9 +2199,10 @@ const file_neotoma_v1_history_service_proto_rawDesc = "" +
 	"\x03end\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03end\"T\n" +
 	"\x15GetObservationRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12%\n" +
-	"\x0eobservation_id\x18\x02 \x01(\tR\robservationId\"D\n" +
+	"\x0eobservation_id\x18\x02 \x01(\tR\robservationId\"m\n" +
 	"\x16GetObservationResponse\x12*\n" +
-	"\x05entry\x18\x01 \x01(\v2\x14.neotoma.v1.LogEntryR\x05entry\"\xc6\x03\n" +
+	"\x05entry\x18\x01 \x01(\v2\x14.neotoma.v1.LogEntryR\x05entry\x12'\n" +
+	"\x05bases\x18\x02 \x03(\v2\x11.neotoma.v1.BasisR\x05bases\"\xc6\x03\n" +
 	"\x17ListObservationsRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x1b\n" +
 	"\tentity_id\x18\x02 \x01(\tR\bentityId\x12!\n" +
@@ -1845,7 +2318,40 @@ const file_neotoma_v1_history_service_proto_rawDesc = "" +
 	"\n" +
 	"provenance\x18\x06 \x01(\v2\x16.neotoma.v1.ProvenanceR\n" +
 	"provenance\x12'\n" +
-	"\x05bases\x18\a \x03(\v2\x11.neotoma.v1.BasisR\x05bases*\xb2\x01\n" +
+	"\x05bases\x18\a \x03(\v2\x11.neotoma.v1.BasisR\x05bases\"\x9c\x01\n" +
+	"\x12GetActivityRequest\x12\x14\n" +
+	"\x05space\x18\x01 \x01(\tR\x05space\x12\x18\n" +
+	"\x06writer\x18\x02 \x01(\tH\x00R\x06writer\x12\x18\n" +
+	"\x06source\x18\x03 \x01(\tH\x00R\x06source\x121\n" +
+	"\baccepted\x18\x04 \x01(\v2\x15.neotoma.v1.TimeRangeR\bacceptedB\t\n" +
+	"\asubject\"\x92\x03\n" +
+	"\x13GetActivityResponse\x12'\n" +
+	"\x05total\x18\x01 \x01(\v2\x11.neotoma.v1.TallyR\x05total\x12,\n" +
+	"\aperiods\x18\x02 \x03(\v2\x12.neotoma.v1.PeriodR\aperiods\x121\n" +
+	"\awriters\x18\x03 \x03(\v2\x17.neotoma.v1.WriterTallyR\awriters\x121\n" +
+	"\asources\x18\x04 \x03(\v2\x17.neotoma.v1.SourceTallyR\asources\x12,\n" +
+	"\x06latest\x18\x05 \x03(\v2\x14.neotoma.v1.LogEntryR\x06latest\x12?\n" +
+	"\x10latest_corrected\x18\x06 \x03(\v2\x14.neotoma.v1.LogEntryR\x0flatestCorrected\x12\x1d\n" +
+	"\n" +
+	"is_partial\x18\a \x01(\bR\tisPartial\x120\n" +
+	"\x14may_miss_corrections\x18\b \x01(\bR\x12mayMissCorrections\"\xb3\x02\n" +
+	"\x05Tally\x12+\n" +
+	"\x11observation_count\x18\x01 \x01(\x03R\x10observationCount\x12%\n" +
+	"\x0ereverted_count\x18\x02 \x01(\x03R\rrevertedCount\x12\x1f\n" +
+	"\vclaim_count\x18\x03 \x01(\x03R\n" +
+	"claimCount\x12'\n" +
+	"\x0fcorrected_count\x18\x04 \x01(\x03R\x0ecorrectedCount\x12F\n" +
+	"\x11first_accepted_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x0ffirstAcceptedAt\x12D\n" +
+	"\x10last_accepted_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x0elastAcceptedAt\"d\n" +
+	"\x06Period\x121\n" +
+	"\baccepted\x18\x01 \x01(\v2\x15.neotoma.v1.TimeRangeR\baccepted\x12'\n" +
+	"\x05tally\x18\x02 \x01(\v2\x11.neotoma.v1.TallyR\x05tally\"b\n" +
+	"\vWriterTally\x12*\n" +
+	"\x06writer\x18\x01 \x01(\v2\x12.neotoma.v1.WriterR\x06writer\x12'\n" +
+	"\x05tally\x18\x02 \x01(\v2\x11.neotoma.v1.TallyR\x05tally\"J\n" +
+	"\vSourceTally\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
+	"\x05tally\x18\x02 \x01(\v2\x11.neotoma.v1.TallyR\x05tally*\xb2\x01\n" +
 	"\vClaimStatus\x12\x1c\n" +
 	"\x18CLAIM_STATUS_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14CLAIM_STATUS_WINNING\x10\x01\x12\x19\n" +
@@ -1868,7 +2374,7 @@ const file_neotoma_v1_history_service_proto_rawDesc = "" +
 	"\x13BASIS_CAUSE_CHANGED\x10\x04\x12\x18\n" +
 	"\x14BASIS_CAUSE_UNLINKED\x10\x05\x12\x17\n" +
 	"\x13BASIS_CAUSE_DELETED\x10\x06\x12\x16\n" +
-	"\x12BASIS_CAUSE_UNDONE\x10\a2\x9d\x04\n" +
+	"\x12BASIS_CAUSE_UNDONE\x10\a2\xed\x04\n" +
 	"\x0eHistoryService\x12W\n" +
 	"\x0eGetObservation\x12!.neotoma.v1.GetObservationRequest\x1a\".neotoma.v1.GetObservationResponse\x12]\n" +
 	"\x10ListObservations\x12#.neotoma.v1.ListObservationsRequest\x1a$.neotoma.v1.ListObservationsResponse\x12K\n" +
@@ -1876,7 +2382,8 @@ const file_neotoma_v1_history_service_proto_rawDesc = "" +
 	"DiffEntity\x12\x1d.neotoma.v1.DiffEntityRequest\x1a\x1e.neotoma.v1.DiffEntityResponse\x12Q\n" +
 	"\fExplainField\x12\x1f.neotoma.v1.ExplainFieldRequest\x1a .neotoma.v1.ExplainFieldResponse\x12W\n" +
 	"\x0eListDependents\x12!.neotoma.v1.ListDependentsRequest\x1a\".neotoma.v1.ListDependentsResponse\x12Z\n" +
-	"\x0fListStaleValues\x12\".neotoma.v1.ListStaleValuesRequest\x1a#.neotoma.v1.ListStaleValuesResponseB\x91\x01\n" +
+	"\x0fListStaleValues\x12\".neotoma.v1.ListStaleValuesRequest\x1a#.neotoma.v1.ListStaleValuesResponse\x12N\n" +
+	"\vGetActivity\x12\x1e.neotoma.v1.GetActivityRequest\x1a\x1f.neotoma.v1.GetActivityResponseB\x91\x01\n" +
 	"\x0ecom.neotoma.v1B\x13HistoryServiceProtoP\x01Z!neotoma.invalid/neotoma/neotomav1\xa2\x02\x03NXX\xaa\x02\n" +
 	"Neotoma.V1\xca\x02\n" +
 	"Neotoma\\V1\xe2\x02\x16Neotoma\\V1\\GPBMetadata\xea\x02\vNeotoma::V1b\x06proto3"
@@ -1894,7 +2401,7 @@ func file_neotoma_v1_history_service_proto_rawDescGZIP() []byte {
 }
 
 var file_neotoma_v1_history_service_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_neotoma_v1_history_service_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_neotoma_v1_history_service_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_neotoma_v1_history_service_proto_goTypes = []any{
 	(ClaimStatus)(0),                 // 0: neotoma.v1.ClaimStatus
 	(BasisStatus)(0),                 // 1: neotoma.v1.BasisStatus
@@ -1918,74 +2425,98 @@ var file_neotoma_v1_history_service_proto_goTypes = []any{
 	(*ListStaleValuesRequest)(nil),   // 19: neotoma.v1.ListStaleValuesRequest
 	(*ListStaleValuesResponse)(nil),  // 20: neotoma.v1.ListStaleValuesResponse
 	(*StaleValue)(nil),               // 21: neotoma.v1.StaleValue
-	(*Provenance)(nil),               // 22: neotoma.v1.Provenance
-	(*Observation)(nil),              // 23: neotoma.v1.Observation
-	(*timestamppb.Timestamp)(nil),    // 24: google.protobuf.Timestamp
-	(ObservationKind)(0),             // 25: neotoma.v1.ObservationKind
-	(*AsOf)(nil),                     // 26: neotoma.v1.AsOf
-	(*Snapshot)(nil),                 // 27: neotoma.v1.Snapshot
-	(*Claim)(nil),                    // 28: neotoma.v1.Claim
-	(Strategy)(0),                    // 29: neotoma.v1.Strategy
-	(Rule)(0),                        // 30: neotoma.v1.Rule
-	(*Value)(nil),                    // 31: neotoma.v1.Value
-	(*ValueList)(nil),                // 32: neotoma.v1.ValueList
+	(*GetActivityRequest)(nil),       // 22: neotoma.v1.GetActivityRequest
+	(*GetActivityResponse)(nil),      // 23: neotoma.v1.GetActivityResponse
+	(*Tally)(nil),                    // 24: neotoma.v1.Tally
+	(*Period)(nil),                   // 25: neotoma.v1.Period
+	(*WriterTally)(nil),              // 26: neotoma.v1.WriterTally
+	(*SourceTally)(nil),              // 27: neotoma.v1.SourceTally
+	(*Provenance)(nil),               // 28: neotoma.v1.Provenance
+	(*Observation)(nil),              // 29: neotoma.v1.Observation
+	(*timestamppb.Timestamp)(nil),    // 30: google.protobuf.Timestamp
+	(ObservationKind)(0),             // 31: neotoma.v1.ObservationKind
+	(*AsOf)(nil),                     // 32: neotoma.v1.AsOf
+	(*Snapshot)(nil),                 // 33: neotoma.v1.Snapshot
+	(*Claim)(nil),                    // 34: neotoma.v1.Claim
+	(Strategy)(0),                    // 35: neotoma.v1.Strategy
+	(Rule)(0),                        // 36: neotoma.v1.Rule
+	(*Value)(nil),                    // 37: neotoma.v1.Value
+	(*ValueList)(nil),                // 38: neotoma.v1.ValueList
+	(*Writer)(nil),                   // 39: neotoma.v1.Writer
 }
 var file_neotoma_v1_history_service_proto_depIdxs = []int32{
-	22, // 0: neotoma.v1.LogEntry.provenance:type_name -> neotoma.v1.Provenance
-	23, // 1: neotoma.v1.LogEntry.observation:type_name -> neotoma.v1.Observation
-	24, // 2: neotoma.v1.LogEntry.recorded_at:type_name -> google.protobuf.Timestamp
-	24, // 3: neotoma.v1.LogEntry.accepted_at:type_name -> google.protobuf.Timestamp
-	24, // 4: neotoma.v1.TimeRange.start:type_name -> google.protobuf.Timestamp
-	24, // 5: neotoma.v1.TimeRange.end:type_name -> google.protobuf.Timestamp
+	28, // 0: neotoma.v1.LogEntry.provenance:type_name -> neotoma.v1.Provenance
+	29, // 1: neotoma.v1.LogEntry.observation:type_name -> neotoma.v1.Observation
+	30, // 2: neotoma.v1.LogEntry.recorded_at:type_name -> google.protobuf.Timestamp
+	30, // 3: neotoma.v1.LogEntry.accepted_at:type_name -> google.protobuf.Timestamp
+	30, // 4: neotoma.v1.TimeRange.start:type_name -> google.protobuf.Timestamp
+	30, // 5: neotoma.v1.TimeRange.end:type_name -> google.protobuf.Timestamp
 	3,  // 6: neotoma.v1.GetObservationResponse.entry:type_name -> neotoma.v1.LogEntry
-	25, // 7: neotoma.v1.ListObservationsRequest.kinds:type_name -> neotoma.v1.ObservationKind
-	4,  // 8: neotoma.v1.ListObservationsRequest.recorded:type_name -> neotoma.v1.TimeRange
-	4,  // 9: neotoma.v1.ListObservationsRequest.observed:type_name -> neotoma.v1.TimeRange
-	3,  // 10: neotoma.v1.ListObservationsResponse.entries:type_name -> neotoma.v1.LogEntry
-	26, // 11: neotoma.v1.DiffEntityRequest.before:type_name -> neotoma.v1.AsOf
-	26, // 12: neotoma.v1.DiffEntityRequest.after:type_name -> neotoma.v1.AsOf
-	27, // 13: neotoma.v1.DiffEntityResponse.before:type_name -> neotoma.v1.Snapshot
-	27, // 14: neotoma.v1.DiffEntityResponse.after:type_name -> neotoma.v1.Snapshot
-	11, // 15: neotoma.v1.DiffEntityResponse.differences:type_name -> neotoma.v1.Difference
-	28, // 16: neotoma.v1.Difference.before:type_name -> neotoma.v1.Claim
-	28, // 17: neotoma.v1.Difference.after:type_name -> neotoma.v1.Claim
-	26, // 18: neotoma.v1.ExplainFieldRequest.as_of:type_name -> neotoma.v1.AsOf
-	29, // 19: neotoma.v1.ExplainFieldResponse.strategy:type_name -> neotoma.v1.Strategy
-	22, // 20: neotoma.v1.ExplainFieldResponse.winner:type_name -> neotoma.v1.Provenance
-	30, // 21: neotoma.v1.ExplainFieldResponse.rule:type_name -> neotoma.v1.Rule
-	14, // 22: neotoma.v1.ExplainFieldResponse.claims:type_name -> neotoma.v1.ExplainedClaim
-	31, // 23: neotoma.v1.ExplainedClaim.value:type_name -> neotoma.v1.Value
-	32, // 24: neotoma.v1.ExplainedClaim.removals:type_name -> neotoma.v1.ValueList
-	22, // 25: neotoma.v1.ExplainedClaim.provenance:type_name -> neotoma.v1.Provenance
-	0,  // 26: neotoma.v1.ExplainedClaim.status:type_name -> neotoma.v1.ClaimStatus
-	30, // 27: neotoma.v1.ExplainedClaim.lost_by:type_name -> neotoma.v1.Rule
-	24, // 28: neotoma.v1.ExplainedClaim.recorded_at:type_name -> google.protobuf.Timestamp
-	15, // 29: neotoma.v1.ExplainedClaim.bases:type_name -> neotoma.v1.Basis
-	1,  // 30: neotoma.v1.Basis.status:type_name -> neotoma.v1.BasisStatus
-	2,  // 31: neotoma.v1.Basis.cause:type_name -> neotoma.v1.BasisCause
-	18, // 32: neotoma.v1.ListDependentsResponse.dependents:type_name -> neotoma.v1.Dependent
-	3,  // 33: neotoma.v1.Dependent.entry:type_name -> neotoma.v1.LogEntry
-	21, // 34: neotoma.v1.ListStaleValuesResponse.values:type_name -> neotoma.v1.StaleValue
-	31, // 35: neotoma.v1.StaleValue.value:type_name -> neotoma.v1.Value
-	22, // 36: neotoma.v1.StaleValue.provenance:type_name -> neotoma.v1.Provenance
-	15, // 37: neotoma.v1.StaleValue.bases:type_name -> neotoma.v1.Basis
-	5,  // 38: neotoma.v1.HistoryService.GetObservation:input_type -> neotoma.v1.GetObservationRequest
-	7,  // 39: neotoma.v1.HistoryService.ListObservations:input_type -> neotoma.v1.ListObservationsRequest
-	9,  // 40: neotoma.v1.HistoryService.DiffEntity:input_type -> neotoma.v1.DiffEntityRequest
-	12, // 41: neotoma.v1.HistoryService.ExplainField:input_type -> neotoma.v1.ExplainFieldRequest
-	16, // 42: neotoma.v1.HistoryService.ListDependents:input_type -> neotoma.v1.ListDependentsRequest
-	19, // 43: neotoma.v1.HistoryService.ListStaleValues:input_type -> neotoma.v1.ListStaleValuesRequest
-	6,  // 44: neotoma.v1.HistoryService.GetObservation:output_type -> neotoma.v1.GetObservationResponse
-	8,  // 45: neotoma.v1.HistoryService.ListObservations:output_type -> neotoma.v1.ListObservationsResponse
-	10, // 46: neotoma.v1.HistoryService.DiffEntity:output_type -> neotoma.v1.DiffEntityResponse
-	13, // 47: neotoma.v1.HistoryService.ExplainField:output_type -> neotoma.v1.ExplainFieldResponse
-	17, // 48: neotoma.v1.HistoryService.ListDependents:output_type -> neotoma.v1.ListDependentsResponse
-	20, // 49: neotoma.v1.HistoryService.ListStaleValues:output_type -> neotoma.v1.ListStaleValuesResponse
-	44, // [44:50] is the sub-list for method output_type
-	38, // [38:44] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	15, // 7: neotoma.v1.GetObservationResponse.bases:type_name -> neotoma.v1.Basis
+	31, // 8: neotoma.v1.ListObservationsRequest.kinds:type_name -> neotoma.v1.ObservationKind
+	4,  // 9: neotoma.v1.ListObservationsRequest.recorded:type_name -> neotoma.v1.TimeRange
+	4,  // 10: neotoma.v1.ListObservationsRequest.observed:type_name -> neotoma.v1.TimeRange
+	3,  // 11: neotoma.v1.ListObservationsResponse.entries:type_name -> neotoma.v1.LogEntry
+	32, // 12: neotoma.v1.DiffEntityRequest.before:type_name -> neotoma.v1.AsOf
+	32, // 13: neotoma.v1.DiffEntityRequest.after:type_name -> neotoma.v1.AsOf
+	33, // 14: neotoma.v1.DiffEntityResponse.before:type_name -> neotoma.v1.Snapshot
+	33, // 15: neotoma.v1.DiffEntityResponse.after:type_name -> neotoma.v1.Snapshot
+	11, // 16: neotoma.v1.DiffEntityResponse.differences:type_name -> neotoma.v1.Difference
+	34, // 17: neotoma.v1.Difference.before:type_name -> neotoma.v1.Claim
+	34, // 18: neotoma.v1.Difference.after:type_name -> neotoma.v1.Claim
+	32, // 19: neotoma.v1.ExplainFieldRequest.as_of:type_name -> neotoma.v1.AsOf
+	35, // 20: neotoma.v1.ExplainFieldResponse.strategy:type_name -> neotoma.v1.Strategy
+	28, // 21: neotoma.v1.ExplainFieldResponse.winner:type_name -> neotoma.v1.Provenance
+	36, // 22: neotoma.v1.ExplainFieldResponse.rule:type_name -> neotoma.v1.Rule
+	14, // 23: neotoma.v1.ExplainFieldResponse.claims:type_name -> neotoma.v1.ExplainedClaim
+	37, // 24: neotoma.v1.ExplainedClaim.value:type_name -> neotoma.v1.Value
+	38, // 25: neotoma.v1.ExplainedClaim.removals:type_name -> neotoma.v1.ValueList
+	28, // 26: neotoma.v1.ExplainedClaim.provenance:type_name -> neotoma.v1.Provenance
+	0,  // 27: neotoma.v1.ExplainedClaim.status:type_name -> neotoma.v1.ClaimStatus
+	36, // 28: neotoma.v1.ExplainedClaim.lost_by:type_name -> neotoma.v1.Rule
+	30, // 29: neotoma.v1.ExplainedClaim.recorded_at:type_name -> google.protobuf.Timestamp
+	15, // 30: neotoma.v1.ExplainedClaim.bases:type_name -> neotoma.v1.Basis
+	1,  // 31: neotoma.v1.Basis.status:type_name -> neotoma.v1.BasisStatus
+	2,  // 32: neotoma.v1.Basis.cause:type_name -> neotoma.v1.BasisCause
+	18, // 33: neotoma.v1.ListDependentsResponse.dependents:type_name -> neotoma.v1.Dependent
+	3,  // 34: neotoma.v1.Dependent.entry:type_name -> neotoma.v1.LogEntry
+	21, // 35: neotoma.v1.ListStaleValuesResponse.values:type_name -> neotoma.v1.StaleValue
+	37, // 36: neotoma.v1.StaleValue.value:type_name -> neotoma.v1.Value
+	28, // 37: neotoma.v1.StaleValue.provenance:type_name -> neotoma.v1.Provenance
+	15, // 38: neotoma.v1.StaleValue.bases:type_name -> neotoma.v1.Basis
+	4,  // 39: neotoma.v1.GetActivityRequest.accepted:type_name -> neotoma.v1.TimeRange
+	24, // 40: neotoma.v1.GetActivityResponse.total:type_name -> neotoma.v1.Tally
+	25, // 41: neotoma.v1.GetActivityResponse.periods:type_name -> neotoma.v1.Period
+	26, // 42: neotoma.v1.GetActivityResponse.writers:type_name -> neotoma.v1.WriterTally
+	27, // 43: neotoma.v1.GetActivityResponse.sources:type_name -> neotoma.v1.SourceTally
+	3,  // 44: neotoma.v1.GetActivityResponse.latest:type_name -> neotoma.v1.LogEntry
+	3,  // 45: neotoma.v1.GetActivityResponse.latest_corrected:type_name -> neotoma.v1.LogEntry
+	30, // 46: neotoma.v1.Tally.first_accepted_at:type_name -> google.protobuf.Timestamp
+	30, // 47: neotoma.v1.Tally.last_accepted_at:type_name -> google.protobuf.Timestamp
+	4,  // 48: neotoma.v1.Period.accepted:type_name -> neotoma.v1.TimeRange
+	24, // 49: neotoma.v1.Period.tally:type_name -> neotoma.v1.Tally
+	39, // 50: neotoma.v1.WriterTally.writer:type_name -> neotoma.v1.Writer
+	24, // 51: neotoma.v1.WriterTally.tally:type_name -> neotoma.v1.Tally
+	24, // 52: neotoma.v1.SourceTally.tally:type_name -> neotoma.v1.Tally
+	5,  // 53: neotoma.v1.HistoryService.GetObservation:input_type -> neotoma.v1.GetObservationRequest
+	7,  // 54: neotoma.v1.HistoryService.ListObservations:input_type -> neotoma.v1.ListObservationsRequest
+	9,  // 55: neotoma.v1.HistoryService.DiffEntity:input_type -> neotoma.v1.DiffEntityRequest
+	12, // 56: neotoma.v1.HistoryService.ExplainField:input_type -> neotoma.v1.ExplainFieldRequest
+	16, // 57: neotoma.v1.HistoryService.ListDependents:input_type -> neotoma.v1.ListDependentsRequest
+	19, // 58: neotoma.v1.HistoryService.ListStaleValues:input_type -> neotoma.v1.ListStaleValuesRequest
+	22, // 59: neotoma.v1.HistoryService.GetActivity:input_type -> neotoma.v1.GetActivityRequest
+	6,  // 60: neotoma.v1.HistoryService.GetObservation:output_type -> neotoma.v1.GetObservationResponse
+	8,  // 61: neotoma.v1.HistoryService.ListObservations:output_type -> neotoma.v1.ListObservationsResponse
+	10, // 62: neotoma.v1.HistoryService.DiffEntity:output_type -> neotoma.v1.DiffEntityResponse
+	13, // 63: neotoma.v1.HistoryService.ExplainField:output_type -> neotoma.v1.ExplainFieldResponse
+	17, // 64: neotoma.v1.HistoryService.ListDependents:output_type -> neotoma.v1.ListDependentsResponse
+	20, // 65: neotoma.v1.HistoryService.ListStaleValues:output_type -> neotoma.v1.ListStaleValuesResponse
+	23, // 66: neotoma.v1.HistoryService.GetActivity:output_type -> neotoma.v1.GetActivityResponse
+	60, // [60:67] is the sub-list for method output_type
+	53, // [53:60] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_neotoma_v1_history_service_proto_init() }
@@ -1997,14 +2528,19 @@ func file_neotoma_v1_history_service_proto_init() {
 	file_neotoma_v1_schema_proto_init()
 	file_neotoma_v1_snapshot_proto_init()
 	file_neotoma_v1_value_proto_init()
+	file_neotoma_v1_write_proto_init()
 	file_neotoma_v1_write_service_proto_init()
+	file_neotoma_v1_history_service_proto_msgTypes[19].OneofWrappers = []any{
+		(*GetActivityRequest_Writer)(nil),
+		(*GetActivityRequest_Source)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_neotoma_v1_history_service_proto_rawDesc), len(file_neotoma_v1_history_service_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   19,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	HistoryService_ExplainField_FullMethodName     = "/neotoma.v1.HistoryService/ExplainField"
 	HistoryService_ListDependents_FullMethodName   = "/neotoma.v1.HistoryService/ListDependents"
 	HistoryService_ListStaleValues_FullMethodName  = "/neotoma.v1.HistoryService/ListStaleValues"
+	HistoryService_GetActivity_FullMethodName      = "/neotoma.v1.HistoryService/GetActivity"
 )
 
 // HistoryServiceClient is the client API for HistoryService service.
@@ -46,6 +47,9 @@ type HistoryServiceClient interface {
 	ListDependents(ctx context.Context, in *ListDependentsRequest, opts ...grpc.CallOption) (*ListDependentsResponse, error)
 	// The live values and links that have a basis which is withdrawn or outdated.
 	ListStaleValues(ctx context.Context, in *ListStaleValuesRequest, opts ...grpc.CallOption) (*ListStaleValuesResponse, error)
+	// How much a writer, a source or the whole space wrote and when, and how much of it was corrected.
+	// It counts the latest 5,000 observations at most, and of those what the caller may read.
+	GetActivity(ctx context.Context, in *GetActivityRequest, opts ...grpc.CallOption) (*GetActivityResponse, error)
 }
 
 type historyServiceClient struct {
@@ -116,6 +120,16 @@ func (c *historyServiceClient) ListStaleValues(ctx context.Context, in *ListStal
 	return out, nil
 }
 
+func (c *historyServiceClient) GetActivity(ctx context.Context, in *GetActivityRequest, opts ...grpc.CallOption) (*GetActivityResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetActivityResponse)
+	err := c.cc.Invoke(ctx, HistoryService_GetActivity_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // HistoryServiceServer is the server API for HistoryService service.
 // All implementations must embed UnimplementedHistoryServiceServer
 // for forward compatibility.
@@ -135,6 +149,9 @@ type HistoryServiceServer interface {
 	ListDependents(context.Context, *ListDependentsRequest) (*ListDependentsResponse, error)
 	// The live values and links that have a basis which is withdrawn or outdated.
 	ListStaleValues(context.Context, *ListStaleValuesRequest) (*ListStaleValuesResponse, error)
+	// How much a writer, a source or the whole space wrote and when, and how much of it was corrected.
+	// It counts the latest 5,000 observations at most, and of those what the caller may read.
+	GetActivity(context.Context, *GetActivityRequest) (*GetActivityResponse, error)
 	mustEmbedUnimplementedHistoryServiceServer()
 }
 
@@ -162,6 +179,9 @@ func (UnimplementedHistoryServiceServer) ListDependents(context.Context, *ListDe
 }
 func (UnimplementedHistoryServiceServer) ListStaleValues(context.Context, *ListStaleValuesRequest) (*ListStaleValuesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListStaleValues not implemented")
+}
+func (UnimplementedHistoryServiceServer) GetActivity(context.Context, *GetActivityRequest) (*GetActivityResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetActivity not implemented")
 }
 func (UnimplementedHistoryServiceServer) mustEmbedUnimplementedHistoryServiceServer() {}
 func (UnimplementedHistoryServiceServer) testEmbeddedByValue()                        {}
@@ -292,6 +312,24 @@ func _HistoryService_ListStaleValues_Handler(srv interface{}, ctx context.Contex
 	return interceptor(ctx, in, info, handler)
 }
 
+func _HistoryService_GetActivity_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetActivityRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(HistoryServiceServer).GetActivity(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: HistoryService_GetActivity_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(HistoryServiceServer).GetActivity(ctx, req.(*GetActivityRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // HistoryService_ServiceDesc is the grpc.ServiceDesc for HistoryService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -322,6 +360,10 @@ var HistoryService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListStaleValues",
 			Handler:    _HistoryService_ListStaleValues_Handler,
+		},
+		{
+			MethodName: "GetActivity",
+			Handler:    _HistoryService_GetActivity_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

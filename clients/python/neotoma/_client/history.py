@@ -228,10 +228,20 @@ def changes(
 
 
 def read_entry(session: Session, observation_id: str) -> Operation[service.LogEntry]:
+    return (yield from _get(session, observation_id)).entry
+
+
+def with_bases(session: Session, observation_id: str) -> Operation[tuple[LogEntry, list["Basis"]]]:
+    """One observation, and what has become of each that it is based on."""
+    response = yield from _get(session, observation_id)
+    return LogEntry.from_message(response.entry), list(map(Basis.from_message, response.bases))
+
+
+def _get(session: Session, observation_id: str) -> Operation[service.GetObservationResponse]:
     request = service.GetObservationRequest(
         space=session.space, observation_id=checked_text(observation_id, "observation_id")
     )
-    return (yield from exchange(session, _GET, request)).entry
+    return exchange(session, _GET, request)
 
 
 def claims_of(observation: Observation) -> Facts:

@@ -27,60 +27,73 @@ from neotoma.v1 import observation_pb2 as neotoma_dot_v1_dot_observation__pb2
 from neotoma.v1 import schema_pb2 as neotoma_dot_v1_dot_schema__pb2
 from neotoma.v1 import snapshot_pb2 as neotoma_dot_v1_dot_snapshot__pb2
 from neotoma.v1 import value_pb2 as neotoma_dot_v1_dot_value__pb2
+from neotoma.v1 import write_pb2 as neotoma_dot_v1_dot_write__pb2
 from neotoma.v1 import write_service_pb2 as neotoma_dot_v1_dot_write__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n neotoma/v1/history_service.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x17neotoma/v1/schema.proto\x1a\x19neotoma/v1/snapshot.proto\x1a\x16neotoma/v1/value.proto\x1a\x1eneotoma/v1/write_service.proto\"\xa9\x02\n\x08LogEntry\x12*\n\nprovenance\x18\x01 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\x14\n\x0cto_entity_id\x18\x03 \x01(\t\x12,\n\x0bobservation\x18\x04 \x01(\x0b\x32\x17.neotoma.v1.Observation\x12/\n\x0brecorded_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tretracted\x18\x06 \x01(\x08\x12\x13\n\x0breverted_by\x18\x07 \x01(\t\x12\x10\n\x08write_id\x18\x08 \x01(\t\x12/\n\x0b\x61\x63\x63\x65pted_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"_\n\tTimeRange\x12)\n\x05start\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\">\n\x15GetObservationRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x16\n\x0eobservation_id\x18\x02 \x01(\t\"=\n\x16GetObservationResponse\x12#\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.LogEntry\"\xc9\x02\n\x17ListObservationsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x03 \x03(\t\x12*\n\x05kinds\x18\x04 \x03(\x0e\x32\x1b.neotoma.v1.ObservationKind\x12\x13\n\x0bwriter_name\x18\x05 \x01(\t\x12\x13\n\x0bsource_name\x18\x06 \x01(\t\x12\x11\n\tsource_id\x18\x07 \x01(\t\x12\'\n\x08recorded\x18\x08 \x01(\x0b\x32\x15.neotoma.v1.TimeRange\x12\'\n\x08observed\x18\t \x01(\x0b\x32\x15.neotoma.v1.TimeRange\x12\x14\n\x0cnewest_first\x18\n \x01(\x08\x12\x11\n\tpage_size\x18\x0b \x01(\x05\x12\x12\n\npage_token\x18\x0c \x01(\t\"Z\n\x18ListObservationsResponse\x12%\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x14.neotoma.v1.LogEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x9f\x01\n\x11\x44iffEntityRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12 \n\x06\x62\x65\x66ore\x18\x03 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x1f\n\x05\x61\x66ter\x18\x04 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"\xa5\x01\n\x12\x44iffEntityResponse\x12$\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.Snapshot\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.neotoma.v1.Snapshot\x12+\n\x0b\x64ifferences\x18\x03 \x03(\x0b\x32\x16.neotoma.v1.Difference\x12\x17\n\x0fnext_page_token\x18\x04 \x01(\t\"t\n\nDifference\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12!\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Claim\x12 \n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x11.neotoma.v1.Claim\x12\x12\n\nis_element\x18\x04 \x01(\x08\"\x8e\x01\n\x13\x45xplainFieldRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\r\n\x05\x66ield\x18\x03 \x01(\t\x12\x1f\n\x05\x61s_of\x18\x04 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"\xf3\x01\n\x14\x45xplainFieldResponse\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12&\n\x08strategy\x18\x02 \x01(\x0e\x32\x14.neotoma.v1.Strategy\x12&\n\x06winner\x18\x03 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x1e\n\x04rule\x18\x04 \x01(\x0e\x32\x10.neotoma.v1.Rule\x12\x13\n\x0bin_conflict\x18\x05 \x01(\x08\x12*\n\x06\x63laims\x18\x06 \x03(\x0b\x32\x1a.neotoma.v1.ExplainedClaim\x12\x17\n\x0fnext_page_token\x18\x07 \x01(\t\"\xc9\x02\n\x0e\x45xplainedClaim\x12 \n\x05value\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Value\x12\'\n\x08removals\x18\x02 \x01(\x0b\x32\x15.neotoma.v1.ValueList\x12*\n\nprovenance\x18\x03 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\'\n\x06status\x18\x04 \x01(\x0e\x32\x17.neotoma.v1.ClaimStatus\x12!\n\x07lost_by\x18\x05 \x01(\x0e\x32\x10.neotoma.v1.Rule\x12\x11\n\tentity_id\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12/\n\x0brecorded_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x05\x62\x61ses\x18\t \x03(\x0b\x32\x11.neotoma.v1.Basis\"\x9a\x01\n\x05\x42\x61sis\x12\x16\n\x0eobservation_id\x18\x01 \x01(\t\x12\'\n\x06status\x18\x02 \x01(\x0e\x32\x17.neotoma.v1.BasisStatus\x12%\n\x05\x63\x61use\x18\x03 \x01(\x0e\x32\x16.neotoma.v1.BasisCause\x12\x11\n\tentity_id\x18\x04 \x01(\t\x12\x16\n\x0e\x63hanged_fields\x18\x05 \x03(\t\"z\n\x15ListDependentsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x16\n\x0eobservation_id\x18\x02 \x01(\t\x12\x13\n\x0b\x64irect_only\x18\x03 \x01(\x08\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\"\\\n\x16ListDependentsResponse\x12)\n\ndependents\x18\x01 \x03(\x0b\x32\x15.neotoma.v1.Dependent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"P\n\tDependent\x12#\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.LogEntry\x12\r\n\x05\x64\x65pth\x18\x02 \x01(\x05\x12\x0f\n\x07is_live\x18\x03 \x01(\x08\"x\n\x16ListStaleValuesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x02 \x03(\t\x12\x12\n\nentity_ids\x18\x03 \x03(\t\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\"Z\n\x17ListStaleValuesResponse\x12&\n\x06values\x18\x01 \x03(\x0b\x32\x16.neotoma.v1.StaleValue\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xc7\x01\n\nStaleValue\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\r\n\x05\x66ield\x18\x02 \x01(\t\x12 \n\x05value\x18\x03 \x01(\x0b\x32\x11.neotoma.v1.Value\x12\x11\n\tlink_kind\x18\x04 \x01(\t\x12\x14\n\x0cto_entity_id\x18\x05 \x01(\t\x12*\n\nprovenance\x18\x06 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12 \n\x05\x62\x61ses\x18\x07 \x03(\x0b\x32\x11.neotoma.v1.Basis*\xb2\x01\n\x0b\x43laimStatus\x12\x1c\n\x18\x43LAIM_STATUS_UNSPECIFIED\x10\x00\x12\x18\n\x14\x43LAIM_STATUS_WINNING\x10\x01\x12\x19\n\x15\x43LAIM_STATUS_STANDING\x10\x02\x12\x19\n\x15\x43LAIM_STATUS_REPLACED\x10\x03\x12\x1a\n\x16\x43LAIM_STATUS_RETRACTED\x10\x04\x12\x19\n\x15\x43LAIM_STATUS_REVERTED\x10\x05*\x94\x01\n\x0b\x42\x61sisStatus\x12\x1c\n\x18\x42\x41SIS_STATUS_UNSPECIFIED\x10\x00\x12\x16\n\x12\x42\x41SIS_STATUS_HOLDS\x10\x01\x12\x1a\n\x16\x42\x41SIS_STATUS_WITHDRAWN\x10\x02\x12\x19\n\x15\x42\x41SIS_STATUS_OUTDATED\x10\x03\x12\x18\n\x14\x42\x41SIS_STATUS_UNKNOWN\x10\x04*\xda\x01\n\nBasisCause\x12\x1b\n\x17\x42\x41SIS_CAUSE_UNSPECIFIED\x10\x00\x12\x19\n\x15\x42\x41SIS_CAUSE_RETRACTED\x10\x01\x12\x18\n\x14\x42\x41SIS_CAUSE_REVERTED\x10\x02\x12\x16\n\x12\x42\x41SIS_CAUSE_ERASED\x10\x03\x12\x17\n\x13\x42\x41SIS_CAUSE_CHANGED\x10\x04\x12\x18\n\x14\x42\x41SIS_CAUSE_UNLINKED\x10\x05\x12\x17\n\x13\x42\x41SIS_CAUSE_DELETED\x10\x06\x12\x16\n\x12\x42\x41SIS_CAUSE_UNDONE\x10\x07\x32\x9d\x04\n\x0eHistoryService\x12W\n\x0eGetObservation\x12!.neotoma.v1.GetObservationRequest\x1a\".neotoma.v1.GetObservationResponse\x12]\n\x10ListObservations\x12#.neotoma.v1.ListObservationsRequest\x1a$.neotoma.v1.ListObservationsResponse\x12K\n\nDiffEntity\x12\x1d.neotoma.v1.DiffEntityRequest\x1a\x1e.neotoma.v1.DiffEntityResponse\x12Q\n\x0c\x45xplainField\x12\x1f.neotoma.v1.ExplainFieldRequest\x1a .neotoma.v1.ExplainFieldResponse\x12W\n\x0eListDependents\x12!.neotoma.v1.ListDependentsRequest\x1a\".neotoma.v1.ListDependentsResponse\x12Z\n\x0fListStaleValues\x12\".neotoma.v1.ListStaleValuesRequest\x1a#.neotoma.v1.ListStaleValuesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n neotoma/v1/history_service.proto\x12\nneotoma.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x17neotoma/v1/schema.proto\x1a\x19neotoma/v1/snapshot.proto\x1a\x16neotoma/v1/value.proto\x1a\x16neotoma/v1/write.proto\x1a\x1eneotoma/v1/write_service.proto\"\xa9\x02\n\x08LogEntry\x12*\n\nprovenance\x18\x01 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\x14\n\x0cto_entity_id\x18\x03 \x01(\t\x12,\n\x0bobservation\x18\x04 \x01(\x0b\x32\x17.neotoma.v1.Observation\x12/\n\x0brecorded_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tretracted\x18\x06 \x01(\x08\x12\x13\n\x0breverted_by\x18\x07 \x01(\t\x12\x10\n\x08write_id\x18\x08 \x01(\t\x12/\n\x0b\x61\x63\x63\x65pted_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"_\n\tTimeRange\x12)\n\x05start\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\">\n\x15GetObservationRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x16\n\x0eobservation_id\x18\x02 \x01(\t\"_\n\x16GetObservationResponse\x12#\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.LogEntry\x12 \n\x05\x62\x61ses\x18\x02 \x03(\x0b\x32\x11.neotoma.v1.Basis\"\xc9\x02\n\x17ListObservationsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x03 \x03(\t\x12*\n\x05kinds\x18\x04 \x03(\x0e\x32\x1b.neotoma.v1.ObservationKind\x12\x13\n\x0bwriter_name\x18\x05 \x01(\t\x12\x13\n\x0bsource_name\x18\x06 \x01(\t\x12\x11\n\tsource_id\x18\x07 \x01(\t\x12\'\n\x08recorded\x18\x08 \x01(\x0b\x32\x15.neotoma.v1.TimeRange\x12\'\n\x08observed\x18\t \x01(\x0b\x32\x15.neotoma.v1.TimeRange\x12\x14\n\x0cnewest_first\x18\n \x01(\x08\x12\x11\n\tpage_size\x18\x0b \x01(\x05\x12\x12\n\npage_token\x18\x0c \x01(\t\"Z\n\x18ListObservationsResponse\x12%\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x14.neotoma.v1.LogEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x9f\x01\n\x11\x44iffEntityRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12 \n\x06\x62\x65\x66ore\x18\x03 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x1f\n\x05\x61\x66ter\x18\x04 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"\xa5\x01\n\x12\x44iffEntityResponse\x12$\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.Snapshot\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.neotoma.v1.Snapshot\x12+\n\x0b\x64ifferences\x18\x03 \x03(\x0b\x32\x16.neotoma.v1.Difference\x12\x17\n\x0fnext_page_token\x18\x04 \x01(\t\"t\n\nDifference\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12!\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Claim\x12 \n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x11.neotoma.v1.Claim\x12\x12\n\nis_element\x18\x04 \x01(\x08\"\x8e\x01\n\x13\x45xplainFieldRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\r\n\x05\x66ield\x18\x03 \x01(\t\x12\x1f\n\x05\x61s_of\x18\x04 \x01(\x0b\x32\x10.neotoma.v1.AsOf\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"\xf3\x01\n\x14\x45xplainFieldResponse\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12&\n\x08strategy\x18\x02 \x01(\x0e\x32\x14.neotoma.v1.Strategy\x12&\n\x06winner\x18\x03 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x1e\n\x04rule\x18\x04 \x01(\x0e\x32\x10.neotoma.v1.Rule\x12\x13\n\x0bin_conflict\x18\x05 \x01(\x08\x12*\n\x06\x63laims\x18\x06 \x03(\x0b\x32\x1a.neotoma.v1.ExplainedClaim\x12\x17\n\x0fnext_page_token\x18\x07 \x01(\t\"\xc9\x02\n\x0e\x45xplainedClaim\x12 \n\x05value\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Value\x12\'\n\x08removals\x18\x02 \x01(\x0b\x32\x15.neotoma.v1.ValueList\x12*\n\nprovenance\x18\x03 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\'\n\x06status\x18\x04 \x01(\x0e\x32\x17.neotoma.v1.ClaimStatus\x12!\n\x07lost_by\x18\x05 \x01(\x0e\x32\x10.neotoma.v1.Rule\x12\x11\n\tentity_id\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12/\n\x0brecorded_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x05\x62\x61ses\x18\t \x03(\x0b\x32\x11.neotoma.v1.Basis\"\x9a\x01\n\x05\x42\x61sis\x12\x16\n\x0eobservation_id\x18\x01 \x01(\t\x12\'\n\x06status\x18\x02 \x01(\x0e\x32\x17.neotoma.v1.BasisStatus\x12%\n\x05\x63\x61use\x18\x03 \x01(\x0e\x32\x16.neotoma.v1.BasisCause\x12\x11\n\tentity_id\x18\x04 \x01(\t\x12\x16\n\x0e\x63hanged_fields\x18\x05 \x03(\t\"z\n\x15ListDependentsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x16\n\x0eobservation_id\x18\x02 \x01(\t\x12\x13\n\x0b\x64irect_only\x18\x03 \x01(\x08\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\"\\\n\x16ListDependentsResponse\x12)\n\ndependents\x18\x01 \x03(\x0b\x32\x15.neotoma.v1.Dependent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"P\n\tDependent\x12#\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.LogEntry\x12\r\n\x05\x64\x65pth\x18\x02 \x01(\x05\x12\x0f\n\x07is_live\x18\x03 \x01(\x08\"x\n\x16ListStaleValuesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x02 \x03(\t\x12\x12\n\nentity_ids\x18\x03 \x03(\t\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\"Z\n\x17ListStaleValuesResponse\x12&\n\x06values\x18\x01 \x03(\x0b\x32\x16.neotoma.v1.StaleValue\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xc7\x01\n\nStaleValue\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\r\n\x05\x66ield\x18\x02 \x01(\t\x12 \n\x05value\x18\x03 \x01(\x0b\x32\x11.neotoma.v1.Value\x12\x11\n\tlink_kind\x18\x04 \x01(\t\x12\x14\n\x0cto_entity_id\x18\x05 \x01(\t\x12*\n\nprovenance\x18\x06 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12 \n\x05\x62\x61ses\x18\x07 \x03(\x0b\x32\x11.neotoma.v1.Basis\"{\n\x12GetActivityRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x10\n\x06writer\x18\x02 \x01(\tH\x00\x12\x10\n\x06source\x18\x03 \x01(\tH\x00\x12\'\n\x08\x61\x63\x63\x65pted\x18\x04 \x01(\x0b\x32\x15.neotoma.v1.TimeRangeB\t\n\x07subject\"\xb8\x02\n\x13GetActivityResponse\x12 \n\x05total\x18\x01 \x01(\x0b\x32\x11.neotoma.v1.Tally\x12#\n\x07periods\x18\x02 \x03(\x0b\x32\x12.neotoma.v1.Period\x12(\n\x07writers\x18\x03 \x03(\x0b\x32\x17.neotoma.v1.WriterTally\x12(\n\x07sources\x18\x04 \x03(\x0b\x32\x17.neotoma.v1.SourceTally\x12$\n\x06latest\x18\x05 \x03(\x0b\x32\x14.neotoma.v1.LogEntry\x12.\n\x10latest_corrected\x18\x06 \x03(\x0b\x32\x14.neotoma.v1.LogEntry\x12\x12\n\nis_partial\x18\x07 \x01(\x08\x12\x1c\n\x14may_miss_corrections\x18\x08 \x01(\x08\"\xd5\x01\n\x05Tally\x12\x19\n\x11observation_count\x18\x01 \x01(\x03\x12\x16\n\x0ereverted_count\x18\x02 \x01(\x03\x12\x13\n\x0b\x63laim_count\x18\x03 \x01(\x03\x12\x17\n\x0f\x63orrected_count\x18\x04 \x01(\x03\x12\x35\n\x11\x66irst_accepted_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x34\n\x10last_accepted_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"S\n\x06Period\x12\'\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x15.neotoma.v1.TimeRange\x12 \n\x05tally\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Tally\"S\n\x0bWriterTally\x12\"\n\x06writer\x18\x01 \x01(\x0b\x32\x12.neotoma.v1.Writer\x12 \n\x05tally\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Tally\"=\n\x0bSourceTally\x12\x0c\n\x04name\x18\x01 \x01(\t\x12 \n\x05tally\x18\x02 \x01(\x0b\x32\x11.neotoma.v1.Tally*\xb2\x01\n\x0b\x43laimStatus\x12\x1c\n\x18\x43LAIM_STATUS_UNSPECIFIED\x10\x00\x12\x18\n\x14\x43LAIM_STATUS_WINNING\x10\x01\x12\x19\n\x15\x43LAIM_STATUS_STANDING\x10\x02\x12\x19\n\x15\x43LAIM_STATUS_REPLACED\x10\x03\x12\x1a\n\x16\x43LAIM_STATUS_RETRACTED\x10\x04\x12\x19\n\x15\x43LAIM_STATUS_REVERTED\x10\x05*\x94\x01\n\x0b\x42\x61sisStatus\x12\x1c\n\x18\x42\x41SIS_STATUS_UNSPECIFIED\x10\x00\x12\x16\n\x12\x42\x41SIS_STATUS_HOLDS\x10\x01\x12\x1a\n\x16\x42\x41SIS_STATUS_WITHDRAWN\x10\x02\x12\x19\n\x15\x42\x41SIS_STATUS_OUTDATED\x10\x03\x12\x18\n\x14\x42\x41SIS_STATUS_UNKNOWN\x10\x04*\xda\x01\n\nBasisCause\x12\x1b\n\x17\x42\x41SIS_CAUSE_UNSPECIFIED\x10\x00\x12\x19\n\x15\x42\x41SIS_CAUSE_RETRACTED\x10\x01\x12\x18\n\x14\x42\x41SIS_CAUSE_REVERTED\x10\x02\x12\x16\n\x12\x42\x41SIS_CAUSE_ERASED\x10\x03\x12\x17\n\x13\x42\x41SIS_CAUSE_CHANGED\x10\x04\x12\x18\n\x14\x42\x41SIS_CAUSE_UNLINKED\x10\x05\x12\x17\n\x13\x42\x41SIS_CAUSE_DELETED\x10\x06\x12\x16\n\x12\x42\x41SIS_CAUSE_UNDONE\x10\x07\x32\xed\x04\n\x0eHistoryService\x12W\n\x0eGetObservation\x12!.neotoma.v1.GetObservationRequest\x1a\".neotoma.v1.GetObservationResponse\x12]\n\x10ListObservations\x12#.neotoma.v1.ListObservationsRequest\x1a$.neotoma.v1.ListObservationsResponse\x12K\n\nDiffEntity\x12\x1d.neotoma.v1.DiffEntityRequest\x1a\x1e.neotoma.v1.DiffEntityResponse\x12Q\n\x0c\x45xplainField\x12\x1f.neotoma.v1.ExplainFieldRequest\x1a .neotoma.v1.ExplainFieldResponse\x12W\n\x0eListDependents\x12!.neotoma.v1.ListDependentsRequest\x1a\".neotoma.v1.ListDependentsResponse\x12Z\n\x0fListStaleValues\x12\".neotoma.v1.ListStaleValuesRequest\x1a#.neotoma.v1.ListStaleValuesResponse\x12N\n\x0bGetActivity\x12\x1e.neotoma.v1.GetActivityRequest\x1a\x1f.neotoma.v1.GetActivityResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neotoma.v1.history_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CLAIMSTATUS']._serialized_start=3212
-  _globals['_CLAIMSTATUS']._serialized_end=3390
-  _globals['_BASISSTATUS']._serialized_start=3393
-  _globals['_BASISSTATUS']._serialized_end=3541
-  _globals['_BASISCAUSE']._serialized_start=3544
-  _globals['_BASISCAUSE']._serialized_end=3762
-  _globals['_LOGENTRY']._serialized_start=220
-  _globals['_LOGENTRY']._serialized_end=517
-  _globals['_TIMERANGE']._serialized_start=519
-  _globals['_TIMERANGE']._serialized_end=614
-  _globals['_GETOBSERVATIONREQUEST']._serialized_start=616
-  _globals['_GETOBSERVATIONREQUEST']._serialized_end=678
-  _globals['_GETOBSERVATIONRESPONSE']._serialized_start=680
-  _globals['_GETOBSERVATIONRESPONSE']._serialized_end=741
-  _globals['_LISTOBSERVATIONSREQUEST']._serialized_start=744
-  _globals['_LISTOBSERVATIONSREQUEST']._serialized_end=1073
-  _globals['_LISTOBSERVATIONSRESPONSE']._serialized_start=1075
-  _globals['_LISTOBSERVATIONSRESPONSE']._serialized_end=1165
-  _globals['_DIFFENTITYREQUEST']._serialized_start=1168
-  _globals['_DIFFENTITYREQUEST']._serialized_end=1327
-  _globals['_DIFFENTITYRESPONSE']._serialized_start=1330
-  _globals['_DIFFENTITYRESPONSE']._serialized_end=1495
-  _globals['_DIFFERENCE']._serialized_start=1497
-  _globals['_DIFFERENCE']._serialized_end=1613
-  _globals['_EXPLAINFIELDREQUEST']._serialized_start=1616
-  _globals['_EXPLAINFIELDREQUEST']._serialized_end=1758
-  _globals['_EXPLAINFIELDRESPONSE']._serialized_start=1761
-  _globals['_EXPLAINFIELDRESPONSE']._serialized_end=2004
-  _globals['_EXPLAINEDCLAIM']._serialized_start=2007
-  _globals['_EXPLAINEDCLAIM']._serialized_end=2336
-  _globals['_BASIS']._serialized_start=2339
-  _globals['_BASIS']._serialized_end=2493
-  _globals['_LISTDEPENDENTSREQUEST']._serialized_start=2495
-  _globals['_LISTDEPENDENTSREQUEST']._serialized_end=2617
-  _globals['_LISTDEPENDENTSRESPONSE']._serialized_start=2619
-  _globals['_LISTDEPENDENTSRESPONSE']._serialized_end=2711
-  _globals['_DEPENDENT']._serialized_start=2713
-  _globals['_DEPENDENT']._serialized_end=2793
-  _globals['_LISTSTALEVALUESREQUEST']._serialized_start=2795
-  _globals['_LISTSTALEVALUESREQUEST']._serialized_end=2915
-  _globals['_LISTSTALEVALUESRESPONSE']._serialized_start=2917
-  _globals['_LISTSTALEVALUESRESPONSE']._serialized_end=3007
-  _globals['_STALEVALUE']._serialized_start=3010
-  _globals['_STALEVALUE']._serialized_end=3209
-  _globals['_HISTORYSERVICE']._serialized_start=3765
-  _globals['_HISTORYSERVICE']._serialized_end=4306
+  _globals['_CLAIMSTATUS']._serialized_start=4159
+  _globals['_CLAIMSTATUS']._serialized_end=4337
+  _globals['_BASISSTATUS']._serialized_start=4340
+  _globals['_BASISSTATUS']._serialized_end=4488
+  _globals['_BASISCAUSE']._serialized_start=4491
+  _globals['_BASISCAUSE']._serialized_end=4709
+  _globals['_LOGENTRY']._serialized_start=244
+  _globals['_LOGENTRY']._serialized_end=541
+  _globals['_TIMERANGE']._serialized_start=543
+  _globals['_TIMERANGE']._serialized_end=638
+  _globals['_GETOBSERVATIONREQUEST']._serialized_start=640
+  _globals['_GETOBSERVATIONREQUEST']._serialized_end=702
+  _globals['_GETOBSERVATIONRESPONSE']._serialized_start=704
+  _globals['_GETOBSERVATIONRESPONSE']._serialized_end=799
+  _globals['_LISTOBSERVATIONSREQUEST']._serialized_start=802
+  _globals['_LISTOBSERVATIONSREQUEST']._serialized_end=1131
+  _globals['_LISTOBSERVATIONSRESPONSE']._serialized_start=1133
+  _globals['_LISTOBSERVATIONSRESPONSE']._serialized_end=1223
+  _globals['_DIFFENTITYREQUEST']._serialized_start=1226
+  _globals['_DIFFENTITYREQUEST']._serialized_end=1385
+  _globals['_DIFFENTITYRESPONSE']._serialized_start=1388
+  _globals['_DIFFENTITYRESPONSE']._serialized_end=1553
+  _globals['_DIFFERENCE']._serialized_start=1555
+  _globals['_DIFFERENCE']._serialized_end=1671
+  _globals['_EXPLAINFIELDREQUEST']._serialized_start=1674
+  _globals['_EXPLAINFIELDREQUEST']._serialized_end=1816
+  _globals['_EXPLAINFIELDRESPONSE']._serialized_start=1819
+  _globals['_EXPLAINFIELDRESPONSE']._serialized_end=2062
+  _globals['_EXPLAINEDCLAIM']._serialized_start=2065
+  _globals['_EXPLAINEDCLAIM']._serialized_end=2394
+  _globals['_BASIS']._serialized_start=2397
+  _globals['_BASIS']._serialized_end=2551
+  _globals['_LISTDEPENDENTSREQUEST']._serialized_start=2553
+  _globals['_LISTDEPENDENTSREQUEST']._serialized_end=2675
+  _globals['_LISTDEPENDENTSRESPONSE']._serialized_start=2677
+  _globals['_LISTDEPENDENTSRESPONSE']._serialized_end=2769
+  _globals['_DEPENDENT']._serialized_start=2771
+  _globals['_DEPENDENT']._serialized_end=2851
+  _globals['_LISTSTALEVALUESREQUEST']._serialized_start=2853
+  _globals['_LISTSTALEVALUESREQUEST']._serialized_end=2973
+  _globals['_LISTSTALEVALUESRESPONSE']._serialized_start=2975
+  _globals['_LISTSTALEVALUESRESPONSE']._serialized_end=3065
+  _globals['_STALEVALUE']._serialized_start=3068
+  _globals['_STALEVALUE']._serialized_end=3267
+  _globals['_GETACTIVITYREQUEST']._serialized_start=3269
+  _globals['_GETACTIVITYREQUEST']._serialized_end=3392
+  _globals['_GETACTIVITYRESPONSE']._serialized_start=3395
+  _globals['_GETACTIVITYRESPONSE']._serialized_end=3707
+  _globals['_TALLY']._serialized_start=3710
+  _globals['_TALLY']._serialized_end=3923
+  _globals['_PERIOD']._serialized_start=3925
+  _globals['_PERIOD']._serialized_end=4008
+  _globals['_WRITERTALLY']._serialized_start=4010
+  _globals['_WRITERTALLY']._serialized_end=4093
+  _globals['_SOURCETALLY']._serialized_start=4095
+  _globals['_SOURCETALLY']._serialized_end=4156
+  _globals['_HISTORYSERVICE']._serialized_start=4712
+  _globals['_HISTORYSERVICE']._serialized_end=5333
 # @@protoc_insertion_point(module_scope)

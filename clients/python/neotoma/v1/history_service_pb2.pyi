@@ -13,6 +13,7 @@ from neotoma.v1 import observation_pb2 as _observation_pb2
 from neotoma.v1 import schema_pb2 as _schema_pb2
 from neotoma.v1 import snapshot_pb2 as _snapshot_pb2
 from neotoma.v1 import value_pb2 as _value_pb2
+from neotoma.v1 import write_pb2 as _write_pb2
 from neotoma.v1 import write_service_pb2 as _write_service_pb2
 import builtins as _builtins
 import sys
@@ -233,16 +234,22 @@ class GetObservationResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ENTRY_FIELD_NUMBER: _builtins.int
+    BASES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def entry(self) -> Global___LogEntry: ...
+    @_builtins.property
+    def bases(self) -> _containers.RepeatedCompositeFieldContainer[Global___Basis]:
+        """One for each ID in its `based_on`, as things stand now."""
+
     def __init__(
         self,
         *,
         entry: Global___LogEntry | None = ...,
+        bases: _abc.Iterable[Global___Basis] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bases", b"bases", "entry", b"entry"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -833,3 +840,225 @@ class StaleValue(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StaleValue: _TypeAlias = StaleValue  # noqa: Y015
+
+@_typing.final
+class GetActivityRequest(_message.Message):
+    """It selects as the same parts of a PlanRevertRequest do."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPACE_FIELD_NUMBER: _builtins.int
+    WRITER_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    ACCEPTED_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    writer: _builtins.str
+    """As in PlanRevertRequest."""
+    source: _builtins.str
+    """As in PlanRevertRequest."""
+    @_builtins.property
+    def accepted(self) -> Global___TimeRange:
+        """When the origin accepted it."""
+
+    def __init__(
+        self,
+        *,
+        space: _builtins.str = ...,
+        writer: _builtins.str = ...,
+        source: _builtins.str = ...,
+        accepted: Global___TimeRange | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "source", b"source", "subject", b"subject", "writer", b"writer"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "source", b"source", "space", b"space", "subject", b"subject", "writer", b"writer"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_subject: _TypeAlias = _typing.Literal["writer", "source"]  # noqa: Y015
+    _WhichOneofArgType_subject: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_subject) -> _WhichOneofReturnType_subject | None: ...
+
+Global___GetActivityRequest: _TypeAlias = GetActivityRequest  # noqa: Y015
+
+@_typing.final
+class GetActivityResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOTAL_FIELD_NUMBER: _builtins.int
+    PERIODS_FIELD_NUMBER: _builtins.int
+    WRITERS_FIELD_NUMBER: _builtins.int
+    SOURCES_FIELD_NUMBER: _builtins.int
+    LATEST_FIELD_NUMBER: _builtins.int
+    LATEST_CORRECTED_FIELD_NUMBER: _builtins.int
+    IS_PARTIAL_FIELD_NUMBER: _builtins.int
+    MAY_MISS_CORRECTIONS_FIELD_NUMBER: _builtins.int
+    is_partial: _builtins.bool
+    """Earlier observations may match too. To count them, ask again with an earlier end."""
+    may_miss_corrections: _builtins.bool
+    """Too much was written on the same entities afterwards to find every correction."""
+    @_builtins.property
+    def total(self) -> Global___Tally: ...
+    @_builtins.property
+    def periods(self) -> _containers.RepeatedCompositeFieldContainer[Global___Period]:
+        """At most 24, of one round length and without gaps, the earliest first."""
+
+    @_builtins.property
+    def writers(self) -> _containers.RepeatedCompositeFieldContainer[Global___WriterTally]:
+        """The 100 that wrote last, in that order."""
+
+    @_builtins.property
+    def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___SourceTally]:
+        """The 100 names that were cited last, in that order."""
+
+    @_builtins.property
+    def latest(self) -> _containers.RepeatedCompositeFieldContainer[Global___LogEntry]:
+        """The last 20 that were counted, newest first, or as many as fit."""
+
+    @_builtins.property
+    def latest_corrected(self) -> _containers.RepeatedCompositeFieldContainer[Global___LogEntry]:
+        """The same, of those that were corrected."""
+
+    def __init__(
+        self,
+        *,
+        total: Global___Tally | None = ...,
+        periods: _abc.Iterable[Global___Period] | None = ...,
+        writers: _abc.Iterable[Global___WriterTally] | None = ...,
+        sources: _abc.Iterable[Global___SourceTally] | None = ...,
+        latest: _abc.Iterable[Global___LogEntry] | None = ...,
+        latest_corrected: _abc.Iterable[Global___LogEntry] | None = ...,
+        is_partial: _builtins.bool = ...,
+        may_miss_corrections: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["total", b"total"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_partial", b"is_partial", "latest", b"latest", "latest_corrected", b"latest_corrected", "may_miss_corrections", b"may_miss_corrections", "periods", b"periods", "sources", b"sources", "total", b"total", "writers", b"writers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetActivityResponse: _TypeAlias = GetActivityResponse  # noqa: Y015
+
+@_typing.final
+class Tally(_message.Message):
+    """Some observations, counted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OBSERVATION_COUNT_FIELD_NUMBER: _builtins.int
+    REVERTED_COUNT_FIELD_NUMBER: _builtins.int
+    CLAIM_COUNT_FIELD_NUMBER: _builtins.int
+    CORRECTED_COUNT_FIELD_NUMBER: _builtins.int
+    FIRST_ACCEPTED_AT_FIELD_NUMBER: _builtins.int
+    LAST_ACCEPTED_AT_FIELD_NUMBER: _builtins.int
+    observation_count: _builtins.int
+    reverted_count: _builtins.int
+    """Those that a revert in force covers."""
+    claim_count: _builtins.int
+    """The facts and corrections among the others."""
+    corrected_count: _builtins.int
+    """Those claims that are retracted, or that gave a value which a correction then changed, or
+    which another writer superseded with a different one in a field that is not evolving.
+    """
+    @_builtins.property
+    def first_accepted_at(self) -> _timestamp_pb2.Timestamp:
+        """Absent if there are none."""
+
+    @_builtins.property
+    def last_accepted_at(self) -> _timestamp_pb2.Timestamp:
+        """See `first_accepted_at`."""
+
+    def __init__(
+        self,
+        *,
+        observation_count: _builtins.int = ...,
+        reverted_count: _builtins.int = ...,
+        claim_count: _builtins.int = ...,
+        corrected_count: _builtins.int = ...,
+        first_accepted_at: _timestamp_pb2.Timestamp | None = ...,
+        last_accepted_at: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["first_accepted_at", b"first_accepted_at", "last_accepted_at", b"last_accepted_at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim_count", b"claim_count", "corrected_count", b"corrected_count", "first_accepted_at", b"first_accepted_at", "last_accepted_at", b"last_accepted_at", "observation_count", b"observation_count", "reverted_count", b"reverted_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Tally: _TypeAlias = Tally  # noqa: Y015
+
+@_typing.final
+class Period(_message.Message):
+    """What was accepted within a span of time."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCEPTED_FIELD_NUMBER: _builtins.int
+    TALLY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def accepted(self) -> Global___TimeRange: ...
+    @_builtins.property
+    def tally(self) -> Global___Tally: ...
+    def __init__(
+        self,
+        *,
+        accepted: Global___TimeRange | None = ...,
+        tally: Global___Tally | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "tally", b"tally"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "tally", b"tally"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Period: _TypeAlias = Period  # noqa: Y015
+
+@_typing.final
+class WriterTally(_message.Message):
+    """What one writer wrote, under any of its keys."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WRITER_FIELD_NUMBER: _builtins.int
+    TALLY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def writer(self) -> _write_pb2.Writer:
+        """As of its last observation."""
+
+    @_builtins.property
+    def tally(self) -> Global___Tally: ...
+    def __init__(
+        self,
+        *,
+        writer: _write_pb2.Writer | None = ...,
+        tally: Global___Tally | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["tally", b"tally", "writer", b"writer"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tally", b"tally", "writer", b"writer"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WriterTally: _TypeAlias = WriterTally  # noqa: Y015
+
+@_typing.final
+class SourceTally(_message.Message):
+    """What cites one source."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TALLY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Citation.name."""
+    @_builtins.property
+    def tally(self) -> Global___Tally: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        tally: Global___Tally | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["tally", b"tally"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "tally", b"tally"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SourceTally: _TypeAlias = SourceTally  # noqa: Y015

@@ -65,6 +65,11 @@ class HistoryServiceStub(object):
                 request_serializer=neotoma_dot_v1_dot_history__service__pb2.ListStaleValuesRequest.SerializeToString,
                 response_deserializer=neotoma_dot_v1_dot_history__service__pb2.ListStaleValuesResponse.FromString,
                 _registered_method=True)
+        self.GetActivity = channel.unary_unary(
+                '/neotoma.v1.HistoryService/GetActivity',
+                request_serializer=neotoma_dot_v1_dot_history__service__pb2.GetActivityRequest.SerializeToString,
+                response_deserializer=neotoma_dot_v1_dot_history__service__pb2.GetActivityResponse.FromString,
+                _registered_method=True)
 
 
 class HistoryServiceServicer(object):
@@ -114,6 +119,14 @@ class HistoryServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetActivity(self, request, context):
+        """How much a writer, a source or the whole space wrote and when, and how much of it was corrected.
+        It counts the latest 5,000 observations at most, and of those what the caller may read.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_HistoryServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -146,6 +159,11 @@ def add_HistoryServiceServicer_to_server(servicer, server):
                     servicer.ListStaleValues,
                     request_deserializer=neotoma_dot_v1_dot_history__service__pb2.ListStaleValuesRequest.FromString,
                     response_serializer=neotoma_dot_v1_dot_history__service__pb2.ListStaleValuesResponse.SerializeToString,
+            ),
+            'GetActivity': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetActivity,
+                    request_deserializer=neotoma_dot_v1_dot_history__service__pb2.GetActivityRequest.FromString,
+                    response_serializer=neotoma_dot_v1_dot_history__service__pb2.GetActivityResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -311,6 +329,33 @@ class HistoryService(object):
             '/neotoma.v1.HistoryService/ListStaleValues',
             neotoma_dot_v1_dot_history__service__pb2.ListStaleValuesRequest.SerializeToString,
             neotoma_dot_v1_dot_history__service__pb2.ListStaleValuesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetActivity(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/neotoma.v1.HistoryService/GetActivity',
+            neotoma_dot_v1_dot_history__service__pb2.GetActivityRequest.SerializeToString,
+            neotoma_dot_v1_dot_history__service__pb2.GetActivityResponse.FromString,
             options,
             channel_credentials,
             insecure,

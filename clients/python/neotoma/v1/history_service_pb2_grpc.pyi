@@ -47,6 +47,10 @@ class HistoryServiceStub:
     """What rests on an observation: those that name it in `based_on`, those that name them, and so on."""
     ListStaleValues: _grpc.UnaryUnaryMultiCallable[_history_service_pb2.ListStaleValuesRequest, _history_service_pb2.ListStaleValuesResponse]
     """The live values and links that have a basis which is withdrawn or outdated."""
+    GetActivity: _grpc.UnaryUnaryMultiCallable[_history_service_pb2.GetActivityRequest, _history_service_pb2.GetActivityResponse]
+    """How much a writer, a source or the whole space wrote and when, and how much of it was corrected.
+    It counts the latest 5,000 observations at most, and of those what the caller may read.
+    """
 
 @_typing.type_check_only
 class HistoryServiceAsyncStub(HistoryServiceStub):
@@ -67,6 +71,10 @@ class HistoryServiceAsyncStub(HistoryServiceStub):
     """What rests on an observation: those that name it in `based_on`, those that name them, and so on."""
     ListStaleValues: _aio.UnaryUnaryMultiCallable[_history_service_pb2.ListStaleValuesRequest, _history_service_pb2.ListStaleValuesResponse]  # type: ignore[assignment]
     """The live values and links that have a basis which is withdrawn or outdated."""
+    GetActivity: _aio.UnaryUnaryMultiCallable[_history_service_pb2.GetActivityRequest, _history_service_pb2.GetActivityResponse]  # type: ignore[assignment]
+    """How much a writer, a source or the whole space wrote and when, and how much of it was corrected.
+    It counts the latest 5,000 observations at most, and of those what the caller may read.
+    """
 
 class HistoryServiceServicer(metaclass=_abc_1.ABCMeta):
     """Reads the log: what was said, by whom, and what came of it."""
@@ -120,5 +128,15 @@ class HistoryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_history_service_pb2.ListStaleValuesResponse, _abc.Awaitable[_history_service_pb2.ListStaleValuesResponse]]:
         """The live values and links that have a basis which is withdrawn or outdated."""
+
+    @_abc_1.abstractmethod
+    def GetActivity(
+        self,
+        request: _history_service_pb2.GetActivityRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_history_service_pb2.GetActivityResponse, _abc.Awaitable[_history_service_pb2.GetActivityResponse]]:
+        """How much a writer, a source or the whole space wrote and when, and how much of it was corrected.
+        It counts the latest 5,000 observations at most, and of those what the caller may read.
+        """
 
 def add_HistoryServiceServicer_to_server(servicer: HistoryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
