@@ -108,7 +108,7 @@ def ask(session: Session, request: RecallRequest) -> Operation[Recall]:
 
 
 def _briefings_path(session: Session) -> Path:
-    whose = f"{session.instance_id} {session.space} {session.key.public_key!r}"
+    whose = f"{session.instance_id} {session.space} {session.key.public_key.hex()}"
     return session.data_dir / "briefings" / sha256(whose.encode()).hexdigest()[:32]
 
 
