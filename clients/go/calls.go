@@ -21,7 +21,7 @@ var (
 	// A server that has never answered is probably not running, and the caller should hear that soon.
 	firstContactPauses = []time.Duration{100 * time.Millisecond, 300 * time.Millisecond}
 
-	readMethod = regexp.MustCompile(`/(BatchGet|Count|Diff|Explain|Get|List|LookUp|Prove|Search|Traverse|Who)\w*$`)
+	readMethod = regexp.MustCompile(`/(BatchGet|Count|Diff|Explain|Get|List|LookUp|Prove|Recall|Search|Traverse|Who)\w*$`)
 )
 
 // Invoke is for generated stubs, as in pb.NewSchemaServiceClient(client). It adds the token, the

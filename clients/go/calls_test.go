@@ -46,10 +46,7 @@ func TestOnlyAWriteWithABasisIsOfFormat2(t *testing.T) {
 	must(client.Write(t.Context(), []Statement{Facts{Type: thing, Key: "b", BasedOn: basedOn}, Facts{Type: thing, Key: "c"}}))
 	must(client.Update(t.Context(), Facts{EntityID: basis.EntityId, Fields: Fields{"n": 2}, BasedOn: basedOn}))
 	must(client.Correct(t.Context(), Facts{EntityID: basis.EntityId, Fields: Fields{"n": 3}, BasedOn: basedOn}))
-	must(client.Store(t.Context(), Raw(&pb.Observation{
-		EntityType: thing, Entity: &pb.Observation_EntityId{EntityId: basis.EntityId}, BasedOn: basedOn,
-		Statement: &pb.Observation_Link{Link: &pb.Link{Kind: "cites", To: &pb.Link_ToEntityId{ToEntityId: EntityID(thing, "b")}}},
-	})))
+	must(client.Store(t.Context(), Link{From: basis.EntityId, Kind: "cites", To: EntityID(thing, "b"), BasedOn: basedOn}))
 	found := must(pb.NewHistoryServiceClient(client).ListDependents(t.Context(), &pb.ListDependentsRequest{ObservationId: basis.ObservationId}))
 	equal(t, len(found.Dependents), 4)
 }
@@ -149,7 +146,8 @@ func TestASnapshotLargerThanAMessageComesWhole(t *testing.T) {
 	for listed, err := range client.List(Query{Type: thing}).All(t.Context()) {
 		snapshots = append(snapshots, must(listed, err))
 	}
-	equal(t, len(snapshots), 2)
+	snapshots = append(snapshots, must(client.Lookup(t.Context(), thing, "a"))...)
+	equal(t, len(snapshots), 3)
 	for _, snapshot := range snapshots {
 		equal(t, snapshot.Values, Fields{"parts": parts, "z": "last"})
 		equal(t, snapshot.Keys, []string{"a"})
@@ -205,11 +203,7 @@ func TestAListTakesGroupsPathsAndSeveralSortKeys(t *testing.T) {
 }
 
 func TestGeneratedStubsWorkInTheClientsSpace(t *testing.T) {
-	first, name := owner(t)
-	must(pb.NewAccessServiceClient(first).CreateSpace(t.Context(), &pb.CreateSpaceRequest{Name: name}))
-	config := testServer(t)
-	config.Space = name
-	sources, content := pb.NewSourceServiceClient(connect(t, config)), []byte(name)
+	sources, content := pb.NewSourceServiceClient(inOwnSpace(t)), []byte(newName())
 
 	upload := must(sources.UploadSource(t.Context()))
 	request := &pb.UploadSourceRequest{SourceId: fmt.Sprintf("%x", sha256.Sum256(content)), Content: content}

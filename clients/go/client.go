@@ -1,7 +1,7 @@
 // Package neotoma is a client of Neotoma, a deterministic state layer for AI agents.
 //
-// A [Client] signs writes, reads snapshots and watches the log. It is also a gRPC connection, so
-// every generated stub in [pb] works through it. Every error is an [*Error].
+// A [Client] signs writes, reads and searches, sends messages and watches the log. It is also a gRPC
+// connection, so every generated stub in [pb] works through it. Every error is an [*Error].
 package neotoma
 
 import (
@@ -32,7 +32,7 @@ type Config struct {
 	Key string
 	// PrivateKey takes the place of Key.
 	PrivateKey ed25519.PrivateKey
-	// DataDir holds keys and pins. Default: NEOTOMA_DATA_DIR, or the neotoma command's folder.
+	// DataDir holds keys, pins and briefings. Default: NEOTOMA_DATA_DIR, or the neotoma command's folder.
 	DataDir string
 	// InstanceID is the only instance to accept, in place of the one pinned for the address.
 	InstanceID string
@@ -55,11 +55,14 @@ type Client struct {
 	address    string
 	space      string
 	instanceID string
+	dataDir    string
 	timeout    time.Duration
 	key        ed25519.PrivateKey
 	tokens     *tokens
 	conn       *grpc.ClientConn
 	batches    *batcher
+	// name is that of the key's agent.
+	name string
 	// open ends when the client is closed.
 	open       context.Context
 	markClosed context.CancelFunc
@@ -71,6 +74,7 @@ func Connect(ctx context.Context, config Config) (*Client, error) {
 	c := &Client{
 		address: cmp.Or(config.Address, os.Getenv("NEOTOMA_ADDRESS"), "127.0.0.1:7411"),
 		space:   cmp.Or(config.Space, os.Getenv("NEOTOMA_SPACE"), "default"),
+		dataDir: config.DataDir,
 		timeout: cmp.Or(config.Timeout, 30*time.Second),
 	}
 	if c.timeout < 0 {
@@ -152,7 +156,8 @@ func (c *Client) introduce(ctx context.Context, config Config) error {
 	}
 	c.tokens = &tokens{key: c.key, instanceID: c.instanceID, lifetime: tokenLifetime}
 	// This also finds a lifetime that the key's tokens may have, before any stream needs one.
-	_, err = pb.NewAccessServiceClient(c).WhoAmI(ctx, &pb.WhoAmIRequest{Space: c.space})
+	known, err := pb.NewAccessServiceClient(c).WhoAmI(ctx, &pb.WhoAmIRequest{Space: c.space})
+	c.name = known.GetAgent().GetName()
 	return err
 }
 

@@ -28,11 +28,7 @@ func hear(watch *Watch, count int) (positions []int64) {
 }
 
 // ending gives the error with which a watch ends, if any.
-func ending(watch *Watch) (last error) {
-	for _, last = range watch.Events() {
-	}
-	return last
-}
+func ending(watch *Watch) error { return lastError(watch.Events()) }
 
 func storeSome(t *testing.T, client *Client, thing string, count int) (positions []int64) {
 	statements := slices.Repeat([]Statement{Facts{Type: thing, New: true, Fields: Fields{"n": 1}}}, count)

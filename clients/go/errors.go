@@ -37,6 +37,16 @@ const (
 	ErrTLSFailed Reason = "TLS_FAILED"
 	// A write or its receipt is forged, altered or damaged.
 	ErrNotAuthentic Reason = "NOT_AUTHENTIC"
+	// A cursor file is damaged, follows something else, or cannot be read or written.
+	ErrCursorFile Reason = "CURSOR_FILE"
+	// Another consumer holds the cursor file.
+	ErrCursorFileInUse Reason = "CURSOR_FILE_IN_USE"
+	// A source's reader or writer failed. The error also matches theirs.
+	ErrInvalidFile Reason = "INVALID_FILE"
+	// What was downloaded is not the content that the source's ID names.
+	ErrHashMismatch Reason = "HASH_MISMATCH"
+	// The server would ignore a part of the question.
+	ErrServerTooOld Reason = "SERVER_TOO_OLD"
 	// gRPC failed in some other way, which the Code names.
 	ErrUnexplained Reason = "UNEXPLAINED"
 )

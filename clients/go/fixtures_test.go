@@ -1,11 +1,13 @@
 package neotoma
 
 import (
+	"bytes"
 	"crypto/ed25519"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net"
 	"os"
 	"reflect"
@@ -38,6 +40,14 @@ func owner(t *testing.T) (*Client, string) {
 	return connect(t, testServer(t)), newName()
 }
 
+// inOwnSpace is the owner, in a space that no other test uses.
+func inOwnSpace(t *testing.T) *Client {
+	config := testServer(t)
+	config.Space = newName()
+	must(pb.NewAccessServiceClient(connect(t, testServer(t))).CreateSpace(t.Context(), &pb.CreateSpaceRequest{Name: config.Space}))
+	return connect(t, config)
+}
+
 func newName() string { return "go" + strings.ToLower(rand.Text()) }
 
 // newAgent registers a key that may read and write everything.
@@ -63,6 +73,19 @@ func must[T any](result T, err error) T {
 
 func errorOf[T any](_ T, err error) error { return err }
 
+func all[T any](items iter.Seq2[T, error]) (collected []T) {
+	for item, err := range items {
+		collected = append(collected, must(item, err))
+	}
+	return collected
+}
+
+func lastError[T any](items iter.Seq2[T, error]) (last error) {
+	for _, last = range items {
+	}
+	return last
+}
+
 func equal(t *testing.T, got, want any) {
 	t.Helper()
 	if !reflect.DeepEqual(got, want) {
@@ -79,7 +102,7 @@ func refused(t *testing.T, err error, reason Reason, says string) *Error {
 	return failed
 }
 
-// proxy stands on loopback in front of the test server.
+// proxy stands on loopback in front of the test server. It changes "damage me" in any reply.
 type proxy struct {
 	// Config connects through it.
 	Config
@@ -119,7 +142,7 @@ func (p *proxy) relay(client, server net.Conn) {
 			return
 		}
 		if !p.silent.Load() {
-			client.Write(buffer[:size])
+			client.Write(bytes.ReplaceAll(buffer[:size], []byte("damage me"), []byte("damaged!!")))
 		}
 	}
 }

@@ -81,6 +81,12 @@ func TestABadWriteIsRefusedBeforeItIsSigned(t *testing.T) {
 		{Facts{EntityID: "ada"}, ErrInvalidRequest, `entity_id: "ada" is not an entity's ID`},
 		{Facts{Remove: Fields{"tags": "vip"}}, ErrInvalidRequest, "removals.tags: Expected a slice"},
 		{Facts{ObservedAt: time.Unix(1777627800000, 0)}, ErrInvalidValue, "observed_at"},
+		{Link{From: "ada", Kind: "knows", To: EntityOf(0)}, ErrInvalidRequest, `entity_id: "ada" is not`},
+		{Unlink{From: EntityOf(0), Kind: "knows"}, ErrInvalidRequest, "to_entity_id"},
+		{Link{From: EntityOf(1), Kind: "knows", To: EntityOf(0)}, ErrInvalidRequest, "does not come earlier"},
+		{Link{From: EntityOf(0), To: EntityOf(0), Properties: Fields{"x": 1i}}, ErrInvalidValue, "properties.x"},
+		{Merge{From: EntityOf(0), Into: "ada"}, ErrInvalidRequest, "into_entity_id"},
+		{Delete{EntityID: EntityOf(0), Reason: "\xff"}, ErrInvalidValue, "reason: The text is not"},
 		{Raw(nil), ErrInvalidRequest, "no statement"},
 		{nil, ErrInvalidRequest, "is nil"},
 	} {
@@ -95,6 +101,23 @@ func TestABadWriteIsRefusedBeforeItIsSigned(t *testing.T) {
 	refused(t, errorOf(keyless.Update(t.Context(), holding(1))), ErrInvalidRequest, "Set EntityID")
 	refused(t, errorOf(keyless.Update(t.Context(), Facts{EntityID: id, ObservedAt: time.Now()})), ErrInvalidRequest, "use Store")
 	refused(t, errorOf(keyless.Correct(t.Context(), Facts{EntityID: id}, IdempotencyKey("k"))), ErrInvalidRequest, "no replay")
+}
+
+func TestABadMessageIsRefusedBeforeAnythingIsSent(t *testing.T) {
+	var keyless Client
+	task := EntityID("task", "a")
+	for says, options := range map[string]SendOptions{
+		"Name a recipient":             {},
+		"not an agent's name":          {To: []string{"Ada Lovelace"}},
+		"only one of":                  {About: task, ReplyTo: EntityID("message", "a")},
+		"not the ID of a conversation": {Conversation: task},
+		"not the ID of a message":      {ReplyTo: task},
+		"about: ":                      {About: "a"},
+	} {
+		refused(t, errorOf(keyless.Send(t.Context(), "Hello", options)), ErrInvalidRequest, says)
+	}
+	refused(t, errorOf(keyless.Send(t.Context(), "\x00", SendOptions{About: task})), ErrInvalidValue, "body: ")
+	refused(t, lastError(keyless.Messages(t.Context(), Thread{}, MessageOptions{})), ErrInvalidRequest, "in one way")
 }
 
 func TestABadConfigIsRefusedBeforeConnecting(t *testing.T) {

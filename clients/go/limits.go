@@ -10,4 +10,6 @@ const (
 	maxNameBytes         = 512
 	maxObservationFields = 1000
 	maxSelectedFields    = 100
+	maxPageSize          = 1000
+	maxSourceBytes       = 268_435_456
 )

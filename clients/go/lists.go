@@ -2,7 +2,6 @@ package neotoma
 
 import (
 	"context"
-	"fmt"
 	"iter"
 
 	"google.golang.org/grpc"
@@ -29,69 +28,6 @@ type Query struct {
 	PageSize int32
 }
 
-// Filter is a condition on a field's winning value, or a group whose Values are its filters.
-type Filter struct {
-	Field    string
-	Operator pb.Operator
-	Values   []any
-}
-
-// Equal is the usual [Filter].
-func Equal(field string, value any) Filter {
-	return Filter{field, pb.Operator_OPERATOR_EQUAL, []any{value}}
-}
-
-// All holds if all of the filters do.
-func All(filters ...Filter) Filter { return group("", pb.Operator_OPERATOR_ALL, filters) }
-
-// Any holds if at least one of the filters does.
-func Any(filters ...Filter) Filter { return group("", pb.Operator_OPERATOR_ANY, filters) }
-
-// None holds if none of the filters does.
-func None(filters ...Filter) Filter { return group("", pb.Operator_OPERATOR_NONE, filters) }
-
-// Within holds if all of the filters do, where their fields are keys of the field's map.
-func Within(field string, filters ...Filter) Filter {
-	return group(field, pb.Operator_OPERATOR_WITHIN, filters)
-}
-
-// Lenient is as [All], but compares by what values mean: a day covers its times, and text may be a
-// number, a time or a link. Days begin in the time zone, such as "Europe/Lisbon". Empty means UTC.
-func Lenient(timeZone string, filters ...Filter) Filter {
-	return group(timeZone, pb.Operator_OPERATOR_LENIENT, filters)
-}
-
-func group(field string, operator pb.Operator, filters []Filter) Filter {
-	values := make([]any, len(filters))
-	for index, filter := range filters {
-		values[index] = filter
-	}
-	return Filter{field, operator, values}
-}
-
-func (f Filter) message() (*pb.Filter, error) {
-	message := &pb.Filter{Field: f.Field, Operator: f.Operator}
-	if f.Operator == pb.Operator_OPERATOR_LENIENT {
-		message.Field, message.TimeZone = "", f.Field
-	}
-	var operands []any
-	for index, value := range f.Values {
-		filter, isFilter := value.(Filter)
-		if !isFilter {
-			operands = append(operands, value)
-			continue
-		}
-		inner, err := filter.message()
-		if err != nil {
-			return nil, under(fmt.Sprintf("filters[%d]", index), err)
-		}
-		message.Filters = append(message.Filters, inner)
-	}
-	values, err := ToValue(operands)
-	message.Values = values.GetList().GetValues()
-	return message, err
-}
-
 // Listing is a list of entities that is fetched as it is read. It is for one goroutine.
 type Listing struct {
 	client *Client
@@ -109,11 +45,7 @@ func (l *Listing) Cursor() string { return l.cursor }
 
 // All yields each entity. An error is the last thing that it yields.
 func (l *Listing) All(ctx context.Context) iter.Seq2[*Snapshot, error] {
-	return func(yield func(*Snapshot, error) bool) {
-		if err := l.read(ctx, yield); err != nil {
-			yield(nil, err)
-		}
-	}
+	return yielding(func(yield func(*Snapshot, error) bool) error { return l.read(ctx, yield) })
 }
 
 func (l *Listing) read(ctx context.Context, yield func(*Snapshot, error) bool) error {
@@ -127,10 +59,7 @@ func (l *Listing) read(ctx context.Context, yield func(*Snapshot, error) bool) e
 		}
 		l.cursor = page.Cursor
 		for _, listed := range page.Snapshots {
-			if err := l.client.complete(ctx, listed); err != nil {
-				return err
-			}
-			snapshot, err := withValues(listed)
+			snapshot, err := l.client.whole(ctx, listed)
 			if err != nil || !yield(snapshot, nil) {
 				return err
 			}
@@ -139,18 +68,24 @@ func (l *Listing) read(ctx context.Context, yield func(*Snapshot, error) bool) e
 	return nil
 }
 
+// Count says how many entities [Client.List] would give.
+func (c *Client) Count(ctx context.Context, query Query) (int64, error) {
+	request, err := query.request()
+	if err != nil {
+		return 0, err
+	}
+	response, err := pb.NewEntityServiceClient(c).CountEntities(ctx, &pb.CountEntitiesRequest{Query: request.Query})
+	return response.GetCount(), err
+}
+
 func (q Query) request() (*pb.ListEntitiesRequest, error) {
 	asOf, err := q.View.asOf()
 	if err != nil {
 		return nil, err
 	}
 	query := &pb.Query{EntityType: q.Type, OnlyConflicted: q.OnlyConflicted, IncludeDeleted: q.IncludeDeleted, AsOf: asOf}
-	for index, filter := range q.Where {
-		message, err := filter.message()
-		if err != nil {
-			return nil, under(fmt.Sprintf("filters[%d]", index), err)
-		}
-		query.Filters = append(query.Filters, message)
+	if query.Filters, err = toFilters(q.Where); err != nil {
+		return nil, err
 	}
 	if len(q.ThenBy) > 0 {
 		// A server that would ignore ThenBy refuses a group.
@@ -161,7 +96,7 @@ func (q Query) request() (*pb.ListEntitiesRequest, error) {
 
 // Pages yields each response of any paged call. An error is the last thing that it yields.
 //
-//	neotoma.Pages(ctx, pb.NewGraphServiceClient(client).ListLinks, &pb.ListLinksRequest{EntityId: id})
+//	neotoma.Pages(ctx, pb.NewGraphServiceClient(client).ListTimeline, &pb.ListTimelineRequest{EntityId: id})
 func Pages[Request interface {
 	proto.Message
 	GetPageToken() string
@@ -180,6 +115,31 @@ func Pages[Request interface {
 				return
 			}
 			request.Set(request.Descriptor().Fields().ByName("page_token"), protoreflect.ValueOfString(token))
+		}
+	}
+}
+
+func itemsOf[Page, Item any](pages iter.Seq2[Page, error], itemsIn func(Page) []*Item) iter.Seq2[*Item, error] {
+	return yielding(func(yield func(*Item, error) bool) error {
+		for page, err := range pages {
+			if err != nil {
+				return err
+			}
+			for _, item := range itemsIn(page) {
+				if !yield(item, nil) {
+					return nil
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// yielding makes an iterator of a function that yields items and returns its error.
+func yielding[Item any](read func(yield func(*Item, error) bool) error) iter.Seq2[*Item, error] {
+	return func(yield func(*Item, error) bool) {
+		if err := read(yield); err != nil {
+			yield(nil, err)
 		}
 	}
 }

@@ -50,6 +50,32 @@ func (c *Client) GetView(ctx context.Context, entityID string, view View) (*Snap
 	return withValues(whole)
 }
 
+// GetMany gives snapshots by the ID asked for. IDs that name no entity are left out.
+func (c *Client) GetMany(ctx context.Context, entityIDs []string, view View) (map[string]*Snapshot, error) {
+	asOf, err := view.asOf()
+	if err != nil {
+		return nil, err
+	}
+	found := make(map[string]*Snapshot, len(entityIDs))
+	for asked := range slices.Chunk(sortedSet(entityIDs), maxPageSize) {
+		for len(asked) > 0 {
+			request := &pb.BatchGetEntitiesRequest{EntityIds: asked, AsOf: asOf, Fields: view.Fields}
+			response, err := pb.NewEntityServiceClient(c).BatchGetEntities(ctx, request)
+			if err != nil {
+				return nil, err
+			}
+			// A merged entity's snapshot has its survivor's ID, so only the order says whose it is.
+			for index, id := range without(asked, slices.Concat(response.MissingIds, response.RemainingIds)...) {
+				if found[id], err = c.whole(ctx, response.Snapshots[index]); err != nil {
+					return nil, err
+				}
+			}
+			asked = response.RemainingIds
+		}
+	}
+	return found, nil
+}
+
 func (v View) asOf() (*pb.AsOf, error) {
 	asOf := &pb.AsOf{}
 	switch {
@@ -81,6 +107,13 @@ func (c *Client) readWhole(ctx context.Context, request *pb.GetEntityRequest) (*
 		return nil, err
 	}
 	return response.Snapshot, c.complete(ctx, response.Snapshot)
+}
+
+func (c *Client) whole(ctx context.Context, firstPage *pb.Snapshot) (*Snapshot, error) {
+	if err := c.complete(ctx, firstPage); err != nil {
+		return nil, err
+	}
+	return withValues(firstPage)
 }
 
 // complete joins a snapshot's other pages to it. They are all of one version.

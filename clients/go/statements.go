@@ -10,7 +10,8 @@ import (
 	pb "neotoma.invalid/neotoma/neotomav1"
 )
 
-// Statement is one observation of a write: [Facts], or any other kind through [Raw].
+// Statement is one observation of a write: [Facts], [Link], [Unlink], [Retract], [Reinstate],
+// [Delete], [Restore], [Merge], [Unmerge], or any other kind through [Raw].
 type Statement interface {
 	// observation gives a message that the caller may change. mintKey gives a new entity's key.
 	observation(mintKey func() string) (*pb.Observation, error)
@@ -90,10 +91,8 @@ func (f Facts) observation(mintKey func() string) (*pb.Observation, error) {
 		observation.EntityType = cmp.Or(f.Type, entityType)
 		observation.Entity = &pb.Observation_EntityId{EntityId: f.EntityID}
 	}
-	if !f.ObservedAt.IsZero() {
-		if observation.ObservedAt, err = toTimestamp(f.ObservedAt); err != nil {
-			return nil, under("observed_at", err)
-		}
+	if observation.ObservedAt, err = optionalTime(f.ObservedAt, "observed_at"); err != nil {
+		return nil, err
 	}
 	if cmp.Or(f.Source, f.Locator, f.SourceID) != "" {
 		observation.Source = &pb.Citation{Name: f.Source, Locator: f.Locator, SourceId: f.SourceID}

@@ -72,16 +72,24 @@ func FromValue(value *pb.Value) (any, error) {
 		}
 		return elements, nil
 	case *pb.Value_Map:
-		entries := make(map[string]any, len(kind.Map.GetEntries()))
-		for key, entry := range kind.Map.GetEntries() {
-			var err error
-			if entries[key], err = FromValue(entry); err != nil {
-				return nil, err
-			}
+		entries, err := fromValues(kind.Map.GetEntries())
+		if err != nil {
+			return nil, err
 		}
 		return entries, nil
 	}
 	return nil, newerFormat("The value is of a kind")
+}
+
+func fromValues(values map[string]*pb.Value) (Fields, error) {
+	fields := make(Fields, len(values))
+	for name, value := range values {
+		var err error
+		if fields[name], err = FromValue(value); err != nil {
+			return nil, err
+		}
+	}
+	return fields, nil
 }
 
 func toValue(native any, depth int) (*pb.Value, error) {
@@ -219,6 +227,15 @@ func toTimestamp(moment time.Time) (*timestamppb.Timestamp, error) {
 		return nil, badValue("In UTC, the time is outside the years 1 to 9999.")
 	}
 	return timestamp, nil
+}
+
+// optionalTime takes the zero time for none.
+func optionalTime(moment time.Time, field string) (*timestamppb.Timestamp, error) {
+	if moment.IsZero() {
+		return nil, nil
+	}
+	timestamp, err := toTimestamp(moment)
+	return timestamp, under(field, err)
 }
 
 func entityTypeOf(entityID string, reason Reason) (string, error) {

@@ -1,10 +1,13 @@
 package neotoma
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"iter"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -33,6 +36,11 @@ type WatchOptions struct {
 	// or else now.
 	Cursor        string
 	FromBeginning bool
+	// CursorFile is a file in which the watch keeps its place. A cursor there goes before the two
+	// above, which then only say where the first run begins. An event's cursor is saved when the
+	// loop comes back for the next, so after a crash, a break or a return, that event comes again.
+	// The watch holds the file until its loop ends or it is closed.
+	CursorFile string
 
 	// OnRetry hears of each failure that the watch means to outlast.
 	OnRetry func(error)
@@ -46,9 +54,12 @@ type Watch struct {
 	ctx     context.Context
 	stop    context.CancelCauseFunc
 	cursor  atomic.Value
+	file    *cursorFile
 
 	stream    pb.EventService_WatchClient
 	endStream context.CancelFunc
+	// What is left of the latest response.
+	arrived *pb.WatchResponse
 }
 
 var errWatchClosed = errors.New("the watch is closed")
@@ -56,12 +67,30 @@ var errWatchClosed = errors.New("the watch is closed")
 // Watch returns once the watch is established, so that any later write is seen. It lasts until
 // the context ends or it is closed.
 func (c *Client) Watch(ctx context.Context, options WatchOptions) (*Watch, error) {
-	w := &Watch{client: c, request: options.request(), onRetry: options.OnRetry}
+	file, err := holdCursorFile(options.CursorFile, options.follows())
+	if err != nil {
+		return nil, err
+	}
+	options.Cursor = cmp.Or(file.saved.Cursor, options.Cursor)
+	w, err := c.watchHolding(ctx, file, options)
+	if err != nil {
+		return nil, err
+	}
+	if err := w.SaveCursor(); err != nil { // Or else a restart would begin at a later "now".
+		w.Close()
+		return nil, err
+	}
+	return w, nil
+}
+
+// watchHolding releases the file if it fails.
+func (c *Client) watchHolding(ctx context.Context, file *cursorFile, options WatchOptions) (*Watch, error) {
+	w := &Watch{client: c, request: options.request(), onRetry: options.OnRetry, file: file}
 	w.ctx, w.stop = context.WithCancelCause(ctx)
 	first, err := w.open(retryPauses)
 	if err != nil {
 		w.Close()
-		return nil, err
+		return nil, file.advise(err)
 	}
 	w.cursor.Store(first.Cursor)
 	return w, nil
@@ -71,47 +100,100 @@ func (c *Client) Watch(ctx context.Context, options WatchOptions) (*Watch, error
 // Any goroutine may call it.
 func (w *Watch) Cursor() string { return w.cursor.Load().(string) }
 
-// Close ends the watch without an error. Any goroutine may call it.
-func (w *Watch) Close() { w.stop(errWatchClosed) }
+// SaveCursor records in the cursor file, if there is one, that the last event has been handled.
+// Call it before you leave the loop.
+func (w *Watch) SaveCursor() error { return w.file.save(w.Cursor()) }
+
+// Close ends the watch without an error, and saves nothing. Any goroutine may call it.
+func (w *Watch) Close() {
+	w.stop(errWatchClosed)
+	w.file.release()
+}
 
 // Events yields events in log order, and can be ranged over once: leaving the loop closes the
 // watch. If the context ends, or the server refuses for good, the last thing yielded is the error.
 func (w *Watch) Events() iter.Seq2[*pb.Event, error] {
-	return func(yield func(*pb.Event, error) bool) {
+	return consume(w, w.next, w.SaveCursor)
+}
+
+// consume yields what next finds in a watch, and saves its place whenever nothing is in hand.
+func consume[Item any](w *Watch, next func() (*Item, error), save func() error) iter.Seq2[*Item, error] {
+	return func(yield func(*Item, error) bool) {
 		defer w.Close()
-		err := w.follow(yield)
-		if err != nil && context.Cause(w.ctx) != errWatchClosed && !errors.Is(err, ErrClosed) {
-			yield(nil, err)
+		err := w.ended()
+		for err == nil {
+			var item *Item
+			if item, err = next(); err != nil {
+				break
+			}
+			if item != nil && !yield(item, nil) {
+				return
+			}
+			// Once the watch has ended, the item's handling may have been cut short.
+			if err = w.ended(); err == nil {
+				err = save()
+			}
+		}
+		if context.Cause(w.ctx) != errWatchClosed && !errors.Is(err, ErrClosed) {
+			yield(nil, w.file.advise(err))
 		}
 	}
 }
 
-func (w *Watch) follow(yield func(*pb.Event, error) bool) error {
-	for w.ended() == nil {
-		response, err := w.nextAfterAnyOutage()
-		if err != nil {
-			return err
+// next gives nil if it has only moved the cursor.
+func (w *Watch) next() (event *pb.Event, err error) {
+	if len(w.arrived.GetEvents()) == 0 {
+		if w.arrived, err = w.nextAfterAnyOutage(); err != nil {
+			return nil, err
 		}
-		for _, event := range response.Events {
-			if err := w.ended(); err != nil {
-				return err
-			}
-			w.cursor.Store(event.Cursor)
-			if !yield(event, nil) {
-				return nil
-			}
-		}
-		w.cursor.Store(response.Cursor)
 	}
-	return w.ended()
+	cursor := w.arrived.Cursor
+	if events := w.arrived.Events; len(events) > 0 {
+		if event, w.arrived.Events = events[0], events[1:]; len(events) > 1 {
+			cursor = event.Cursor
+		}
+	}
+	if err := w.ended(); err != nil {
+		return nil, err
+	}
+	w.cursor.Store(cursor)
+	return event, nil
 }
 
 func (w *Watch) nextAfterAnyOutage() (*pb.WatchResponse, error) {
 	response, err := w.receive()
 	// A token may run out under an open stream. One that is refused on opening has been renewed
 	// once already, so the clock is wrong.
-	resumable := w.client.tokens.mend(err) || mayResume(err)
-	for pause := firstResumePause; resumable; pause = min(2*pause, longestResumePause) {
+	if w.client.tokens.mend(err) || mayResume(err) {
+		return outlast(w, err, w.reopen)
+	}
+	return response, err
+}
+
+// widen goes on from the cursor, with one more entity in scope.
+func (w *Watch) widen(entityID, cursor string) (err error) {
+	w.request.Scope.EntityIds = sortedSet(append(w.request.Scope.EntityIds, entityID))
+	w.cursor.Store(cursor)
+	w.arrived, err = persistently(w, w.reopen)
+	return err
+}
+
+func (w *Watch) reopen() (*pb.WatchResponse, error) {
+	w.request.Start = &pb.WatchRequest_Cursor{Cursor: w.Cursor()}
+	return w.open(nil)
+}
+
+// persistently makes a call for a watch, through an outage of any length.
+func persistently[Result any](w *Watch, attempt func() (*Result, error)) (*Result, error) {
+	result, err := attempt()
+	if mayResume(err) {
+		return outlast(w, err, attempt)
+	}
+	return result, err
+}
+
+func outlast[Result any](w *Watch, err error, attempt func() (*Result, error)) (*Result, error) {
+	for pause := firstResumePause; ; pause = min(2*pause, longestResumePause) {
 		if ended := w.ended(); ended != nil {
 			return nil, ended
 		}
@@ -119,11 +201,11 @@ func (w *Watch) nextAfterAnyOutage() (*pb.WatchResponse, error) {
 			w.onRetry(err)
 		}
 		w.client.pause(w.ctx, pause)
-		w.request.Start = &pb.WatchRequest_Cursor{Cursor: w.Cursor()}
-		response, err = w.open(nil)
-		resumable = mayResume(err)
+		var result *Result
+		if result, err = attempt(); !mayResume(err) {
+			return result, err
+		}
 	}
-	return response, err
 }
 
 // open starts a stream and gives its first response, which has no events.
@@ -164,7 +246,19 @@ func (w *Watch) ended() error {
 
 func mayResume(err error) bool {
 	// The server may still be counting the stream that broke.
-	return isTransient(err) || errors.Is(err, ErrTimedOut) || errors.Is(err, ErrTooManyStreams)
+	return isTransient(err) || errors.Is(err, ErrTimedOut) || errors.Is(err, ErrTooManyStreams) || errors.Is(err, ErrRateLimited)
+}
+
+// follows names the scope in a cursor file, in the words that every client uses.
+func (o WatchOptions) follows() string {
+	if o.Subscription != "" {
+		return "the subscription " + o.Subscription
+	}
+	names := slices.Concat(o.Types, o.EntityIDs)
+	for _, kind := range o.Kinds {
+		names = append(names, "kind "+strings.ToLower(strings.TrimPrefix(kind.String(), "OBSERVATION_KIND_")))
+	}
+	return cmp.Or(strings.Join(sortedSet(names), ", "), "every event")
 }
 
 func (o WatchOptions) request() *pb.WatchRequest {

@@ -16,8 +16,8 @@ import (
 
 const (
 	saltBytes = 16
-	// A schema patch replies once it has been applied to every entity of its type.
-	schemaExtraTime = time.Hour
+	// A schema patch, a revert or an unrevert replies once it has reached every entity that it changes.
+	slowExtraTime = time.Hour
 )
 
 // WriteOption is [IdempotencyKey] or [DryRun].
@@ -47,8 +47,22 @@ type Result struct {
 }
 
 // Store signs and writes one observation.
+//
+// Of links, retractions, deletions and merges, the latest decides. If such a statement has no
+// ObservedAt and a later one outranks it, Store writes it again just after that one, unless it has
+// an [IdempotencyKey] or the key may not read the other. Otherwise, OutrankedBy names the later one.
 func (c *Client) Store(ctx context.Context, statement Statement, options ...WriteOption) (*Result, error) {
-	response, err := c.Write(ctx, []Statement{statement}, options...)
+	settings := settingsOf(options)
+	draft, err := c.draft(ctx, []Statement{statement}, settings.idempotencyKey)
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.sendWithReasons(ctx, draft, settings)
+	_, decides := statement.(decision)
+	meansFromNow := decides && draft.observations[0].ObservedAt == nil && settings.idempotencyKey == ""
+	if err == nil && meansFromNow && response.Results[0].OutrankedBy != "" {
+		response, err = c.overrule(ctx, draft.observations[0], response, settings)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -59,10 +73,59 @@ func (c *Client) Store(ctx context.Context, statement Statement, options ...Writ
 // same bytes and is never stored twice.
 func (c *Client) Write(ctx context.Context, statements []Statement, options ...WriteOption) (*pb.WriteResponse, error) {
 	settings := settingsOf(options)
-	if err := checkText(settings.idempotencyKey); err != nil {
+	draft, err := c.draft(ctx, statements, settings.idempotencyKey)
+	if err != nil {
+		return nil, err
+	}
+	return c.sendWithReasons(ctx, draft, settings)
+}
+
+// draft is a write that is checked, but not yet signed.
+type draft struct {
+	observations []*pb.Observation
+	// Each reason that is to be a source, with the observations that will cite it.
+	reasons map[string][]*pb.Observation
+}
+
+func (c *Client) draft(ctx context.Context, statements []Statement, idempotencyKey string) (*draft, error) {
+	if err := checkText(idempotencyKey); err != nil {
 		return nil, under("idempotency_key", err)
 	}
-	encoded, err := c.encode(statements, settings.idempotencyKey)
+	if len(statements) > maxWriteObservations {
+		return nil, tooLarge(len(statements), "observations", maxWriteObservations)
+	}
+	drafted := &draft{reasons: map[string][]*pb.Observation{}}
+	for index, statement := range statements {
+		if err := c.add(ctx, drafted, statement, func() string { return c.mintKey(idempotencyKey, index) }); err != nil {
+			return nil, under(fmt.Sprintf("observations[%d]", index), err)
+		}
+	}
+	return drafted, nil
+}
+
+func (c *Client) add(ctx context.Context, draft *draft, statement Statement, mintKey func() string) error {
+	if statement == nil {
+		return invalid(ErrInvalidRequest, "", "The statement is nil.")
+	}
+	observation, err := statement.observation(mintKey)
+	if err != nil {
+		return err
+	}
+	if decision, ok := statement.(decision); ok {
+		reason := decision.citedReason()
+		if err := checkText(reason); err != nil {
+			return under("reason", err)
+		} else if reason != "" {
+			draft.reasons[reason] = append(draft.reasons[reason], observation)
+		}
+		err = c.place(ctx, observation, draft.observations)
+	}
+	draft.observations = append(draft.observations, observation)
+	return err
+}
+
+func (c *Client) send(ctx context.Context, observations []*pb.Observation, settings writeSettings) (*pb.WriteResponse, error) {
+	encoded, err := encode(observations)
 	if err != nil {
 		return nil, err
 	}
@@ -113,43 +176,25 @@ type encodedWrite struct {
 }
 
 // encode salts each observation.
-func (c *Client) encode(statements []Statement, idempotencyKey string) (*encodedWrite, error) {
-	if len(statements) > maxWriteObservations {
-		return nil, tooLarge(len(statements), "observations", maxWriteObservations)
-	}
+func encode(observations []*pb.Observation) (*encodedWrite, error) {
 	encoded, totalBytes := &encodedWrite{}, 0
-	for index, statement := range statements {
-		observation, body, err := salted(statement, func() string { return c.mintKey(idempotencyKey, index) })
+	for index, observation := range observations {
+		observation.Salt = make([]byte, saltBytes)
+		rand.Read(observation.Salt)
+		body, err := proto.Marshal(observation)
 		if err != nil {
-			return nil, under(fmt.Sprintf("observations[%d]", index), err)
+			return nil, under(fmt.Sprintf("observations[%d]", index), badValue("%v.", err))
 		}
 		if totalBytes += len(body); totalBytes > maxWriteBytes {
 			return nil, tooLarge(totalBytes, "bytes or more", maxWriteBytes)
 		}
-		if observation.GetSchema() != nil {
-			encoded.extraTime = schemaExtraTime
+		if observation.GetSchema() != nil || observation.GetRevert() != nil || observation.GetUnrevert() != nil {
+			encoded.extraTime = slowExtraTime
 		}
 		encoded.format = max(encoded.format, formatOf(observation))
 		encoded.bodies = append(encoded.bodies, body)
 	}
 	return encoded, nil
-}
-
-func salted(statement Statement, mintKey func() string) (*pb.Observation, []byte, error) {
-	if statement == nil {
-		return nil, nil, invalid(ErrInvalidRequest, "", "The statement is nil.")
-	}
-	observation, err := statement.observation(mintKey)
-	if err != nil {
-		return nil, nil, err
-	}
-	observation.Salt = make([]byte, saltBytes)
-	rand.Read(observation.Salt)
-	body, err := proto.Marshal(observation)
-	if err != nil {
-		return nil, nil, badValue("%v.", err)
-	}
-	return observation, body, nil
 }
 
 // mintKey gives the same key in any client under an idempotency key, so that a retry is a replay.

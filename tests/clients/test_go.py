@@ -2,25 +2,28 @@
 
 import json
 import re
+import shlex
 import subprocess
-import zipfile
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 import pytest
 
+from neotoma import TALK_GRANTS
 from neotoma.pins import pin_path
 from neotoma_server import certificates
 from neotoma_server.core import limits as server_limits
 from tests.harness.go import MODULE, MODULE_PATH, agent_command, benchmark_command, go
+from tests.harness.programs import ROOT
 from tests.harness.server import Server
 
 # The first test to run also downloads and compiles.
-pytestmark = [pytest.mark.one_engine, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.timeout(600)
 
 # Runs the README's fragments, each in a block of its own.
 FRAGMENTS = """package main
-import ("context"; "errors"; "fmt"; "%(module)s"; pb "%(module)s/neotomav1")
+import ("context"; "errors"; "fmt"; "os"; "strings"; "%(module)s"; pb "%(module)s/neotomav1")
 func init() {
     ctx := context.Background()
     client, err := neotoma.Connect(ctx, neotoma.Config{})
@@ -60,23 +63,17 @@ def agent(server, key, entity_type):
             process.kill()
 
 
-def publish(proxy, version):
-    """Package the module into a folder that Go can use as a proxy."""
-    folder = proxy / MODULE_PATH / "@v"
-    folder.mkdir(parents=True)
-    (folder / "list").write_text(version)
-    (folder / f"{version}.info").write_text(json.dumps({"Version": version}))
-    (folder / f"{version}.mod").write_bytes((MODULE / "go.mod").read_bytes())
-    with zipfile.ZipFile(folder / f"{version}.zip", "w") as package:
-        for file in filter(Path.is_file, MODULE.rglob("*")):
-            package.write(file, f"{MODULE_PATH}@{version}/{file.relative_to(MODULE)}")
+@pytest.fixture(scope="session")
+def suite(tmp_path_factory):
+    program = tmp_path_factory.mktemp("go") / "suite"
+    go("test", "-c", "-vet=off", "-o", program)
+    return program
 
 
-def test_its_own_suite(shared_server, tmp_path):
-    go("test", "-c", "-vet=off", "-o", tmp_path / "suite")
+def test_its_own_suite(suite, shared_server):
     place = {"ADDRESS": shared_server.address, "DATA_DIR": str(shared_server.data_dir)}
     environment = {f"TEST_SERVER_{name}": text for name, text in place.items()}
-    report = output_of([tmp_path / "suite", "-test.v", "-test.timeout=180s"], environment, MODULE)
+    report = output_of([suite, "-test.v", "-test.timeout=180s"], environment, MODULE)
     assert "--- PASS" in report
     assert "--- SKIP" not in report
 
@@ -96,6 +93,7 @@ def test_its_limits_are_the_servers():
     assert "MAX_WRITE_BYTES" in stated
 
 
+@pytest.mark.one_engine
 def test_the_readme_runs_in_a_project_that_installed_the_module(server, tmp_path):
     readme = (MODULE / "README.md").read_text()
     example, *fragments = re.findall(r"^```go\n(.*?)^```", readme, re.M | re.S)
@@ -106,27 +104,75 @@ def test_the_readme_runs_in_a_project_that_installed_the_module(server, tmp_path
     blocks = "}\n{".join(fragments)
     (project / "more.go").write_text(FRAGMENTS % {"module": MODULE_PATH, "blocks": blocks})
 
-    publish(tmp_path / "proxy", "v0.1.0")
-    go("mod", "download")
-    downloads = Path(go("env", "GOMODCACHE").strip()) / "cache/download"
-    # A module cache of its own, since Go takes a version that it has seen to be final.
-    settings = {
-        "GOPROXY": f"{(tmp_path / 'proxy').as_uri()},{downloads.as_uri()}",
-        "GOMODCACHE": str(tmp_path / "modules"),
-        "GOSUMDB": "off",
-    }
-    for command in ("mod init example.com/tasks", f"get -modcacherw {MODULE_PATH}", "build"):
-        go(*command.split(), cwd=project, settings=settings)
+    go("mod", "init", "example.com/tasks", cwd=project)
+    install = re.search(r"^```sh\n(.*?)^```", readme, re.M | re.S)[1].replace("\\\n", "")
+    for line in install.replace("PATH/TO/CHECKOUT", shlex.quote(str(ROOT))).splitlines():
+        go(*shlex.split(line, comments=True)[1:], cwd=project)
+    go("build", cwd=project)
 
-    assert output_of([project / "tasks"], server.env).splitlines() == [
-        "1 link",
-        "Acme",
-        "InvalidArgument observations[0].key",
+    server.agent("builder", *TALK_GRANTS)
+    assert output_of([project / "tasks"], server.env, project).splitlines() == [
+        *re.findall(r"(?:Println|Stdout).*// (.*)", blocks),
         "open 19.90 TIER_SIGNED",
         "done 19.90 TIER_SIGNED",
     ]
 
 
+@pytest.mark.one_engine
+def test_messages_and_their_cursor_file_pass_between_go_and_python(
+    shared_server, entity_type, tmp_path
+):
+    name, file = entity_type, tmp_path / "cursor"
+    same_agent = shared_server.agent(name, *TALK_GRANTS, f"read:{entity_type}")
+    other = shared_server.agent(f"{name}.other", *TALK_GRANTS)
+
+    def receive_in_python(count):
+        with same_agent.watch_inbox(cursor_file=file, timeout=30) as inbox:
+            return [message.body for message in islice(inbox, count)]
+
+    with agent(shared_server, name, entity_type) as ask:
+        options = {"To": [f"{name}.other"], "IdempotencyKey": "once"}
+        asked = ask(send="Ship it?", options=options)["message_id"]
+        again = same_agent.send("Ship it?", to=options["To"], idempotency_key="once")
+        assert (again.message_id, again.replayed) == (asked, True)
+        assert [(each.sender, each.body) for each in other.inbox()] == [(name, "Ship it?")]
+
+        for round in ("backlog", "live"):
+            bodies = [f"{round} {number}" for number in range(4)]
+            for body in bodies:
+                other.send(body, reply_to=asked)
+            received = ask(receive=1, cursorFile=str(file))["bodies"] + receive_in_python(2)
+            assert received + ask(receive=1, cursorFile=str(file))["bodies"] == bodies
+
+        with same_agent.watch_inbox(cursor_file=file):
+            assert "Another consumer is using" in ask(receive=1, cursorFile=str(file))
+
+
+@pytest.mark.one_engine
+def test_a_watch_and_briefings_go_on_where_python_stopped(shared_server, entity_type, tmp_path):
+    owner = shared_server.agent(entity_type, f"read:{entity_type}", f"write:{entity_type}")
+    file, first = tmp_path / "cursor", owner.store(entity_type, {"name": "Ada"}, key="a")
+    scope = {"types": [entity_type], "entities": [first.entity_id], "kinds": ["link", "facts"]}
+    in_go = {"Types": [entity_type], "EntityIDs": [first.entity_id], "Kinds": [1, 5]}
+
+    def hear_in_python():
+        with owner.watch(**scope, start="start", cursor_file=file, timeout=30) as events:
+            return next(events).position
+
+    assert hear_in_python() == first.position
+    assert "Ada" in owner.recall().text
+    with agent(shared_server, entity_type, entity_type) as ask:
+        second = owner.store(entity_type, {"name": "Bob"}, key="b")
+        assert ask(follow=in_go | {"CursorFile": str(file)}) == {"position": second.position}
+        briefing = ask(brief=True)["text"]
+    assert "Bob" in briefing
+    assert "Ada" not in briefing
+    third = owner.store(entity_type, {"name": "Cy"}, key="c")
+    assert hear_in_python() == third.position
+    assert "Bob" not in owner.recall().text
+
+
+@pytest.mark.one_engine
 def test_a_watch_and_writes_go_on_after_a_shutdown_and_after_a_crash(server):
     server.agent("gopher", "read:*", "write:*")
     owner = server.client()
@@ -152,6 +198,7 @@ def test_a_watch_and_writes_go_on_after_a_shutdown_and_after_a_crash(server):
     assert str(owner.get(last["entity_id"]).fields["total"]) == "19.90"
 
 
+@pytest.mark.one_engine
 def test_a_watch_ends_when_another_instance_takes_the_address(server, tmp_path):
     with agent(server, "owner", "note") as ask:
         server.stop()
@@ -159,6 +206,7 @@ def test_a_watch_ends_when_another_instance_takes_the_address(server, tmp_path):
             assert re.match(r"The server at \S+ is instance \w+, not \w+\.$", ask(hear=1))
 
 
+@pytest.mark.one_engine
 def test_tls_and_the_pin_that_it_shares_with_python(tmp_path, shared_server):
     server = Server(tmp_path, options=["--tls"])
     trusted = certificates.make(server.data_dir, [], replace=False)
@@ -176,6 +224,7 @@ def test_tls_and_the_pin_that_it_shares_with_python(tmp_path, shared_server):
             assert says in run(command, environment).stderr
 
 
+@pytest.mark.one_engine
 def test_the_benchmark_runs(shared_server):
     command = benchmark_command(2, 3, optimized=False)
     figures = json.loads(output_of(command, shared_server.env))

@@ -9,6 +9,10 @@
 //	{"store": KEY, "fields": {NAME: VALUE}}  →  {"entity_id", "observation_id", "position"}
 //	{"hear": COUNT}     →  {"events": [{"position", "observation_id", "writer", "tier"}]}
 //	{"get": ENTITY_ID}  →  {"version", "fields": {NAME: VALUE}, "provenance": {NAME: EVENT}}
+//	{"send": BODY, "options": SendOptions}    →  {"message_id", "replayed"}
+//	{"receive": COUNT, "cursorFile": PATH}    →  {"bodies"}, from the inbox
+//	{"follow": WatchOptions}                  →  {"position"} of the next event
+//	{"brief": true}                           →  {"text"}
 //
 // "hear" waits for the next COUNT events. A VALUE is a neotoma.v1.Value in protobuf's JSON form,
 // and passes through the client's native values on its way in and out.
@@ -36,6 +40,13 @@ type command struct {
 	Fields map[string]json.RawMessage
 	Hear   int
 	Get    string
+
+	Send       string
+	Options    neotoma.SendOptions
+	Receive    int
+	CursorFile string
+	Follow     *neotoma.WatchOptions
+	Brief      bool
 }
 
 func main() {
@@ -64,6 +75,15 @@ func main() {
 			reply = store(ctx, client, entityType, asked)
 		case asked.Get != "":
 			reply = get(ctx, client, asked.Get)
+		case asked.Send != "":
+			sent := must(client.Send(ctx, asked.Send, asked.Options))
+			reply = object{"message_id": sent.MessageID, "replayed": sent.Replayed}
+		case asked.Receive > 0:
+			reply = receive(ctx, client, asked)
+		case asked.Follow != nil:
+			reply = follow(ctx, client, *asked.Follow)
+		case asked.Brief:
+			reply = object{"text": must(client.Recall(ctx, "", neotoma.RecallOptions{})).Text}
 		default:
 			reply = hear(nextEvent, asked.Hear)
 		}
@@ -92,6 +112,28 @@ func hear(nextEvent func() (*pb.Event, error, bool), count int) object {
 		events = append(events, described(event.Position, event.ObservationId, event.Writer))
 	}
 	return object{"events": events}
+}
+
+func receive(ctx context.Context, client *neotoma.Client, asked command) object {
+	inbox := must(client.WatchInbox(ctx, neotoma.MessageWatchOptions{CursorFile: asked.CursorFile}))
+	var bodies []string
+	for message, err := range inbox.Messages() {
+		if bodies = append(bodies, must(message, err).Body); len(bodies) == asked.Receive {
+			check(inbox.SaveCursor())
+			break
+		}
+	}
+	return object{"bodies": bodies}
+}
+
+func follow(ctx context.Context, client *neotoma.Client, options neotoma.WatchOptions) object {
+	watch := must(client.Watch(ctx, options))
+	for event, err := range watch.Events() {
+		check(err)
+		check(watch.SaveCursor())
+		return object{"position": event.Position}
+	}
+	return nil
 }
 
 func get(ctx context.Context, client *neotoma.Client, entityID string) object {
