@@ -4,10 +4,14 @@ import json
 import re
 import subprocess
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
+from neotoma import TALK_GRANTS
+from neotoma._protocol.signing import format_version_of
 from neotoma.pins import pin_path
+from neotoma.v1.observation_pb2 import Observation
 from neotoma_server import certificates
 from neotoma_server.core import limits as server_limits
 from tests.harness.programs import find_program
@@ -21,11 +25,14 @@ from tests.harness.typescript import (
     npm,
 )
 
-# The first test to run also installs and compiles.
-pytestmark = pytest.mark.one_engine
+one_engine = pytest.mark.one_engine
 
 EXAMPLE = (PACKAGE / "examples/tasks.ts").read_text()
-SUITES = sorted(path.stem for path in PACKAGE.glob("test/*.test.ts"))
+# Nothing in these two reaches a database.
+SUITES = [
+    pytest.param(name, marks=[one_engine] if name in ("input.test", "vectors.test") else [])
+    for name in sorted(path.stem for path in PACKAGE.glob("test/*.test.ts"))
+]
 
 
 def run(command, environment, cwd=None):
@@ -38,6 +45,15 @@ def output_of(command, environment, cwd=None):
     ended = run(command, environment, cwd)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     return ended.stdout
+
+
+def result_of(statements, environment=None, **given):
+    """Runs the body of a function, with `Client` and the given values in scope."""
+    script = f"""import {{ Client }} from "./dist/index.js";
+        const {{ {", ".join(given)} }} = {json.dumps(given)};
+        console.log(JSON.stringify(await (async () => {{ {statements} }})()));"""
+    command = [find_program("node"), "--input-type=module", "-e", script]
+    return json.loads(output_of(command, environment, built_package()))
 
 
 @contextmanager
@@ -73,13 +89,104 @@ def test_the_lock_file_names_no_registry():
 
 
 def test_its_limits_are_the_servers():
-    module = json.dumps((built_package() / "dist/limits.js").as_uri())
-    script = f"import({module}).then((limits) => console.log(JSON.stringify(limits)))"
-    stated = json.loads(output_of([find_program("node"), "-e", script], None))
+    stated = result_of('return await import("./dist/limits.js");')
     assert stated == {name: getattr(server_limits, name) for name in stated}
     assert "MAX_WRITE_BYTES" in stated
 
 
+def test_it_signs_in_the_format_that_python_does():
+    statements = [
+        {kind.name: {}} for kind in Observation.DESCRIPTOR.oneofs_by_name["statement"].fields
+    ]
+    patches = [{"sequence": {}}, {"bookkeeping": False}, {"bookkeeping": True}, {"strict": True}]
+    described = [
+        *statements,
+        *({"schema": patch} for patch in patches),
+        *({"erase": {name: "a"}} for name in ("observation_id", "source_id")),
+        {"facts": {}, "based_on": ["a"]},
+    ]
+    formats = result_of(
+        """const { fromJson } = await import("@bufbuild/protobuf");
+        const { ObservationSchema } = await import("./dist/gen/neotoma/v1/observation_pb.js");
+        const { formatVersionOf } = await import("./dist/signing.js");
+        return described.map((each) => formatVersionOf([fromJson(ObservationSchema, each)]));""",
+        described=described,
+    )
+    assert formats == [format_version_of([Observation(**each)]) for each in described]
+    assert formats.count(2) == 7
+
+
+def test_it_takes_over_messages_and_cursor_files_from_python_and_hands_them_back(
+    shared_server, client, entity_type, tmp_path
+):
+    name, asker_name = entity_type, f"{entity_type}-asker"
+    reader = shared_server.agent(name, *TALK_GRANTS, f"read:{entity_type}")
+    asker = shared_server.agent(asker_name, *TALK_GRANTS)
+    sent = [asker.send(body, to=[name], idempotency_key=body) for body in ("one", "two", "three")]
+    reader.create_subscription(name, types=[entity_type])
+    watches = {
+        "inbox": partial(reader.watch_inbox, cursor_file=tmp_path / "inbox"),
+        "subscription": partial(reader.watch, subscription=name),
+        "scope": partial(
+            reader.watch,
+            types=[entity_type, "absent"],
+            kinds=["facts"],
+            start="start",
+            cursor_file=tmp_path / "scope",
+        ),
+    }
+    stored = [client.store(entity_type, {"n": n}, new=True).entity_id for n in range(3)]
+    for watch in watches.values():
+        with watch(timeout=30) as items:
+            next(items)
+
+    with reader.watch(cursor_file=tmp_path / "held"):
+        done = result_of(
+            """const client = new Client({ key: name });
+            const scope = { types: ["absent", name], kinds: ["facts"] };
+            const taken = [];
+            for (const watch of [
+              await client.watchInbox({ cursorFile: `${folder}/inbox` }),
+              await client.watch({ subscription: name, cursorFile: true }),
+              await client.watch({ ...scope, cursorFile: `${folder}/scope` }),
+            ]) {
+              for await (const item of watch) {
+                taken.push(item.messageId ?? item.entityId);
+                await watch.save();
+                break;
+              }
+            }
+            await client.send("Seen.", { replyTo: taken[0] });
+            const again = { to: [name], idempotencyKey: "one" };
+            return {
+              taken,
+              held: await client.watch({ cursorFile: `${folder}/held` }).catch((e) => e.reason),
+              again: (await new Client({ key: asker_name }).send("one", again)).messageId,
+              briefed: (await client.recall()).cursor,
+            };""",
+            shared_server.env,
+            name=name,
+            asker_name=asker_name,
+            folder=str(tmp_path),
+        )
+
+    assert done["taken"] == [sent[1].message_id, stored[1], stored[1]]
+    assert (done["held"], done["again"]) == ("CURSOR_FILE_IN_USE", sent[0].message_id)
+    rest = []
+    for watch in watches.values():
+        with watch(timeout=30) as items:
+            rest.append(next(items))
+    assert [rest[0].body, rest[1].entity_id, rest[2].entity_id] == ["three", stored[2], stored[2]]
+    [answer] = asker.inbox()
+    assert (answer.sender, answer.body, answer.reply_to) == (name, "Seen.", sent[1].message_id)
+    assert answer.conversation_id == sent[1].conversation_id
+
+    client.store(entity_type, {"n": 3}, new=True)
+    both = f"{done['briefed']} {reader.recall().cursor}\n"
+    assert both in [path.read_text() for path in (shared_server.data_dir / "briefings").iterdir()]
+
+
+@one_engine
 def test_the_readme_runs_in_a_project_that_installed_the_package(server, tmp_path):
     programs = re.findall(r"^```ts\n(.*?)^```", (PACKAGE / "README.md").read_text(), re.M | re.S)
     assert programs[0] in EXAMPLE
@@ -98,11 +205,19 @@ def test_the_readme_runs_in_a_project_that_installed_the_package(server, tmp_pat
         "open 19.90 SIGNED",
         "done 19.90 SIGNED",
         "Acme",
+        "works_at Acme",
+        "Acme true",
+        "12 facts,link,facts,retract",
+        "call.txt Acme has 12 staff.",
+        "new Write the manual",
+        "changed status",
+        "owner Is the build green?",
         "NO_IDENTITY observations[0].key",
         "owner",
     ]
 
 
+@one_engine
 def test_a_watch_and_writes_go_on_after_a_shutdown_and_after_a_crash(server):
     server.agent("node", "read:*", "write:*")
     owner = server.client()
@@ -128,6 +243,7 @@ def test_a_watch_and_writes_go_on_after_a_shutdown_and_after_a_crash(server):
     assert str(owner.get(last["entity_id"]).fields["total"]) == "19.90"
 
 
+@one_engine
 def test_tls_and_the_pin_that_it_shares_with_python(tmp_path, shared_server):
     server = Server(tmp_path, options=["--tls"])
     trusted = certificates.make(server.data_dir, [], replace=False)
@@ -146,6 +262,7 @@ def test_tls_and_the_pin_that_it_shares_with_python(tmp_path, shared_server):
             assert re.search(f"^NeotomaError: .*{says}", run(command, environment).stderr, re.M)
 
 
+@one_engine
 def test_the_benchmark_runs(shared_server):
     figures = json.loads(output_of(benchmark_command(2, 3), shared_server.env))
     assert min(figures["bare_ms"], figures["layer_ms"], figures["ratio"]) > 0

@@ -24,6 +24,15 @@ export function checkedInteger(number: unknown, field: string, lowest: bigint, h
   throw invalid(field, `Expected a whole number from ${lowest} to ${highest}.`);
 }
 
+export function checkedCount(number: unknown, field: string, lowest = 0, highest = 2 ** 31 - 1) {
+  return Number(checkedInteger(number, field, BigInt(lowest), BigInt(highest)));
+}
+
+export function checkedFlag(flag: unknown, field: string): boolean {
+  if (flag === undefined || typeof flag === "boolean") return flag ?? false;
+  throw invalid(field, "Expected true or false.");
+}
+
 /** A misspelt `dryRun` or `expectedVersion` must not pass as an ordinary write. */
 export function checkOptions(options: object, known: readonly string[]): void {
   if (typeof options !== "object" || options === null) {

@@ -26,7 +26,7 @@ const FIRST_CONTACT_PAUSES_MS = [100, 300];
 // Notices a connection that died silently under a watch. The server allows a ping every 5 s.
 const KEEPALIVE = { pingIntervalMs: 10_000, pingTimeoutMs: 10_000 };
 const READS =
-  /^(BatchGet|Count|Diff|Download|Explain|Get|List|LookUp|Preview|Prove|Search|Traverse|Watch|Who)/;
+  /^(BatchGet|Count|Diff|Download|Explain|Get|List|LookUp|Preview|Prove|Recall|Scan|Search|Traverse|Watch|Who)/;
 
 export interface CallOptions {
   /** Bounds each request with its retries, or the wait for a stream's first response. */
@@ -35,6 +35,11 @@ export interface CallOptions {
   signal?: AbortSignal;
 }
 export const CALL_OPTIONS = ["timeoutMs", "signal"];
+
+export interface Life {
+  signal: AbortSignal;
+  end(reason?: unknown): void;
+}
 
 export class Connection {
   readonly #http2: Http2SessionManager;
@@ -117,13 +122,27 @@ export class Connection {
 
   /** Clients that failed together should not all come back together, so the length varies. */
   async pause(aboutMs: number, signal: AbortSignal | undefined): Promise<void> {
-    const wait = this.#begin(signal);
+    const wait = this.begin(signal);
     await new Promise((resolve) => {
       const timer = setTimeout(resolve, aboutMs * (0.8 + 0.4 * Math.random()));
       wait.signal.addEventListener("abort", () => resolve(clearTimeout(timer)));
     });
     wait.end();
     this.#throwIfCancelled(signal);
+  }
+
+  /** Something that ends with the caller's signal or the client. Node 20's AbortSignal.any leaks. */
+  begin(signal: AbortSignal | undefined): Life {
+    this.#throwIfCancelled(signal);
+    const own = new AbortController();
+    const parents = signal ? [signal, this.#closing.signal] : [this.#closing.signal];
+    const follow = () => end(parents.find((parent) => parent.aborted)?.reason);
+    const end = (reason?: unknown) => {
+      for (const parent of parents) parent.removeEventListener("abort", follow);
+      own.abort(reason);
+    };
+    for (const parent of parents) parent.addEventListener("abort", follow);
+    return { signal: own.signal, end };
   }
 
   async #handshake(budget: Budget): Promise<void> {
@@ -188,7 +207,7 @@ export class Connection {
     budget: Budget,
   ) {
     const headers = { authorization: this.session.authorization() };
-    const call = this.#begin(budget.signal);
+    const call = this.begin(budget.signal);
     // Not a gRPC deadline, which would end the whole stream.
     const timeoutMs = remainingMs(budget);
     const timer =
@@ -212,20 +231,6 @@ export class Connection {
     }
   }
 
-  /** Something that ends with the caller's signal or the client. Node 20's AbortSignal.any leaks. */
-  #begin(signal: AbortSignal | undefined) {
-    this.#throwIfCancelled(signal);
-    const own = new AbortController();
-    const parents = signal ? [signal, this.#closing.signal] : [this.#closing.signal];
-    const follow = () => end(parents.find((parent) => parent.aborted)?.reason);
-    const end = (reason?: unknown) => {
-      for (const parent of parents) parent.removeEventListener("abort", follow);
-      own.abort(reason);
-    };
-    for (const parent of parents) parent.addEventListener("abort", follow);
-    return { signal: own.signal, end };
-  }
-
   #budget({ timeoutMs = this.timeoutMs, signal }: CallOptions): Budget {
     checkTimeout(timeoutMs);
     return { deadlineMs: performance.now() + timeoutMs, signal };
@@ -242,12 +247,12 @@ export class Connection {
   }
 }
 
-/** Reads and signed writes. Another change that lost its reply might be made twice. */
+/** Reads, uploads and signed writes. Another change that lost its reply might be made twice. */
 function isRepeatable(method: DescMethod, request?: object): boolean {
   if (method.name === "Write") {
     return (request as { write?: { case?: string } }).write?.case === "signed";
   }
-  return method.name === "BatchWrite" || READS.test(method.name);
+  return ["BatchWrite", "UploadSource"].includes(method.name) || READS.test(method.name);
 }
 
 function checkTimeout(timeoutMs: number): void {

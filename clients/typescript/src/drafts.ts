@@ -12,8 +12,8 @@ import {
   ObservationSchema,
 } from "./gen/neotoma/v1/observation_pb.js";
 import { ValueSchema } from "./gen/neotoma/v1/value_pb.js";
-import { MAX_OBSERVATION_FIELDS, MAX_VALUE_BYTES } from "./limits.js";
-import { type Fields, type Input, namedEntries, toTimestamp, toValue } from "./values.js";
+import { MAX_VALUE_BYTES } from "./limits.js";
+import { type Fields, type Input, namedEntries, toTimestamp, toValue, toValues } from "./values.js";
 
 export interface ClaimOptions {
   /** Elements to take out of set fields. */
@@ -65,11 +65,21 @@ export const FACTS_OPTIONS = [
   ...CLAIM_OPTIONS,
 ];
 
+/** What a draft can name only once it is in a write. */
+interface Ties {
+  /** Earlier drafts of the same write, whose entities this one is about and links to. */
+  entityOf?: Draft;
+  toEntityOf?: Draft;
+  /** To be stored as a source and cited, for the kinds that hold no free text. */
+  reason?: string;
+}
+
 export class Draft {
   constructor(
     readonly observation: Observation,
     /** The key is minted when the draft is written, since it depends on the idempotency key. */
     readonly needsNewKey = false,
+    readonly ties: Ties = {},
   ) {}
 }
 
@@ -145,15 +155,8 @@ export function checkValueSizes({ statement }: Observation, encodedBytes: number
 }
 
 function claims(fields: Fields, { remove, reason, priority }: ClaimOptions): Facts {
-  const entries = namedEntries(fields, "fields");
-  if (entries.length > MAX_OBSERVATION_FIELDS) {
-    const description = `An observation holds at most ${MAX_OBSERVATION_FIELDS} fields.`;
-    throw invalid("fields", description, "LIMIT_EXCEEDED");
-  }
   const statement = create(FactsSchema);
-  statement.fields = Object.fromEntries(
-    entries.map(([name, input]) => [name, toValue(input, `fields.${name}`)]),
-  );
+  statement.fields = toValues(fields, "fields");
   if (remove !== undefined) {
     statement.removals = Object.fromEntries(
       namedEntries(remove, "remove").map(([name, elements]) => {

@@ -6,8 +6,14 @@ import type { ErrorReason } from "./gen/neotoma/v1/error_pb.js";
 /** A failure that the client finds for itself. */
 type LocalReason =
   | "CLOSED"
+  | "CURSOR_FILE"
+  | "CURSOR_FILE_IN_USE"
+  | "FILE_EXISTS"
+  | "HASH_MISMATCH"
   | "INSTANCE_CHANGED"
+  | "INVALID_FILE"
   | "KEY_FILE"
+  | "SERVER_TOO_OLD"
   | "TIMED_OUT"
   | "TLS_CA_FILE"
   | "TLS_FAILED"

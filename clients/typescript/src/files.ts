@@ -3,6 +3,8 @@
 import { homedir } from "node:os";
 import { join } from "node:path";
 
+export const KEY_NAME = /^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$/;
+
 export function defaultDataDir(): string {
   const { NEOTOMA_DATA_DIR, LOCALAPPDATA, XDG_DATA_HOME } = process.env;
   if (NEOTOMA_DATA_DIR) return expandHome(NEOTOMA_DATA_DIR);
@@ -15,7 +17,7 @@ export function defaultDataDir(): string {
 
 /** A key is given by its name in the data folder, or by its path. */
 export function keyPath(dataDir: string, key: string): string {
-  const isName = /^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$/.test(key) && !key.endsWith(".pem");
+  const isName = KEY_NAME.test(key) && !key.endsWith(".pem");
   return isName ? join(dataDir, "keys", `${key}.pem`) : expandHome(key);
 }
 
@@ -25,6 +27,12 @@ export function pinPath(dataDir: string, address: string): string {
 
 export function expandHome(path: string): string {
   return /^~($|[/\\])/.test(path) ? join(homedir(), path.slice(1)) : path;
+}
+
+/** Such as "ENOENT". Empty for any other kind of failure. */
+export function systemCodeOf(error: unknown): string {
+  const code = (error as NodeJS.ErrnoException | undefined)?.code;
+  return typeof code === "string" ? code : "";
 }
 
 /** PEM as editors save it: PowerShell writes UTF-16, and Notepad a byte order mark. */

@@ -8,3 +8,5 @@ export const MAX_VALUE_DEPTH = 24;
 export const MAX_NAME_BYTES = 512;
 export const MAX_OBSERVATION_FIELDS = 1000;
 export const MAX_SELECTED_FIELDS = 100;
+export const MAX_PAGE_SIZE = 1000;
+export const MAX_SOURCE_BYTES = 256 * 1024 * 1024;

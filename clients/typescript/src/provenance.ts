@@ -1,13 +1,15 @@
 /** Who said something, in words and dates rather than the wire's numbers. */
 
 import { create } from "@bufbuild/protobuf";
+import { checkedTexts } from "./checks.js";
 import { type ExternalActor, ObservationKind } from "./gen/neotoma/v1/observation_pb.js";
-import type * as wire from "./gen/neotoma/v1/snapshot_pb.js";
+import * as wire from "./gen/neotoma/v1/snapshot_pb.js";
 import { Tier, type Writer, WriterSchema } from "./gen/neotoma/v1/write_pb.js";
 import { fromTimestamp } from "./values.js";
+import { numberOf, type Word, wordOf } from "./words.js";
 
 /** Such as "facts" or "link". A kind that is newer than this client is "unspecified". */
-export type Kind = Lowercase<keyof typeof ObservationKind>;
+export type Kind = Word<typeof ObservationKind>;
 
 export interface Authorship {
   /** The writer's name, which is only as good as the origin that gives it. */
@@ -31,8 +33,8 @@ export interface Provenance extends Authorship {
   onBehalfOf: ExternalActor | undefined;
 }
 
-export function kindName(kind: ObservationKind): Kind {
-  return (ObservationKind[kind] ?? "UNSPECIFIED").toLowerCase() as Kind;
+export function kindNumbers(kinds: readonly Kind[] | undefined): ObservationKind[] {
+  return checkedTexts(kinds, "kinds").map((kind) => numberOf(ObservationKind, kind, "kinds"));
 }
 
 export function authorshipOf(writer: Writer = create(WriterSchema)): Authorship {
@@ -40,11 +42,11 @@ export function authorshipOf(writer: Writer = create(WriterSchema)): Authorship 
   return { writer: writer.name, writerKey: writer.publicKey, tier, origin: writer.origin };
 }
 
-export function provenanceOf(message: wire.Provenance): Provenance {
+export function provenanceOf(message: wire.Provenance = create(wire.ProvenanceSchema)): Provenance {
   return {
     observationId: message.observationId,
     position: message.position,
-    kind: kindName(message.kind),
+    kind: wordOf(ObservationKind, message.kind),
     ...authorshipOf(message.writer),
     source: message.source?.name || undefined,
     locator: message.source?.locator || undefined,

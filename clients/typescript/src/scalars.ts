@@ -2,6 +2,7 @@
 
 import { badValue, checkedText } from "./checks.js";
 import { excerpt } from "./errors.js";
+import { checkedEntityId } from "./identity.js";
 import { MAX_DECIMAL_CHARACTERS } from "./limits.js";
 
 abstract class Spelled {
@@ -45,11 +46,7 @@ export class Day extends Spelled {
 /** A value that points to an entity. */
 export class Reference extends Spelled {
   constructor(entityId: string) {
-    super(checkedText(entityId, "Reference"));
-    if (!/^[a-z][a-z0-9_]*_[0-9a-f]{32}$/.test(entityId)) {
-      const description = `${excerpt(entityId)} is not an entity's ID: a type, _ and 32 hex digits.`;
-      throw badValue("Reference", description);
-    }
+    super(checkedEntityId(entityId, "Reference", "INVALID_VALUE"));
   }
 
   get entityId(): string {

@@ -1,5 +1,6 @@
 /** What a client knows between calls: its key, its space, the instance, and its bearer token. */
 
+import { basename } from "node:path";
 import { checkedText } from "./checks.js";
 import { excerpt, invalid, NeotomaError } from "./errors.js";
 import { defaultDataDir, expandHome, keyPath, pinPath } from "./files.js";
@@ -32,7 +33,9 @@ export class Session {
   readonly space: string;
   /** Empty until the server has said who it is. */
   instanceId = "";
-  readonly #dataDir: string;
+  readonly dataDir: string;
+  /** Probably the agent's name. A `Key` object has none. */
+  readonly keyName: string | undefined;
   readonly #requiredInstanceId: string | undefined;
   #key: Key | string;
   #tokenSeconds = TOKEN_SECONDS;
@@ -45,18 +48,19 @@ export class Session {
       throw invalid("address", `${excerpt(this.address)} is not of the form HOST:PORT.`);
     }
     this.space = checkedText(options.space || NEOTOMA_SPACE || "default", "space");
-    this.#dataDir = expandHome(checkedText(options.dataDir || defaultDataDir(), "dataDir"));
+    this.dataDir = expandHome(checkedText(options.dataDir || defaultDataDir(), "dataDir"));
     this.#requiredInstanceId = options.instanceId;
     const { key = "owner" } = options;
     if (!(key instanceof Key) && (typeof key !== "string" || !key)) {
       throw invalid("key", "Expected a Key, a key's name or a path.");
     }
     this.#key = key;
+    this.keyName = typeof key === "string" ? basename(key, ".pem") : undefined;
   }
 
   /** Loaded late: on a new machine, the missing server is the news, not its missing key. */
   get key(): Key {
-    if (typeof this.#key === "string") this.#key = Key.load(keyPath(this.#dataDir, this.#key));
+    if (typeof this.#key === "string") this.#key = Key.load(keyPath(this.dataDir, this.#key));
     return this.#key;
   }
 
@@ -80,7 +84,7 @@ export class Session {
 
   /** Accepts the instance that answered, unless another was expected at this address. */
   recognise(instanceId: string): void {
-    const path = pinPath(this.#dataDir, this.address);
+    const path = pinPath(this.dataDir, this.address);
     const expected = this.#requiredInstanceId || this.instanceId || readPin(path);
     if (expected === undefined) {
       writePin(path, instanceId);

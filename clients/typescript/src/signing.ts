@@ -20,7 +20,7 @@ export interface Heading {
   idempotencyKey?: string;
   /** Default: now. */
   writtenAt?: Timestamp;
-  /** 2 if any observation has `basedOn`, reverts or unreverts. Default: 1. */
+  /** 2 if any observation uses what the protos mark as format 2. Default: 1. */
   formatVersion?: number;
 }
 

@@ -1,12 +1,14 @@
 /** Reading snapshots. However the server pages them, the caller gets each one whole. */
 
 import { create, type MessageInitShape, merge } from "@bufbuild/protobuf";
-import { checkedInteger } from "./checks.js";
+import { checkedInteger, checkedTexts, checkOptions } from "./checks.js";
 import type { CallOptions, Connection } from "./connection.js";
 import { EntityService, type GetEntityRequestSchema } from "./gen/neotoma/v1/entity_service_pb.js";
 import * as wire from "./gen/neotoma/v1/snapshot_pb.js";
 import { ValueSchema } from "./gen/neotoma/v1/value_pb.js";
+import { MAX_PAGE_SIZE } from "./limits.js";
 import { type Provenance, provenanceOf } from "./provenance.js";
+import { stubOf } from "./stubs.js";
 import { type FieldValue, fromValue, sortedEntries, toTimestamp } from "./values.js";
 
 /** One observation's value for a field, or for one key of a map field. */
@@ -31,19 +33,25 @@ export interface Snapshot {
   conflicts: Record<string, Claim[]>;
   undeclared: string[];
   violations: Record<string, string>;
+  /** Guests submitted it, and all that is merged into it. Anybody may have said this. */
+  byGuest: boolean;
 }
 
-export interface ReadOptions extends CallOptions {
+/** Default: now. */
+export interface Moment {
   /** What this instance knew at a position or a time. */
   knownAt?: bigint | number | Date;
   /** What had been observed by then. */
   validAt?: Date;
+}
+
+export interface ReadOptions extends Moment, CallOptions {
   /** Only these fields. */
   fields?: readonly string[];
 }
 export const READ_OPTIONS = ["knownAt", "validAt", "fields", "timeoutMs", "signal"];
 
-export function asOf({ knownAt, validAt }: ReadOptions): wire.AsOf | undefined {
+export function asOf({ knownAt, validAt }: Moment): wire.AsOf | undefined {
   if (knownAt === undefined && validAt === undefined) return undefined;
   const moment = create(wire.AsOfSchema);
   if (validAt !== undefined) moment.validAt = toTimestamp(validAt, "validAt");
@@ -60,6 +68,37 @@ type Request = MessageInitShape<typeof GetEntityRequestSchema>;
 
 export async function readWhole(connection: Connection, request: Request, options: CallOptions) {
   return completed(connection, await readPage(connection, request, options), options);
+}
+
+export async function getMany(
+  connection: Connection,
+  entityIds: readonly string[],
+  options: ReadOptions,
+): Promise<Map<string, Snapshot>> {
+  checkOptions(options, READ_OPTIONS);
+  const request = { asOf: asOf(options), fields: checkedTexts(options.fields, "fields") };
+  const wanted = [...new Set(checkedTexts(entityIds, "entityIds"))];
+  const { batchGetEntities } = stubOf(connection, EntityService);
+  const found = new Map<string, Snapshot>();
+  while (wanted.length) {
+    const asked = wanted.splice(0, MAX_PAGE_SIZE);
+    const reply = await batchGetEntities({ ...request, entityIds: asked }, options);
+    const unanswered = new Set([...reply.missingIds, ...reply.remainingIds]);
+    const answered = asked.filter((id) => !unanswered.has(id));
+    for await (const snapshot of wholeSnapshots(connection, reply.snapshots, options)) {
+      found.set(answered.shift() ?? snapshot.entityId, snapshot);
+    }
+    wanted.unshift(...reply.remainingIds);
+  }
+  return found;
+}
+
+export async function* wholeSnapshots(
+  connection: Connection,
+  firstPages: wire.Snapshot[],
+  options: CallOptions,
+): AsyncGenerator<Snapshot, void> {
+  for (const page of firstPages) yield snapshotOf(await completed(connection, page, options));
 }
 
 /** Joins a snapshot's pages, which are all of one version. */
@@ -100,13 +139,14 @@ export function snapshotOf(message: wire.Snapshot): Snapshot {
     conflicts: byField(({ conflicts }) => (conflicts.length ? conflicts.map(claimOf) : undefined)),
     undeclared: fields.filter(([, field]) => field.undeclared).map(([name]) => name),
     violations: byField(({ violation }) => violation || undefined),
+    byGuest: message.byGuest,
   };
 }
 
 function claimOf({ value, provenance, mapKey }: wire.Claim): Claim {
   return {
     value: fromValue(value ?? create(ValueSchema)),
-    provenance: provenanceOf(provenance ?? create(wire.ProvenanceSchema)),
+    provenance: provenanceOf(provenance),
     mapKey,
   };
 }

@@ -5,7 +5,7 @@ import { NullValue, type Timestamp, TimestampSchema } from "@bufbuild/protobuf/w
 import { badValue, checkedText, typeName } from "./checks.js";
 import { invalid, NeotomaError } from "./errors.js";
 import { type Value, ValueListSchema, ValueMapSchema } from "./gen/neotoma/v1/value_pb.js";
-import { MAX_NAME_BYTES, MAX_VALUE_DEPTH } from "./limits.js";
+import { MAX_NAME_BYTES, MAX_OBSERVATION_FIELDS, MAX_VALUE_DEPTH } from "./limits.js";
 import { Day, Decimal, Double, PreciseDate, Reference } from "./scalars.js";
 
 type Scalar = null | boolean | number | bigint | string | Date | Day | Decimal | Double | Reference;
@@ -47,14 +47,27 @@ export function fromValue({ kind }: Value): FieldValue {
     case "list":
       return kind.value.values.map(fromValue);
     case "map":
-      return Object.fromEntries(
-        sortedEntries(kind.value.entries).map(([key, entry]) => [key, fromValue(entry)]),
-      );
+      return fromValues(kind.value.entries);
     case undefined: {
       const message = "The server sent a kind of value that this client lacks. Upgrade the client.";
       throw new NeotomaError("UNIMPLEMENTED", "UNKNOWN_FORMAT", message);
     }
   }
+}
+
+export function toValues(fields: Fields, field: string): Record<string, Value> {
+  const entries = namedEntries(fields, field);
+  if (entries.length > MAX_OBSERVATION_FIELDS) {
+    const description = `An observation holds at most ${MAX_OBSERVATION_FIELDS} fields.`;
+    throw invalid(field, description, "LIMIT_EXCEEDED");
+  }
+  return Object.fromEntries(
+    entries.map(([name, input]) => [name, toValue(input, `${field}.${name}`)]),
+  );
+}
+
+export function fromValues(values: Record<string, Value>): Record<string, FieldValue> {
+  return Object.fromEntries(sortedEntries(values).map(([key, value]) => [key, fromValue(value)]));
 }
 
 export function toTimestamp(time: Date, field: string): Timestamp {

@@ -1,14 +1,18 @@
 /** Signing and sending writes. */
 
-import { createHash, randomBytes } from "node:crypto";
-import { create, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
+import { randomBytes } from "node:crypto";
+import { clone, create, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
-import { checkedText } from "./checks.js";
+import { checkedFlag, checkedText } from "./checks.js";
 import { microsecondsOf, nowUs, timestampAt } from "./clock.js";
 import { CALL_OPTIONS, type CallOptions, type Connection } from "./connection.js";
 import { type ClaimOptions, checkValueSizes, Draft, draftOf } from "./drafts.js";
 import { hasReason, invalid, messageOf } from "./errors.js";
-import { type Observation, ObservationSchema } from "./gen/neotoma/v1/observation_pb.js";
+import {
+  CitationSchema,
+  type Observation,
+  ObservationSchema,
+} from "./gen/neotoma/v1/observation_pb.js";
 import type { Field } from "./gen/neotoma/v1/snapshot_pb.js";
 import type { Value } from "./gen/neotoma/v1/value_pb.js";
 import {
@@ -16,6 +20,7 @@ import {
   type WriteResponse,
   WriteService,
 } from "./gen/neotoma/v1/write_service_pb.js";
+import { newKey } from "./identity.js";
 import type { Key } from "./keys.js";
 import {
   MAX_NAME_BYTES,
@@ -23,15 +28,17 @@ import {
   MAX_WRITE_BYTES,
   MAX_WRITE_OBSERVATIONS,
 } from "./limits.js";
+import { sourceIdOf, storeReason, storeReasonAnew } from "./reasons.js";
 import { formatVersionOf, signWrite } from "./signing.js";
 import { readWhole } from "./snapshots.js";
 import { type Fields, sortedEntries } from "./values.js";
 
 const SALT_BYTES = 16;
-// A schema patch replies once it has been applied to every entity of its type.
-const SCHEMA_EXTRA_MS = 3_600_000;
+// These reply once they have been applied to every entity that they reach.
+const SLOW_STATEMENTS = new Set<string | undefined>(["schema", "revert", "unrevert"]);
+const SLOW_EXTRA_MS = 3_600_000;
 
-/** What `facts` gives, or an observation of any kind as the protos describe it. */
+/** A draft from `facts`, `link` and the like, or an observation of any kind as the protos describe it. */
 export type Statement = Draft | MessageInitShape<typeof ObservationSchema>;
 
 export interface WriteOptions extends CallOptions {
@@ -52,23 +59,74 @@ export async function write(
   statements: readonly Statement[],
   options: WriteOptions,
 ): Promise<WriteResult> {
-  const { session } = connection;
-  const { dryRun = false, signal } = options;
-  if (typeof dryRun !== "boolean") throw invalid("dryRun", "Expected true or false.");
+  const { timeoutMs, signal } = options;
+  const dryRun = checkedFlag(options.dryRun, "dryRun");
   const idempotencyKey = checkedText(options.idempotencyKey ?? "", "idempotencyKey");
   const drafts = checkedDrafts(statements);
-  if (!session.instanceId) await connection.identify(options);
-  const { key, instanceId, space } = session;
-  const bodies = encoded(drafts, key, idempotencyKey);
-  const formatVersion = formatVersionOf(drafts.map((draft) => draft.observation));
-  const signed = signWrite(key, bodies, { instanceId, space, idempotencyKey, formatVersion });
+  if (!connection.session.instanceId) await connection.identify(options);
+  const observations = placed(drafts, connection.session.key, idempotencyKey);
+  const sending = { idempotencyKey, dryRun, timeoutMs, signal };
+  return dryRun || !drafts.some((draft) => draft.ties.reason)
+    ? send(connection, observations, sending)
+    : sendWithReasons(connection, drafts, observations, sending);
+}
 
-  const patchesSchema = drafts.some((draft) => draft.observation.statement.case === "schema");
-  const timeoutMs =
-    options.timeoutMs ?? connection.timeoutMs + (patchesSchema ? SCHEMA_EXTRA_MS : 0);
+type Sending = CallOptions & { idempotencyKey: string; dryRun: boolean };
+
+/** Stores each reason as a source first, for its observations to cite. */
+async function sendWithReasons(
+  connection: Connection,
+  drafts: Draft[],
+  observations: Observation[],
+  options: Sending,
+): Promise<WriteResult> {
+  const { idempotencyKey } = options;
+  const cite = (reason: string, sourceId: string) => {
+    const citing = observations.filter((_, index) => drafts[index]?.ties.reason === reason);
+    for (const observation of citing) observation.source = create(CitationSchema, { sourceId });
+  };
+  // A write that would be refused must not leave its reasons behind. A retry under an idempotency
+  // key is not tried out, since its first attempt may have changed the answer.
+  if (!idempotencyKey) await send(connection, observations, { ...options, dryRun: true });
+  const erased: string[] = [];
+  for (const reason of new Set(drafts.flatMap((draft) => draft.ties.reason || []))) {
+    cite(reason, sourceIdOf(reason));
+    if (!(await storeReason(connection, reason, options))) erased.push(reason);
+  }
+  if (erased.length && idempotencyKey) {
+    // If this repeats the write whose reason was erased, it must not bring that back.
+    try {
+      return await send(connection, observations, options);
+    } catch (error) {
+      if (!hasReason(error, "SOURCE_NOT_FOUND", "IDEMPOTENCY_KEY_REUSED")) throw error;
+    }
+  }
+  for (const reason of erased) {
+    cite(reason, await storeReasonAnew(connection, reason, idempotencyKey, options));
+  }
+  return send(connection, observations, options);
+}
+
+async function send(
+  connection: Connection,
+  observations: Observation[],
+  options: Sending,
+): Promise<WriteResult> {
+  const { key, instanceId, space } = connection.session;
+  const { idempotencyKey, dryRun, signal } = options;
+  const heading = {
+    instanceId,
+    space,
+    idempotencyKey,
+    formatVersion: formatVersionOf(observations),
+  };
+  const signed = signWrite(key, encoded(observations), heading);
+
+  const isSlow = observations.some(({ statement }) => SLOW_STATEMENTS.has(statement.case));
+  const timeoutMs = options.timeoutMs ?? connection.timeoutMs + (isSlow ? SLOW_EXTRA_MS : 0);
   try {
     const request = { space, dryRun, write: { case: "signed", value: signed } } as const;
-    const response = await (dryRun || patchesSchema
+    const response = await (dryRun || isSlow
       ? connection.unary(WriteService.method.write, request, { timeoutMs, signal })
       : connection.write(signed, { timeoutMs, signal }));
     const { entityId = "", observationId = "" } = response.results[0] ?? {};
@@ -132,7 +190,7 @@ function replacedBy(statement: "facts" | "correction", { kind }: Value, field?: 
 }
 
 /** Makes an observation name those that it replaces, and come after them all. */
-function supersede(observation: Observation, replaced: Replaced[]): void {
+export function supersede(observation: Observation, replaced: Replaced[]): void {
   observation.supersedes = [...new Set(replaced.map((claim) => claim.observationId))].sort();
   let latestUs = 0n;
   for (const { observedAt } of replaced) {
@@ -155,19 +213,35 @@ function checkedDrafts(statements: readonly Statement[]): Draft[] {
   });
 }
 
-/** The drafts stay as they are, to be written again. */
-function encoded(drafts: Draft[], key: Key, idempotencyKey: string): Uint8Array[] {
-  const salts = randomBytes(SALT_BYTES * drafts.length);
-  let totalBytes = 0;
-  return drafts.map(({ observation, needsNewKey }, index) => {
-    const placed = {
-      ...observation,
-      salt: salts.subarray(SALT_BYTES * index, SALT_BYTES * (index + 1)),
+/** Fills in what depends on the write. The drafts stay as they are, to be written again. */
+function placed(drafts: Draft[], key: Key, idempotencyKey: string): Observation[] {
+  return drafts.map(({ observation: drafted, needsNewKey, ties }, index) => {
+    const indexOf = (end: Draft) => {
+      const found = drafts.slice(0, index).lastIndexOf(end);
+      if (found >= 0) return found;
+      const description = "It names a draft that does not come earlier in the same write.";
+      throw invalid(`observations[${index}]`, description);
     };
-    if (needsNewKey) placed.entity = { case: "key", value: newKey(key, idempotencyKey, index) };
+    const observation = ties.toEntityOf ? clone(ObservationSchema, drafted) : { ...drafted };
+    const { statement } = observation;
+    if (needsNewKey)
+      observation.entity = { case: "key", value: newKey(key, idempotencyKey, index) };
+    if (ties.entityOf) observation.entity = { case: "entityOf", value: indexOf(ties.entityOf) };
+    if (ties.toEntityOf && (statement.case === "link" || statement.case === "unlink")) {
+      statement.value.to = { case: "toEntityOf", value: indexOf(ties.toEntityOf) };
+    }
+    return observation;
+  });
+}
+
+function encoded(observations: Observation[]): Uint8Array[] {
+  const salts = randomBytes(SALT_BYTES * observations.length);
+  let totalBytes = 0;
+  return observations.map((observation, index) => {
+    observation.salt = salts.subarray(SALT_BYTES * index, SALT_BYTES * (index + 1));
     let body: Uint8Array;
     try {
-      body = toBinary(ObservationSchema, placed);
+      body = toBinary(ObservationSchema, observation);
     } catch (error) {
       throw invalid(`observations[${index}]`, messageOf(error));
     }
@@ -177,17 +251,6 @@ function encoded(drafts: Draft[], key: Key, idempotencyKey: string): Uint8Array[
       throw tooLarge(`${totalBytes} bytes or more`, MAX_WRITE_BYTES);
     return body;
   });
-}
-
-/** Under an idempotency key, a retry mints the same key in any client, and so is a replay. */
-function newKey(key: Key, idempotencyKey: string, index: number): string {
-  return createHash("sha256")
-    .update("neotoma.new.v1\n")
-    .update(key.publicKey)
-    .update(`${index}\n`)
-    .update(idempotencyKey || randomBytes(32))
-    .digest("hex")
-    .slice(0, 32);
 }
 
 function tooLarge(amount: string, limit: number) {

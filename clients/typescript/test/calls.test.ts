@@ -16,8 +16,9 @@ import {
 import { AccessService } from "neotoma-client/v1/access_service_pb";
 import { HistoryService } from "neotoma-client/v1/history_service_pb";
 import { Strategy } from "neotoma-client/v1/schema_pb";
+import { SchemaService } from "neotoma-client/v1/schema_service_pb";
 import { SourceService } from "neotoma-client/v1/source_service_pb";
-import { freshName, open, register, take } from "./fixtures.js";
+import { erasure, freshName, open, openAlone, register, take } from "./fixtures.js";
 
 function schemaPatch(entityType: string, strategies: Record<string, Strategy>) {
   const fields = Object.fromEntries(
@@ -201,6 +202,23 @@ test("only a write with a basis is of format 2", async (t) => {
   ]);
   const { dependents } = await client.stub(HistoryService).listDependents({ observationId });
   assert.equal(dependents.length, 4);
+});
+
+test("a sequence, bookkeeping and the erasure of one observation are of format 2", async (t) => {
+  const [client, entityType] = [await openAlone(t), freshName()];
+  const patches = [{ strict: false }, { bookkeeping: false }, { sequence: { textField: "text" } }];
+  for (const value of patches) {
+    await client.write([{ entityType, statement: { case: "schema", value } }]);
+  }
+  const { schema } = await client.stub(SchemaService).getSchema({ entityType });
+  assert.equal(schema?.sequence?.textField, "text");
+
+  const { entityId } = await client.store(entityType, { text: "kept" }, { key: "a" });
+  const { observationId } = await client.store(entityType, { text: "secret" }, { key: "a" });
+  await client.write([erasure(entityType, entityId, { observationId })]);
+  assert.equal((await client.get(entityId)).fields.text, "kept");
+  await client.write([erasure(entityType, entityId)]);
+  await assert.rejects(client.get(entityId), { code: "NOT_FOUND" });
 });
 
 test("a list takes groups, paths and several sort keys", async (t) => {

@@ -7,7 +7,7 @@ import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { TestContext } from "node:test";
-import { Client, type ClientOptions, type Event, Key, type Watch } from "neotoma-client";
+import { Client, type ClientOptions, Key, type Statement, type Watch } from "neotoma-client";
 import { Action } from "neotoma-client/v1/access_pb";
 import { AccessService } from "neotoma-client/v1/access_service_pb";
 
@@ -28,10 +28,29 @@ export function open(t: TestContext, options?: ClientOptions): Client {
   return client;
 }
 
-/** A new key that may read and write one type, which is also its name. */
-export async function register(owner: Client, name: string, maxTokenLifetimeSeconds = 0) {
+/** The owner, in a new space. */
+export async function openAlone(t: TestContext, space = freshName()): Promise<Client> {
+  await open(t).stub(AccessService).createSpace({ name: space });
+  return open(t, { space });
+}
+
+/** An erasure of an entity, one observation of it, or a source. */
+export function erasure(entityType: string, entityId: string, value = {}): Statement {
+  const entity = entityId ? ({ case: "entityId", value: entityId } as const) : undefined;
+  return { entityType, entity, statement: { case: "erase", value } };
+}
+
+/** A new key that may read and write some types: by default, the one that is also its name. */
+export async function register(
+  owner: Client,
+  name: string,
+  maxTokenLifetimeSeconds = 0,
+  types = [name],
+) {
   const key = Key.generate();
-  const grants = [Action.READ, Action.WRITE].map((action) => ({ action, entityType: name }));
+  const grants = types.flatMap((entityType) =>
+    [Action.READ, Action.WRITE].map((action) => ({ action, entityType })),
+  );
   await owner
     .stub(AccessService)
     .registerKey({ name, publicKey: key.publicKey, grants, maxTokenLifetimeSeconds });
@@ -39,7 +58,7 @@ export async function register(owner: Client, name: string, maxTokenLifetimeSeco
 }
 
 /** Leaves the loop, which ends the watch. */
-export async function take(watch: Watch, count: number): Promise<Event[]> {
+export async function take<T>(watch: Watch<T>, count: number): Promise<T[]> {
   const events = [];
   for await (const event of watch) {
     if (events.push(event) === count) break;

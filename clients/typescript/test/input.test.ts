@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { mkdirSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { test } from "node:test";
-import { Client, facts, type Input, Key } from "neotoma-client";
+import { Client, facts, type Input, Key, link } from "neotoma-client";
 import { freshName, open, scratchFolder } from "./fixtures.js";
 
 const cycle: Input[] = [];
@@ -63,6 +63,35 @@ test("bad options", async (t) => {
   await assert.rejects(client.watch({ kinds: ["fact" as "facts"] }), { message: /^kinds: "fact"/ });
   assert.throws(() => client.list("note", { where: [["n", "==" as "=", 1]] }), /where\[0\]/);
   assert.throws(() => new Client({ address: "http://127.0.0.1:1" }), /HOST:PORT/);
+});
+
+test("bad arguments to the other calls", async (t) => {
+  const client = open(t);
+  const id = `task_${"a".repeat(32)}`;
+  const refused: [() => unknown, RegExp][] = [
+    [() => client.link("ada", "knows", id), /^entityId: "ada" is not an entity's ID/],
+    [() => client.delete(id, { dryrun: true } as never), /^dryrun: No such option/],
+    [() => client.delete(id, { basedOn: [] } as never), /^basedOn: No such option/],
+    [() => client.write([link(facts("task", {}), "blocks", id)]), /does not come earlier/],
+    [() => client.links(id, { direction: "out" as never }), /^direction: "out" is not one of/],
+    [() => client.history(""), /^entityId: It is empty/],
+    [() => client.changes({ sourceId: "" }), /^sourceId: It is empty/],
+    [() => client.lookup(7 as never), /^identifier: Expected an object/],
+    [() => client.search("a", { mode: "fuzzy" as never }), /"fuzzy" is not one of keyword, /],
+    [() => client.search("a", { types: "task" as never }), /^types: Expected an array/],
+    [() => client.recall("a", { maxTokens: 5 }), /^maxTokens: .* 100 to 20000/],
+    [() => client.send("Hi", {}), /Name a recipient/],
+    [() => client.send("Hi", { to: ["a b"] }), /not an agent's name/],
+    [() => client.send("Hi", { conversation: id }), /not the ID of a conversation/],
+    [() => client.send("Hi", { about: id, replyTo: id }), /only one of/],
+    [() => client.messages({} as never), /Name the thread in one way/],
+    [() => client.watch({ cursorFile: true }), /Only a subscription has a file/],
+    [() => client.uploadSource(7 as never), /Expected a path, bytes or a stream.*not number/],
+    [() => client.uploadSource("Some words."), /^"Some words.": ENOENT/],
+  ];
+  for (const [call, message] of refused) {
+    await assert.rejects(async () => call(), { code: "INVALID_ARGUMENT", message });
+  }
 });
 
 test("a missing or damaged key file", async (t) => {
