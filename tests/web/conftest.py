@@ -1,11 +1,14 @@
 """One `neotoma web` for most tests, on a space of its own. The engine cannot matter to a client."""
 
+import asyncio
 import uuid
 from contextlib import ExitStack
 
 import pytest
 
 from neotoma import Client, Key
+from tests.harness.browser import NARROW, WIDE, headless_browser, running_loop
+from tests.harness.programs import find_program
 from tests.harness.web import Web
 from tests.web.calling import FRIENDLY_HOST, FRIENDLY_SITE, SPACE, http_client
 
@@ -70,3 +73,55 @@ def signed_in(web):
     with http_client(web) as client:
         client.get(web.link)
         yield client
+
+
+@pytest.fixture(scope="session")
+def _chromium():
+    """One for the process, with its loop and a tab for each `neotoma web`."""
+    with ExitStack() as running:
+        with running_loop(None):
+            browser = running.enter_context(headless_browser(find_program("chromium")))
+            loop = asyncio.get_running_loop()
+        yield browser, loop, {}
+        with running_loop(loop):
+            running.close()
+
+
+@pytest.fixture
+def tab_on(_chromium):
+    """Gives a wide tab that is signed in to a `Web`. A script's error fails the test."""
+    browser, loop, tabs = _chromium
+    used, errors = set(), []
+
+    def note(error):
+        errors.append(error)
+
+    def tab_of(web):
+        if web not in tabs:
+            tabs[web] = browser.new_page(base_url=web.url)
+            tabs[web].request.get(web.link, max_redirects=0)
+        if tabs[web] not in used:
+            used.add(tabs[web])
+            tabs[web].set_viewport_size(WIDE)
+            tabs[web].on("pageerror", note)
+        return tabs[web]
+
+    with running_loop(loop):
+        yield tab_of
+        for tab in used:
+            tab.remove_listener("pageerror", note)
+            tab.unroute_all()
+            tab.goto("about:blank")  # Or it would follow other tests' writes.
+    assert errors == []
+
+
+@pytest.fixture
+def tab(tab_on, web):
+    """On the space of `owner`. For the keyboard, see `press` in tests.harness.browser."""
+    return tab_on(web)
+
+
+@pytest.fixture
+def phone(tab):
+    tab.set_viewport_size(NARROW)
+    return tab

@@ -6,13 +6,9 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from tests.harness.browser import headless_browser
 from tests.harness.programs import ROOT, find_program
 from tests.harness.server import Server
 from tests.harness.web import Web
-
-# It only ends a hang.
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -24,18 +20,15 @@ def studio(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def tab(studio):
-    with Web(studio) as web, headless_browser(find_program("chromium")) as browser:
-        page = browser.new_page(base_url=web.url)
-        page.goto(web.link)
-        yield page
+def studio_web(studio):
+    with Web(studio) as web:
+        yield web
         assert web.log_text() == ""
 
 
 @pytest.fixture
-def page(tab):
-    yield tab
-    assert tab.page_errors() == []
+def page(tab_on, studio_web):
+    return tab_on(studio_web)
 
 
 def open_without_reloads(page, path):
@@ -51,6 +44,7 @@ def row(page, field):
 
 
 def test_find_an_entity_go_back_a_version_and_trace_a_field_to_its_source(page):
+    open_without_reloads(page, "/")
     page.keyboard.press("/")
     page.keyboard.type("calloway\n")
     page.get_by_role("link", name="Inés Calloway").click()
@@ -84,7 +78,7 @@ def test_resolve_a_conflict_and_undo_it(page, studio):
     owner.store("contact", {"title": "Intern"}, entity_id=ivo.entity_id)
     expect(page.get_by_role("button", name="Show changes")).to_be_visible()
     choice.click()
-    expect(page.locator("#notice")).to_contain_text("The entity has changed")
+    expect(page.locator("#message")).to_contain_text("The entity has changed")
     expect(page.get_by_role("button", name="Keep this: Intern")).to_be_visible()
 
     choice.click()

@@ -4,7 +4,10 @@ A browser signs in by a one-time link. Links and sessions both end with the proc
 """
 
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -17,14 +20,16 @@ from neotoma._client.prefixes import with_full_ids
 from neotoma._protocol.errors import NeotomaError
 from neotoma._web.gateway import Caller, download
 from neotoma._web.http import HttpError, is_same_origin, status_of
-from neotoma._web.inspector import activity, conflicts, entities
+from neotoma._web.inspector import activity, conflicts, entities, mending
 from neotoma._web.inspector import activity as settings
 from neotoma._web.inspector import entities as browsing
-from neotoma._web.inspector.visit import Visit
+from neotoma._web.inspector.acts import Done, Form, Ledger
+from neotoma._web.inspector.visit import Visit, url
 
 _SECRET_BYTES = 24
 
 Handler = Callable[..., Awaitable[Response]]
+Act = Callable[..., Coroutine[Any, Any, Done]]
 
 PAGES: dict[str, Handler] = {
     "/": browsing.overview,
@@ -44,6 +49,10 @@ PAGES: dict[str, Handler] = {
     "/keys": settings.keys,
     "/subscriptions": settings.subscriptions,
     "/peers": settings.peers,
+}
+
+ACTS: dict[str, Act] = {
+    "/undo": mending.undo,
 }
 
 
@@ -81,6 +90,8 @@ class SignIn:
 
 
 def inspector_app(caller: Caller, sign_in: SignIn) -> Starlette:
+    ledger = Ledger()
+
     def route(path: str, handler: Handler, method: str = "GET") -> Route:
         async def answer(request: Request) -> Response:
             visit = Visit(caller, request)
@@ -90,13 +101,22 @@ def inspector_app(caller: Caller, sign_in: SignIn) -> Starlette:
                 if method == "POST" and not is_same_origin(request.headers):
                     message = "Only the inspector's own pages may change anything."
                     raise NeotomaError("PERMISSION_DENIED", "FOREIGN_ORIGIN", message)
-                if path in PAGES:
+                visit.done = ledger.outcome(visit.text("done"))
+                if path in PAGES or path in ACTS:
                     await visit.begin()
                 return await handler(visit, **await caller.ask(with_full_ids, request.path_params))
             except NeotomaError as error:
                 return _problem(visit, error)
 
         return Route(path, answer, methods=[method])
+
+    async def perform(act: Act, visit: Visit, **arguments: str) -> Response:
+        form = await Form.read(visit.request)
+        done = await ledger.once(form.key, partial(act, visit, form, **arguments))
+        address = urlsplit(done.next_page or visit.request.headers.get("referer", ""))
+        parameters = dict(parse_qsl(address.query)) | {"done": form.key}
+        # Two slashes would name another site.
+        return RedirectResponse(url("/" + address.path.lstrip("/\\"), **parameters), 303)
 
     async def enter(request: Request) -> Response:
         response = RedirectResponse("/", 303)
@@ -119,6 +139,7 @@ def inspector_app(caller: Caller, sign_in: SignIn) -> Starlette:
 
     routes = [
         *(route(path, handler) for path, handler in PAGES.items()),
+        *(route(path, partial(perform, act), "POST") for path, act in ACTS.items()),
         route("/live", activity.live),
         route("/sources/{source_id}", lambda _, source_id: download(caller, source_id)),
         route("/conflicts/resolve", conflicts.resolve, "POST"),

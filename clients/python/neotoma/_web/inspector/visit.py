@@ -6,6 +6,7 @@ call them, so a page is rendered once to learn which labels it needs, and again 
 
 import asyncio
 import re
+import secrets
 import zlib
 from collections.abc import Iterable
 from datetime import date, datetime
@@ -33,6 +34,7 @@ from neotoma._documents.results import (
 )
 from neotoma._protocol.errors import NeotomaError, excerpt, invalid
 from neotoma._web.gateway import Caller
+from neotoma._web.inspector.acts import Done, fingerprint
 
 _DESCRIBING_FIELDS = ("email", "number", "external_id", "domain", "memo", "text", "body")
 # A key that a client minted, or that is another entity's ID, tells a person nothing.
@@ -114,6 +116,7 @@ TEMPLATES.filters |= {
     "coverage_in_words": coverage_in_words,
     "counted": counted,
     "day": _day,
+    "fingerprint": fingerprint,
     "hue": _hue,
     "shown": shown,
     "thousands": "{:,}".format,
@@ -133,6 +136,10 @@ class Visit:
         self.ask = caller.ask
         self.request = request
         self.page_token = self.text("page")
+        # It tells this page's forms from the same forms on any other showing of it.
+        self.once = secrets.token_hex(16)
+        self.done: Done | None = None
+        self._grants: list[str] = []
         self._frame: dict[str, Any] = {"space": caller.session.space, "me": None, "position": None}
         self._origins: dict[str, str] = {}
 
@@ -140,6 +147,22 @@ class Visit:
         """The position is read before the content, so that no change can fall between them."""
         instance, me = await asyncio.gather(self.ask(info), self.ask(whoami))
         self._frame |= {"me": me.name, "position": instance.position}
+        self._grants = me.grants
+
+    def may(self, action: str, entity_type: str | None = None) -> bool:
+        """Whether the key has a grant such as "correct" on a type, on "*", or by default on any."""
+        if action == "revert" and self.may("admin"):
+            return True
+        if entity_type is None:
+            return any(grant.startswith(f"{action}:") for grant in self._grants)
+        return f"{action}:*" in self._grants or f"{action}:{entity_type}" in self._grants
+
+    async def label(self, entity_id: str) -> str:
+        """For a message. Templates have `labels`."""
+        labels = Labels()
+        fallback = labels[entity_id]
+        await labels.look_up(self.caller)
+        return labels.get(entity_id, fallback)
 
     def text(self, parameter: str) -> str:
         return self.request.query_params.get(parameter, "")
@@ -150,7 +173,7 @@ class Visit:
 
     def changed_url(self, **parameters: object) -> str:
         """This page's address, from its first page on, with some parameters changed."""
-        kept = {**self.request.query_params, "page": None, "resolved": None}
+        kept = {**self.request.query_params, "page": None, "resolved": None, "done": None}
         return url(self.request.url.path, **(kept | parameters))
 
     def origin_name(self, origin: str) -> str:

@@ -1,10 +1,15 @@
-// Keeps a page up to date. All markup comes from the server, which has escaped it.
+// Keeps a page up to date, and sends its forms. All markup comes from the server, which has escaped it.
 
 const RETRY_MS = 1000;
 const LONGEST_RETRY_MS = 5000;
 const SHORTEST_REST_MS = 300;
 const SERVER_DOWN = "The Neotoma server is not answering. This page catches up once it is back.";
 const WEB_DOWN = "The inspector has stopped. Run neotoma web again, and open its new link.";
+const NOT_SENT = "The server is not answering, so that may not have been done. It is safe to try again.";
+// How long after a tap, and after its answer, the page takes no other.
+const TAP_REST_MS = 1000;
+const ANSWER_REST_MS = 400;
+const TYPED_IN = "input:not([type=range], [type=hidden]), select, textarea";
 
 const byId = (id) => document.getElementById(id);
 const main = byId("main");
@@ -18,7 +23,15 @@ let isRefreshing = false;
 let isStale = false;
 // Goes up with each thing that the person asks for, so that an older answer never overtakes it.
 let turn = 0;
-let shownMarkup = main.innerHTML;
+let isActing = false;
+let tappedAt = -Infinity;
+let shownMarkup = markupOf(document);
+
+/** Less the one part that differs each time. */
+function markupOf(page) {
+  const content = page.getElementById("main");
+  return content?.innerHTML.replaceAll(content.dataset.once, "");
+}
 
 function say(text) {
   if (byId("notice").textContent !== text) byId("notice").textContent = text;
@@ -52,29 +65,48 @@ async function load(url, options) {
   return { response, page: new DOMParser().parseFromString(html, "text/html") };
 }
 
-/** Swaps the content, and keeps the focus. */
-function show(page) {
+/** The controls, in forms that act, that no longer hold what they came with. */
+function edited() {
+  return [...main.querySelectorAll(`form[method=post] :is(${TYPED_IN})`)].filter((control) => {
+    if (control.matches("[type=checkbox], [type=radio]")) return control.checked !== control.defaultChecked;
+    if (!control.options) return control.value !== control.defaultValue;
+    return control.selectedIndex !== Math.max(0, [...control.options].findIndex((each) => each.defaultSelected));
+  });
+}
+
+/** Swaps the content. It keeps the focus and, unless it starts afresh, what was typed or opened. */
+function show(page, { afresh = false } = {}) {
   const next = page.getElementById("main");
   if (!next) return;
   Object.assign(main.dataset, next.dataset);
   byId("news").hidden = true;
   document.title = page.title;
-  if (next.innerHTML === shownMarkup) return;
-  shownMarkup = next.innerHTML;
+  if (markupOf(page) === shownMarkup && !afresh) return;
+  shownMarkup = markupOf(page);
 
   const focused = main.contains(document.activeElement) ? document.activeElement : null;
   const known = new Set([...main.querySelectorAll("li[id]")].map((row) => row.id));
+  const kept = afresh ? [] : [...edited(), ...main.querySelectorAll("details[open]")];
   main.replaceChildren(...next.childNodes);
   for (const row of main.querySelectorAll("li[id]")) row.classList.toggle("fresh", !known.has(row.id));
-  const twin = [...main.querySelectorAll("a, input, select")].find((each) =>
-    focused?.id ? each.id === focused.id : each.href && each.href === focused?.href,
-  );
-  twin?.focus({ preventScroll: true });
+  for (const { id, value, checked, open } of kept) {
+    if (byId(id)) Object.assign(byId(id), open ? { open } : { value, checked });
+  }
+  const twin = focused?.id
+    ? byId(focused.id)
+    : [...main.querySelectorAll("a")].find((each) => each.href === focused?.href);
+  if (twin) focus(twin, { preventScroll: true });
 }
 
+function focus(element, options) {
+  if (element.tabIndex < 0) element.tabIndex = -1;
+  element.focus(options);
+}
+
+/** A form must not change unseen under someone who is about to send it. */
 function isBusy() {
-  const isTyping = document.activeElement.matches("main input:not([type=range]), main select");
-  return isTyping || isPointerDown || !getSelection().isCollapsed;
+  const isInForm = document.activeElement.matches(`main :is(${TYPED_IN}, form[method=post] button)`);
+  return isInForm || isActing || edited().length > 0 || isPointerDown || !getSelection().isCollapsed;
 }
 
 function mayChange() {
@@ -91,7 +123,7 @@ async function refresh() {
     const [began, askedAt] = [performance.now(), turn];
     const loaded = await load(location.href);
     if (loaded && askedAt === turn) {
-      const isNews = loaded.page.getElementById("main")?.innerHTML !== shownMarkup;
+      const isNews = markupOf(loaded.page) !== shownMarkup;
       if (isNews && !mayChange()) byId("news").hidden = false;
       else show(loaded.page);
     }
@@ -124,9 +156,14 @@ function listen() {
   };
 }
 
-async function ask(url, options) {
+/** Shows what was held back, once whatever held it back is over. */
+function catchUp() {
+  if (!byId("news").hidden && mayChange()) refresh();
+}
+
+async function ask(url) {
   const askedAt = ++turn;
-  const loaded = await load(url, options);
+  const loaded = await load(url);
   return askedAt === turn ? loaded : null;
 }
 
@@ -146,7 +183,7 @@ async function slide(slider) {
     history.replaceState(null, "", url);
     const loaded = await ask(url);
     if (!loaded) break;
-    shownMarkup = loaded.page.getElementById("main").innerHTML;
+    shownMarkup = markupOf(loaded.page);
     for (const part of loaded.page.querySelectorAll("[data-versioned]")) {
       byId(part.id).replaceWith(part);
     }
@@ -154,19 +191,82 @@ async function slide(slider) {
   delete slider.dataset.loading;
 }
 
-async function post(form, button) {
+function refusal(text) {
+  return Object.assign(document.createElement("p"), { className: "refusal", textContent: text });
+}
+
+/** Replaces the message, which stays until it is dismissed. */
+function tell(...parts) {
+  byId("message").replaceChildren(...parts, byId("dismiss"));
+}
+
+function dismiss() {
+  const address = new URL(location.href);
+  address.searchParams.delete("done");
+  history.replaceState(null, "", address);
+  tell();
+}
+
+function clearRefusal() {
+  byId("refusal")?.remove();
+  for (const control of main.querySelectorAll("[aria-invalid]")) {
+    control.removeAttribute("aria-invalid");
+    control.removeAttribute("aria-describedby");
+  }
+}
+
+/** Gives the control, if the problem lies with one. */
+function refuseBeside(form, problem) {
+  const control = [...form.querySelectorAll(TYPED_IN)].find((each) => each.name === problem?.dataset.field);
+  if (!control) return null;
+  control.setAttribute("aria-invalid", "true");
+  control.setAttribute("aria-describedby", "refusal");
+  const note = Object.assign(refusal(problem.dataset.fault), { id: "refusal", role: "alert" });
+  (control.closest(".control") ?? form).append(note);
+  return control;
+}
+
+async function act(form, button) {
   const body = new URLSearchParams(new FormData(form, button));
-  main.inert = true; // A double click must not choose twice.
-  const loaded = await ask(form.action, { method: "POST", body });
-  main.inert = false;
-  if (!loaded) return;
-  if (loaded.response.ok) {
+  const items = () => [...main.querySelectorAll("[data-item]")];
+  const place = items().indexOf(form.closest("[data-item]"));
+  const focusInPlace = () => focus(items()[Math.min(place, items().length - 1)] ?? byId("message"));
+  turn += 1;
+  const loaded = await load(form.getAttribute("action"), { method: "POST", body });
+  turn += 1;
+  clearRefusal();
+  if (loaded?.response.redirected) {
+    const isElsewhere = new URL(loaded.response.url).pathname !== location.pathname;
     history.replaceState(null, "", loaded.response.url);
-    show(loaded.page);
-    byId("outcome")?.focus({ preventScroll: true });
-  } else {
-    await visit(location.href);
-    say(loaded.page.getElementById("problem")?.textContent ?? "That did not work.");
+    show(loaded.page, { afresh: true });
+    tell(...loaded.page.querySelectorAll("#message > :not(#dismiss)"));
+    if (isElsewhere) scrollTo(0, 0);
+    return isElsewhere ? focus(byId("message")) : focusInPlace();
+  }
+  const problem = loaded?.page.getElementById("problem");
+  const control = refuseBeside(form, problem);
+  if (control) return focus(control);
+  // An Undo that did not get through is still on offer.
+  const retry = !loaded && byId("message").contains(form) ? [form] : [];
+  if (problem?.dataset.code === "ABORTED") await visit(location.href);
+  tell(refusal(loaded ? (problem?.textContent ?? "That did not work.") : NOT_SENT), ...retry);
+  if (retry.length || !form.isConnected) focusInPlace();
+}
+
+async function submit(event) {
+  if (!event.target.matches(":is(#main, #message) form[method=post]")) return;
+  event.preventDefault();
+  if (isActing) return;
+  isActing = true;
+  const isTap = performance.now() - tappedAt < ANSWER_REST_MS;
+  document.body.classList.toggle("settling", isTap);
+  try {
+    await act(event.target, event.submitter);
+  } finally {
+    isActing = false;
+    const rest = Math.max(ANSWER_REST_MS, tappedAt + TAP_REST_MS - performance.now());
+    if (isTap) setTimeout(() => document.body.classList.remove("settling"), rest);
+    catchUp();
   }
 }
 
@@ -174,15 +274,18 @@ main.addEventListener("input", ({ target }) => {
   if (target.id === "version") slide(target);
   if (target.matches("[data-submits]")) visit(`?${new URLSearchParams(new FormData(target.form))}`);
 });
-main.addEventListener("submit", (event) => {
-  if (!event.target.matches("[data-in-place]")) return;
+addEventListener("submit", submit);
+addEventListener("click", (event) => {
+  if (event.detail && event.target.closest("form[method=post] button")) tappedAt = performance.now();
+});
+byId("dismiss").addEventListener("click", (event) => {
   event.preventDefault();
-  post(event.target, event.submitter);
+  dismiss();
+  main.focus({ preventScroll: true });
 });
-// The second click of a double click would land on whatever took the button's place.
-main.addEventListener("click", (event) => {
-  if (event.detail > 1 && event.target.closest("[data-in-place] button")) event.preventDefault();
-});
+for (const name of ["selectionchange", "focusout", "pointerup", "pointercancel"]) {
+  document.addEventListener(name, () => setTimeout(catchUp));
+}
 byId("news").addEventListener("click", () => visit(location.href));
 byId("live").addEventListener("click", () => {
   isPaused = !isPaused;
@@ -195,9 +298,13 @@ for (const name of ["pointerdown", "pointerup", "pointercancel"]) {
   });
 }
 addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target.matches("input:not([type=range]), select")) return;
-  event.preventDefault();
-  byId("q").select();
+  if (event.target.matches(TYPED_IN)) return;
+  if (event.key === "/") {
+    event.preventDefault();
+    byId("q").select();
+  } else if (event.key === "z" && (event.ctrlKey || event.metaKey) && !event.repeat) {
+    byId("undo")?.click();
+  }
 });
 document.addEventListener("visibilitychange", listen);
 listen();

@@ -1,0 +1,143 @@
+"""What every act shares: its form, its outcome, being done once, and the guard on a field."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any, Self, TypeVar
+from urllib.parse import parse_qsl
+
+from starlette.requests import Request
+
+from neotoma import Snapshot
+from neotoma._client.entities import get
+from neotoma._documents.results import to_json
+from neotoma._protocol.errors import NeotomaError, excerpt, invalid
+from neotoma._protocol.limits import MAX_VALUE_BYTES
+from neotoma._web.gateway import Caller
+from neotoma._web.http import read_body
+
+T = TypeVar("T")
+
+# Percent-encoding may triple a value.
+_MAX_FORM_BYTES = 4 * MAX_VALUE_BYTES
+_REMEMBERED_ACTS = 1000
+_GUARDED_ATTEMPTS = 4
+
+
+class Form(dict[str, str]):
+    """What was posted. A field that was not is empty."""
+
+    # The same for the same form of the same page, filled in the same way.
+    key: str
+
+    def __missing__(self, name: str) -> str:
+        return ""
+
+    @classmethod
+    async def read(cls, request: Request) -> Self:
+        body = await read_body(request, _MAX_FORM_BYTES)
+        try:
+            pairs = parse_qsl(body.decode(), keep_blank_values=True, errors="strict")
+        except UnicodeDecodeError:
+            raise invalid("", "The form is not UTF-8.") from None
+        form = cls((name, text.replace("\r\n", "\n")) for name, text in pairs)
+        if not form["once"]:
+            raise invalid("", "The form is incomplete. Load its page again.")
+        form.key = digest([request.url.path, request.url.query, form])
+        return form
+
+
+@dataclass(frozen=True, slots=True)
+class Undo:
+    """The act that takes another back."""
+
+    path: str
+    fields: Mapping[str, str]
+
+    @classmethod
+    def of(cls, observation_id: str) -> Self:
+        return cls("/undo", {"observation": observation_id})
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    message: str
+    undo: Undo | None = None
+    # By default, the page that the form was on.
+    next_page: str | None = None
+
+
+class Ledger:
+    """The latest acts, by the keys of their forms. Sessions end with the process, and so may this.
+
+    An act that failed is forgotten, so that it can be tried again. If it was stored all the same,
+    the server knows its idempotency key.
+    """
+
+    def __init__(self) -> None:
+        self._acts: dict[str, asyncio.Task[Done]] = {}
+
+    async def once(self, key: str, act: Callable[[], Coroutine[Any, Any, Done]]) -> Done:
+        task = self._acts.get(key)
+        if task is None or (task.done() and self.outcome(key) is None):
+            task = self._acts[key] = asyncio.create_task(_unless_stored(act))
+            if len(self._acts) > _REMEMBERED_ACTS:
+                del self._acts[next(iter(self._acts))]
+        return await asyncio.shield(task)
+
+    def outcome(self, key: str) -> Done | None:
+        task = self._acts.get(key)
+        if task is None or not task.done() or task.cancelled() or task.exception():
+            return None
+        return task.result()
+
+
+def fingerprint(snapshot: Snapshot, field: str) -> str:
+    """Of what a page shows of a field: its value, whether that is pinned, and its rivals."""
+    winner = snapshot.provenance.get(field)
+    rivals = [[claim.map_key, claim.value] for claim in snapshot.conflicts.get(field, [])]
+    return digest([field, snapshot.fields.get(field), winner and winner.kind, rivals])
+
+
+async def guarded(
+    caller: Caller,
+    entity_id: str,
+    field: str,
+    seen: str,
+    act: Callable[[Snapshot, int | None], Awaitable[T]],
+) -> T:
+    """Act if the field's fingerprint is `seen`. `act` is given the version to expect.
+
+    The server guards whole entities, so a write to another field means trying again. The last
+    attempt expects no version, or a busy agent could lock a person out for good.
+    """
+    attempts_left = _GUARDED_ATTEMPTS
+    while True:
+        attempts_left -= 1
+        snapshot = await caller.ask(get, entity_id)
+        if fingerprint(snapshot, field) != seen:
+            raise outdated(f"The field {excerpt(field)}")
+        try:
+            return await act(snapshot, snapshot.version if attempts_left else None)
+        except NeotomaError as error:
+            if error.reason != "VERSION_MISMATCH" or not attempts_left:
+                raise
+
+
+def outdated(subject: str) -> NeotomaError:
+    message = f"{subject} has changed since the page showed it. Look again, then decide."
+    return NeotomaError("ABORTED", "CHANGED_MEANWHILE", message)
+
+
+async def _unless_stored(act: Callable[[], Awaitable[Done]]) -> Done:
+    try:
+        return await act()
+    except NeotomaError as error:
+        if error.reason != "IDEMPOTENCY_KEY_REUSED":
+            raise
+        return Done("That was done already.")
+
+
+def digest(document: object) -> str:
+    return sha256(to_json(document).encode(errors="replace")).hexdigest()[:32]
