@@ -22,8 +22,19 @@ from tests.harness.web import Web
 from tests.harness.wire import Signer
 
 BATCH_SIZE = 500
-# So many accounts have a conflict, a rare word and a conversation, whatever the size of the space.
+# So many accounts have a rare word, whatever the size of the space.
 NOTABLE = 10
+# So many of each batch have conflicts, and so many a conversation, to pass every page's bound.
+DISPUTED, DISCUSSED = 150, 15
+# Views that ask the server for something else than their route's plain page does.
+VARIANTS = (
+    "/changes?source=heron",
+    "/search?q=hero",
+    "/search?q=billing",
+    f"/types/{ENTITY_TYPE}?sort=-renews",
+    f"/types/{ENTITY_TYPE}?where=renews>=2030-01-02",
+    f"/conflicts?type={ENTITY_TYPE}&field=email&writer=owner",
+)
 
 
 class Site:
@@ -36,7 +47,9 @@ class Site:
         self._server, self._netloc = server, urlsplit(web.url).netloc
         self._random, self._workload = random.Random(0), Workload()
         owner = server.client()
-        owner.define_schema(ENTITY_TYPE, {"renews": "date", "parent": "reference"})
+        owner.define_schema(
+            ENTITY_TYPE, {"renews": {"type": "date", "indexed": True}, "parent": "reference"}
+        )
         self._ids = [self._notable(owner, number) for number in range(NOTABLE)]
         self.pages = self._pages(owner)
         for _ in range(size // BATCH_SIZE):
@@ -96,7 +109,7 @@ class Site:
                 observation_id=entity.provenance["note"].observation_id,
             )
             pages[route] = path + queries.get(route, "")
-        return pages | {"/changes?source={name}": "/changes?source=heron"}
+        return pages | {path: path for path in VARIANTS}
 
     def _grow(self, owner: Client) -> None:
         drafts = []
@@ -106,7 +119,12 @@ class Site:
             drafts.append(
                 facts(ENTITY_TYPE, fields | {"renews": renews, "parent": parent}, key=key)
             )
-        self._ids += [result.entity_id for result in owner.write(drafts).results]
+        ids = [result.entity_id for result in owner.write(drafts).results]
+        rivals = {each: self._workload.record("").fields for each in ids[:DISPUTED]}
+        owner.write(facts(ENTITY_TYPE, it, entity_id=i, source="crm") for i, it in rivals.items())
+        for entity_id in ids[:DISCUSSED]:
+            owner.send("Is this right?", to=["owner"], about=entity_id)
+        self._ids += ids
 
 
 def run(lab: Lab) -> Iterator[Table]:
