@@ -7,7 +7,7 @@ from itertools import groupby
 
 from starlette.responses import Response
 
-from neotoma import Agent, Message, Reference
+from neotoma import Agent, Message, Reference, Snapshot
 from neotoma._client import graph, history
 from neotoma._client.access import list_keys
 from neotoma._client.conversations import CONVERSATION, MESSAGE, messages
@@ -22,6 +22,9 @@ from neotoma._web.inspector.visit import Visit
 from neotoma.v1.event_service_pb2 import WatchRequest
 
 _ROWS = 40
+# A page of conversations looks through messages until it has reached either.
+_FEWEST_THREADS = 10
+_MOST_MESSAGES = 400
 
 
 async def changes(visit: Visit) -> Response:
@@ -59,24 +62,38 @@ async def timeline(visit: Visit) -> Response:
 
 
 async def conversations(visit: Visit) -> Response:
-    """Found through the log, since a list of them would be in the order of their IDs."""
-    page = await visit.ask(
-        history.changes,
-        types=[MESSAGE],
-        kinds=["facts"],
-        newest_first=True,
-        page_size=_ROWS,
-        page_token=visit.page_token,
-    )
-    named = (entry.fields.get("conversation") for entry in page.items)
-    ids = list(dict.fromkeys(each.entity_id for each in named if isinstance(each, Reference)))
-    found = await visit.ask(get_many, ids)
-    # Merged conversations are one.
-    distinct = {found[each].entity_id: found[each] for each in ids if each in found}
-    active = [each for each in distinct.values() if each.type == CONVERSATION and not each.deleted]
-    endings = await asyncio.gather(*(_latest(visit, each.entity_id, 1) for each in active))
-    threads = [(each, ending.items) for each, ending in zip(active, endings, strict=True)]
-    return await visit.page("conversations", page=page, threads=threads)
+    """Found through the log, since a list of them would be in the order of their IDs. Each is shown
+    where its latest message is, and so on one page only."""
+    threads: dict[str, Snapshot] = {}
+    latest: dict[str, Message] = {}
+    rows: dict[str, tuple[Snapshot, Message]] = {}
+    page_token = visit.page_token
+    for _ in range(_MOST_MESSAGES // _ROWS):
+        page = await visit.ask(
+            history.changes,
+            types=[MESSAGE],
+            kinds=["facts"],
+            newest_first=True,
+            page_size=_ROWS,
+            page_token=page_token,
+        )
+        named = ((entry, entry.fields.get("conversation")) for entry in page.items)
+        entries = [(entry, to.entity_id) for entry, to in named if isinstance(to, Reference)]
+        if unknown := {thread_id for _, thread_id in entries} - threads.keys():
+            found = await visit.ask(get_many, unknown)
+            threads |= found
+            ids = [key for key, it in found.items() if it.type == CONVERSATION and not it.deleted]
+            endings = await asyncio.gather(*(_latest(visit, each, 1) for each in ids))
+            latest |= {i: last for i, end in zip(ids, endings, strict=True) for last in end.items}
+        for entry, thread_id in entries:
+            if last := latest.get(thread_id):
+                # One that was sent a moment ago is in no part of the log that has been read.
+                is_newer = not page_token and last.sent_at > page.items[0].recorded_at
+                if last.message_id == entry.entity_id or is_newer:
+                    rows.setdefault(last.message_id, (threads[thread_id], last))
+        if not (page_token := page.next_page_token) or len(rows) >= _FEWEST_THREADS:
+            break
+    return await visit.page("conversations", page=page, threads=list(rows.values()))
 
 
 async def conversation(visit: Visit, entity_id: str) -> Response:
