@@ -85,6 +85,12 @@ def list_observations(
     tokens = PageTokens(int, view, request)
     size, newest_first = page_size_of(request.page_size), request.newest_first
     after, up_to = _recorded_positions(view, request.recorded)
+    if (start := request.start_position) < 0:
+        raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, "`start_position` is negative.")
+    if start:
+        after, up_to = (
+            (after, min(up_to, start)) if newest_first else (max(after, start - 1), up_to)
+        )
     if (last := tokens.place()) is not None:
         after, up_to = (after, last - 1) if newest_first else (last, up_to)
     records = log.records(

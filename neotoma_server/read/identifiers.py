@@ -132,11 +132,14 @@ def list_duplicates(view: View, request: pb.ListDuplicatesRequest) -> pb.ListDup
 
     tokens = PageTokens(str, view, request)
     size = page_size_of(request.page_size)
-    shared = queries.shared_identifiers(
-        view.connection, view.space, types, among, after=tokens.place() or "", limit=size + 1
+    after = tokens.place() or ""
+    shared, stopped_at = queries.shared_identifiers(
+        view.connection, view.space, types, among, after, size + 1, request.scan_limit
     )
     response = pb.ListDuplicatesResponse()
     response.next_page_token = fill(response.groups, _groups(view, dict(shared)), tokens, size)
+    if stopped_at and not response.next_page_token:
+        response.next_page_token = tokens.token(stopped_at)
     return response
 
 

@@ -469,8 +469,12 @@ def shared_identifiers(
     among: Collection[str] | None,
     after: str,
     limit: int,
-) -> list[tuple[str, int]]:
-    """Identifiers that more than one live entity has, and how many have each."""
+    scan_limit: int = 0,
+) -> tuple[list[tuple[str, int]], str | None]:
+    """Identifiers that more than one live entity has, and how many have each.
+
+    With them comes the last identifier that was looked at, if `scan_limit` was reached.
+    """
     key, conditions = index_entries.c.key, []
     if types is not None:
         conditions.append(type_in(key, types))
@@ -479,11 +483,11 @@ def shared_identifiers(
             conditions += [key >= f"{only}_0", key < f"{only}_g"]
     if among is not None:
         conditions.append(key.in_(among))
-    query = (
-        select(key, func.count())
-        .where(index_entries.c.space == space, index_entries.c.index_name == IDENTIFIERS)
-        .where(key > after, *conditions)
-        .group_by(key)
-        .having(func.count() > 1)
+    scanned = select(key).where(
+        index_entries.c.space == space, index_entries.c.index_name == IDENTIFIERS
     )
-    return [(row[0], row[1]) for row in connection.execute(query.order_by(key).limit(limit))]
+    scanned, last = scanned.where(key > after, *conditions).order_by(key), None
+    if scan_limit and (last := connection.scalar(scanned.offset(scan_limit - 1).limit(1))):
+        scanned = scanned.where(key <= last)
+    query = scanned.add_columns(func.count()).group_by(key).having(func.count() > 1)
+    return [(row[0], row[1]) for row in connection.execute(query.limit(limit))], last

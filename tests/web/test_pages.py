@@ -8,13 +8,15 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from neotoma import Client, ExternalActor, GuestClient, Key, Reference
+from neotoma import Client, ExternalActor, GuestClient, Key, Reference, facts
 from neotoma._web.inspector.app import PAGES
 from tests.harness.web import Web
 from tests.web.calling import http_client
 
 SPACE = "markup"
 ALIKE = re.compile(r"(?<==)\d+|(?<=participant_)\w+|/entities/(?!thing)\w+/why.*|&version=\d+")
+# One of each will do, of these too.
+DEEDS = re.compile(r"\w+(?=/(undo|retract|delete|edit))|(?<=/edit\?field=).*")
 
 
 def markup(place):
@@ -57,7 +59,9 @@ def fill(owner, guest):
     merged, deleted, erased = (owner.store("thing", {"n": 1}, key=k).entity_id for k in "abc")
     owner.link(erased, "knows", thing)
     owner.link(thing, "knows", deleted, {"since": markup("property")})
-    owner.merge(merged, thing)
+    owner.merge(merged, thing, reason=markup("merging"))
+    twins = ({"email": "a@b.example", "name": name} for name in "ab")
+    owner.write([facts("contact", fields, key=fields["name"]) for fields in twins])
     owner.delete(deleted)
     owner.erase(owner.plan_erasure(erased))
     owner.set_policy("feedback", guests="read_own")
@@ -72,7 +76,7 @@ def crawl(browser, *paths):
     """By address. Of the many versions, fields and participants, it takes one of each."""
     pages, waiting, seen = {}, list(paths), set()
     for path in waiting:
-        if (likeness := ALIKE.sub("", path)) not in seen:
+        if (likeness := ALIKE.sub("", DEEDS.sub("", path))) not in seen:
             seen.add(likeness)
             response = browser.get(path)
             pages[path] = page = Page(response.text)
@@ -123,6 +127,7 @@ def test_stored_text_is_shown_as_text_and_nothing_comes_from_elsewhere(crawls):
         assert all(re.match("/(?!/)|#main$", address) for address in page.addresses), path
     text = "".join(page.text for page in full.values())
     places = "name,field,value,map key,element,key,source,locator,file,actor,reason,guest,message"
+    places += ",merging"
     assert [place for place in places.split(",") if markup(place) not in text] == []
 
 
@@ -161,3 +166,33 @@ def test_a_field_that_was_corrected_is_settled_by_a_correction(web, signed_in, o
     settled = owner.get(entity_id)
     assert (settled.fields, settled.conflicts) == ({"city": "Faro"}, {})
     assert settled.provenance["city"].kind == "correction"
+
+
+def text_of(browser, path):
+    return " ".join(Page(browser.get(path).text).text.split())
+
+
+def test_history_has_the_names_as_they_were(signed_in, owner, entity_type):
+    two, one = (owner.store(entity_type, {"name": n}, key=n).entity_id for n in ("Two", "One"))
+    owner.merge(one, two, reason="Same person.")
+    owner.correct(two, {"name": "Three"})
+    text = text_of(signed_in, f"/entities/{two}/history")
+    assert "Merged One into Two Same person." in text
+    assert "Facts on One" in text
+
+
+def test_each_element_of_a_set_is_credited_to_its_own_writer(signed_in, owner, agent, entity_type):
+    owner.define_schema(entity_type, {"tags": {"strategy": "union"}})
+    other = agent("write:*")
+    owner.store(entity_type, {"tags": ["red"]}, key="a")
+    thing = other.store(entity_type, {"tags": ["wide"]}, key="a").entity_id
+    text = text_of(signed_in, f"/entities/{thing}")
+    assert "red owner" in text and f"wide {other.whoami().name}" in text
+
+
+def test_a_reference_to_a_deleted_entity_is_marked(signed_in, owner, entity_type):
+    gone = owner.store(entity_type, {"name": "Gone"}, key="a").entity_id
+    thing = owner.store(entity_type, {"boss": Reference(gone)}, key="b").entity_id
+    assert "Gone deleted" not in text_of(signed_in, f"/entities/{thing}")
+    owner.delete(gone)
+    assert "Gone deleted" in text_of(signed_in, f"/entities/{thing}")

@@ -1403,9 +1403,12 @@ type ListDuplicatesRequest struct {
 	// Empty means every type that the caller may read.
 	EntityType string `protobuf:"bytes,2,opt,name=entity_type,json=entityType,proto3" json:"entity_type,omitempty"`
 	// Only the groups that this entity is in.
-	EntityId      string `protobuf:"bytes,3,opt,name=entity_id,json=entityId,proto3" json:"entity_id,omitempty"`
-	PageSize      int32  `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	EntityId  string `protobuf:"bytes,3,opt,name=entity_id,json=entityId,proto3" json:"entity_id,omitempty"`
+	PageSize  int32  `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Look through only about this many identifiers, so that the call is quick however large the
+	// space. A page may then be short, or empty, and still have a `next_page_token`. 0 means all.
+	ScanLimit     uint32 `protobuf:"varint,6,opt,name=scan_limit,json=scanLimit,proto3" json:"scan_limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1473,6 +1476,13 @@ func (x *ListDuplicatesRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *ListDuplicatesRequest) GetScanLimit() uint32 {
+	if x != nil {
+		return x.ScanLimit
+	}
+	return 0
 }
 
 type ListDuplicatesResponse struct {
@@ -2022,7 +2032,7 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\x02by\"t\n" +
 	"\x16LookUpEntitiesResponse\x122\n" +
 	"\tsnapshots\x18\x01 \x03(\v2\x14.neotoma.v1.SnapshotR\tsnapshots\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xa7\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xc6\x01\n" +
 	"\x15ListDuplicatesRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x1f\n" +
 	"\ventity_type\x18\x02 \x01(\tR\n" +
@@ -2030,7 +2040,9 @@ const file_neotoma_v1_entity_service_proto_rawDesc = "" +
 	"\tentity_id\x18\x03 \x01(\tR\bentityId\x12\x1b\n" +
 	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tR\tpageToken\"t\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x12\x1d\n" +
+	"\n" +
+	"scan_limit\x18\x06 \x01(\rR\tscanLimit\"t\n" +
 	"\x16ListDuplicatesResponse\x122\n" +
 	"\x06groups\x18\x01 \x03(\v2\x1a.neotoma.v1.DuplicateGroupR\x06groups\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"j\n" +

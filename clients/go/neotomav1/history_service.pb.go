@@ -504,10 +504,13 @@ type ListObservationsRequest struct {
 	// When this instance stored the observation.
 	Recorded *TimeRange `protobuf:"bytes,8,opt,name=recorded,proto3" json:"recorded,omitempty"`
 	// When its writer says it was observed.
-	Observed      *TimeRange `protobuf:"bytes,9,opt,name=observed,proto3" json:"observed,omitempty"`
-	NewestFirst   bool       `protobuf:"varint,10,opt,name=newest_first,json=newestFirst,proto3" json:"newest_first,omitempty"`
-	PageSize      int32      `protobuf:"varint,11,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string     `protobuf:"bytes,12,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	Observed    *TimeRange `protobuf:"bytes,9,opt,name=observed,proto3" json:"observed,omitempty"`
+	NewestFirst bool       `protobuf:"varint,10,opt,name=newest_first,json=newestFirst,proto3" json:"newest_first,omitempty"`
+	PageSize    int32      `protobuf:"varint,11,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken   string     `protobuf:"bytes,12,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Begin at this position: leave out what is before it or, with `newest_first`, after it. 0 means
+	// that nothing is left out.
+	StartPosition int64 `protobuf:"varint,13,opt,name=start_position,json=startPosition,proto3" json:"start_position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -624,6 +627,13 @@ func (x *ListObservationsRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *ListObservationsRequest) GetStartPosition() int64 {
+	if x != nil {
+		return x.StartPosition
+	}
+	return 0
 }
 
 type ListObservationsResponse struct {
@@ -2202,7 +2212,7 @@ const file_neotoma_v1_history_service_proto_rawDesc = "" +
 	"\x0eobservation_id\x18\x02 \x01(\tR\robservationId\"m\n" +
 	"\x16GetObservationResponse\x12*\n" +
 	"\x05entry\x18\x01 \x01(\v2\x14.neotoma.v1.LogEntryR\x05entry\x12'\n" +
-	"\x05bases\x18\x02 \x03(\v2\x11.neotoma.v1.BasisR\x05bases\"\xc6\x03\n" +
+	"\x05bases\x18\x02 \x03(\v2\x11.neotoma.v1.BasisR\x05bases\"\xed\x03\n" +
 	"\x17ListObservationsRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\x12\x1b\n" +
 	"\tentity_id\x18\x02 \x01(\tR\bentityId\x12!\n" +
@@ -2219,7 +2229,8 @@ const file_neotoma_v1_history_service_proto_rawDesc = "" +
 	" \x01(\bR\vnewestFirst\x12\x1b\n" +
 	"\tpage_size\x18\v \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\f \x01(\tR\tpageToken\"r\n" +
+	"page_token\x18\f \x01(\tR\tpageToken\x12%\n" +
+	"\x0estart_position\x18\r \x01(\x03R\rstartPosition\"r\n" +
 	"\x18ListObservationsResponse\x12.\n" +
 	"\aentries\x18\x01 \x03(\v2\x14.neotoma.v1.LogEntryR\aentries\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd4\x01\n" +

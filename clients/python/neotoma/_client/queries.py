@@ -198,6 +198,16 @@ def duplicates(
     return pages(session, _DUPLICATES, request, _groups)
 
 
+def duplicates_within(
+    session: Session, scan_limit: int, page_size: int, page_token: str
+) -> Operation[Page[DuplicateGroup]]:
+    """A page of `duplicates` that takes a bounded time, and so may be empty without being last."""
+    request = service.ListDuplicatesRequest(
+        space=session.space, scan_limit=scan_limit, page_size=page_size
+    )
+    return pages(session, _DUPLICATES, request, _groups, page_token)
+
+
 def conflicts(
     session: Session,
     type: str | None = None,

@@ -13,7 +13,7 @@ from neotoma._client.sources import upload_source
 from neotoma._client.steps import Operation
 from neotoma._protocol.errors import NeotomaError
 
-_NAME = "reason.txt"
+REASON_NAME = "reason.txt"
 _BLANKS = str.maketrans("01", " \t")
 
 
@@ -24,7 +24,7 @@ def source_id_of(reason: str) -> str:
 def store_reason(session: Session, reason: str) -> Operation[bool]:
     """False if these words have been erased."""
     try:
-        yield from upload_source(session, reason.encode(), name=_NAME)
+        yield from upload_source(session, reason.encode(), name=REASON_NAME)
     except NeotomaError as error:
         if error.reason != "SOURCE_ERASED":
             raise
@@ -37,4 +37,4 @@ def store_reason_anew(session: Session, reason: str, idempotency_key: str) -> Op
     seed = session.key.public_key + idempotency_key.encode() if idempotency_key else os.urandom(8)
     bits = f"{int.from_bytes(sha256(seed).digest()[:8]):064b}"
     content = f"{reason}\n{bits.translate(_BLANKS)}".encode()
-    return (yield from upload_source(session, content, name=_NAME)).source_id
+    return (yield from upload_source(session, content, name=REASON_NAME)).source_id

@@ -697,6 +697,7 @@ class ListDuplicatesRequest(_message.Message):
     ENTITY_ID_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    SCAN_LIMIT_FIELD_NUMBER: _builtins.int
     space: _builtins.str
     entity_type: _builtins.str
     """Empty means every type that the caller may read."""
@@ -704,6 +705,10 @@ class ListDuplicatesRequest(_message.Message):
     """Only the groups that this entity is in."""
     page_size: _builtins.int
     page_token: _builtins.str
+    scan_limit: _builtins.int
+    """Look through only about this many identifiers, so that the call is quick however large the
+    space. A page may then be short, or empty, and still have a `next_page_token`. 0 means all.
+    """
     def __init__(
         self,
         *,
@@ -712,10 +717,11 @@ class ListDuplicatesRequest(_message.Message):
         entity_id: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        scan_limit: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_id", b"entity_id", "entity_type", b"entity_type", "page_size", b"page_size", "page_token", b"page_token", "space", b"space"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_id", b"entity_id", "entity_type", b"entity_type", "page_size", b"page_size", "page_token", b"page_token", "scan_limit", b"scan_limit", "space", b"space"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -273,6 +273,7 @@ class ListObservationsRequest(_message.Message):
     NEWEST_FIRST_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    START_POSITION_FIELD_NUMBER: _builtins.int
     space: _builtins.str
     entity_id: _builtins.str
     """The history of this entity and of those merged into it, with the links made to them."""
@@ -285,6 +286,10 @@ class ListObservationsRequest(_message.Message):
     newest_first: _builtins.bool
     page_size: _builtins.int
     page_token: _builtins.str
+    start_position: _builtins.int
+    """Begin at this position: leave out what is before it or, with `newest_first`, after it. 0 means
+    that nothing is left out.
+    """
     @_builtins.property
     def entity_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -312,10 +317,11 @@ class ListObservationsRequest(_message.Message):
         newest_first: _builtins.bool = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        start_position: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["observed", b"observed", "recorded", b"recorded"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_id", b"entity_id", "entity_types", b"entity_types", "kinds", b"kinds", "newest_first", b"newest_first", "observed", b"observed", "page_size", b"page_size", "page_token", b"page_token", "recorded", b"recorded", "source_id", b"source_id", "source_name", b"source_name", "space", b"space", "writer_name", b"writer_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_id", b"entity_id", "entity_types", b"entity_types", "kinds", b"kinds", "newest_first", b"newest_first", "observed", b"observed", "page_size", b"page_size", "page_token", b"page_token", "recorded", b"recorded", "source_id", b"source_id", "source_name", b"source_name", "space", b"space", "start_position", b"start_position", "writer_name", b"writer_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

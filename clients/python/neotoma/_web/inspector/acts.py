@@ -22,7 +22,7 @@ T = TypeVar("T")
 # Percent-encoding may triple a value.
 _MAX_FORM_BYTES = 4 * MAX_VALUE_BYTES
 _REMEMBERED_ACTS = 1000
-_GUARDED_ATTEMPTS = 4
+_GUARDED_ATTEMPTS = 3
 
 
 class Form(dict[str, str]):
@@ -107,22 +107,30 @@ async def guarded(
     seen: str,
     act: Callable[[Snapshot, int | None], Awaitable[T]],
 ) -> T:
-    """Act if the field's fingerprint is `seen`. `act` is given the version to expect.
+    """Act if the field's fingerprint is `seen`. `act` is given the version to expect, if any."""
+
+    async def attempt(expects_version: bool) -> T:
+        snapshot = await caller.ask(get, entity_id)
+        if fingerprint(snapshot, field) != seen:
+            raise outdated(f"The field {excerpt(field)}")
+        return await act(snapshot, snapshot.version if expects_version else None)
+
+    return await persevering(attempt)
+
+
+async def persevering(attempt: Callable[[bool], Awaitable[T]]) -> T:
+    """Each attempt reads, checks and writes. It is told whether to expect the version that it read.
 
     The server guards whole entities, so a write to another field means trying again. The last
     attempt expects no version, or a busy agent could lock a person out for good.
     """
-    attempts_left = _GUARDED_ATTEMPTS
-    while True:
-        attempts_left -= 1
-        snapshot = await caller.ask(get, entity_id)
-        if fingerprint(snapshot, field) != seen:
-            raise outdated(f"The field {excerpt(field)}")
+    for _ in range(_GUARDED_ATTEMPTS):
         try:
-            return await act(snapshot, snapshot.version if attempts_left else None)
+            return await attempt(True)
         except NeotomaError as error:
-            if error.reason != "VERSION_MISMATCH" or not attempts_left:
+            if error.reason != "VERSION_MISMATCH":
                 raise
+    return await attempt(False)
 
 
 def outdated(subject: str) -> NeotomaError:

@@ -20,7 +20,7 @@ from neotoma._client.prefixes import with_full_ids
 from neotoma._protocol.errors import NeotomaError
 from neotoma._web.gateway import Caller, download
 from neotoma._web.http import HttpError, is_same_origin, status_of
-from neotoma._web.inspector import activity, conflicts, entities, mending
+from neotoma._web.inspector import activity, conflicts, editing, entities, mending
 from neotoma._web.inspector import activity as settings
 from neotoma._web.inspector import entities as browsing
 from neotoma._web.inspector.acts import Done, Form, Ledger
@@ -31,6 +31,17 @@ _SECRET_BYTES = 24
 Handler = Callable[..., Awaitable[Response]]
 Act = Callable[..., Coroutine[Any, Any, Done]]
 
+# Each has a page that shows what it would do, and that posts to its own address.
+_PLANS: dict[str, mending.Planner] = {
+    "/entities/{entity_id}/delete": mending.deletion,
+    "/entities/{entity_id}/restore": mending.restoration,
+    "/entities/{entity_id}/merge/{into_id}": mending.merger,
+    "/entities/{entity_id}/unmerge": mending.separation,
+    "/observations/{observation_id}/retract": mending.retraction,
+    "/observations/{observation_id}/reinstate": mending.reinstatement,
+    "/observations/{observation_id}/undo": mending.undoing,
+}
+
 PAGES: dict[str, Handler] = {
     "/": browsing.overview,
     "/search": browsing.search,
@@ -40,6 +51,10 @@ PAGES: dict[str, Handler] = {
     "/entities/{entity_id}/diff": entities.diff,
     "/entities/{entity_id}/why": entities.why,
     "/entities/{entity_id}/graph": entities.neighbours,
+    "/entities/{entity_id}/edit": editing.page,
+    "/entities/{entity_id}/duplicates": mending.merges,
+    **{path: partial(mending.review, planner) for path, planner in _PLANS.items()},
+    "/duplicates": mending.duplicates,
     "/observations/{observation_id}": entities.observation,
     "/conflicts": conflicts.conflicts,
     "/changes": activity.changes,
@@ -52,6 +67,8 @@ PAGES: dict[str, Handler] = {
 }
 
 ACTS: dict[str, Act] = {
+    "/entities/{entity_id}/edit": editing.save,
+    **{path: partial(mending.confirm, planner) for path, planner in _PLANS.items()},
     "/undo": mending.undo,
 }
 
@@ -140,6 +157,7 @@ def inspector_app(caller: Caller, sign_in: SignIn) -> Starlette:
     routes = [
         *(route(path, handler) for path, handler in PAGES.items()),
         *(route(path, partial(perform, act), "POST") for path, act in ACTS.items()),
+        route("/entities/{entity_id}/edit/preview", editing.preview, "POST"),
         route("/live", activity.live),
         route("/sources/{source_id}", lambda _, source_id: download(caller, source_id)),
         route("/conflicts/resolve", conflicts.resolve, "POST"),

@@ -5,10 +5,9 @@ call them, so a page is rendered once to learn which labels it needs, and again 
 """
 
 import asyncio
-import re
 import secrets
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable
 from datetime import date, datetime
 from typing import Any
 from urllib.parse import urlencode
@@ -19,13 +18,10 @@ from starlette.responses import HTMLResponse
 
 from neotoma import Reference, Snapshot
 from neotoma._client.access import whoami
-from neotoma._client.entities import get_many
+from neotoma._client.conversations import MESSAGE
 from neotoma._client.peers import list_peers
-from neotoma._client.schemas import get_schema
 from neotoma._client.spaces import info
-from neotoma._client.values import ENTITY_ID, entity_type_of
 from neotoma._documents.results import (
-    NAMING_FIELDS,
     ORIGIN_DIGITS,
     clipped,
     counted,
@@ -35,13 +31,8 @@ from neotoma._documents.results import (
 from neotoma._protocol.errors import NeotomaError, excerpt, invalid
 from neotoma._web.gateway import Caller
 from neotoma._web.inspector.acts import Done, fingerprint
-
-_DESCRIBING_FIELDS = ("email", "number", "external_id", "domain", "memo", "text", "body")
-# A key that a client minted, or that is another entity's ID, tells a person nothing.
-_MACHINE_KEY = re.compile(r"(\w+_)?[0-9a-f]{32,}")
-_MOST_LOOKED_UP = 300
-_MOST_SCHEMAS = 10
-_MOST_CHARACTERS = 90
+from neotoma._web.inspector.editors import is_same
+from neotoma._web.inspector.labels import Labels, label
 
 _HUES = 8
 
@@ -53,43 +44,6 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-
-
-class Labels(dict[str, str]):
-    """Notes the IDs that a template asks for, so that one call can then name them all."""
-
-    def __init__(self) -> None:
-        self.wanted: dict[str, None] = {}
-
-    def __missing__(self, entity_id: str) -> str:
-        if not ENTITY_ID.fullmatch(entity_id):
-            return entity_id
-        self.wanted[entity_id] = None
-        return f"{entity_type_of(entity_id)} {entity_id[-32:-26]}"
-
-    async def look_up(self, caller: Caller) -> None:
-        wanted = list(self.wanted)[:_MOST_LOOKED_UP]
-        found = await caller.ask(get_many, wanted, fields=NAMING_FIELDS + _DESCRIBING_FIELDS)
-        unnamed: dict[str, list[str]] = {}
-        for entity_id, snapshot in found.items():
-            if label := _label_of(snapshot):
-                self[entity_id] = clipped(label, _MOST_CHARACTERS)
-            else:
-                unnamed.setdefault(snapshot.type, []).append(entity_id)
-        for entity_type, entity_ids in list(unnamed.items())[:_MOST_SCHEMAS]:
-            await self._name_by_identity(caller, entity_type, entity_ids)
-
-    async def _name_by_identity(self, caller: Caller, entity_type: str, ids: list[str]) -> None:
-        try:
-            rules = (await caller.ask(get_schema, entity_type)).identity
-        except NeotomaError as error:
-            if error.reason != "SCHEMA_NOT_FOUND":
-                raise
-            return
-        for fields in rules[:1]:
-            for entity_id, snapshot in (await caller.ask(get_many, ids, fields=fields)).items():
-                if label := " · ".join(_texts(snapshot, fields)):
-                    self[entity_id] = clipped(label, _MOST_CHARACTERS)
 
 
 def url(path: str, /, **parameters: object) -> str:
@@ -126,6 +80,7 @@ TEMPLATES.filters |= {
 TEMPLATES.tests |= {
     "list": lambda value: isinstance(value, list),
     "reference": lambda value: isinstance(value, Reference),
+    "same": is_same,
     "timestamp": lambda value: isinstance(value, datetime),
 }
 
@@ -157,12 +112,21 @@ class Visit:
             return any(grant.startswith(f"{action}:") for grant in self._grants)
         return f"{action}:*" in self._grants or f"{action}:{entity_type}" in self._grants
 
+    def may_on(self, entity: Snapshot) -> Callable[[str], bool]:
+        """As `may`. A message is its sender's to change, except that an admin may delete it."""
+        if entity.type == MESSAGE:
+            return lambda action: action == "delete" and self.may("admin")
+        return lambda action: self.may(action, entity.type)
+
+    def require(self, action: str, entity_type: str) -> None:
+        """For a page that is of no use without the grant."""
+        if not self.may(action, entity_type):
+            message = f"That needs the grant {action}:{entity_type}."
+            raise NeotomaError("PERMISSION_DENIED", "NOT_GRANTED", message)
+
     async def label(self, entity_id: str) -> str:
         """For a message. Templates have `labels`."""
-        labels = Labels()
-        fallback = labels[entity_id]
-        await labels.look_up(self.caller)
-        return labels.get(entity_id, fallback)
+        return await label(self.caller, entity_id)
 
     def text(self, parameter: str) -> str:
         return self.request.query_params.get(parameter, "")
@@ -190,7 +154,7 @@ class Visit:
             await labels.look_up(self.caller)
         if self._origins:
             await self._name_origins()
-        if labels or self._origins:
+        if labels.wanted or self._origins:
             response = self.render(template, labels=labels, **context)
         return response
 
@@ -212,18 +176,3 @@ def whole_number(text: str, name: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 19):
         raise invalid(name, f"{excerpt(text)} is not a whole number.")
     return int(text)
-
-
-def _label_of(snapshot: Snapshot) -> str:
-    keys = [key for key in snapshot.keys if not _MACHINE_KEY.fullmatch(key)]
-    names = [*_texts(snapshot, NAMING_FIELDS), *keys, *_texts(snapshot, _DESCRIBING_FIELDS)]
-    return names[0] if names else ""
-
-
-def _texts(snapshot: Snapshot, fields: Iterable[str]) -> list[str]:
-    values = (snapshot.fields.get(name) for name in fields)
-    return [
-        shown(value)
-        for value in values
-        if not isinstance(value, Reference | list | dict | None) and str(value).strip()
-    ]

@@ -9,6 +9,7 @@ const NOT_SENT = "The server is not answering, so that may not have been done. I
 // How long after a tap, and after its answer, the page takes no other.
 const TAP_REST_MS = 1000;
 const ANSWER_REST_MS = 400;
+const PREVIEW_REST_MS = 250;
 const TYPED_IN = "input:not([type=range], [type=hidden]), select, textarea";
 
 const byId = (id) => document.getElementById(id);
@@ -23,6 +24,7 @@ let isRefreshing = false;
 let isStale = false;
 // Goes up with each thing that the person asks for, so that an older answer never overtakes it.
 let turn = 0;
+let previewTimer = null;
 let isActing = false;
 let tappedAt = -Infinity;
 let shownMarkup = markupOf(document);
@@ -92,6 +94,7 @@ function show(page, { afresh = false } = {}) {
   for (const { id, value, checked, open } of kept) {
     if (byId(id)) Object.assign(byId(id), open ? { open } : { value, checked });
   }
+  if (kept.length) previewSoon();
   const twin = focused?.id
     ? byId(focused.id)
     : [...main.querySelectorAll("a")].find((each) => each.href === focused?.href);
@@ -177,18 +180,36 @@ async function visit(url) {
 async function slide(slider) {
   if (slider.dataset.loading) return;
   slider.dataset.loading = "yes";
+  let loaded = null;
   for (let shown = null; shown !== slider.value; ) {
     shown = slider.value;
     const { url } = slider.list.options[shown].dataset;
     history.replaceState(null, "", url);
-    const loaded = await ask(url);
+    loaded = await ask(url);
     if (!loaded) break;
     shownMarkup = markupOf(loaded.page);
     for (const part of loaded.page.querySelectorAll("[data-versioned]")) {
-      byId(part.id).replaceWith(part);
+      byId(part.id).replaceWith(part.cloneNode(true));
     }
   }
   delete slider.dataset.loading;
+  // Out here the stops are far apart. The version's own page has them close together around it.
+  const isFar = "far" in (slider.list?.options[slider.value].dataset ?? {});
+  if (loaded && isFar && !isPointerDown) show(loaded.page, { afresh: true });
+}
+
+/** Fills in what a form would do, once its typing pauses. */
+function previewSoon() {
+  clearTimeout(previewTimer);
+  const timer = setTimeout(async () => {
+    const preview = byId("preview");
+    if (!preview) return;
+    const body = new URLSearchParams(new FormData(preview.closest("form")));
+    const loaded = await load(preview.dataset.source, { method: "POST", body });
+    if (timer !== previewTimer) return;
+    preview.replaceChildren(...(loaded?.response.ok ? loaded.page.body.childNodes : []));
+  }, PREVIEW_REST_MS);
+  previewTimer = timer;
 }
 
 function refusal(text) {
@@ -272,7 +293,12 @@ async function submit(event) {
 
 main.addEventListener("input", ({ target }) => {
   if (target.id === "version") slide(target);
+  if (target.matches("[aria-invalid]")) clearRefusal();
+  if (target.name !== "reason" && target.form?.contains(byId("preview"))) previewSoon();
   if (target.matches("[data-submits]")) visit(`?${new URLSearchParams(new FormData(target.form))}`);
+});
+main.addEventListener("change", ({ target }) => {
+  if (target.id === "version" && "far" in target.list.options[target.value].dataset) slide(target);
 });
 addEventListener("submit", submit);
 addEventListener("click", (event) => {
