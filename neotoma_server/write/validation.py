@@ -13,7 +13,7 @@ from neotoma.v1.observation_pb2 import Observation, Revert, Unrevert
 from neotoma.v1.write_pb2 import TIER_SIGNED, Resolution, SignedWrite, Writer
 from neotoma.v1.write_service_pb2 import CheckObservationsRequest, CheckObservationsResponse
 from neotoma_server.access.grants import Caller
-from neotoma_server.core.conversations import MESSAGE
+from neotoma_server.core.conversations import MESSAGE, Sending
 from neotoma_server.core.errors import Fault, Refusal, quoted
 from neotoma_server.core.identity import entity_id_by_key, entity_ids_by_rules, scoped_entity_id
 from neotoma_server.core.kinds import (
@@ -271,6 +271,8 @@ class _Checks:
         if sending and not (is_erasure or is_moderation or sending.is_by(self._writer)):
             message = f"Only its sender may change {entity.entity_id}. Reply to it instead."
             yield Fault(reasons.ERROR_REASON_NOT_THE_SENDER, "entity_id", message)
+        elif sending and statement == "restore" and not is_moderation:
+            yield from self._restoration_faults(own_id, sending)
         if not observation.HasField("expected_version"):
             return
         expected = observation.expected_version
@@ -279,6 +281,25 @@ class _Checks:
             state = f"is at version {version}" if version else "does not exist"
             message = f"Expected version {expected}, but {entity.entity_id} {state}. Read it again."
             yield Fault(reasons.ERROR_REASON_VERSION_MISMATCH, "expected_version", message)
+
+    def _restoration_faults(self, message_id: str, sending: Sending) -> Iterator[Fault]:
+        """The sender's own deletes are left aside, or one more would make the hiding its own."""
+        workspace = self._workspace
+        workspace.flush()
+        said = log.statements_by(
+            workspace.connection, workspace.space, [message_id], DELETION_KINDS
+        )
+        by_admins = (
+            record
+            for record in said
+            if not (
+                sending.is_by(record.write.writer) or workspace.catalog.reverts.covering(record)
+            )
+        )
+        latest = max(by_admins, key=lambda record: record.order, default=None)
+        if latest and latest.observation.HasField("delete"):
+            message = f"An admin has hidden {message_id}, so only an admin may restore it."
+            yield Fault(reasons.ERROR_REASON_NOT_GRANTED, "entity_id", message)
 
     def _named_faults(
         self, observation: Observation, entity_id: str, names: list[str]

@@ -2,14 +2,17 @@
 
 from hashlib import sha256
 
+import pytest
+
 from neotoma import Client
 from neotoma.v1.write_service_pb2 import WARNING_KIND_SENT_IN_PART
 from tests.access.parties import outcome
 from tests.harness.wire import text_facts
+from tests.server.raw import Refused
 
 
 def mark(party, kind, entity_id):
-    party.write(entity_type=entity_id.rsplit("_", 1)[0], entity_id=entity_id, **{kind: {}})
+    return party.write(entity_type=entity_id.rsplit("_", 1)[0], entity_id=entity_id, **{kind: {}})
 
 
 def test_a_guest_that_watches_from_the_start_hears_only_of_what_is_live(owner):
@@ -94,6 +97,28 @@ def test_an_admin_can_hide_any_message(owner):
     assert [message.body for message in guest.read_back(submitted).messages] == ["Abuse"]
 
 
+def test_its_sender_cannot_restore_a_message_that_an_admin_hid(owner):
+    sender = owner.agent("read:*", "write:*", "delete:*")
+    message_id = sender.store("message", body="Abuse")
+
+    def delete_and_restore():
+        mark(sender, "delete", message_id)
+        mark(sender, "restore", message_id)
+        assert not owner.get(message_id).deleted
+
+    delete_and_restore()
+    mark(owner, "delete", message_id)
+    assert outcome(mark, sender, "restore", message_id) == "NOT_GRANTED"
+    assert outcome(delete_and_restore) == "NOT_GRANTED"
+    assert owner.get(message_id).deleted
+
+    mark(owner, "restore", message_id)
+    delete_and_restore()
+    hiding = mark(owner, "delete", message_id)
+    owner.write(revert={"observation_ids": [hiding.observation_id]})
+    delete_and_restore()
+
+
 def test_uploading_the_bytes_of_a_hidden_source_tells_nothing_of_it(owner):
     source_id = sha256(b"terms").hexdigest()
 
@@ -112,6 +137,19 @@ def test_uploading_the_bytes_of_a_hidden_source_tells_nothing_of_it(owner):
     assert list(limited.call("ListSources").sources) == [own]
     for reader in owner, owner.agent("read:plan"):
         assert reader.call("GetSource", source_id=source_id).source == hidden
+
+
+def test_the_refusal_of_erased_bytes_is_the_same_whatever_they_were(owner):
+    limited, refusals = owner.agent("read:memo", "write:memo"), set()
+    for content, entity_type in (b"terms", "plan"), (b"minutes", "memo"):
+        upload = {"source_id": sha256(content).hexdigest(), "content": content}
+        owner.call("UploadSource", name=f"{entity_type}.pdf", **upload)
+        owner.write(entity_type=entity_type, erase={"source_id": upload["source_id"]})
+        with pytest.raises(Refused) as refused:
+            limited.call("UploadSource", **upload)
+        refusals.add((refused.value.reason, refused.value.message))
+    assert [reason for reason, _ in refusals] == ["SOURCE_ERASED"]
+    assert not owner.call("ListSources").sources
 
 
 def test_a_preview_shows_an_admin_nothing_that_it_may_not_read(owner):
