@@ -73,10 +73,7 @@ async def _serve(
     options: ServerOptions,
     on_ready: Callable[[str], None],
 ) -> None:
-    stop = asyncio.Event()
-    for signal_number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
-
+    stop = _stop_at_a_signal()
     parts = Parts(instance, replica, options)
     await parts.directory.refresh()
     await parts.database.finish_erasures()
@@ -102,9 +99,6 @@ async def _serve(
 
     await stop.wait()
     log.info("stopping")
-    last_resort = threading.Timer(MOST_STOPPING_SECONDS, _quit)
-    last_resort.daemon = True
-    last_resort.start()
     await health.servicer.enter_graceful_shutdown()
     links.cancel()
     await asyncio.wait([links], timeout=_LINKS_STOP_SECONDS)
@@ -115,6 +109,21 @@ async def _serve(
         task.cancel()
     await asyncio.wait([links, *background])
     await parts.watches.presence.flush()
+
+
+def _stop_at_a_signal() -> asyncio.Event:
+    """The grace runs from the signal, since a start can be held up by the database too."""
+    stop = asyncio.Event()
+
+    def on_signal() -> None:
+        stop.set()
+        last_resort = threading.Timer(MOST_STOPPING_SECONDS, _quit)
+        last_resort.daemon = True
+        last_resort.start()
+
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(signal_number, on_signal)
+    return stop
 
 
 def _quit() -> None:

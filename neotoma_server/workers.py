@@ -39,7 +39,9 @@ def run(options: ServerOptions, count: int, on_ready: Callable[[str, str], None]
     if not options.database_url:
         raise StartupError("Several workers need Postgres, so pass --database-url.")
     with sharing(options.data_dir):  # Migrate, and find any fault, once and not in each worker.
-        database = open_instance(options.data_dir, options.database_url).database
+        database = open_instance(
+            options.data_dir, options.database_url, stall_seconds=options.stall_seconds
+        ).database
         database.close()
     with _reserved(options.listen) as address, _pooled_metrics(options.metrics_listen):
         workers: list[BaseProcess] = []

@@ -1,8 +1,8 @@
 """What the server needs from an engine, and the bridge from the event loop to it.
 
 All database code is synchronous. It runs on a small pool of threads, or see `briefly`.
- Connections are in
-autocommit mode and transactions begin explicitly, so that both engines behave alike.
+Connections are in autocommit mode and transactions begin explicitly, so that both engines behave
+alike.
 
 A thread cannot be cancelled, so a read that nobody is waiting for any more is *abandoned*: the
 engine interrupts its statement, it may start no other, and its connection is thrown away.
@@ -214,8 +214,16 @@ class Database(ABC):
 
         Cancelling this stops the work, if it says how with `interrupted_by`.
         """
-        async with self._turns[space]:
+        turn = self._turns[space]
+        try:
+            async with asyncio.timeout(self.lock_wait_seconds):
+                await turn.acquire()
+        except TimeoutError:
+            raise lock_not_free() from None
+        try:
             return await _run_interruptibly(self._writers, work)
+        finally:
+            turn.release()
 
     def close(self) -> None:
         for threads in (self._readers, self._past_readers, self._writers, self._urgent):

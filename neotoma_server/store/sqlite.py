@@ -61,6 +61,7 @@ class Sqlite(Database):
         self._path = path
         # SQLite's own lock is polled, with sleeps. This one hands over at once.
         self._write_lock = threading.Lock()
+        self._holder: threading.Thread | None = None
         # It is only a hint. The file says whether it is, and may say so from before a crash.
         self._is_scrub_due = True
         self._scrubbing: asyncio.Task[None] | None = None
@@ -72,23 +73,31 @@ class Sqlite(Database):
 
     @contextmanager
     def _turn_to_write(self) -> Iterator[None]:
-        if not self._write_lock.acquire(timeout=self.lock_wait_seconds):
-            raise lock_not_free()
+        self._take_turn()
         try:
             yield
         finally:
+            self._give_up_turn()
+
+    def _take_turn(self) -> None:
+        if not self._write_lock.acquire(timeout=self.lock_wait_seconds):
+            raise lock_not_free()
+        self._holder = threading.current_thread()
+
+    def _give_up_turn(self) -> None:
+        """Work that has spared other spaces may have failed before it had its turn again."""
+        if self._holder is threading.current_thread():
+            self._holder = None
             self._write_lock.release()
 
     @contextmanager
     def sparing_other_spaces(self, connection: Connection) -> Iterator[None]:
         connection.commit()
-        self._write_lock.release()
-        try:
-            connection.exec_driver_sql(self.begin_reading)
-            yield
-            connection.commit()
-        finally:
-            self._write_lock.acquire()
+        self._give_up_turn()
+        connection.exec_driver_sql(self.begin_reading)
+        yield
+        connection.commit()
+        self._take_turn()
         connection.exec_driver_sql(self.begin_writing)
 
     @contextmanager

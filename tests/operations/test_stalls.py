@@ -1,6 +1,8 @@
 """A frozen server, a frozen database or a lock that stays taken stops nobody for long."""
 
+import asyncio
 import sqlite3
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -13,8 +15,10 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from neotoma import NeotomaError
 from neotoma.v1.write_service_pb2_grpc import WriteServiceStub
+from neotoma_server.core.errors import Refusal
 from neotoma_server.store import log
 from neotoma_server.store.postgres import Postgres
+from neotoma_server.store.sqlite import Sqlite
 from tests.harness.limits import frozen
 from tests.harness.server import Server
 from tests.harness.waiting import wait_until
@@ -105,6 +109,42 @@ def test_a_wait_for_a_lock_ends_and_health_shows_it(database_url, tmp_path):
 
         assert [write().position for write in writes] == [1, 2, 3]
         wait_until(lambda: is_serving(server, "writes"), "health")
+
+
+def test_an_upload_waits_for_those_before_it_no_longer_than_for_a_lock(tmp_path):
+    async def queue_up(database):
+        is_over = threading.Event()
+        first = asyncio.create_task(database.write_in_turn("default", lambda: is_over.wait(10)))
+        await asyncio.sleep(0)
+        with pytest.raises(Refusal, match="Gave up waiting for a lock"):
+            await database.write_in_turn("default", lambda: "stored")
+        is_over.set()
+        await first
+        return await database.write_in_turn("default", lambda: "stored")
+
+    with closing(Sqlite(tmp_path / "neotoma.db", stall_seconds=0.02)) as database:
+        assert asyncio.run(queue_up(database)) == "stored"
+
+
+def test_a_change_that_spared_other_spaces_gives_up_on_its_turn_and_frees_nobodys(tmp_path):
+    has_spared, is_taken = threading.Event(), threading.Event()
+
+    def change():
+        with database.writing() as connection, database.sparing_other_spaces(connection):
+            has_spared.set()
+            is_taken.wait(10)
+
+    database = Sqlite(tmp_path / "neotoma.db", stall_seconds=0.02)
+    with closing(database), ThreadPoolExecutor() as threads:
+        with database.migrating():
+            pass
+        changing = threads.submit(change)
+        has_spared.wait(10)
+        with database.writing():
+            is_taken.set()
+            assert isinstance(changing.exception(10), Refusal)
+            assert isinstance(threads.submit(change).exception(10), Refusal)
+        change()
 
 
 def test_a_frozen_postgres_fails_calls_and_holds_up_no_stop(own_postgres, tmp_path):
