@@ -31,7 +31,7 @@ from neotoma_server.core.names import (
 )
 from neotoma_server.core.records import Record, facts_of
 from neotoma_server.core.references import keys_that_may_refer_to, references_in
-from neotoma_server.read.mentions import Name, mentions_of, names_of, words_of
+from neotoma_server.read.mentions import Name, mentions_of, names_of, reasons_that_mention, words_of
 from neotoma_server.read.view import View
 from neotoma_server.store import entities, erasures, lineage, log, queries, sources
 from neotoma_server.store.bounded import chunks
@@ -65,12 +65,14 @@ def preview_erasure(
     own_citations = _tally(view, doomed)
     observations: list[pb.ErasableObservation] = []
     mentions: list[pb.ErasableObservation] = []
-    for record, name in _apart_from(view, request, found, _members(doomed)):
+    names = _names(view, request, found)
+    for record, name in _apart_from(view, request, names, _members(doomed)):
         is_taken = name is None or (request.with_mentions and not name.is_partial)
         (observations if is_taken else mentions).append(_erasable_observation(record, name))
         if is_taken and (source_id := record.observation.source.source_id):
             own_citations[source_id][type_of(record.entity_id)] += 1
-    cited = list(_sources(view, set(request.source_ids), own_citations))
+    mentioning = reasons_that_mention(view, names)
+    cited = list(_sources(view, set(request.source_ids), own_citations, mentioning))
 
     for field, items in (
         ("entities", named.values()),
@@ -113,8 +115,17 @@ def _check(view: View, request: pb.PreviewErasureRequest) -> None:
             raise Refusal(reasons.ERROR_REASON_INVALID_REQUEST, message)
 
 
+def _names(view: View, request: pb.PreviewErasureRequest, named: _Entities) -> set[Name]:
+    names = set(map(Name, request.names))
+    if request.find_mentions and request.entity_ids:
+        # A note that is erased along with a person is nobody whose name should be looked for.
+        entity_type = type_of(request.entity_ids[0])
+        names |= names_of(view, [each for each in named if type_of(each) == entity_type])
+    return names
+
+
 def _apart_from(
-    view: View, request: pb.PreviewErasureRequest, named: _Entities, doomed: _Entities
+    view: View, request: pb.PreviewErasureRequest, names: set[Name], doomed: _Entities
 ) -> Iterator[tuple[Record, Name | None]]:
     """The observations that were chosen, then those that mention a name, unless they go anyway."""
 
@@ -123,11 +134,6 @@ def _apart_from(
 
     chosen = set(request.observation_ids)
     yield from ((record, None) for record in _chosen(view, chosen) if stays(record))
-    names = set(map(Name, request.names))
-    if request.find_mentions and request.entity_ids:
-        # A note that is erased along with a person is nobody whose name should be looked for.
-        entity_type = type_of(request.entity_ids[0])
-        names |= names_of(view, [each for each in named if type_of(each) == entity_type])
     for mention in mentions_of(view, names):
         if stays(mention.record) and mention.record.observation_id not in chosen:
             yield mention
@@ -295,10 +301,10 @@ def _said_towards(view: View, members: _Entities) -> Iterator[Record]:
 
 
 def _sources(
-    view: View, named: set[str], own_citations: dict[str, Counter[str]]
+    view: View, named: set[str], own_citations: dict[str, Counter[str]], mentioning: dict[str, Name]
 ) -> Iterator[pb.ErasableSource]:
     connection, space, readable = view.connection, view.space, view.caller.readable_types()
-    for chunk in chunks(sorted({*named, *own_citations}), MAX_PAGE_SIZE):
+    for chunk in chunks(sorted({*named, *own_citations, *mentioning}), MAX_PAGE_SIZE):
         held = sources.described(connection, space, chunk, readable)
         by_id = {source.source_id: source for source in held}
         erased = erasures.erased_sources(connection, space, chunk)
@@ -313,10 +319,15 @@ def _sources(
             elif source_id in erased:
                 continue
             source = by_id.get(source_id, Source())
+            is_theirs = source_id in named or source_id in own_citations
+            name = Name("") if is_theirs else mentioning[source_id]
+            del citations[EVERYTHING]  # A revert that names no type reaches no limited peer.
             yield pb.ErasableSource(
                 source_id=source_id,
                 name=source.name,
                 size_bytes=source.size_bytes,
                 citing_types=sorted(citations),
                 other_citing_types=sorted(citations - own_citations.get(source_id, Counter())),
+                mention=name.text,
+                is_partial=name.is_partial,
             )

@@ -1,8 +1,10 @@
 """Finds where others have written down a person's names and identifiers.
 
 It reads the log, and not the search index: what was corrected, retracted or deleted is in no index,
-and holds the name all the same. A name matches as whole words, whatever their case and accents and
-whatever stands between them. A phone number matches by its last digits, however they are grouped.
+and holds the name all the same. So may the reasons that the log cites.
+
+A name matches as whole words, whatever their case and accents and whatever stands between them.
+A phone number matches by its last digits, however they are grouped.
 """
 
 import re
@@ -16,7 +18,7 @@ from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.kinds import ERASABLE_KINDS
 from neotoma_server.core.records import Record, facts_of
 from neotoma_server.read.view import View
-from neotoma_server.store import log
+from neotoma_server.store import log, sources
 
 _PERSONAL_NAME = re.compile("(full_?|display_?|nick_?|legal_?|maiden_?)?names?|alias(es)?")
 _PART_OF_A_NAME = re.compile("(first|last|given|family|sur)_?name")
@@ -86,8 +88,21 @@ def mentions_of(view: View, names: Collection[Name]) -> Iterator[Mention]:
     finder = _Finder(names)
     wanted = log.Filter(kinds=ERASABLE_KINDS, readable_types=view.caller.readable_types())
     for record in log.records(view.connection, view.space, wanted, up_to=view.head.position):
-        if found := finder.names_in(_texts_of(record.observation)):
-            yield Mention(record, min(found, key=lambda n: (n.is_partial, -len(n.text), n.text)))
+        if found := finder.best_name_in(_texts_of(record.observation)):
+            yield Mention(record, found)
+
+
+def reasons_that_mention(view: View, names: Collection[Name]) -> dict[str, Name]:
+    """By source. A link, a merge, a delete or a revert holds no reason, but cites one."""
+    if not names:
+        return {}
+    finder = _Finder(names)
+    reasons = sources.reasons(view.connection, view.space, view.caller.readable_types())
+    return {
+        source_id: found
+        for source_id, content in reasons
+        if (found := finder.best_name_in([content.decode(errors="replace")]))
+    }
 
 
 class _Finder:
@@ -100,8 +115,9 @@ class _Finder:
             if _PHONE.fullmatch(name.text):
                 self._by_last_digits[_last_digits(name.text)] = name
 
-    def names_in(self, texts: Iterable[str]) -> list[Name]:
-        return [name for text in map(_folded, texts) for name in self._names_in(text)]
+    def best_name_in(self, texts: Iterable[str]) -> Name | None:
+        found = (name for text in map(_folded, texts) for name in self._names_in(text))
+        return min(found, key=lambda n: (n.is_partial, -len(n.text), n.text), default=None)
 
     def _names_in(self, text: str) -> Iterator[Name]:
         anchors = self._by_first_word

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, Text, cast, delete, func, select, update
 
 from neotoma.v1.observation_pb2 import OBSERVATION_KIND_ERASE, OBSERVATION_KIND_LINK
-from neotoma_server.core.kinds import ERASABLE_KINDS
+from neotoma_server.core.kinds import ERASABLE_KINDS, REVERT_KINDS, types_of
 from neotoma_server.core.records import Record
 from neotoma_server.store import lineage, log, tables
 from neotoma_server.store.bounded import chunks
@@ -158,12 +158,17 @@ def reach_us(erasure: Record) -> int:
 def citations(
     connection: Connection, space: str, source_id: str, readable_types: Collection[str] | None
 ) -> Counter[str]:
-    """How many observations of each type cite the source."""
+    """How many observations of each type cite the source. A revert is of the types it reaches."""
     columns = observations.c
     query = select(columns.entity_type, func.count()).group_by(columns.entity_type)
     query = query.where(columns.space == space, HAS_SOURCE_ID, columns.source_id == source_id)
     rows = connection.execute(query.where(*_readable(readable_types)))
-    return Counter({row[0]: row[1] for row in rows})
+    counts = Counter({row[0]: row[1] for row in rows})
+    if counts.pop("", 0):
+        reverts = log.Filter(source_id=source_id, kinds=REVERT_KINDS)
+        for record in log.records(connection, space, reverts):
+            counts.update(types_of(record.observation))
+    return counts
 
 
 def said_of(

@@ -1,19 +1,27 @@
 """Sources, kept in the database in pieces, so that one backup holds everything."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import IO
 
 from sqlalchemy import ColumnElement, Connection, exists, insert, select
 
 from neotoma.v1.source_service_pb2 import Source
-from neotoma_server.core.limits import MIB
+from neotoma_server.core.limits import MAX_REASON_CHARACTERS, MIB
 from neotoma_server.core.values import microseconds, timestamp
 from neotoma_server.store import log
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.log import is_readable
-from neotoma_server.store.tables import observations, source_pieces, source_uploaders, sources
+from neotoma_server.store.tables import (
+    CLAIMS_NOTHING,
+    observations,
+    source_pieces,
+    source_uploaders,
+    sources,
+)
 
 PIECE_BYTES = MIB
+_MAX_REASON_BYTES = 4 * MAX_REASON_CHARACTERS
+_REASONS_PER_QUERY = 200
 
 
 def existing(
@@ -148,6 +156,24 @@ def _is_cited(space: str, readable_types: Collection[str]) -> ColumnElement[bool
         observations.c.source_id == sources.c.source_id,
         is_readable(readable_types),
     )
+
+
+def reasons(
+    connection: Connection, space: str, readable_types: Collection[str] | None
+) -> Iterator[tuple[str, bytes]]:
+    """The ID and content of each short source that anything but a claim cites."""
+    source_id, pieces, after = sources.c.source_id, source_pieces.c, ""
+    is_given = exists().where(
+        observations.c.space == space, observations.c.source_id == source_id, CLAIMS_NOTHING
+    )
+    if readable_types is not None:
+        is_given = is_given.where(is_readable(readable_types))
+    query = select(source_id, pieces.content).order_by(source_id).limit(_REASONS_PER_QUERY)
+    query = query.where(sources.c.space == space, sources.c.size_bytes <= _MAX_REASON_BYTES)
+    query = query.where(pieces.space == space, pieces.source_id == source_id, is_given)
+    while rows := connection.execute(query.where(source_id > after)).all():
+        yield from ((row.source_id, row.content) for row in rows)
+        after = rows[-1].source_id
 
 
 def piece_count(source: Source) -> int:

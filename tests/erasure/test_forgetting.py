@@ -86,3 +86,34 @@ def test_reasons_that_others_gave_about_an_entity_go_and_can_be_given_again(owne
     merged = next(entry for entry in owner.history(ed) if entry.kind == "merge")
     owner.download_source(merged.provenance.source_id, content := BytesIO())
     assert content.getvalue().rstrip() == b"duplicate"
+
+
+def test_reasons_given_about_other_things_are_listed_if_they_name_the_person(cli, owner, agent):
+    zoe = owner.store("contact", ZOE).entity_id
+    memo, firm = (owner.store(name, {"n": 1}, key="a") for name in ("memo", "firm"))
+    owner.delete(firm.entity_id, reason="Zoë Okafor has left it.")
+    owner.retract(memo.observation_id, reason="Okafor says no.")
+    owner.reinstate(memo.observation_id, reason="Nobody minds.")
+    owner.revert(owner.plan_revert(writer="owner", types=["memo"]), reason="By zo@example.com")
+    owner.revert(
+        owner.plan_revert(observation_ids=[firm.observation_id]), reason="Asked for by Zoe Okafor"
+    )
+
+    def reasons(plan):
+        return sorted((each.mention, each.is_partial, each.citing_types) for each in plan)
+
+    plan = owner.plan_erasure(zoe, with_sources=True)
+    assert plan.sources == []
+    assert reasons(plan.kept_sources) == [
+        ("Okafor", True, ["memo"]),
+        ("Zoë Okafor", False, []),
+        ("Zoë Okafor", False, ["firm"]),
+        ("zo@example.com", False, ["memo"]),
+    ]
+    limited = agent("erase:*", "read:contact", "read:memo").plan_erasure(zoe)
+    assert reasons(limited.kept_sources) == [("Okafor", True, ["memo"])]
+
+    shown = cli.text("erase", zoe, "--with-mentions", "--yes")
+    assert 'reason.txt, 15 bytes, which says "Okafor"' in shown.partition("by --source:")[2]
+    assert sorted(source.size_bytes for source in owner.sources()) == [13, 15]
+    owner.verify()

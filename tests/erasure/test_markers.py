@@ -1,6 +1,7 @@
 """Whatever took a person's text, once they are forgotten it is in no place that is called done."""
 
 from contextlib import closing
+from functools import partial
 from random import Random
 from types import SimpleNamespace
 
@@ -12,6 +13,10 @@ from tests.mirrors.test_folder import mirrored
 from tests.search.finding import searched
 
 MARKER = "zyxquoll"
+HOLDING_TEXT = {
+    *("observations", "entities", "cells", "keyframes", "index_entries", "links"),
+    *("sources", "source_pieces", "search_pages"),
+}
 SEEDS = {"sqlite": 1, "postgres": 2}
 
 
@@ -38,8 +43,17 @@ def in_a_correction(c, at):
 
 def in_what_was_taken_back(c, at):
     retracted, reverted = (c.store("contact", {n: at.text}, entity_id=at.any) for n in "xy")
-    c.retract(retracted.observation_id, reason="" if at.any != at.person else at.text)
-    c.revert(c.plan_revert(observation_ids=[reverted.observation_id]))
+    c.retract(retracted.observation_id, reason=f"{at.text} erred")
+    c.reinstate(retracted.observation_id, reason=f"{at.text} was right")
+    c.retract(retracted.observation_id)
+    plan = partial(c.plan_revert, observation_ids=[reverted.observation_id])
+    c.unrevert(c.revert(plan(), reason=f"{at.text} asks").observation_id, reason=f"{at.text} begs")
+    c.revert(plan())
+
+
+def in_a_split(c, at):
+    moved = c.store("contact", {"alter_ego": at.text}, entity_id=at.any)
+    c.split([moved.observation_id], new=True, reason=f"Not {at.text}'s")
 
 
 def in_links(c, at):
@@ -47,6 +61,7 @@ def in_links(c, at):
         c.link(near, "knows", far, {"from": at.text}, reason=f"{at.text} met")
         c.unlink(near, "knows", far, reason=f"{at.text} parted")
     c.link(at.other, "thanks", at.other, {"for": at.text})
+    c.link(at.other, "blames", at.other, reason=f"{at.text} says so")
 
 
 def in_merges(c, at):
@@ -57,8 +72,9 @@ def in_merges(c, at):
 
 
 def in_a_deletion(c, at):
-    c.delete(at.person, reason=f"{at.text} left")
-    c.restore(at.person, reason=f"{at.text} is back")
+    for entity_id in at.person, at.other:
+        c.delete(entity_id, reason=f"{at.text} left {entity_id}")
+        c.restore(entity_id, reason=f"{at.text} is back at {entity_id}")
 
 
 def in_references(c, at):
@@ -119,6 +135,7 @@ def test_the_marker_is_in_no_place_that_is_done(
         assert searched(owner, MARKER).hits
         mirrored(cli, mirror)
         assert files_holding(mirror, MARKER)
+        assert tables_holding(server, MARKER) >= HOLDING_TEXT
         if database:
             with closing(database), database.engine.connect() as connection:
                 connection.exec_driver_sql("ANALYZE")
@@ -134,7 +151,7 @@ def test_the_marker_is_in_no_place_that_is_done(
         assert files_holding(tmp_path, MARKER) == set()  # The server's log is among them.
         assert owner.get(other).fields["name"] == "Bo"
         owner.verify()
-    if database:
+    if database and not request.config.getoption("postgres_url"):  # Its log is out of reach.
         logged = request.getfixturevalue("postgres").log_text().lower()
         assert "insert into observations" in logged
         assert MARKER not in logged

@@ -257,7 +257,7 @@ type PreviewErasureResponse struct {
 	Entities []*ErasableEntity `protobuf:"bytes,1,rep,name=entities,proto3" json:"entities,omitempty"`
 	// The conversations and messages of the threads that are about those, or that refer to them.
 	ThreadEntities []*ErasableEntity `protobuf:"bytes,2,rep,name=thread_entities,json=threadEntities,proto3" json:"thread_entities,omitempty"`
-	// Those that were named, and those that what is to be erased cites.
+	// Those that were named, those that what is to be erased cites, and reasons that hold a name.
 	Sources []*ErasableSource `protobuf:"bytes,3,rep,name=sources,proto3" json:"sources,omitempty"`
 	// Other entities that link or refer to what is to be erased. Their own text may name it.
 	ReferrerIds []string `protobuf:"bytes,4,rep,name=referrer_ids,json=referrerIds,proto3" json:"referrer_ids,omitempty"`
@@ -523,8 +523,13 @@ type ErasableSource struct {
 	CitingTypes []string `protobuf:"bytes,4,rep,name=citing_types,json=citingTypes,proto3" json:"citing_types,omitempty"`
 	// Those of them in which an entity that is not to be erased cites it too.
 	OtherCitingTypes []string `protobuf:"bytes,5,rep,name=other_citing_types,json=otherCitingTypes,proto3" json:"other_citing_types,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The name or identifier that it holds, if it is listed only for that: it is the reason that was
+	// given for a statement about something else.
+	Mention string `protobuf:"bytes,6,opt,name=mention,proto3" json:"mention,omitempty"`
+	// That is only a key or a part of a name, which may mean somebody else.
+	IsPartial     bool `protobuf:"varint,7,opt,name=is_partial,json=isPartial,proto3" json:"is_partial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ErasableSource) Reset() {
@@ -590,6 +595,20 @@ func (x *ErasableSource) GetOtherCitingTypes() []string {
 		return x.OtherCitingTypes
 	}
 	return nil
+}
+
+func (x *ErasableSource) GetMention() string {
+	if x != nil {
+		return x.Mention
+	}
+	return ""
+}
+
+func (x *ErasableSource) GetIsPartial() bool {
+	if x != nil {
+		return x.IsPartial
+	}
+	return false
 }
 
 // Asks about every erasure that the space's log holds.
@@ -806,14 +825,17 @@ const file_neotoma_v1_erasure_service_proto_rawDesc = "" +
 	"\x11observation_count\x18\x04 \x01(\x03R\x10observationCount\x12\x1d\n" +
 	"\n" +
 	"link_count\x18\x05 \x01(\x03R\tlinkCount\x12'\n" +
-	"\x0fconversation_id\x18\x06 \x01(\tR\x0econversationId\"\xb1\x01\n" +
+	"\x0fconversation_id\x18\x06 \x01(\tR\x0econversationId\"\xea\x01\n" +
 	"\x0eErasableSource\x12\x1b\n" +
 	"\tsource_id\x18\x01 \x01(\tR\bsourceId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
 	"size_bytes\x18\x03 \x01(\x03R\tsizeBytes\x12!\n" +
 	"\fciting_types\x18\x04 \x03(\tR\vcitingTypes\x12,\n" +
-	"\x12other_citing_types\x18\x05 \x03(\tR\x10otherCitingTypes\"/\n" +
+	"\x12other_citing_types\x18\x05 \x03(\tR\x10otherCitingTypes\x12\x18\n" +
+	"\amention\x18\x06 \x01(\tR\amention\x12\x1d\n" +
+	"\n" +
+	"is_partial\x18\a \x01(\bR\tisPartial\"/\n" +
 	"\x17GetErasureStatusRequest\x12\x14\n" +
 	"\x05space\x18\x01 \x01(\tR\x05space\"L\n" +
 	"\x18GetErasureStatusResponse\x120\n" +

@@ -44,7 +44,7 @@ def erase(
         bool, typer.Option("--with-threads", help="Also the threads about them, or citing them.")
     ] = False,
     with_mentions: Annotated[
-        bool, typer.Option("--with-mentions", help="Also the observations that name them in full.")
+        bool, typer.Option("--with-mentions", help="Also whatever else names them in full.")
     ] = False,
     names: Annotated[
         list[str] | None,
@@ -151,15 +151,18 @@ def _verdict(places: "list[ErasurePlace]") -> str:
 def _described(plan: "ErasurePlan") -> Iterator[str]:
     whole = [_observation_line(each) for each in plan.mentions if not each.is_partial]
     in_part = [_observation_line(each) for each in plan.mentions if each.is_partial]
+    cited = [_source_line(each) for each in plan.kept_sources if not each.mention]
+    reasons = [_source_line(each) for each in plan.kept_sources if each.mention]
     sections: dict[str, Iterable[str]] = {
         "Entities to erase:": _entity_lines(plan.entities),
         "Observations to erase:": map(_observation_line, plan.observations),
         "Threads to erase:": _thread_lines(plan.threads),
         "Sources to erase:": map(_source_line, plan.sources),
         "Threads that stay, without --with-threads:": _thread_lines(plan.kept_threads),
-        "Sources that stay, without --with-sources:": map(_source_line, plan.kept_sources),
+        "Sources that stay, without --with-sources:": cited,
         "Mentions that stay, without --with-mentions:": _first(whole),
         "Possible mentions that stay, unless you add their IDs:": _first(in_part),
+        "Reasons that may name them, and stay unless you add them by --source:": _first(reasons),
         "Entities that stay, but refer to these and may name them:": _first(plan.referrer_ids),
     }
     for heading, lines in sections.items():
@@ -197,6 +200,8 @@ def _thread_lines(parts: "list[ErasableEntity]") -> Iterator[str]:
 
 def _source_line(source: "ErasableSource") -> str:
     facts = [source.name, counted(source.size_bytes, "byte")]
-    if source.other_citing_types:
+    if source.mention:
+        facts.append(f'which says "{source.mention}"')
+    elif source.other_citing_types:
         facts.append(f"also cited by other entities ({', '.join(source.other_citing_types)})")
     return f"{source.source_id}  {', '.join(filter(None, facts))}"

@@ -68,11 +68,15 @@ class ErasableSource:
     citing_types: list[str]
     # The types of the entities that cite it too, and are not erased.
     other_citing_types: list[str]
+    # As for an observation, if it is a reason that is listed only for a name that it holds.
+    mention: str | None = None
+    is_partial: bool = False
 
     @classmethod
     def from_message(cls, message: service.ErasableSource) -> Self:
         types = message.citing_types[:], message.other_citing_types[:]
-        return cls(message.source_id, message.name, message.size_bytes, *types)
+        mention = message.mention or None, message.is_partial
+        return cls(message.source_id, message.name, message.size_bytes, *types, *mention)
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,13 +183,16 @@ def plan_erasure(
             plan.entities.extend(map(ErasableEntity.from_message, response.entities))
             threads.extend(map(ErasableEntity.from_message, response.thread_entities))
             for source in map(ErasableSource.from_message, response.sources):
-                sources.setdefault(source.source_id, source)
+                if source.source_id not in sources or sources[source.source_id].mention:
+                    sources[source.source_id] = source
             plan.referrer_ids.extend(response.referrer_ids)
             plan.observations.extend(map(ErasableObservation.from_message, response.observations))
             plan.mentions.extend(map(ErasableObservation.from_message, response.mentions))
             response = yield Receive()
     for source in sources.values():
         is_taken = with_sources or source.source_id in named
+        if source.mention:
+            is_taken = with_mentions and not source.is_partial
         (plan.sources if is_taken else plan.kept_sources).append(source)
     # The parts go first, so that after an interruption their whole still finds the rest.
     is_part = set(parts).__contains__

@@ -24,17 +24,17 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n neotoma/v1/erasure_service.proto\x12\nneotoma.v1\"\xba\x01\n\x15PreviewErasureRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x12\n\nentity_ids\x18\x02 \x03(\t\x12\x12\n\nsource_ids\x18\x03 \x03(\t\x12\x14\n\x0cwith_threads\x18\x04 \x01(\x08\x12\x17\n\x0fobservation_ids\x18\x05 \x03(\t\x12\x15\n\rfind_mentions\x18\x06 \x01(\x08\x12\r\n\x05names\x18\x07 \x03(\t\x12\x15\n\rwith_mentions\x18\x08 \x01(\x08\"\xa8\x02\n\x16PreviewErasureResponse\x12,\n\x08\x65ntities\x18\x01 \x03(\x0b\x32\x1a.neotoma.v1.ErasableEntity\x12\x33\n\x0fthread_entities\x18\x02 \x03(\x0b\x32\x1a.neotoma.v1.ErasableEntity\x12+\n\x07sources\x18\x03 \x03(\x0b\x32\x1a.neotoma.v1.ErasableSource\x12\x14\n\x0creferrer_ids\x18\x04 \x03(\t\x12\x35\n\x0cobservations\x18\x05 \x03(\x0b\x32\x1f.neotoma.v1.ErasableObservation\x12\x31\n\x08mentions\x18\x06 \x03(\x0b\x32\x1f.neotoma.v1.ErasableObservation\"u\n\x13\x45rasableObservation\x12\x16\n\x0eobservation_id\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\x0e\n\x06\x66ields\x18\x03 \x03(\t\x12\x0f\n\x07mention\x18\x04 \x01(\t\x12\x12\n\nis_partial\x18\x05 \x01(\x08\"\x90\x01\n\x0e\x45rasableEntity\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x12\n\nmerged_ids\x18\x02 \x03(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12\x19\n\x11observation_count\x18\x04 \x01(\x03\x12\x12\n\nlink_count\x18\x05 \x01(\x03\x12\x17\n\x0f\x63onversation_id\x18\x06 \x01(\t\"w\n\x0e\x45rasableSource\x12\x11\n\tsource_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x03\x12\x14\n\x0c\x63iting_types\x18\x04 \x03(\t\x12\x1a\n\x12other_citing_types\x18\x05 \x03(\t\"(\n\x17GetErasureStatusRequest\x12\r\n\x05space\x18\x01 \x01(\t\"D\n\x18GetErasureStatusResponse\x12(\n\x06places\x18\x01 \x03(\x0b\x32\x18.neotoma.v1.ErasurePlace\"\x98\x01\n\x0c\x45rasurePlace\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x1c.neotoma.v1.ErasurePlaceKind\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\'\n\x05state\x18\x03 \x01(\x0e\x32\x18.neotoma.v1.ErasureState\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x15\n\ris_on_its_way\x18\x05 \x01(\x08*\xd6\x01\n\x10\x45rasurePlaceKind\x12\"\n\x1e\x45RASURE_PLACE_KIND_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x45RASURE_PLACE_KIND_TABLES\x10\x01\x12\x1e\n\x1a\x45RASURE_PLACE_KIND_INDEXES\x10\x02\x12\x1c\n\x18\x45RASURE_PLACE_KIND_FILES\x10\x03\x12$\n ERASURE_PLACE_KIND_STATEMENT_LOG\x10\x04\x12\x1b\n\x17\x45RASURE_PLACE_KIND_PEER\x10\x05*\x80\x01\n\x0c\x45rasureState\x12\x1d\n\x19\x45RASURE_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x45RASURE_STATE_DONE\x10\x01\x12\x19\n\x15\x45RASURE_STATE_PENDING\x10\x02\x12\x1e\n\x1a\x45RASURE_STATE_BEYOND_REACH\x10\x03\x32\xca\x01\n\x0e\x45rasureService\x12Y\n\x0ePreviewErasure\x12!.neotoma.v1.PreviewErasureRequest\x1a\".neotoma.v1.PreviewErasureResponse0\x01\x12]\n\x10GetErasureStatus\x12#.neotoma.v1.GetErasureStatusRequest\x1a$.neotoma.v1.GetErasureStatusResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n neotoma/v1/erasure_service.proto\x12\nneotoma.v1\"\xba\x01\n\x15PreviewErasureRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x12\n\nentity_ids\x18\x02 \x03(\t\x12\x12\n\nsource_ids\x18\x03 \x03(\t\x12\x14\n\x0cwith_threads\x18\x04 \x01(\x08\x12\x17\n\x0fobservation_ids\x18\x05 \x03(\t\x12\x15\n\rfind_mentions\x18\x06 \x01(\x08\x12\r\n\x05names\x18\x07 \x03(\t\x12\x15\n\rwith_mentions\x18\x08 \x01(\x08\"\xa8\x02\n\x16PreviewErasureResponse\x12,\n\x08\x65ntities\x18\x01 \x03(\x0b\x32\x1a.neotoma.v1.ErasableEntity\x12\x33\n\x0fthread_entities\x18\x02 \x03(\x0b\x32\x1a.neotoma.v1.ErasableEntity\x12+\n\x07sources\x18\x03 \x03(\x0b\x32\x1a.neotoma.v1.ErasableSource\x12\x14\n\x0creferrer_ids\x18\x04 \x03(\t\x12\x35\n\x0cobservations\x18\x05 \x03(\x0b\x32\x1f.neotoma.v1.ErasableObservation\x12\x31\n\x08mentions\x18\x06 \x03(\x0b\x32\x1f.neotoma.v1.ErasableObservation\"u\n\x13\x45rasableObservation\x12\x16\n\x0eobservation_id\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12\x0e\n\x06\x66ields\x18\x03 \x03(\t\x12\x0f\n\x07mention\x18\x04 \x01(\t\x12\x12\n\nis_partial\x18\x05 \x01(\x08\"\x90\x01\n\x0e\x45rasableEntity\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x12\n\nmerged_ids\x18\x02 \x03(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12\x19\n\x11observation_count\x18\x04 \x01(\x03\x12\x12\n\nlink_count\x18\x05 \x01(\x03\x12\x17\n\x0f\x63onversation_id\x18\x06 \x01(\t\"\x9c\x01\n\x0e\x45rasableSource\x12\x11\n\tsource_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x03\x12\x14\n\x0c\x63iting_types\x18\x04 \x03(\t\x12\x1a\n\x12other_citing_types\x18\x05 \x03(\t\x12\x0f\n\x07mention\x18\x06 \x01(\t\x12\x12\n\nis_partial\x18\x07 \x01(\x08\"(\n\x17GetErasureStatusRequest\x12\r\n\x05space\x18\x01 \x01(\t\"D\n\x18GetErasureStatusResponse\x12(\n\x06places\x18\x01 \x03(\x0b\x32\x18.neotoma.v1.ErasurePlace\"\x98\x01\n\x0c\x45rasurePlace\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x1c.neotoma.v1.ErasurePlaceKind\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\'\n\x05state\x18\x03 \x01(\x0e\x32\x18.neotoma.v1.ErasureState\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x15\n\ris_on_its_way\x18\x05 \x01(\x08*\xd6\x01\n\x10\x45rasurePlaceKind\x12\"\n\x1e\x45RASURE_PLACE_KIND_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x45RASURE_PLACE_KIND_TABLES\x10\x01\x12\x1e\n\x1a\x45RASURE_PLACE_KIND_INDEXES\x10\x02\x12\x1c\n\x18\x45RASURE_PLACE_KIND_FILES\x10\x03\x12$\n ERASURE_PLACE_KIND_STATEMENT_LOG\x10\x04\x12\x1b\n\x17\x45RASURE_PLACE_KIND_PEER\x10\x05*\x80\x01\n\x0c\x45rasureState\x12\x1d\n\x19\x45RASURE_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x45RASURE_STATE_DONE\x10\x01\x12\x19\n\x15\x45RASURE_STATE_PENDING\x10\x02\x12\x1e\n\x1a\x45RASURE_STATE_BEYOND_REACH\x10\x03\x32\xca\x01\n\x0e\x45rasureService\x12Y\n\x0ePreviewErasure\x12!.neotoma.v1.PreviewErasureRequest\x1a\".neotoma.v1.PreviewErasureResponse0\x01\x12]\n\x10GetErasureStatus\x12#.neotoma.v1.GetErasureStatusRequest\x1a$.neotoma.v1.GetErasureStatusResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'neotoma.v1.erasure_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ERASUREPLACEKIND']._serialized_start=1191
-  _globals['_ERASUREPLACEKIND']._serialized_end=1405
-  _globals['_ERASURESTATE']._serialized_start=1408
-  _globals['_ERASURESTATE']._serialized_end=1536
+  _globals['_ERASUREPLACEKIND']._serialized_start=1229
+  _globals['_ERASUREPLACEKIND']._serialized_end=1443
+  _globals['_ERASURESTATE']._serialized_start=1446
+  _globals['_ERASURESTATE']._serialized_end=1574
   _globals['_PREVIEWERASUREREQUEST']._serialized_start=49
   _globals['_PREVIEWERASUREREQUEST']._serialized_end=235
   _globals['_PREVIEWERASURERESPONSE']._serialized_start=238
@@ -43,14 +43,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ERASABLEOBSERVATION']._serialized_end=653
   _globals['_ERASABLEENTITY']._serialized_start=656
   _globals['_ERASABLEENTITY']._serialized_end=800
-  _globals['_ERASABLESOURCE']._serialized_start=802
-  _globals['_ERASABLESOURCE']._serialized_end=921
-  _globals['_GETERASURESTATUSREQUEST']._serialized_start=923
-  _globals['_GETERASURESTATUSREQUEST']._serialized_end=963
-  _globals['_GETERASURESTATUSRESPONSE']._serialized_start=965
-  _globals['_GETERASURESTATUSRESPONSE']._serialized_end=1033
-  _globals['_ERASUREPLACE']._serialized_start=1036
-  _globals['_ERASUREPLACE']._serialized_end=1188
-  _globals['_ERASURESERVICE']._serialized_start=1539
-  _globals['_ERASURESERVICE']._serialized_end=1741
+  _globals['_ERASABLESOURCE']._serialized_start=803
+  _globals['_ERASABLESOURCE']._serialized_end=959
+  _globals['_GETERASURESTATUSREQUEST']._serialized_start=961
+  _globals['_GETERASURESTATUSREQUEST']._serialized_end=1001
+  _globals['_GETERASURESTATUSRESPONSE']._serialized_start=1003
+  _globals['_GETERASURESTATUSRESPONSE']._serialized_end=1071
+  _globals['_ERASUREPLACE']._serialized_start=1074
+  _globals['_ERASUREPLACE']._serialized_end=1226
+  _globals['_ERASURESERVICE']._serialized_start=1577
+  _globals['_ERASURESERVICE']._serialized_end=1779
 # @@protoc_insertion_point(module_scope)

@@ -160,7 +160,7 @@ class PreviewErasureResponse(_message.Message):
 
     @_builtins.property
     def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___ErasableSource]:
-        """Those that were named, and those that what is to be erased cites."""
+        """Those that were named, those that what is to be erased cites, and reasons that hold a name."""
 
     @_builtins.property
     def referrer_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -284,10 +284,18 @@ class ErasableSource(_message.Message):
     SIZE_BYTES_FIELD_NUMBER: _builtins.int
     CITING_TYPES_FIELD_NUMBER: _builtins.int
     OTHER_CITING_TYPES_FIELD_NUMBER: _builtins.int
+    MENTION_FIELD_NUMBER: _builtins.int
+    IS_PARTIAL_FIELD_NUMBER: _builtins.int
     source_id: _builtins.str
     name: _builtins.str
     """Empty and 0 if its content is not here."""
     size_bytes: _builtins.int
+    mention: _builtins.str
+    """The name or identifier that it holds, if it is listed only for that: it is the reason that was
+    given for a statement about something else.
+    """
+    is_partial: _builtins.bool
+    """That is only a key or a part of a name, which may mean somebody else."""
     @_builtins.property
     def citing_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Erase it once under each of these, so that peers that are limited by type hear of it."""
@@ -304,10 +312,12 @@ class ErasableSource(_message.Message):
         size_bytes: _builtins.int = ...,
         citing_types: _abc.Iterable[_builtins.str] | None = ...,
         other_citing_types: _abc.Iterable[_builtins.str] | None = ...,
+        mention: _builtins.str = ...,
+        is_partial: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["citing_types", b"citing_types", "name", b"name", "other_citing_types", b"other_citing_types", "size_bytes", b"size_bytes", "source_id", b"source_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["citing_types", b"citing_types", "is_partial", b"is_partial", "mention", b"mention", "name", b"name", "other_citing_types", b"other_citing_types", "size_bytes", b"size_bytes", "source_id", b"source_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
