@@ -6,7 +6,7 @@ from neotoma.v1.write_pb2 import AcceptedWrite
 from tests.harness.wire import text_facts
 from tests.model import stories
 from tests.model.checks import Checks
-from tests.model.space import Space, kind_of, type_of, without_erased
+from tests.model.space import ERASABLE, Space, kind_of, type_of, without_erased
 from tests.model.test_arrival_order import told_elsewhere
 from tests.server.raw import Raw
 
@@ -15,13 +15,20 @@ def test_erasures_that_arrive_amid_what_they_take_leave_the_models_state(server)
     random = Random(4)
     erased = random.sample(sorted(stories.KEYS), 3)
     afresh = text_facts(type_of(erased[0]), stories.KEYS[erased[0]], {"title": "Afresh"})
-    writes = told_elsewhere(
-        random, [*([stories.about(i, erase={})] for i in erased), [afresh]], 0.12
-    )
+
+    def ending(story):
+        for _ in range(8):
+            yield story.single_erasures(3)
+        yield from ([stories.about(entity_id, erase={})] for entity_id in erased)
+        yield [afresh]
+
+    writes = told_elsewhere(random, ending, 0.12)
     told = [record for _, _, records in writes for record in records]
     assert {"revert", "unrevert"} <= set(map(kind_of, told))
     kept = without_erased(told)
-    assert {kind_of(r) for r in told if r not in kept} == {"facts", "correction", "link"}
+    assert {kind_of(r) for r in told if r not in kept} == {*ERASABLE}
+    spared = without_erased([r for r in told if not r.observation.erase.observation_id])
+    assert {kind_of(r) for r in spared if r not in kept} == {*ERASABLE}
     model = Space(kept)
 
     random.shuffle(writes)

@@ -15,6 +15,7 @@ from neotoma_server.core.identity import entity_id_by_key
 from tests.core import naive
 
 TIME_TYPES = (pb.FIELD_TYPE_DATE, pb.FIELD_TYPE_TIMESTAMP, pb.FIELD_TYPE_DATE_OR_TIMESTAMP)
+ERASABLE = ("facts", "correction", "link")
 DAY_US = 86_400 * 10**6
 _REDUCED = {}
 
@@ -49,7 +50,10 @@ def type_of(entity_id):
 
 
 def without_erased(records):
-    """An erasure takes what was accepted up to its own time, of its entity or linking to it."""
+    """An erasure takes what was accepted up to its own time, of its entity or linking to it.
+
+    One that names an observation takes only that, and only if it is on the entity itself.
+    """
     erasures = [record for record in records if kind_of(record) == "erase"]
     return [record for record in records if not any(erases(e, record) for e in erasures)]
 
@@ -62,7 +66,9 @@ def erases(erasure, record):
 
 def is_exposed_to(erasure, record):
     ends = {record.entity_id, record.to_entity_id} - {""}
-    return kind_of(record) in ("facts", "correction", "link") and erasure.entity_id in ends
+    if named := erasure.observation.erase.observation_id:
+        ends = {record.entity_id} if record.observation_id == named else set()
+    return kind_of(record) in ERASABLE and erasure.entity_id in ends
 
 
 def without_reverted(records):

@@ -20,7 +20,7 @@ from neotoma.v1.observation_pb2 import (
 from neotoma.v1.value_pb2 import Value
 from neotoma_server.core.identity import entity_id_by_key
 from tests.core.histories import STRATEGIES, list_of, value_of
-from tests.model.space import hash_of_source, kind_of, type_of
+from tests.model.space import ERASABLE, hash_of_source, kind_of, type_of
 
 PERSON, FIRM = "person", "firm"
 KEYS = {
@@ -104,6 +104,26 @@ class Story:
             yield self.reverts()
             self.now_us += TICK_US
             yield [self._any()]
+
+    def erasures(self):
+        """One write, of whole entities or of single observations."""
+        if self.random.random() < 0.4:
+            entity_ids = self.random.sample(sorted(KEYS), self.random.choice([1, 1, 2]))
+            return [about(entity_id, erase={}) for entity_id in entity_ids]
+        return self.single_erasures(self.random.choice([1, 1, 3]))
+
+    def single_erasures(self, count):
+        """Often of what another observation names, or of what has yet to spread."""
+        named = {name for record in self.records for name in _named_by(record.observation)}
+        erasable = [record for record in self.records if kind_of(record) in ERASABLE]
+        pools = [
+            erasable[-6:],
+            [record for record in erasable if record.observation_id in named],
+            *([record for record in erasable if kind_of(record) == kind] for kind in ERASABLE),
+        ]
+        pools = self.random.choices([*filter(None, pools)], k=count) if erasable else []
+        chosen = {record.observation_id: record for record in map(self.random.choice, pools)}
+        return [about(r.entity_id, erase={"observation_id": name}) for name, r in chosen.items()]
 
     def some_time_us(self):
         """Often exactly that of an observation."""
@@ -291,6 +311,11 @@ class Story:
         fields.setdefault(indexed, {})["indexed"] = choice([True, True, False])
         entity_type = PERSON if name == "employer" else choice([PERSON, PERSON, FIRM])
         return Observation(entity_type=entity_type, schema=pb.SchemaPatch(fields=fields))
+
+
+def _named_by(observation):
+    retracted = observation.retract.observation_id
+    return [*observation.supersedes, retracted, *observation.revert.observation_ids]
 
 
 def about(entity_id, **statement):

@@ -9,7 +9,7 @@ from neotoma.v1.snapshot_pb2 import AsOf
 from neotoma.v1.write_pb2 import Receipt
 from tests.model import stories
 from tests.model.checks import Checks
-from tests.model.space import Space, kind_of
+from tests.model.space import Space, kind_of, without_erased
 from tests.model.writers import signed_with_records
 from tests.server.raw import Refused
 
@@ -60,17 +60,23 @@ class Telling:
         accepted_at_us = Receipt.FromString(reply.receipt.receipt).accepted_at.ToMicroseconds()
         write = replace(records[0].write, accepted_at_us=accepted_at_us)
         self.story.records += [replace(record, write=write) for record in records]
+        if kind_of(records[0]) == "erase":  # It changes the past too.
+            self.snapshots_by_position.clear()
+
+    def _model(self, position=None, valid_at_us=None):
+        kept = without_erased(self.story.records)
+        return Space([r for r in kept if position is None or r.position <= position], valid_at_us)
 
     def _refusals_of(self, record):
-        """A revert may have taken away an entity."""
-        model, reasons = Space(self.story.records), {*REFUSALS.get(kind_of(record), ())}
+        """A revert or an erasure may have taken away an entity."""
+        model, reasons = self._model(), {*REFUSALS.get(kind_of(record), ())}
         ends = {record.entity_id, record.to_entity_id, record.observation.merge.into_entity_id}
         if any(model.survivor(end) not in model.entities for end in ends - {""}):
             reasons.add("ENTITY_NOT_FOUND")
         return reasons
 
     def check_the_present(self):
-        model, checks = Space(self.story.records), self.checks
+        model, checks = self._model(), self.checks
         self.snapshots_by_position[len(self.story.records)] = checks.snapshots(model)
         last = self.story.records[-1].entity_id or stories.BUSY
         for entity_id in (last, self.random.choice(stories.FIRMS)):
@@ -83,8 +89,8 @@ class Telling:
 
     def check_positions(self, step):
         for position in range(0, len(self.story.records) + 1, step):
-            before = Space(self.story.records[: max(position - 1, 0)]).entities
-            model, as_of = Space(self.story.records[:position]), AsOf(known_at_position=position)
+            before = self._model(position - 1).entities
+            model, as_of = self._model(position), AsOf(known_at_position=position)
             snapshots = self.checks.snapshots(model, as_of)
             # Positions inside a write were never the present.
             assert snapshots == self.snapshots_by_position.get(position, snapshots), position
@@ -98,12 +104,11 @@ class Telling:
                 self._check_links(model, as_of)
 
     def check_a_valid_time(self):
-        records, time_us, as_of = self.story.records, self.story.some_time_us(), AsOf()
+        position, time_us, as_of = None, self.story.some_time_us(), AsOf()
         as_of.valid_at.FromMicroseconds(time_us)
         if self.random.random() < 0.5:
-            as_of.known_at_position = self.random.randrange(len(records))
-            records = records[: as_of.known_at_position]
-        model = Space(records, valid_at_us=time_us)
+            as_of.known_at_position = position = self.random.randrange(len(self.story.records))
+        model = self._model(position, time_us)
         self.checks.snapshots(model, as_of)
         self.checks.query(model, as_of)
         self._check_links(model, as_of)

@@ -33,12 +33,12 @@ MORE_STORIES = [(100 + seed, 0.2) for seed in range(int(os.environ.get("MODEL_SE
 
 
 def told_elsewhere(random, ending, revert_chance=0):
-    """A story's writes as (signed write, receipt, records)."""
+    """A story's writes as (signed write, receipt, records). `ending` gives it its last writes."""
     story, origin, writes = stories.Story(random, revert_chance), Key.generate(), []
     keys = {name: Key.generate() for name in ("first", "second", "third")}
-    for scenes in (story.writes(WRITES), ending):
+    for is_ending, scenes in enumerate((story.writes(WRITES), ending(story))):
         for observations in scenes:
-            story.now_us += stories.TICK_US * (scenes is ending)
+            story.now_us += stories.TICK_US * is_ending
             name = random.choice(sorted(keys))
             signed, records = signed_with_records(
                 story, observations, name, keys[name], instance_id_of(origin.public_key)
@@ -95,7 +95,7 @@ def merges_in_a_cycle():
 @pytest.mark.parametrize(("seed", "revert_chance"), [(2, 0.15), (9, 0), *MORE_STORIES])
 def test_any_order_of_arrival_gives_the_models_state(server, seed, revert_chance):
     random = Random(seed)
-    writes = told_elsewhere(random, merges_in_a_cycle() if seed % 2 else [], revert_chance)
+    writes = told_elsewhere(random, lambda _: merges_in_a_cycle() * (seed % 2), revert_chance)
     model = Space([record for _, _, records in writes for record in records])
     orders = [writes, writes[::-1], *(random.sample(writes, len(writes)) for _ in range(2))]
     assert len({kind_of(record) for _, _, records in writes for record in records}) > 8

@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 from neotoma import signing
 from neotoma.keys import Key
-from neotoma.v1.observation_pb2 import Observation, ObservationKind
+from neotoma.v1.observation_pb2 import ObservationKind
 from neotoma.v1.peer_pb2 import PEER_DIRECTION_RECEIVE, PEER_DIRECTION_SEND, Peer
 from neotoma.v1.replication_service_pb2 import Batch
 from neotoma.v1.write_pb2 import Receipt, SignedWrite
@@ -267,10 +267,10 @@ class Simulation:
                 assert reply.replayed
 
     def erase(self, node):
-        entity_ids = self.random.sample(sorted(stories.KEYS), self.random.choice([1, 1, 2]))
+        self.story.records = node.records()
         self.story.now_us += stories.TICK_US
-        erasures = [Observation(entity_type=type_of(i), entity_id=i, erase={}) for i in entity_ids]
-        self.write(node, erasures)
+        if erasures := self.story.erasures():
+            self.write(node, erasures)
 
     def revert(self, node):
         self.story.records = [r for r in node.records() if not r.observation.schema.built_in]
