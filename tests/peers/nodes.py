@@ -1,8 +1,11 @@
 """One instance, run in this process on a real SQLite file, with a clock and faults to order."""
 
+import asyncio
 import sqlite3
 from contextlib import closing
 from functools import cached_property
+from hashlib import sha256
+from io import BytesIO
 
 from google.protobuf.message_factory import GetMessageClass
 from sqlalchemy import event
@@ -11,6 +14,7 @@ from neotoma.keys import OWNER, Key, key_path
 from neotoma.v1 import peer_service_pb2 as pb
 from neotoma.v1.access_pb2 import Action
 from neotoma.v1.peer_pb2 import Peer
+from neotoma.v1.source_service_pb2 import Source
 from neotoma.v1.write_service_pb2 import WriteRequest
 from neotoma_server.access import peers
 from neotoma_server.access.grants import Caller
@@ -26,8 +30,10 @@ from neotoma_server.store.sqlite import Sqlite
 from neotoma_server.sync.cursors import resume_under
 from neotoma_server.sync.receiver import commit_batch, screen
 from neotoma_server.sync.sender import next_batch
+from neotoma_server.sync.sources import PeerSources
 from neotoma_server.write.admission import admit
 from neotoma_server.write.commit import commit_group
+from neotoma_server.write.sources import store_source
 from tests.model.checks import Checks
 from tests.server.raw import METHODS
 
@@ -125,6 +131,11 @@ class Node:
         except Refusal as refusal:
             return refusal
 
+    def upload(self, content, name):
+        source = Source(source_id=sha256(content).hexdigest(), size_bytes=len(content), name=name)
+        store_source(self.instance, SPACE, source, BytesIO(content))
+        return source.source_id
+
     def add_peer(self, other, **grant):
         peer = Peer(name=other.name, public_key=other.key.public_key, **grant)
         self._change(peers.add_peer, pb.AddPeerRequest(peer=peer))
@@ -173,6 +184,17 @@ class Node:
             batches.append(batch)
             resume = self.take(sender, batch).resume
         raise AssertionError(f"{self} never catches up with {sender}.")
+
+    def pull_sources(self, sender):
+        ours = PeerSources(self.instance, SPACE, self.grant(sender))
+        theirs = PeerSources(sender.instance, SPACE, sender.grant(self))
+
+        async def fetch(source_id):
+            source = await theirs.described(source_id)
+            await ours.take(source, theirs.pieces(source))
+
+        for source_id in theirs.available(ours.wanted("")):
+            asyncio.run(fetch(source_id))
 
     def records(self):
         """The log, without what is erased."""

@@ -1,14 +1,15 @@
 """Whatever happens at a centre, a satellite's database holds only what is its own or shared.
 
 Every text is a marker that says whose it is. An agent at the centre writes what it means for the
-owner of the entity in hand, in every kind of observation, and never checks who will get it.
+owner of the entity in hand, in every kind of observation and in the files and reasons that they
+cite, and never checks who will get it. A run lasts until the centre has accepted every kind.
 `SATELLITE_SEEDS=500` runs more seeds than CI does.
 """
 
 import os
 import re
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from random import Random
 from types import SimpleNamespace
 
@@ -18,11 +19,16 @@ from neotoma.keys import Key
 from neotoma.v1.observation_pb2 import Observation
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.identity import entity_id_by_key
+from neotoma_server.core.kinds import KINDS
+from neotoma_server.store import sources
 from neotoma_server.sync import audiences
+from tests.model.space import hash_of_source
 from tests.model.writers import signed_with_records
+from tests.peers.nodes import SPACE
 
 SEEDS = range(int(os.environ.get("SATELLITE_SEEDS", "6")))
 STEPS = 70
+MOST_ROUNDS = 40
 TYPES = ["ticket", "notice", "conversation", "message", "participant"]
 GRANT = {"own_only": True, "internal_fields": ["memo"], "shared": ["notice"]}
 WRITER = Key(b"agent".ljust(32))
@@ -39,10 +45,12 @@ class Network:
         self.centre, *self.satellites = nodes[:3]
         # Whose each entity is.
         self.owners = {}
+        self.kinds_accepted = set()
         for node in nodes[:3]:
             node.reset(lambda: self.now_us)
         for satellite in self.satellites:
-            self.centre.add_peer(satellite, entity_types=TYPES, allow_erase=True, **grant)
+            allowed = {"allow_erase": True, "allow_sources": True}
+            self.centre.add_peer(satellite, entity_types=TYPES, **allowed, **grant)
             satellite.add_peer(self.centre, allow_erase=True)
 
     def marker(self, owner):
@@ -52,18 +60,31 @@ class Network:
         """Whether it was accepted."""
         self.now_us += 10**6
         moment = SimpleNamespace(now_us=self.now_us, records=[])
-        signed, _ = signed_with_records(
+        signed, records = signed_with_records(
             moment, list(observations), "agent", WRITER, node.instance.instance_id
         )
-        return not isinstance(node.write("agent", WRITER, signed), Refusal)
+        is_accepted = not isinstance(node.write("agent", WRITER, signed), Refusal)
+        if is_accepted and node is self.centre:
+            self.kinds_accepted.update(record.kind for record in records)
+        return is_accepted
 
-    def claim(self, owner, kind="facts", **more):
+    def pull(self, node, sender):
+        node.pull(sender)
+        node.pull_sources(sender)
+
+    def cited(self, owner, node=None):
+        """A file, or the reason for a statement that holds no text."""
+        content, name = self.marker(owner).encode(), self.marker(owner)
+        return {"source_id": (node or self.centre).upload(content, name)}
+
+    def claim(self, owner, kind="facts", node=None, **more):
         said = {"fields": {"text": text(self.marker(owner))}, "reason": self.marker(owner)}
-        return Observation(source={"name": self.marker(owner)}, **{kind: said}, **more)
+        file = self.cited(owner, node) if self.random.random() < 0.3 else {}
+        return Observation(source={"name": self.marker(owner), **file}, **{kind: said}, **more)
 
     def begin(self, node, owner, entity_type="ticket"):
         key = self.marker(owner)
-        assert self.write(node, self.claim(owner, entity_type=entity_type, key=key))
+        assert self.write(node, self.claim(owner, node=node, entity_type=entity_type, key=key))
         self.owners[entity_id_by_key(entity_type, key)] = owner
         return entity_id_by_key(entity_type, key)
 
@@ -86,10 +107,13 @@ class Network:
             ]
         )
 
+    def some_of(self, *kinds):
+        return [kind for kind in kinds if self.random.random() < 0.7]
+
     def submit(self):
         satellite = self.random.choice(self.satellites)
         self.begin(satellite, satellite.name)
-        self.centre.pull(satellite)
+        self.pull(self.centre, satellite)
 
     def announce(self):
         self.begin(self.centre, *self.random.choice([(INTERNAL,), (EVERYBODY, "notice")]))
@@ -98,10 +122,9 @@ class Network:
         """A satellite writes on what is shared, which must go no further."""
         satellite, original = self.random.choice(self.satellites), self.some_claim().observation
         if original.entity_type == "notice" and original.key.startswith(f"<{EVERYBODY}"):
-            self.write(
-                satellite, self.claim(satellite.name, entity_type="notice", key=original.key)
-            )
-            self.centre.pull(satellite)
+            named = {"entity_type": "notice", "key": original.key}
+            self.write(satellite, self.claim(satellite.name, node=satellite, **named))
+            self.pull(self.centre, satellite)
 
     def update(self):
         named, owner, _ = self.pair()
@@ -129,8 +152,10 @@ class Network:
         named, _, other = self.pair()
         link = {"kind": "like", "to_entity_id": other}
         why = {"properties": {"why": text(self.marker(self.owners[other]))}}
-        statement = self.random.choice([{"link": link | why}, {"unlink": link}])
-        self.write(self.centre, Observation(**named, **statement))
+        self.write(self.centre, Observation(**named, link=link | why))
+        if self.random.random() < 0.6:
+            reason = self.cited(self.owners[other])
+            self.write(self.centre, Observation(**named, unlink=link, source=reason))
 
     def derive(self):
         basis, (named, *_) = self.some_claim(), self.pair()
@@ -151,11 +176,12 @@ class Network:
 
     def merge(self):
         named, owner, other = self.pair()
-        if self.write(self.centre, Observation(**named, merge={"into_entity_id": other})):
+        into, reason = {"into_entity_id": other}, self.cited(self.owners[other])
+        if self.write(self.centre, Observation(**named, merge=into, source=reason)):
             # An answer to the member lands on the survivor.
             self.write(self.centre, self.claim(owner, **named | {"entity_id": other}))
             if self.random.random() < 0.7:
-                self.write(self.centre, Observation(**named, unmerge={}))
+                self.write(self.centre, Observation(**named, unmerge={}, source=self.cited(owner)))
 
     def split(self):
         moved = self.some_claim()
@@ -174,12 +200,14 @@ class Network:
         return Observation(**named, **{kind: {"observation_id": record.observation_id}})
 
     def retract(self):
-        kind = self.random.choice(["retract", "reinstate"])
-        self.write(self.centre, self.about(self.some_claim(), kind))
+        one = self.some_claim()
+        for kind in self.some_of("retract", "reinstate"):
+            self.write(self.centre, self.about(one, kind))
 
     def delete(self):
-        kind = self.random.choice(["delete", "restore"])
-        self.write(self.centre, Observation(**self.entity(), **{kind: {}}))
+        named, owner, _ = self.pair()
+        for kind in self.some_of("delete", "restore"):
+            self.write(self.centre, Observation(**named, **{kind: {}}, source=self.cited(owner)))
 
     def say(self, subject, owner):
         key = subject or self.marker(owner)
@@ -203,46 +231,69 @@ class Network:
     def revert(self):
         satellite = self.random.choice(self.satellites)
         by_name = {"origin": satellite.instance.instance_id, "writer_name": self.marker(satellite)}
+        one = self.some_claim()
         covered = self.random.choice(
-            [{"selector": by_name}, {"observation_ids": [self.some_claim().observation_id]}]
+            [
+                {"selector": by_name},
+                {"selector": {"source_hash": hash_of_source(one.observation.source.name)}},
+                {"observation_ids": [one.observation_id]},
+                {"write_ids": [one.write.write_id.hex()]},
+            ]
         )
-        self.write(self.centre, Observation(revert={"entity_types": ["ticket"], **covered}))
+        covered["entity_types"] = self.random.choice([["ticket"], ["ticket"], TYPES, []])
+        self.write(self.centre, Observation(revert=covered, source=self.cited(INTERNAL)))
 
     def unrevert(self):
         for record in self.centre.records():
-            if record.observation.HasField("revert") and self.random.random() < 0.5:
-                undone = {"revert_id": record.observation_id, "entity_types": ["ticket"]}
-                self.write(self.centre, Observation(unrevert=undone))
+            if record.observation.HasField("revert") and self.random.random() < 0.7:
+                types = record.observation.revert.entity_types
+                undone = {"revert_id": record.observation_id, "entity_types": types}
+                self.write(self.centre, Observation(unrevert=undone, source=self.cited(INTERNAL)))
                 return
 
     def erase(self):
-        whole = Observation(**self.entity(), erase={})
-        self.write(self.centre, self.random.choice([whole, self.about(self.some_claim(), "erase")]))
+        one = self.some_claim()
+        erasures = [Observation(**self.entity(), erase={}), self.about(one, "erase")]
+        if source_id := one.observation.source.source_id:
+            of_file = {
+                "entity_type": one.observation.entity_type,
+                "erase": {"source_id": source_id},
+            }
+            erasures.append(Observation(**of_file))
+        self.write(self.centre, self.random.choice(erasures))
 
     def sync(self):
-        self.random.choice(self.satellites).pull(self.centre)
+        self.pull(self.random.choice(self.satellites), self.centre)
 
     def run(self):
         steps = [self.submit, self.announce, self.join_in, self.update, self.note, self.mixed_write]
         steps += [self.refer, self.link, self.derive, self.settle, self.merge, self.split]
         steps += [self.retract, self.delete, self.answer, self.confer, self.define, self.revert]
         steps += [self.unrevert, self.erase, self.sync, self.submit, self.split, self.sync]
-        for step in (self.submit, self.submit, self.announce, *self.random.choices(steps, k=STEPS)):
+        rounds = (self.random.sample(steps, len(steps)) for _ in range(MOST_ROUNDS))
+        for number, step in enumerate(chain([self.submit, self.submit, self.announce], *rounds)):
+            if number >= STEPS and self.kinds_accepted == KINDS.keys():
+                break
             with suppress(IndexError):  # Everything that it could act on has been erased.
                 step()
             if step == self.sync:
                 self.check()
+        assert self.kinds_accepted == KINDS.keys()
         self.check_that_answers_arrive()
         self.check()
 
     def check_that_answers_arrive(self):
         for satellite in self.satellites:
             ticket = self.begin(satellite, satellite.name)
-            self.centre.pull(satellite)
-            answer = self.say(ticket, satellite.name)
+            self.pull(self.centre, satellite)
+            answer, file = self.say(ticket, satellite.name), self.cited(satellite.name)
+            named = {"entity_type": "ticket", "entity_id": ticket}
+            assert self.write(self.centre, Observation(**named, delete={}, source=file))
             notice = self.begin(self.centre, EVERYBODY, "notice")
-            satellite.pull(self.centre)
+            self.pull(satellite, self.centre)
             assert answer.encode() in satellite.backup()
+            with satellite.database.reading() as connection:
+                assert sources.existing(connection, SPACE, [file["source_id"]])
             assert notice in {record.entity_id for record in satellite.records()}
             # Erasures have reached all that it was sent.
             assert satellite.observation_ids() - self.centre.observation_ids() == set()
