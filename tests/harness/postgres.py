@@ -141,7 +141,7 @@ class Postgres:
     def replace_database(self, url: str, *, by: str) -> None:
         """As in a failover: clients are disconnected, and come back to the other's data."""
         self.drop_database(url)
-        names = (sql.Identifier(each.rpartition("/")[2]) for each in (by, url))
+        names = (sql.Identifier(urlsplit(each).path[1:]) for each in (by, url))
         self._execute(sql.SQL("ALTER DATABASE {} RENAME TO {}").format(*names))
 
     def log_text(self) -> str:
@@ -262,7 +262,10 @@ class NamedPostgres(Postgres):
         self._made.add(url)
 
     def url(self, database: str) -> str:
-        return (self._url if database == "postgres" else self._url._replace(path=database)).geturl()
+        # Not `geturl`, which drops the slashes before an empty host, as of a socket.
+        scheme, host, path, query, _ = self._url
+        path = path if database == "postgres" else f"/{database}"
+        return f"{scheme}://{host}{path}?{query}".removesuffix("?")
 
     def _on_every_node(self, statement: str) -> None:
         self.query(statement)

@@ -14,6 +14,7 @@ from neotoma_server.store.opening import migrate
 from neotoma_server.store.postgres import Postgres
 from tests.access.parties import Admin
 from tests.access.test_every_rpc import RPCS, set_scene
+from tests.harness.postgres import USER, NamedPostgres
 from tests.harness.server import Server
 from tests.harness.wire import open_channel
 from tests.model.telling import Telling
@@ -73,8 +74,11 @@ def test_every_query_names_its_space(own_postgres, tmp_path):
 
 
 def test_distributing_and_the_statements_for_citus(own_postgres, tmp_path):
+    """In a cluster that is named, as by `--postgres-url`."""
     own_postgres.query("ALTER ROLE CURRENT_USER SET log_statement = 'all'")
-    with Server(tmp_path, own_postgres.create_database()) as server:
+    place = f"host={own_postgres.socket_folder}&port={own_postgres.port}"
+    url = f"postgresql:///postgres?{place}&user={USER}&password={own_postgres.password}"
+    with NamedPostgres(url) as named, Server(tmp_path, named.create_database()) as server:
         server.stop()
         with pytest.raises(StartupError, match="has no Citus"):
             run("distribute", *place_of(server))
@@ -89,7 +93,10 @@ def test_distributing_and_the_statements_for_citus(own_postgres, tmp_path):
         for size in range(3):
             client.write([facts("thing", {"size": size}, key=str(key)) for key in range(5)])
         assert client.verify().sound
+    assert not own_postgres.query("SELECT 1 FROM pg_database WHERE datname LIKE 'neotoma%'")
     statements = own_postgres.log_text()
+    assert re.search(r"INSERT INTO observations \([^)]+\) SELECT \$1::text, ", statements)
+    assert "FOR UPDATE SKIP LOCKED), step1" not in statements
     assert "DELETE FROM index_entries WHERE space = $1 AND" in statements
     assert "WHERE ctid = ANY" not in statements
 
