@@ -4,7 +4,8 @@ from io import BytesIO
 
 import pytest
 
-from neotoma import Reference, merge
+from neotoma import Draft, Reference, merge
+from neotoma.v1.observation_pb2 import Observation
 from tests.erasure.traces import erase
 from tests.peers.sites import failure_of
 
@@ -95,9 +96,8 @@ def test_reasons_given_about_other_things_are_listed_if_they_name_the_person(cli
     owner.retract(memo.observation_id, reason="Okafor says no.")
     owner.reinstate(memo.observation_id, reason="Nobody minds.")
     owner.revert(owner.plan_revert(writer="owner", types=["memo"]), reason="By zo@example.com")
-    owner.revert(
-        owner.plan_revert(observation_ids=[firm.observation_id]), reason="Asked for by Zoe Okafor"
-    )
+    of_any_type = Observation(revert={"observation_ids": [firm.observation_id]})
+    owner.write([Draft(of_any_type, cited_reason="Asked for by Zoe Okafor")])
 
     def reasons(plan):
         return sorted((each.mention, each.is_partial, each.citing_types) for each in plan)

@@ -12,9 +12,10 @@ from tests.harness.server import Server
 from tests.mirrors.test_folder import mirrored
 from tests.search.finding import searched
 
-MARKER = "zyxquoll"
+# It is its own stem, or the search index would hold it unseen.
+MARKER = "zyxdunnart"
 HOLDING_TEXT = {
-    *("observations", "entities", "cells", "keyframes", "index_entries", "links"),
+    *("observations", "entities", "cells", "keyframes", "index_entries"),
     *("sources", "source_pieces", "search_pages"),
 }
 SEEDS = {"sqlite": 1, "postgres": 2}

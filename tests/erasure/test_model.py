@@ -1,13 +1,18 @@
 """With erasures among them, the same writes still give the model's state in any order."""
 
+from itertools import islice
 from random import Random
+
+import pytest
 
 from neotoma.v1.write_pb2 import AcceptedWrite
 from tests.harness.wire import text_facts
 from tests.model import stories
 from tests.model.checks import Checks
 from tests.model.space import ERASABLE, Space, kind_of, type_of, without_erased
+from tests.model.telling import Telling
 from tests.model.test_arrival_order import told_elsewhere
+from tests.proofs.vandal import assert_sound
 from tests.server.raw import Raw
 
 
@@ -47,3 +52,24 @@ def test_erasures_that_arrive_amid_what_they_take_leave_the_models_state(server)
         checks.identifiers(model)
         for _ in range(10):
             checks.query(model)
+
+
+@pytest.mark.one_engine
+def test_at_their_origin_erasures_change_the_past_as_the_model_says(server):
+    raw = Raw(server)
+    with raw.channel:
+        telling = Telling(server, raw, seed=3)
+        story = telling.story
+        # The start of a long story, before its large writes.
+        for number, observations in enumerate(islice(story.writes(200), 24)):
+            telling.write(observations)
+            if number == 15:
+                telling.write([stories.about(stories.BUSY, erase={})])
+            if number > 10 and number % 4 == 0:
+                telling.write(story.single_erasures(3))
+                telling.check_the_present()
+        telling.check_positions(step=12)
+        for _ in range(3):
+            telling.check_a_valid_time()
+    assert_sound(server)
+    assert {bool(r.target) for r in story.records if kind_of(r) == "erase"} == {True, False}

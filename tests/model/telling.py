@@ -13,7 +13,7 @@ from tests.model.space import Space, kind_of, without_erased
 from tests.model.writers import signed_with_records
 from tests.server.raw import Refused
 
-ACTIONS = ["read", "write", "correct", "link", "merge", "delete", "schema", "revert"]
+ACTIONS = ["read", "write", "correct", "link", "merge", "delete", "schema", "revert", "erase"]
 # What the origin may hold against a story, which does not look at the state before it speaks.
 REFUSALS = {
     "facts": {"SCHEMA_VIOLATION", "OUTRANKED_BY_CORRECTION"},

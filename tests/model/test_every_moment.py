@@ -16,7 +16,6 @@ from tests.server.raw import Raw
 
 WRITES = 80
 REVERTS = 10
-ERASURES = 6
 
 
 @pytest.mark.timeout(400)
@@ -36,18 +35,8 @@ def test_every_kind_of_observation_matches_the_model_at_every_moment(server, see
         telling.check_positions(step=3 if server.database_url else 1)
         for _ in range(15):
             telling.check_a_valid_time()
-
-        for _ in range(ERASURES):
-            telling.story.now_us += stories.TICK_US
-            telling.write(telling.story.erasures())
-            telling.check_the_present()
-        telling.check_positions(step=20)
-        for _ in range(3):
-            telling.check_a_valid_time()
     assert_sound(server)
 
     # The story must have reached what it is here to test.
-    told = telling.story.records
-    assert set(map(kind_of, told)) == {*stories.KIND_WEIGHTS, "revert", "unrevert", "erase"}
-    assert {bool(record.target) for record in told if kind_of(record) == "erase"} == {True, False}
+    assert set(map(kind_of, telling.story.records)) == {*stories.KIND_WEIGHTS, "revert", "unrevert"}
     assert min(steps_with.values()) > WRITES // 4, steps_with
