@@ -28,9 +28,10 @@ from tests.harness.typescript import (
 one_engine = pytest.mark.one_engine
 
 EXAMPLE = (PACKAGE / "examples/tasks.ts").read_text()
-# Nothing in these two reaches a database.
+# These are about the client's own checks and its connection, where the engine cannot matter.
+ENGINELESS = ("batches.test", "connection.test", "input.test", "vectors.test")
 SUITES = [
-    pytest.param(name, marks=[one_engine] if name in ("input.test", "vectors.test") else [])
+    pytest.param(name, marks=[one_engine] if name in ENGINELESS else [])
     for name in sorted(path.stem for path in PACKAGE.glob("test/*.test.ts"))
 ]
 
@@ -48,9 +49,8 @@ def output_of(command, environment, cwd=None):
 
 
 def result_of(statements, environment=None, **given):
-    """Runs the body of a function, with `Client` and the given values in scope."""
-    script = f"""import {{ Client }} from "./dist/index.js";
-        const {{ {", ".join(given)} }} = {json.dumps(given)};
+    """Runs the body of a function, with the given values in scope."""
+    script = f"""const {{ {", ".join(given)} }} = {json.dumps(given)};
         console.log(JSON.stringify(await (async () => {{ {statements} }})()));"""
     command = [find_program("node"), "--input-type=module", "-e", script]
     return json.loads(output_of(command, environment, built_package()))
@@ -116,6 +116,7 @@ def test_it_signs_in_the_format_that_python_does():
     assert formats.count(2) == 7
 
 
+@one_engine
 def test_it_takes_over_messages_and_cursor_files_from_python_and_hands_them_back(
     shared_server, client, entity_type, tmp_path
 ):
@@ -142,7 +143,8 @@ def test_it_takes_over_messages_and_cursor_files_from_python_and_hands_them_back
 
     with reader.watch(cursor_file=tmp_path / "held"):
         done = result_of(
-            """const client = new Client({ key: name });
+            """const { Client } = await import("./dist/index.js");
+            const client = new Client({ key: name });
             const scope = { types: ["absent", name], kinds: ["facts"] };
             const taken = [];
             for (const watch of [

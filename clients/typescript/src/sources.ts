@@ -51,6 +51,7 @@ export async function uploadSource(
 ): Promise<UploadResult> {
   checkOptions(options, ["name", "mediaType", ...CALL_OPTIONS]);
   const isPath = typeof content === "string";
+  if (isPath) checkedText(content, "content");
   const heading = {
     space: connection.session.space,
     name: checkedText(options.name ?? (isPath ? basename(content) : ""), "name"),

@@ -2,13 +2,15 @@
 
 import assert from "node:assert/strict";
 import { getEventListeners } from "node:events";
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Client, facts, type NeotomaError } from "neotoma-client";
 import { KeyStatus } from "neotoma-client/v1/access_pb";
 import { AccessService } from "neotoma-client/v1/access_service_pb";
 import { EventService } from "neotoma-client/v1/event_service_pb";
-import { freshName, open, Relay, register, take } from "./fixtures.js";
+import { freshName, open, Relay, register, scratchFolder, take } from "./fixtures.js";
 
 test("a write whose reply is lost is sent again, and stored once", async (t) => {
   const [relay, owner, type] = [await Relay.start(t), open(t), freshName()];
@@ -41,6 +43,18 @@ test("a call to a silent server ends at its deadline, its signal or the client's
   client.close();
   await assert.rejects(reading, { reason: "CLOSED" });
   await assert.rejects(client.get(entityId), { reason: "CLOSED" });
+});
+
+test("a source that is damaged on its way is not handed over", async (t) => {
+  const [relay, folder, word] = [await Relay.start(t), scratchFolder(t), freshName()];
+  const client = open(t, { address: relay.address });
+  const { sourceId } = await client.uploadSource(Buffer.from(word));
+  relay.alter = (chunk) =>
+    Buffer.from(chunk.toString("latin1").replace(word, word.toUpperCase()), "latin1");
+  const refusal = { reason: "HASH_MISMATCH" };
+  await assert.rejects(client.readSource(sourceId), refusal);
+  await assert.rejects(client.downloadSource(sourceId, join(folder, "copy")), refusal);
+  assert.deepEqual(readdirSync(folder), []);
 });
 
 test("a key that is limited to short tokens works", async (t) => {

@@ -71,6 +71,8 @@ export class Relay {
   address = "";
   /** While true, nothing that the server sends gets through. */
   isDeaf = false;
+  /** Changes what the server sends. */
+  alter = (chunk: Buffer) => chunk;
   readonly #sockets = new Set<Socket>();
 
   static async start(t: TestContext): Promise<Relay> {
@@ -96,7 +98,7 @@ export class Relay {
     const port = Number(process.env.NEOTOMA_ADDRESS?.split(":")[1]);
     const server = connect({ host: "127.0.0.1", port, noDelay: true });
     client.pipe(server);
-    server.on("data", (chunk) => this.isDeaf || client.write(chunk));
+    server.on("data", (chunk) => this.isDeaf || client.write(this.alter(chunk)));
     for (const socket of [client, server]) this.#sockets.add(socket.on("error", () => {}));
   }
 }
