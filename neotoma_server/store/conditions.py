@@ -58,6 +58,8 @@ def _member_name(field: str) -> str:
     return field if _PLAIN_NAME.fullmatch(field) else "~" + field.encode().hex()
 
 
+# Building an expression takes far longer than using it again, and a filter names a field often.
+@lru_cache(maxsize=256)
 def comparable_of(field: str) -> ColumnElement[str]:
     in_cell = select(cells.c.comparable).where(_cell(field), cells.c.part == HEAD)
     in_row = entities.c.comparables[_member_name(field)].as_string()

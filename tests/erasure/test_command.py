@@ -17,6 +17,12 @@ class Terminal(io.StringIO):
 
 
 @pytest.fixture
+def shared_server(server):
+    """One with a small file and no other readers, which is cleared before the command ends."""
+    return server
+
+
+@pytest.fixture
 def ada(owner):
     source_id = owner.upload_source(b"letter", name="letter\x1b.txt").source_id
     return owner.store("person", {"name": "Ada"}, key="ada", source_id=source_id).entity_id

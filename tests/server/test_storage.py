@@ -17,9 +17,11 @@ def database(database_url, tmp_path):
     opened.close()
 
 
-def test_the_migrations_build_the_declared_tables(database):
+def test_the_migrations_build_the_declared_tables(database, engine):
     with database.reading() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        table = "neotoma_version" if engine == "postgres" else "alembic_version"
+        context = MigrationContext.configure(connection, opts={"version_table": table})
+        assert compare_metadata(context, metadata) == []
 
 
 def test_commits_are_durable(database, engine):

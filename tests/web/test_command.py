@@ -83,6 +83,8 @@ def test_the_api_outlasts_the_server_and_stops_with_a_stream_open(tmp_path):
             ok(api.post("/v1/entities", json={"type": "thing", "key": "a", "fields": {"n": 1}}))
             resume = {"Last-Event-ID": opening["id"]}
             with api.stream("GET", "/v1/events", headers=resume) as response:
+                resumed = frames(response)
+                assert any("thing_" in frame.get("data", "") for frame in resumed)
                 assert web.stop(signal.SIGINT) == 130
-                assert any("thing_" in frame.get("data", "") for frame in frames(response))
+                list(resumed)  # It ends cleanly.
             assert web.log_text() == ""

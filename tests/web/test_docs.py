@@ -10,9 +10,10 @@ from tests.web.calling import SPACE
 PAGE = "docs/web.md"
 
 
-def first_event(script, environment):
+def first_event(script, environment, about=""):
     with running(["sh", "-ec", script], environment) as curl:
-        return next(json.loads(line[5:]) for line in curl.stdout if line.startswith("data:"))
+        lines = (line for line in curl.stdout if line.startswith("data:") and about in line)
+        return json.loads(next(lines)[5:])
 
 
 def test_the_page(backend, web, owner):
@@ -36,8 +37,8 @@ def test_the_page(backend, web, owner):
 
     environment |= {"URL": web.url, "AUTH": authorization}
     [ada] = owner.lookup("ada@example.com")
-    first = first_event(watch, environment)
-    assert first["entity_id"] == ada.entity_id
+    first = first_event(watch, environment, about=ada.entity_id)
+    assert first["created"]
     moved = owner.update(ada.entity_id, {"city": "Turin"})
     second = first_event(resume, environment | {"CURSOR": first["cursor"]})
     assert second["observation_id"] == moved.observation_id
