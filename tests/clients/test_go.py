@@ -21,6 +21,9 @@ from tests.harness.server import Server
 # The first test to run also downloads and compiles.
 pytestmark = pytest.mark.timeout(600)
 
+# These try the client's own checks, and its connection.
+ALIKE_ON_ANY_ENGINE = ("batches_test.go", "connection_test.go", "input_test.go", "vectors_test.go")
+
 # Runs the README's fragments, each in a block of its own.
 FRAGMENTS = """package main
 import ("context"; "errors"; "fmt"; "os"; "strings"; "%(module)s"; pb "%(module)s/neotomav1")
@@ -70,10 +73,14 @@ def suite(tmp_path_factory):
     return program
 
 
-def test_its_own_suite(suite, shared_server):
+def test_its_own_suite(suite, shared_server, engine):
     place = {"ADDRESS": shared_server.address, "DATA_DIR": str(shared_server.data_dir)}
     environment = {f"TEST_SERVER_{name}": text for name, text in place.items()}
-    report = output_of([suite, "-test.v", "-test.timeout=180s"], environment, MODULE)
+    command = [suite, "-test.v", "-test.timeout=180s"]
+    if engine != "sqlite":
+        sources = "".join((MODULE / name).read_text() for name in ALIKE_ON_ANY_ENGINE)
+        command.append(f"-test.skip=^({'|'.join(re.findall(r'func (Test[^(]+)', sources))})$")
+    report = output_of(command, environment, MODULE)
     assert "--- PASS" in report
     assert "--- SKIP" not in report
 
