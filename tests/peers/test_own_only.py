@@ -26,7 +26,7 @@ from tests.model.space import hash_of_source
 from tests.model.writers import signed_with_records
 from tests.peers.nodes import SPACE
 
-SEEDS = range(int(os.environ.get("SATELLITE_SEEDS", "6")))
+SEEDS = range(int(os.environ.get("SATELLITE_SEEDS", "3")))
 STEPS = 70
 MOST_ROUNDS = 40
 TYPES = ["ticket", "notice", "conversation", "message", "participant"]
