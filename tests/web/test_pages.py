@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from neotoma import Client, ExternalActor, GuestClient, Key, Reference, facts
+from neotoma import Client, ExternalActor, GuestClient, Key, Reference, Turn, facts
 from neotoma._web.inspector.app import PAGES
 from tests.harness.web import Web
 from tests.web.calling import http_client
@@ -17,6 +17,7 @@ SPACE = "markup"
 ALIKE = re.compile(r"(?<==)\d+|(?<=participant_)\w+|/entities/(?!thing)\w+/why.*|&version=\d+")
 # One of each will do, of these too.
 DEEDS = re.compile(r"\w+(?=/(undo|retract|delete|edit))|(?<=/edit\?field=).*")
+STRETCHES = re.compile(r"[?&](since|until|from|to)=\d{4}-[^&#]*|#.*|(?<!=)\b\w+(?=/lineage)")
 
 
 def markup(place):
@@ -69,6 +70,11 @@ def fill(owner, guest):
     guest.reply(token, markup("message"))
     owner.delete(owner.send("Bye", to=["owner"], subject=markup("subject")).conversation_id)
     owner.create_subscription("all", types=["thing"], entities=[thing])
+    basis = owner.store("thing", {markup("basis"): 1}, key="basis", source=markup("reverted"))
+    owner.store("thing", {"sum": markup("stale")}, key="stale", based_on=[basis.observation_id])
+    owner.revert(owner.plan_revert(source=markup("reverted")), reason=markup("reverting"))
+    owner.add_document(markup("passage").encode(), name="notes.txt")
+    owner.add_turns([Turn(markup("talk"), "1", markup("speaker"), markup("said"))])
     owner.add_peer("laptop", Key.generate().public_key)
 
 
@@ -76,7 +82,7 @@ def crawl(browser, *paths):
     """By address. Of the many versions, fields and participants, it takes one of each."""
     pages, waiting, seen = {}, list(paths), set()
     for path in waiting:
-        if (likeness := ALIKE.sub("", DEEDS.sub("", path))) not in seen:
+        if (likeness := ALIKE.sub("", DEEDS.sub("", STRETCHES.sub("", path)))) not in seen:
             seen.add(likeness)
             response = browser.get(path)
             pages[path] = page = Page(response.text)
@@ -127,7 +133,7 @@ def test_stored_text_is_shown_as_text_and_nothing_comes_from_elsewhere(crawls):
         assert all(re.match("/(?!/)|#main$", address) for address in page.addresses), path
     text = "".join(page.text for page in full.values())
     places = "name,field,value,map key,element,key,source,locator,file,actor,reason,guest,message"
-    places += ",merging"
+    places += ",merging,basis,stale,reverted,reverting,passage,talk,speaker,said"
     assert [place for place in places.split(",") if markup(place) not in text] == []
 
 

@@ -63,6 +63,10 @@ class Caller:
     ) -> T:
         return await self.gateway._run(operation(self.session, *args, **kwargs))
 
+    async def drain(self, operation: Operation[T]) -> T:
+        """For an operation that reads a stream to its end."""
+        return await self.gateway._run_drained(operation)
+
     async def stream(self, method: Method[Reply], request: Message) -> AsyncGenerator[Reply, None]:
         """Does not reconnect: the HTTP caller does, with a token that is still good."""
         stream: AsyncStream[Any] = AsyncStream(self.gateway)

@@ -20,7 +20,18 @@ from neotoma._client.prefixes import with_full_ids
 from neotoma._protocol.errors import NeotomaError
 from neotoma._web.gateway import Caller, download
 from neotoma._web.http import HttpError, is_same_origin, status_of
-from neotoma._web.inspector import activity, conflicts, editing, entities, mending
+from neotoma._web.inspector import (
+    activity,
+    agents,
+    conflicts,
+    documents,
+    editing,
+    entities,
+    lineage,
+    mending,
+    recall,
+    reverts,
+)
 from neotoma._web.inspector import activity as settings
 from neotoma._web.inspector import entities as browsing
 from neotoma._web.inspector.acts import Done, Form, Ledger
@@ -56,6 +67,14 @@ PAGES: dict[str, Handler] = {
     **{path: partial(mending.review, planner) for path, planner in _PLANS.items()},
     "/duplicates": mending.duplicates,
     "/observations/{observation_id}": entities.observation,
+    "/observations/{observation_id}/lineage": lineage.of_observation,
+    "/stale": lineage.stale,
+    "/agents": agents.agents,
+    "/reverts": reverts.listed,
+    "/reverts/plan": reverts.plan,
+    "/documents": documents.shelves,
+    "/documents/{entity_id}": documents.read,
+    "/recall": recall.preview,
     "/conflicts": conflicts.conflicts,
     "/changes": activity.changes,
     "/timeline": activity.timeline,
@@ -70,6 +89,10 @@ ACTS: dict[str, Act] = {
     "/entities/{entity_id}/edit": editing.save,
     **{path: partial(mending.confirm, planner) for path, planner in _PLANS.items()},
     "/undo": mending.undo,
+    "/reverts/confirm": reverts.confirm,
+    "/reverts/undo": reverts.undo,
+    "/agents/suspend": agents.suspend,
+    "/agents/resume": agents.resume,
 }
 
 

@@ -53,6 +53,10 @@ class Labels(dict[str, str]):
         self.wanted[entity_id] = None
         return f"{entity_type_of(entity_id)} {entity_id[-32:-26]}"
 
+    @property
+    def has_wishes(self) -> bool:
+        return bool(self.wanted or self._reasons)
+
     def own(self, entity_id: str) -> str:
         """A merged entity goes by the last name that it had to itself."""
         return self._before_merging.setdefault(entity_id) or self[entity_id]

@@ -76,6 +76,8 @@ TEMPLATES.filters |= {
     "thousands": "{:,}".format,
     "time": _time,
     "type_of": lambda entity_id: entity_id.rpartition("_")[0],
+    # A name may be in use on several instances, and a guest may have no key.
+    "writer_address": lambda by: by.writer_key.hex() or f"{by.writer}@{by.origin}",
 }
 TEMPLATES.tests |= {
     "list": lambda value: isinstance(value, list),
@@ -94,7 +96,7 @@ class Visit:
         # It tells this page's forms from the same forms on any other showing of it.
         self.once = secrets.token_hex(16)
         self.done: Done | None = None
-        self._grants: list[str] = []
+        self.grants: list[str] = []
         self._frame: dict[str, Any] = {"space": caller.session.space, "me": None, "position": None}
         self._origins: dict[str, str] = {}
 
@@ -102,15 +104,15 @@ class Visit:
         """The position is read before the content, so that no change can fall between them."""
         instance, me = await asyncio.gather(self.ask(info), self.ask(whoami))
         self._frame |= {"me": me.name, "position": instance.position}
-        self._grants = me.grants
+        self.grants = me.grants
 
     def may(self, action: str, entity_type: str | None = None) -> bool:
         """Whether the key has a grant such as "correct" on a type, on "*", or by default on any."""
         if action == "revert" and self.may("admin"):
             return True
         if entity_type is None:
-            return any(grant.startswith(f"{action}:") for grant in self._grants)
-        return f"{action}:*" in self._grants or f"{action}:{entity_type}" in self._grants
+            return any(grant.startswith(f"{action}:") for grant in self.grants)
+        return f"{action}:*" in self.grants or f"{action}:{entity_type}" in self.grants
 
     def may_on(self, entity: Snapshot) -> Callable[[str], bool]:
         """As `may`. A message is its sender's to change, except that an admin may delete it."""
@@ -150,11 +152,11 @@ class Visit:
         """The first rendering finds out which entities and instances need their names."""
         labels = Labels()
         response = self.render(template, labels=labels, **context)
-        if labels.wanted:
+        if labels.has_wishes:
             await labels.look_up(self.caller)
         if self._origins:
             await self._name_origins()
-        if labels.wanted or self._origins:
+        if labels.has_wishes or self._origins:
             response = self.render(template, labels=labels, **context)
         return response
 
