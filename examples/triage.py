@@ -1,4 +1,4 @@
-"""Two triage daemons race to claim a new issue. The winner asks an expert, who answers.
+"""Two triage daemons share the new issues. Whichever takes one asks an expert, who answers.
 
 Start a server with `neotoma-server serve`, then run `python examples/triage.py`.
 """
@@ -6,43 +6,37 @@ Start a server with `neotoma-server serve`, then run `python examples/triage.py`
 import asyncio
 from uuid import uuid4
 
-from neotoma import TALK_GRANTS, AsyncClient, Client, Key, NeotomaError
+from neotoma import TALK_GRANTS, AsyncClient, AsyncLease, Client, Draft, Key, Snapshot, facts, link
 
 RUN = uuid4().hex[:6]  # Names of its own let the example run again on the same server.
 DAEMONS = (f"triage-a-{RUN}", f"triage-b-{RUN}")
 EXPERT = f"expert-{RUN}"
-SUBSCRIPTION = f"issues-{RUN}"
+DAEMON_GRANTS = ("read:issue", "write:issue", "read:lease", "write:lease", "schema:lease")
+NEW_ISSUES = [("status", "=", "open"), ("assignee", "=", f"triage-{RUN}")]
 
 
 async def triage(name: str, key: Key) -> None:
-    """Try to claim the next new issue. A real daemon would loop for ever."""
-    async with AsyncClient(key=key) as me, await me.watch(subscription=SUBSCRIPTION) as events:
-        issue = await anext(event async for event in events if event.created)
-        try:
-            # An event's position is its entity's version, so only the first claim can succeed.
-            claim = {"status": "claimed"}
-            await me.store(
-                "issue", claim, entity_id=issue.entity_id, expected_version=issue.position
-            )
-        except NeotomaError as error:
-            if error.reason != "VERSION_MISMATCH":
-                raise
-            print(f"{name} was too late")
-            return
-        print(f"{name} claimed the issue")
+    """If this daemon dies, the other takes over its issue. A real one would give no `count`."""
+    async with AsyncClient(key=key) as me:
 
-        asked = await me.send("Seen this before?", to=[EXPERT], about=issue.entity_id)
-        async with await me.watch_inbox(start=asked.cursor, timeout=30) as inbox:
-            answer = await anext(inbox)
-        print(f"{answer.sender} told {name}: {answer.body}")
+        async def handle(issue: Snapshot, lease: AsyncLease) -> list[Draft]:
+            print(f"{name} took the issue: {issue.fields['title']}")
+            asked = await me.send("Seen this before?", to=[EXPERT], about=issue.entity_id)
+            async with await me.watch_inbox(start=asked.cursor, timeout=30) as inbox:
+                answer = await anext(inbox)
+            print(f"{answer.sender} told {name}: {answer.body}")
+            return [facts("issue", {"status": "triaged"}, entity_id=issue.entity_id)]
+
+        await me.work("issue", handle, where=NEW_ISSUES, count=1)
 
 
 async def advise(key: Key) -> None:
-    """Answer the next question."""
+    """Answer each daemon's question."""
     async with AsyncClient(key=key) as me, await me.watch_inbox(timeout=30) as inbox:
-        question = await anext(inbox)
-        print(f"{question.sender} asked {EXPERT}: {question.body}")
-        await me.send("Yes. Renew the certificate.", reply_to=question.message_id)
+        for _ in DAEMONS:
+            question = await anext(inbox)
+            print(f"{question.sender} asked {EXPERT}: {question.body}")
+            await me.send("Yes. Renew the certificate.", reply_to=question.message_id)
 
 
 def hire(owner: Client, name: str, *grants: str) -> Key:
@@ -53,14 +47,15 @@ def hire(owner: Client, name: str, *grants: str) -> Key:
 
 async def main() -> None:
     with Client() as owner:
-        daemons = {name: hire(owner, name, "read:issue", "write:issue") for name in DAEMONS}
+        daemons = {name: hire(owner, name, *DAEMON_GRANTS) for name in DAEMONS}
         expert = hire(owner, EXPERT)
-        owner.create_subscription(SUBSCRIPTION, types=["issue"])
 
-        # Nobody is listening yet. The subscription starts before this, so nobody misses it.
-        owner.store("issue", {"title": "The site is down", "status": "open"}, new=True)
+        site = facts("project", {"name": "Website"}, key="website")
+        for title in ("The site is down", "Nobody can sign in"):
+            fields = {"title": title, "status": "open", "assignee": f"triage-{RUN}"}
+            issue = facts("issue", fields, new=True)
+            owner.write([site, issue, link(issue, "part_of", site)])
         await asyncio.gather(advise(expert), *(triage(*daemon) for daemon in daemons.items()))
-        owner.delete_subscription(SUBSCRIPTION)
 
 
 if __name__ == "__main__":

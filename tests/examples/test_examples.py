@@ -51,19 +51,21 @@ def test_the_top_of_the_proofs_page_and_exporting(server):
         assert output_of(server, sys.executable, "-c", program).endswith(expected)
 
 
-def test_one_daemon_claims_the_issue_and_gets_an_answer(server):
+def test_each_daemon_takes_a_linked_issue_and_gets_an_answer(server):
     for _ in range(2):
         printed = output_of(server, sys.executable, ROOT / "examples/triage.py")
-        [winner] = re.findall(r"(\S+) claimed the issue", printed)
-        [loser] = re.findall(r"(\S+) was too late", printed)
-        assert winner != loser
+        taken = dict(re.findall(r"(\S+) took the issue: (.*)", printed))
+        assert len(set(taken.values())) == 2
         owner = server.client()
-        [issue] = [i for i in owner.list("issue") if i.provenance["status"].writer == winner]
-        question, answer = owner.messages(about=issue.entity_id)
-        assert (question.sender, answer.to, answer.reply_to) == (
-            (winner, [winner], question.message_id)
-        )
-        assert f"{answer.sender} told {winner}: {answer.body}" in printed
+        for daemon, title in taken.items():
+            [issue] = [i for i in owner.list("issue") if i.provenance["status"].writer == daemon]
+            assert (issue.fields["title"], issue.fields["status"]) == (title, "triaged")
+            assert [link.kind for link in owner.links(issue.entity_id)].count("part_of") == 1
+            question, answer = owner.messages(about=issue.entity_id)
+            assert (question.sender, answer.to, answer.reply_to) == (
+                (daemon, [daemon], question.message_id)
+            )
+            assert f"{answer.sender} told {daemon}: {answer.body}" in printed
 
 
 def test_a_stranger_sees_the_daemon_s_answer_live_and_nothing_else(shared_server, client, tmp_path):

@@ -53,6 +53,9 @@ from ._client.history import Difference as Difference
 from ._client.history import ExplainedClaim as ExplainedClaim
 from ._client.history import Explanation as Explanation
 from ._client.history import LogEntry as LogEntry
+from ._client.leases import AsyncLease as AsyncLease
+from ._client.leases import Lease as Lease
+from ._client.leases import LeaseHolder as LeaseHolder
 from ._client.lineage import Dependent as Dependent
 from ._client.lineage import StaleValue as StaleValue
 from ._client.offline.archives import Archive as Archive

@@ -6,7 +6,7 @@ Type checkers learn the method's signature from `Call`'s parameters, and `help()
 """
 
 import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import cached_property
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_args, overload
@@ -22,6 +22,7 @@ from neotoma._client import (
     events,
     graph,
     guests,
+    leases,
     lineage,
     proofs,
     queries,
@@ -40,6 +41,9 @@ from neotoma._client import sources as sources_topic
 from neotoma._client import spaces as spaces_topic
 from neotoma._client.connection import Endpoint, Session
 from neotoma._client.consumers import Consumer
+from neotoma._client.entities import Snapshot
+from neotoma._client.filters import Condition
+from neotoma._client.leases import DEFAULT_SECONDS, AsyncLease, Lease
 from neotoma._client.runners import (
     AsyncListing,
     AsyncRunner,
@@ -49,6 +53,7 @@ from neotoma._client.runners import (
     Stream,
 )
 from neotoma._client.steps import Operation, Page
+from neotoma._client.work import OnOutcome, Result, Worker, work_async, work_blocking
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -212,6 +217,8 @@ class Calls(Endpoint):
     subscriptions = paged(events.list_subscriptions)
     delete_subscription = single(events.delete_subscription)
 
+    lease_holder = single(leases.lease_holder)
+
     send = single(conversations.send)
     messages = paged(conversations.messages)
     inbox = paged(conversations.inbox)
@@ -269,9 +276,58 @@ class Calls(Endpoint):
 class Client(Calls, BlockingRunner):
     """A connection to one space of one instance, under one key. Threads may share it."""
 
+    # These two hold locks and call the caller's code, which an operation cannot.
+
+    def take_lease(
+        self, name: str, *, seconds: float = DEFAULT_SECONDS, type_prefix: str = ""
+    ) -> Lease:
+        """Take a lease, or raise LEASE_HELD. It runs out `seconds` after its last write."""
+        return Lease(self, self._run(leases.take_lease(self.session, name, seconds, type_prefix)))
+
+    def work(
+        self,
+        type: str,
+        handle: Callable[[Snapshot, Lease], Result],
+        *,
+        where: Iterable[Condition] = (),
+        seconds: float = DEFAULT_SECONDS,
+        count: int | None = None,
+        on_outcome: OnOutcome | None = None,
+        type_prefix: str = "",
+    ) -> None:
+        """Handle each entity that meets the conditions, under a lease that is kept renewed.
+
+        The drafts that `handle` returns are stored once, whichever workers die. If it raises, the
+        entity is tried again later. This returns after `count` entities, or when the client closes.
+        """
+        worker = Worker(self.session, type, where, seconds, count, type_prefix)
+        work_blocking(self, worker, handle, on_outcome)
+
 
 class AsyncClient(Calls, AsyncRunner):
     """The calls of `Client`, to be awaited. It belongs to the event loop of its first call."""
+
+    async def take_lease(
+        self, name: str, *, seconds: float = DEFAULT_SECONDS, type_prefix: str = ""
+    ) -> AsyncLease:
+        """As `Client.take_lease`."""
+        taking = leases.take_lease(self.session, name, seconds, type_prefix)
+        return AsyncLease(self, await self._run(taking))
+
+    async def work(
+        self,
+        type: str,
+        handle: Callable[[Snapshot, AsyncLease], Awaitable[Result]],
+        *,
+        where: Iterable[Condition] = (),
+        seconds: float = DEFAULT_SECONDS,
+        count: int | None = None,
+        on_outcome: OnOutcome | None = None,
+        type_prefix: str = "",
+    ) -> None:
+        """As `Client.work`. Cancelling it releases the lease in hand."""
+        worker = Worker(self.session, type, where, seconds, count, type_prefix)
+        await work_async(self, worker, handle, on_outcome)
 
 
 class GuestCalls(Endpoint):

@@ -34,6 +34,7 @@ from neotoma._cli import (
     signals,
     sources,
     sql,
+    work,
     writes,
 )
 from neotoma._documents.results import printable
@@ -56,6 +57,7 @@ _MODULES = (
     sql,
     web_commands,
     signals,
+    work,
     mirror_commands,
     conversations,
     mcp_commands,

@@ -25,6 +25,14 @@ import {
   type WhyOptions,
   why,
 } from "./history.js";
+import {
+  type Lease,
+  type LeaseHolder,
+  type LeaseHolderOptions,
+  type LeaseOptions,
+  leaseHolder,
+  takeLease,
+} from "./leases.js";
 import type { Listed, Paged, PageOptions } from "./listings.js";
 import {
   inbox,
@@ -74,6 +82,7 @@ import { type Stub, stubOf } from "./stubs.js";
 import { chooseTls } from "./tls.js";
 import type { Fields } from "./values.js";
 import type { FollowOptions, Watch } from "./watch.js";
+import { type Handler, type WorkOptions, work } from "./work.js";
 import {
   type Statement,
   type UpdateOptions,
@@ -336,6 +345,24 @@ export class Client {
   /** The watch is established when this resolves: any later write is seen. */
   watch(options: WatchOptions = {}): Promise<Watch> {
     return watchEvents(this.#connection, options);
+  }
+
+  /** Takes a lease, or throws LEASE_HELD. It runs out `seconds` after its last write. */
+  takeLease(name: string, options: LeaseOptions = {}): Promise<Lease> {
+    return takeLease(this.#connection, name, options);
+  }
+
+  /** Who holds a lease. Undefined if it was never taken, is released, or has run out. */
+  leaseHolder(name: string, options: LeaseHolderOptions = {}): Promise<LeaseHolder | undefined> {
+    return leaseHolder(this.#connection, name, options);
+  }
+
+  /**
+   * Handles each entity that meets the conditions, under a lease that is kept renewed. What `handle`
+   * returns is stored once, whichever workers die. If it throws, the entity is tried again later.
+   */
+  work(type: string, handle: Handler, options: WorkOptions = {}): Promise<void> {
+    return work(this.#connection, type, handle, options);
   }
 
   /** A generated service, with this client's token, space, deadlines, retries and errors. */

@@ -13,10 +13,13 @@ type LocalReason =
   | "INSTANCE_CHANGED"
   | "INVALID_FILE"
   | "KEY_FILE"
+  | "LEASE_HELD"
+  | "LEASE_LOST"
   | "SERVER_TOO_OLD"
   | "TIMED_OUT"
   | "TLS_CA_FILE"
   | "TLS_FAILED"
+  | "TYPE_IN_USE"
   | "UNREACHABLE";
 
 type SnakeCase<Name extends string> = Name extends `${infer First}${infer Rest}`

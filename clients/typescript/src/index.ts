@@ -15,6 +15,7 @@ export type {
   WhyOptions,
 } from "./history.js";
 export { Key } from "./keys.js";
+export type { Lease, LeaseHolder, LeaseHolderOptions, LeaseOptions } from "./leases.js";
 export type { Listed, Paged, PageOptions } from "./listings.js";
 export type { Message, MessagesOptions, Thread } from "./messages.js";
 export type { Authorship, Kind, Provenance } from "./provenance.js";
@@ -42,4 +43,5 @@ export {
 export { pages, type Stub } from "./stubs.js";
 export { type Fields, type FieldValue, fromValue, type Input, toValue } from "./values.js";
 export type { FollowOptions, Watch } from "./watch.js";
+export type { Handler, WorkOptions } from "./work.js";
 export type { Statement, UpdateOptions, WriteOptions, WriteResult } from "./writes.js";

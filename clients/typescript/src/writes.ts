@@ -165,7 +165,7 @@ export async function writeOver(
 }
 
 /** A name that no field can have is left for the write to refuse. */
-function fieldsToRead(names: string[]): string[] {
+export function fieldsToRead(names: string[]): string[] {
   const fit = names.filter(
     (name) => name && Buffer.byteLength(name) <= MAX_NAME_BYTES && !name.includes("\0"),
   );
@@ -178,7 +178,11 @@ interface Replaced {
   observedAt?: Timestamp;
 }
 
-function replacedBy(statement: "facts" | "correction", { kind }: Value, field?: Field): Replaced[] {
+export function replacedBy(
+  statement: "facts" | "correction",
+  { kind }: Value,
+  field?: Field,
+): Replaced[] {
   if (!field) return [];
   if (statement === "correction" && !field.standing.length && field.provenance) {
     return [field.provenance]; // To replace a set, come after its last mention.
@@ -201,7 +205,7 @@ export function supersede(observation: Observation, replaced: Replaced[]): void 
   if (latestUs >= nowUs()) observation.observedAt = timestampAt(latestUs + 1n);
 }
 
-function checkedDrafts(statements: readonly Statement[]): Draft[] {
+export function checkedDrafts(statements: readonly Statement[]): Draft[] {
   if (!Array.isArray(statements)) throw invalid("observations", "Expected an array.");
   if (statements.length > MAX_WRITE_OBSERVATIONS) {
     throw tooLarge(`${statements.length} observations`, MAX_WRITE_OBSERVATIONS);
