@@ -352,6 +352,7 @@ def check_outcomes(outcomes: list[Outcome], workspace: Workspace) -> None:
         entity = workspace.entity(entity_id)
         if entity.schema.required and (found := list(_required_field_faults(entity))):
             faults += located(index, found)
+        workspace.release(entity)
     if faults:
         raise Refusal.of(faults)
 

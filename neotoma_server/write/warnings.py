@@ -203,9 +203,11 @@ def hint_at_built_in_types(workspace: Workspace, created: Iterable[pb.Observatio
         if name in _BUILT_IN_BY_OTHER_NAME and not workspace.catalog.schema(name).is_defined:
             by_type[name].append(result)
     for name, results in by_type.items():
-        workspace.flush()
-        count = entities.count_live(workspace.connection, workspace.space, name, len(results) + 1)
-        if count <= len(results):
+        # Without the lock, nothing of this group has been written yet.
+        own = len(results) if workspace.is_locked else 0
+        if own:
+            workspace.flush()
+        if entities.count_live(workspace.connection, workspace.space, name, own + 1) <= own:
             built_in = _BUILT_IN_BY_OTHER_NAME[name]
             message = (
                 f"This is the first {name}. The built-in type {built_in} may be what you mean, "
