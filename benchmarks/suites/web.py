@@ -26,9 +26,18 @@ BATCH_SIZE = 500
 NOTABLE = 10
 # So many of each batch have conflicts, and so many a conversation, to pass every page's bound.
 DISPUTED, DISCUSSED = 150, 15
+QUERIES = {
+    "/search": "?q=heron",
+    "/recall": "?ask=heron",
+    "/reverts/plan": "?source=heron",
+    "/entities/{entity_id}/why": "?field=note",
+    "/entities/{entity_id}/edit": "?field=note",
+}
 # Views that ask the server for something else than their route's plain page does.
 VARIANTS = (
     "/changes?source=heron",
+    "/agents?source=heron",
+    "/agents?writer=owner",
     "/search?q=hero",
     "/search?q=billing",
     f"/types/{ENTITY_TYPE}?sort=-renews",
@@ -48,7 +57,9 @@ class Site:
         self._random, self._workload = random.Random(0), Workload()
         owner = server.client()
         owner.define_schema(
-            ENTITY_TYPE, {"renews": {"type": "date", "indexed": True}, "parent": "reference"}
+            ENTITY_TYPE,
+            {"renews": {"type": "date", "indexed": True}, "parent": "reference"},
+            identity=[["email"]],
         )
         self._ids = [self._notable(owner, number) for number in range(NOTABLE)]
         self.pages = self._pages(owner)
@@ -99,16 +110,35 @@ class Site:
         owner.add_peer("laptop", Key.generate().public_key)
         entity = owner.get(self._ids[0])
         [message] = owner.messages(about=entity.entity_id)
-        queries = {"/search": "?q=heron", "/entities/{entity_id}/why": "?field=note"}
+        deleted, merged, twin = (
+            owner.store(ENTITY_TYPE, {"email": entity.fields["email"]}, key=key) for key in "dmt"
+        )
+        owner.delete(deleted.entity_id)
+        owner.merge(merged.entity_id, twin.entity_id)
+        basis = owner.store(ENTITY_TYPE, {"seats": 1}, key="t")
+        owner.store(ENTITY_TYPE, {"plan": "free"}, key="t", based_on=[basis.observation_id])
+        owner.retract(basis.observation_id)
+        owner.store(ENTITY_TYPE, {"seats": 2}, key="reverted", source="faulty")
+        owner.revert(owner.plan_revert(source="faulty"))
+        document = owner.add_document(b"The heron stands in the reeds.", name="birds.txt")
+        usual = {
+            "name": ENTITY_TYPE,
+            "entity_id": entity.entity_id,
+            "into_id": twin.entity_id,
+            "observation_id": entity.provenance["note"].observation_id,
+        }
+        subjects = {
+            "/conversations/{entity_id}": message.conversation_id,
+            "/documents/{entity_id}": document.entity_id,
+            "/entities/{entity_id}/restore": deleted.entity_id,
+            "/entities/{entity_id}/unmerge": merged.entity_id,
+            "/observations/{observation_id}/reinstate": basis.observation_id,
+            "/observations/{observation_id}/lineage": basis.observation_id,
+        }
         pages = {}
         for route in PAGES:
-            is_thread = route.startswith("/conversations")
-            path = route.format(
-                name=ENTITY_TYPE,
-                entity_id=message.conversation_id if is_thread else entity.entity_id,
-                observation_id=entity.provenance["note"].observation_id,
-            )
-            pages[route] = path + queries.get(route, "")
+            parts = dict.fromkeys(usual, subjects[route]) if route in subjects else usual
+            pages[route] = route.format(**parts) + QUERIES.get(route, "")
         return pages | {path: path for path in VARIANTS}
 
     def _grow(self, owner: Client) -> None:

@@ -68,29 +68,6 @@ def test_find_an_entity_go_back_a_version_and_trace_a_field_to_its_source(page):
     assert b"We have moved to Lisbon." in started.value.path().read_bytes()
 
 
-def test_resolve_a_conflict_and_undo_it(page, studio):
-    owner = studio.client()
-    [ivo] = owner.lookup("ivo@harbour.example")
-    open_without_reloads(page, "/conflicts")
-    choice = page.get_by_role("button", name="Use this: Editor")
-
-    # A claim that the page has not shown must not be settled unseen.
-    owner.store("contact", {"title": "Intern"}, entity_id=ivo.entity_id)
-    expect(page.get_by_role("button", name="Show changes")).to_be_visible()
-    choice.click()
-    expect(page.locator("#message")).to_contain_text("The entity has changed")
-    expect(page.get_by_role("button", name="Keep this: Intern")).to_be_visible()
-
-    choice.click()
-    expect(page.locator("#outcome")).to_contain_text("Settled title as Editor")
-    settled = owner.get(ivo.entity_id)
-    assert (settled.fields["title"], settled.conflicts) == ("Editor", {})
-
-    page.get_by_role("button", name="Undo").click()
-    expect(choice).to_be_visible()
-    assert len(owner.get(ivo.entity_id).conflicts["title"]) == 3
-
-
 def test_another_client_s_write_appears_as_text_without_a_reload(page, studio):
     is_the_same = open_without_reloads(page, "/changes")
     title = "<img src=/static/mark.svg> Order <b>paper</b>"

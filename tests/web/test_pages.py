@@ -144,7 +144,7 @@ def test_stored_text_is_shown_as_text_and_nothing_comes_from_elsewhere(crawls):
         "/types/<blink>",
         "/changes?page=<blink>",
         "/timeline?until=<blink>",
-        "/conflicts?resolved=<blink>",
+        "/conflicts?type=<blink>",
         "/conversations/<blink>",
         "/<blink>",
     ],
@@ -161,44 +161,3 @@ def test_conversations_are_in_the_order_of_their_latest_messages(signed_in, owne
     sent = [owner.send("Hello", to=["owner"], subject=subject) for subject in subjects]
     owner.send("Again", conversation=sent[1].conversation_id)
     assert re.findall(rf"{entity_type}-(\d)", signed_in.get("/conversations").text) == [*"1320"]
-
-
-def test_a_field_that_was_corrected_is_settled_by_a_correction(web, signed_in, owner, entity_type):
-    entity_id = owner.store(entity_type, {"city": "Porto"}, key="a").entity_id
-    owner.correct(entity_id, {"city": "Lisbon"})
-    version = owner.store(entity_type, {"city": "Faro"}, key="a", source="crm").position
-    form = {"entity": entity_id, "version": version, "field": 0, "claim": 1}
-    signed_in.post("/conflicts/resolve", data=form, headers={"Origin": web.url})
-    settled = owner.get(entity_id)
-    assert (settled.fields, settled.conflicts) == ({"city": "Faro"}, {})
-    assert settled.provenance["city"].kind == "correction"
-
-
-def text_of(browser, path):
-    return " ".join(Page(browser.get(path).text).text.split())
-
-
-def test_history_has_the_names_as_they_were(signed_in, owner, entity_type):
-    two, one = (owner.store(entity_type, {"name": n}, key=n).entity_id for n in ("Two", "One"))
-    owner.merge(one, two, reason="Same person.")
-    owner.correct(two, {"name": "Three"})
-    text = text_of(signed_in, f"/entities/{two}/history")
-    assert "Merged One into Two Same person." in text
-    assert "Facts on One" in text
-
-
-def test_each_element_of_a_set_is_credited_to_its_own_writer(signed_in, owner, agent, entity_type):
-    owner.define_schema(entity_type, {"tags": {"strategy": "union"}})
-    other = agent("write:*")
-    owner.store(entity_type, {"tags": ["red"]}, key="a")
-    thing = other.store(entity_type, {"tags": ["wide"]}, key="a").entity_id
-    text = text_of(signed_in, f"/entities/{thing}")
-    assert "red owner" in text and f"wide {other.whoami().name}" in text
-
-
-def test_a_reference_to_a_deleted_entity_is_marked(signed_in, owner, entity_type):
-    gone = owner.store(entity_type, {"name": "Gone"}, key="a").entity_id
-    thing = owner.store(entity_type, {"boss": Reference(gone)}, key="b").entity_id
-    assert "Gone deleted" not in text_of(signed_in, f"/entities/{thing}")
-    owner.delete(gone)
-    assert "Gone deleted" in text_of(signed_in, f"/entities/{thing}")

@@ -23,6 +23,7 @@ from neotoma._web.http import HttpError, is_same_origin, status_of
 from neotoma._web.inspector import (
     activity,
     agents,
+    browsing,
     conflicts,
     documents,
     editing,
@@ -33,7 +34,6 @@ from neotoma._web.inspector import (
     reverts,
 )
 from neotoma._web.inspector import activity as settings
-from neotoma._web.inspector import entities as browsing
 from neotoma._web.inspector.acts import Done, Form, Ledger
 from neotoma._web.inspector.visit import Visit, url
 
@@ -88,6 +88,7 @@ PAGES: dict[str, Handler] = {
 ACTS: dict[str, Act] = {
     "/entities/{entity_id}/edit": editing.save,
     **{path: partial(mending.confirm, planner) for path, planner in _PLANS.items()},
+    "/conflicts/resolve": conflicts.resolve,
     "/undo": mending.undo,
     "/reverts/confirm": reverts.confirm,
     "/reverts/undo": reverts.undo,
@@ -183,8 +184,6 @@ def inspector_app(caller: Caller, sign_in: SignIn) -> Starlette:
         route("/entities/{entity_id}/edit/preview", editing.preview, "POST"),
         route("/live", activity.live),
         route("/sources/{source_id}", lambda _, source_id: download(caller, source_id)),
-        route("/conflicts/resolve", conflicts.resolve, "POST"),
-        route("/conflicts/undo", conflicts.undo, "POST"),
         route("/sign-out", leave, "POST"),
         Route("/sign-in", enter),
         Mount("/static", StaticFiles(packages=[(__package__, "static")])),

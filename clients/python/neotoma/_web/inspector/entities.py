@@ -1,96 +1,25 @@
-"""Finding entities, and one entity: its fields at any version, its history and its neighbours."""
+"""One entity: its fields at any version, its history and its neighbours."""
 
 import asyncio
-from collections import Counter
-from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 from starlette.responses import Response
 
 from neotoma import Claim, LogEntry, Provenance, Snapshot
-from neotoma._client import graph, queries, sources
+from neotoma._client import graph, sources
 from neotoma._client import history as log
 from neotoma._client.entities import get
 from neotoma._client.schemas import field_settings
 from neotoma._client.steps import Page
-from neotoma._documents.conditions import Question
-from neotoma._documents.results import NAMING_FIELDS
-from neotoma._documents.times import Clock
 from neotoma._protocol.errors import NeotomaError
 from neotoma._web.inspector.editing import UNPINNABLE
 from neotoma._web.inspector.mending import likely_duplicates, undoable
 from neotoma._web.inspector.versions import versions_around
 from neotoma._web.inspector.visit import Visit
 
-_ROWS = 25
-_COLUMNS = 5
-_RECENT_CHANGES = 6
-
 _HISTORY_ROWS = 50
 _CLAIMS = 200
 _NEIGHBOURS_PER_SIDE = 12
-
-
-async def overview(visit: Visit) -> Response:
-    types, conflicted, recent = await asyncio.gather(
-        visit.ask(queries.entity_types, page_token=visit.page_token),
-        visit.ask(queries.list_entities, only_conflicted=True, page_size=1),
-        visit.ask(log.changes, newest_first=True, page_size=_RECENT_CHANGES),
-    )
-    return await visit.page("overview", types=types, conflicted=conflicted, recent=recent.items)
-
-
-async def entity_type(visit: Visit, name: str) -> Response:
-    declared, in_use = await asyncio.gather(
-        visit.ask(field_settings, name), visit.ask(queries.entity_types, name)
-    )
-    size = in_use.items[0] if in_use.items else None
-    where, sort = visit.text("where").strip(), visit.text("sort")
-    page: Page[Snapshot] = Page([], "", None)
-    complaint, notes, clock = "", [], Clock(visit.page_token)
-    try:
-        question = Question([where] if where else [], declared, "Filter", [sort], clock)
-        asked: dict[str, Any] = {"where": question.where, "sort": question.sort}
-        page = await visit.ask(
-            queries.list_entities,
-            name,
-            page_size=_ROWS,
-            page_token=clock.page_token,
-            **asked,
-        )
-        page = replace(page, next_page_token=clock.carried(page.next_page_token))
-        if question.needs_notes(not page.items):
-            from_server = await visit.ask(queries.query_notes, name, **asked)
-            notes = question.notes(from_server, not page.items)
-    except NeotomaError as error:
-        if not where or error.code != "INVALID_ARGUMENT":
-            raise
-        complaint = error.message
-    columns = _columns(page.items, sort.partition(",")[0].removeprefix("-"))
-    # Sorting by a field without an index reads the whole type.
-    is_large = size is not None and size.has_more
-    sortable = [c for c in columns if not is_large or declared.get(c, {}).get("indexed")]
-    context = {
-        "where": where,
-        "sort": sort,
-        "complaint": complaint,
-        "notes": notes,
-        "sortable": sortable,
-    }
-    return await visit.page("type", name=name, size=size, page=page, columns=columns, **context)
-
-
-async def search(visit: Visit) -> Response:
-    """Whatever has the text as its ID, key or identifying value comes first."""
-    if not (text := visit.text("q").strip()):
-        return await visit.page("search", text=text, named=[], hits=[], results=None)
-    named, results = await asyncio.gather(
-        visit.ask(queries.lookup, text), visit.ask(queries.search, text, limit=_ROWS)
-    )
-    named_ids = {each.entity_id for each in named}
-    hits = [hit for hit in results if hit.entity_id not in named_ids]
-    return await visit.page("search", text=text, named=named[:_ROWS], hits=hits, results=results)
 
 
 async def fields(visit: Visit, entity_id: str) -> Response:
@@ -173,14 +102,6 @@ async def observation(visit: Visit, observation_id: str) -> Response:
         if error.reason != "SOURCE_NOT_FOUND":  # It was erased, or a peer has yet to send it.
             raise
     return await visit.page("observation", entry=entry, source=source)
-
-
-def _columns(snapshots: list[Snapshot], sorted_by: str) -> list[str]:
-    """The fields that most rows have, less the one that names the rows."""
-    counts = Counter(name for each in snapshots for name in each.fields)
-    repeats_of_keys = (n for n in counts if all(s.fields.get(n) in s.keys for s in snapshots))
-    counts.pop(next(chain(filter(counts.get, NAMING_FIELDS), repeats_of_keys), ""), None)
-    return sorted(sorted(counts, key=lambda n: (n != sorted_by, -counts[n], n))[:_COLUMNS])
 
 
 async def _history(visit: Visit, entity_id: str) -> Page[LogEntry]:

@@ -24,7 +24,7 @@ from neotoma._protocol.errors import NeotomaError
 from neotoma._web.gateway import Caller
 from neotoma.v1.source_service_pb2 import DownloadSourceRequest
 
-_DESCRIBING_FIELDS = ("email", "number", "external_id", "domain", "memo", "text", "body")
+DESCRIBING_FIELDS = ("email", "number", "external_id", "domain", "memo", "text", "body")
 # A key that a client minted, or that is another entity's ID, tells a person nothing.
 _MACHINE_KEY = re.compile(r"(\w+_)?[0-9a-f]{32,}")
 _MOST_LOOKED_UP = 300
@@ -86,7 +86,7 @@ class Labels(dict[str, str]):
         )
 
     async def _name(self, caller: Caller, known_at: int | None) -> dict[str, Snapshot]:
-        wanted, fields = list(self.wanted)[:_MOST_LOOKED_UP], NAMING_FIELDS + _DESCRIBING_FIELDS
+        wanted, fields = list(self.wanted)[:_MOST_LOOKED_UP], NAMING_FIELDS + DESCRIBING_FIELDS
         found = await caller.ask(get_many, wanted, fields=fields, known_at=known_at)
         unnamed: dict[str, list[str]] = {}
         for entity_id, snapshot in found.items():
@@ -155,9 +155,13 @@ async def _each(findings: Iterable[Awaitable[None]]) -> None:
             raise outcome
 
 
+def telling_keys(snapshot: Snapshot) -> list[str]:
+    return [key for key in snapshot.keys if not _MACHINE_KEY.fullmatch(key)]
+
+
 def _label_of(snapshot: Snapshot) -> str:
-    keys = [key for key in snapshot.keys if not _MACHINE_KEY.fullmatch(key)]
-    names = [*_texts(snapshot, NAMING_FIELDS), *keys, *_texts(snapshot, _DESCRIBING_FIELDS)]
+    keys = telling_keys(snapshot)
+    names = [*_texts(snapshot, NAMING_FIELDS), *keys, *_texts(snapshot, DESCRIBING_FIELDS)]
     return names[0] if names else ""
 
 

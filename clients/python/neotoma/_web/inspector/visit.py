@@ -139,7 +139,7 @@ class Visit:
 
     def changed_url(self, **parameters: object) -> str:
         """This page's address, from its first page on, with some parameters changed."""
-        kept = {**self.request.query_params, "page": None, "resolved": None, "done": None}
+        kept = {**self.request.query_params, "page": None, "done": None}
         return url(self.request.url.path, **(kept | parameters))
 
     def origin_name(self, origin: str) -> str:

@@ -28,6 +28,7 @@ let previewTimer = null;
 let isActing = false;
 let tappedAt = -Infinity;
 let shownMarkup = markupOf(document);
+let shownPath = location.pathname;
 
 /** Less the one part that differs each time. */
 function markupOf(page) {
@@ -83,6 +84,7 @@ function show(page, { afresh = false } = {}) {
   Object.assign(main.dataset, next.dataset);
   byId("news").hidden = true;
   document.title = page.title;
+  shownPath = location.pathname;
   if (markupOf(page) === shownMarkup && !afresh) return;
   shownMarkup = markupOf(page);
 
@@ -291,6 +293,26 @@ async function submit(event) {
   }
 }
 
+/** Results take the page's place, and Back returns to it. One search loads at a time. */
+async function searchAsTyped(box) {
+  if (box.dataset.loading) return;
+  box.dataset.loading = "yes";
+  if (location.pathname !== "/search") {
+    history.pushState(null, "", "/search");
+    document.querySelector(".side [aria-current]")?.removeAttribute("aria-current");
+  }
+  for (let shown = null; shown !== box.value; ) {
+    shown = box.value;
+    await visit(`/search?${new URLSearchParams({ q: shown })}`);
+  }
+  delete box.dataset.loading;
+}
+
+// Not if that would lose what was typed into the page.
+byId("q").addEventListener("input", ({ target }) => edited().length || searchAsTyped(target));
+addEventListener("popstate", () => {
+  if (location.pathname !== shownPath) location.reload();
+});
 main.addEventListener("input", ({ target }) => {
   if (target.id === "version") slide(target);
   if (target.matches("[aria-invalid]")) clearRefusal();
