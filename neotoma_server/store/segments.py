@@ -298,7 +298,9 @@ class Searched(NamedTuple):
     live: Mask
     pages: Mapping[str, Page]
 
-    def postings(self, terms: Sequence[str]) -> tuple[Numbers, NDArray[np.number]] | None:
+    def postings(
+        self, terms: Sequence[str]
+    ) -> tuple[Numbers, NDArray[np.integer | np.floating]] | None:
         """The entities that have any of the terms, and how often in all."""
         found = [postings for term in terms if (postings := self.pages[term].of_term(term))]
         if len(found) < 2:

@@ -124,11 +124,19 @@ def resolve(
 
 
 def side_with(
-    session: Session, entity_id: str, field: str, claim: Claim, *, pin: bool, **options: Any
+    session: Session,
+    entity_id: str,
+    field: str,
+    claim: Claim,
+    *,
+    pin: bool,
+    reason: str,
+    expected_version: int | None,
 ) -> Operation[WriteResult]:
     """As `resolve`, by one claim of a snapshot. Of a map, that settles one key."""
     snapshot, cited = (yield from _read_field(session, entity_id, field)), claim.provenance
     value = claim.value if claim.map_key is None else {claim.map_key: claim.value}
+    options: dict[str, Any] = {"reason": reason, "expected_version": expected_version}
     return (yield from _settle(session, entity_id, snapshot, field, value, cited, pin, **options))
 
 

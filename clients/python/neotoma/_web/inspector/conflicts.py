@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -56,17 +55,16 @@ async def conflicts(visit: Visit) -> Response:
         page = counted = Page(found, "", None)
         return await _page(visit, page, {entity.entity_id: entity}, only=entity, counted=counted)
     chosen = {name: visit.text(name) for name in _FILTERS}
-    listing = partial(visit.ask, queries.conflicts)
     page, everything = await asyncio.gather(
-        listing(**chosen, page_size=_ROWS, page_token=visit.page_token),
-        listing(page_size=MAX_PAGE_SIZE),
+        visit.ask(queries.conflicts, **chosen, page_size=_ROWS, page_token=visit.page_token),
+        visit.ask(queries.conflicts, page_size=MAX_PAGE_SIZE),
     )
     # Past the first thousand, the fields and writers on offer are those of the chosen type.
     sample, types = everything, {entity_type_of(each.entity_id) for each in everything.items}
     if everything.next_page_token:
         types.update(each.name for each in (await visit.ask(queries.entity_types)).items)
         if chosen["type"]:
-            sample = await listing(chosen["type"], page_size=MAX_PAGE_SIZE)
+            sample = await visit.ask(queries.conflicts, chosen["type"], page_size=MAX_PAGE_SIZE)
     matches = [each for each in sample.items if _passes(each, chosen)]
     entities = await visit.ask(
         get_many,
