@@ -92,7 +92,7 @@ def test_revert_a_source_on_a_phone_and_undo_it_later(phone, owner, scout, entit
     phone.get_by_text("Set exact times").click()
     assert not overflows(phone)
     link(phone, "Revert this stretch").click()
-    expect(phone.locator("#effects")).to_contain_text("m 1 becomes nothing")
+    expect(phone.locator("#effects")).to_contain_text("m 1 is removed")
     assert not overflows(phone)
     reverts = len(list(owner.reverts()))
     button(phone, "Revert 1 change").dblclick()
@@ -105,7 +105,7 @@ def test_revert_a_source_on_a_phone_and_undo_it_later(phone, owner, scout, entit
     expect(message(phone)).to_contain_text("Undid the revert")
     assert owner.get(kept.entity_id).fields == {"m": 1, "n": 2}
     link(phone, "Revert again").first.click()
-    expect(phone.locator("#effects")).to_contain_text("m 1 becomes nothing")
+    expect(phone.locator("#effects")).to_contain_text("m 1 is removed")
 
 
 def test_exact_times_choose_a_stretch(tab, scout, damage):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from itertools import groupby
 
 from starlette.responses import Response
 
@@ -57,7 +58,11 @@ async def stale(visit: Visit) -> Response:
             break
     most = _BASES_OF_A_STALE_VALUE
     entries = await _entries(visit, (basis for each in page.items for basis in each.bases[:most]))
-    return await visit.page("stale", page=page, entries=entries, most=most, entity_id=entity_id)
+    by_observation = groupby(page.items, lambda each: each.provenance.observation_id)
+    groups = [list(values) for _, values in by_observation]
+    return await visit.page(
+        "stale", page=page, groups=groups, entries=entries, most=most, entity_id=entity_id
+    )
 
 
 async def _entries(visit: Visit, bases: Iterable[Basis]) -> dict[str, LogEntry | None]:

@@ -20,7 +20,7 @@ from neotoma._web.inspector.stretches import Stretch
 from neotoma._web.inspector.visit import Visit, url
 
 _ROWS = 20
-_MOST_ROWS = 200
+_PLAN_ROWS, _MOST_PLAN_ROWS = 10, 200
 _QUESTION = ("writer", "source", "observation", "since", "until", "cascade")
 
 
@@ -76,7 +76,7 @@ async def plan(visit: Visit) -> Response:
         effects=effects,
         unseen_count=sum(each.detail == "none" for each in found.entities),
         seen=_fingerprint(found, effects),
-        rows=_MOST_ROWS if visit.text("more") else _ROWS,
+        rows=_MOST_PLAN_ROWS if visit.text("more") else _PLAN_ROWS,
     )
 
 
@@ -131,7 +131,8 @@ def _effects(found: RevertPlan) -> Iterator[Effect]:
         fate, other_id = _fate(each)
         before, after, is_cut = each.before, each.after, each.detail == "cut"
         if before and after and fate not in ("parts", "joins"):
-            settled = sorted(before.conflicts.keys() - after.conflicts.keys())
+            remaining = after.fields.keys() - after.conflicts.keys()
+            settled = sorted(before.conflicts.keys() & remaining)
             disputed = sorted(after.conflicts.keys() - before.conflicts.keys())
             values = dict(_changed_values(before, after, is_cut))
         else:
