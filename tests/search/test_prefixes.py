@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import pytest
 from sqlalchemy import select
 
 from neotoma import facts
@@ -14,6 +15,7 @@ from tests.search.finding import searched, store_texts
 WORDS = ["Calloway", "meetings", "running", "organizations", "happiness", "Łódź", "Москве", "4815"]
 
 
+@pytest.mark.one_engine
 def test_a_word_is_found_at_each_keystroke(owner, find):
     store_texts(owner, **{f"k{number}": word for number, word in enumerate(WORDS)})
     missed = [
@@ -27,6 +29,7 @@ def test_a_word_is_found_at_each_keystroke(owner, find):
     assert find("?!", prefix=True) == []
 
 
+@pytest.mark.one_engine
 def test_the_whole_word_ranks_before_its_rarer_completions(owner, find):
     store_texts(owner, one="Ada", two="Ada", three="Ada", long="Adamant", other="Bo")
     assert find("ada", prefix=True)[3:] == ["long"]

@@ -50,6 +50,7 @@ def test_a_key_sees_only_its_types_even_if_one_name_begins_another(owner, agent)
     assert {each.entity_id for each in owner.conflicts("a")} == {ids["a"]}
 
 
+@pytest.mark.one_engine
 def test_a_page_looks_at_a_thousand_and_says_where_to_go_on(owner):
     disagree(owner, "first", "k", *(f"f{number}" for number in range(1000)))
     assert owner.conflicts(page_size=1000).next_page_token == ""
