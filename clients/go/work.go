@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 const (
 	renewalsPerLease   = 3
 	longestRestSeconds = 300
+	shuffledAtOnce     = 100
 )
 
 // Job says what [Client.Work] works on.
@@ -92,17 +94,34 @@ func (w *worker) pass(ctx context.Context) error {
 		view.Fields = []string{"_"}
 	}
 	listing := w.client.List(Query{Type: w.job.Type, Where: w.job.Where, View: view})
+	var batch []*Snapshot
 	for listed, err := range listing.All(ctx) {
 		if err != nil {
 			return err
 		}
 		if finishedBefore[listed.EntityId] == listed.Version {
 			w.finished[listed.EntityId] = listed.Version
-		} else if err := w.try(ctx, listed); err != nil || w.isDone() {
+		} else if batch = append(batch, listed); len(batch) == shuffledAtOnce {
+			if err := w.tryEach(ctx, batch); err != nil || w.isDone() {
+				return err
+			}
+			batch = nil
+		}
+	}
+	if err := w.tryEach(ctx, batch); err != nil || w.isDone() {
+		return err
+	}
+	return w.wait(ctx, listing.Cursor())
+}
+
+// tryEach goes in random order, since workers that all kept one order would race for every entity.
+func (w *worker) tryEach(ctx context.Context, batch []*Snapshot) error {
+	for _, index := range rand.Perm(len(batch)) {
+		if err := w.try(ctx, batch[index]); err != nil || w.isDone() {
 			return err
 		}
 	}
-	return w.wait(ctx, listing.Cursor())
+	return nil
 }
 
 func (w *worker) try(ctx context.Context, listed *Snapshot) error {

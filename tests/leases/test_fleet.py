@@ -42,9 +42,10 @@ class Fleet:
         self.wave = 0
         self.all_hold_one = threading.Barrier(size, timeout=240)
         self.takers = defaultdict(set)  # By task.
+        self.done = set()
 
     def has_moved_on(self, task, from_name):
-        return self.takers[task] - {from_name} or self.owner.get(task).fields["status"] == "done"
+        return self.takers[task] - {from_name} or task in self.done
 
 
 class Worker:
@@ -155,7 +156,13 @@ def test_every_task_gets_exactly_one_result(skewed_server, server_skew):
         for each in running:
             if each.done():
                 each.result()  # Raises what went wrong.
-        return not owner.count("task", where=[("status", "=", "open")])
+        time.sleep(0.4)  # Asking more often would cost more than the work.
+        taken = set(fleet.takers)
+        left = {
+            t.entity_id for t in owner.list("task", where=[("status", "=", "open")], fields=["_"])
+        }
+        fleet.done |= taken - left
+        return not left
 
     def have_all_thawed():
         return all(set(each.held_when_frozen) <= set(each.outcomes["lost"]) for each in workers)

@@ -6,6 +6,7 @@
  * out. docs/leases.md has the rules, which are the same in every client.
  */
 
+import { randomInt } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { checkedCount, checkedText, checkOptions } from "./checks.js";
 import { type Condition, filtersOf } from "./conditions.js";
@@ -30,6 +31,7 @@ import { persistently } from "./watch.js";
 import type { Statement } from "./writes.js";
 
 const RENEWALS_PER_LEASE = 3;
+const SHUFFLED_AT_ONCE = 100;
 const LONGEST_REST_SECONDS = 300;
 
 // biome-ignore lint/suspicious/noConfusingVoidType: A handler need not return anything.
@@ -113,7 +115,7 @@ class Worker {
     const fields = this.#names.length ? this.#names : ["_"]; // To select none is to select all.
     const { where } = this.#options;
     const listing = list(this.#connection, this.#type, { ...this.#call, where, fields });
-    for await (const listed of listing) {
+    for await (const listed of shuffled(listing)) {
       const { entityId, version } = listed;
       if (finishedBefore.get(entityId) === version) this.#finished.set(entityId, version);
       else await this.#try(listed);
@@ -238,6 +240,16 @@ class Worker {
       end();
     }
   }
+}
+
+/** Workers that all kept one order would race for every entity. */
+async function* shuffled(entities: AsyncIterable<Snapshot>): AsyncGenerator<Snapshot, void> {
+  const batch: Snapshot[] = [];
+  for await (const entity of entities) {
+    batch.splice(randomInt(batch.length + 1), 0, entity);
+    if (batch.length === SHUFFLED_AT_ONCE) yield* batch.splice(0);
+  }
+  yield* batch;
 }
 
 function logFailure({ entityId }: Snapshot, error: unknown): void {

@@ -11,6 +11,7 @@ the condition names changes. After a failure the lease rests, for longer each ti
 
 import asyncio
 import math
+import random
 import threading
 import time
 from collections import deque
@@ -106,7 +107,8 @@ class Worker:
         self._wake_at = math.inf
 
     def _turn_to(self, page: Page[Snapshot]) -> None:
-        self._page, self._listed = page, deque(page.items)
+        """Workers that all kept one order would race for every entity."""
+        self._page, self._listed = page, deque(random.sample(page.items, len(page.items)))
 
     def _try(self, listed: Snapshot) -> Operation[tuple[Snapshot, Tenure] | None]:
         entity_id = listed.entity_id
