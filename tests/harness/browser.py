@@ -9,7 +9,25 @@ from playwright.sync_api import Browser, Locator, Page, ViewportSize, expect, sy
 
 WIDE: ViewportSize = {"width": 1280, "height": 800}
 NARROW: ViewportSize = {"width": 390, "height": 800}
-_MOST_TAB_STOPS = 150
+_NEEDLESS = (
+    *("InitialWebUI", "WebUIOmniboxAimPopup", "WebUIOmniboxPopup", "WebUIReloadButton"),
+    *("BackForwardCache", "ProactivelySwapBrowsingInstance", "RenderDocument"),
+    # Playwright's own list has these, and ours replaces it.
+    *("HttpsUpgrades", "MediaRouter", "OptimizationHints", "PaintHolding", "Translate"),
+)
+_MOST_ATTEMPTS = 20
+# The keys that should lead there. On a new page it starts where the skip link would.
+_WAY_TO = """target => {
+  if (document.activeElement === document.body) target.closest("main")?.focus();
+  const from = document.activeElement;
+  if (from === target) return [];
+  const follows = (a, b) => b.compareDocumentPosition(a) & Node.DOCUMENT_POSITION_FOLLOWING;
+  const isOnward = follows(target, from);
+  const [first, last] = isOnward ? [from, target] : [target, from];
+  const between = [...document.querySelectorAll("a[href], button, input, select, textarea")]
+    .filter((each) => each.checkVisibility() && follows(each, first) && follows(last, each));
+  return Array(between.length + 1).fill(isOnward ? "Tab" : "Shift+Tab");
+}"""
 
 # It only ends a hang.
 expect.set_options(timeout=30_000)
@@ -19,6 +37,8 @@ expect.set_options(timeout=30_000)
 def headless_browser(program: Path) -> Iterator[Browser]:
     # Whatever Chromium or a page asks for, only loopback resolves.
     flags = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    # An address bar that nobody sees, and a new frame for each page, would double the work.
+    flags += [f"--disable-features={','.join(_NEEDLESS)}", "--disable-site-isolation-trials"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=flags)
 
@@ -36,15 +56,11 @@ def running_loop(loop: asyncio.AbstractEventLoop | None) -> Iterator[None]:
 
 def tab_to(target: Locator) -> None:
     """Reach it with the Tab key alone, onward or back from wherever the focus is."""
-    page = target.page
-    element = target.element_handle()
-    way = """target => target === document.activeElement ? null
-        : document.activeElement.compareDocumentPosition(target) & Node.DOCUMENT_POSITION_PRECEDING
-        ? "Shift+Tab" : "Tab" """
-    for _ in range(_MOST_TAB_STOPS):
-        if not (key := element.evaluate(way)):
+    for _ in range(_MOST_ATTEMPTS):
+        if not (keys := target.evaluate(_WAY_TO)):
             return
-        page.keyboard.press(key)
+        for key in keys:
+            target.page.keyboard.press(key)
     raise AssertionError(f"The keyboard does not reach {target}.")
 
 

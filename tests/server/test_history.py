@@ -97,3 +97,19 @@ def test_a_split_moves_claims_and_rewrites_nothing(client, entity_type):
         ("retract", False),
     ]
     assert [e.target_observation_id for e in client.history(other_id)] == [moved.observation_id]
+
+
+def test_a_list_of_observations_can_begin_at_a_position(client, raw, entity_type):
+    written = client.write([facts(entity_type, {"n": n}, key="a") for n in range(5)])
+    positions = [result.position for result in written.results]
+
+    def listed(**options):
+        options |= {"entity_id": written.entity_id, "start_position": positions[2], "page_size": 2}
+        first = raw.call("ListObservations", **options)
+        rest = raw.call("ListObservations", page_token=first.next_page_token, **options)
+        return [entry.provenance.position for entry in (*first.entries, *rest.entries)]
+
+    assert listed() == positions[2:]
+    assert listed(newest_first=True) == positions[2::-1]
+    with refused("INVALID_REQUEST", "start_position"):
+        raw.call("ListObservations", start_position=-1)

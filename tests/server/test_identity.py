@@ -62,3 +62,19 @@ def test_an_unknown_id_creates_nothing(client, entity_type):
     with refused("ENTITY_NOT_FOUND"):
         client.store(entity_type, {"n": 1}, entity_id=f"{entity_type}_{'0' * 32}")
     assert list(client.list(entity_type)) == []
+
+
+def test_a_bounded_search_for_duplicates_finds_them_all_in_more_pages(client, raw, entity_type):
+    client.define_schema(entity_type, {"code": "integer"}, identity=[["code"]])
+    codes = [*range(12), 3, 3, 7, 11]
+    client.write([facts(entity_type, {"code": c}, key=str(n)) for n, c in enumerate(codes)])
+    whole = raw.call("ListDuplicates", entity_type=entity_type).groups
+    assert sorted(group.entity_count for group in whole) == [2, 2, 3]
+
+    for scan_limit, page_size in ((1, 0), (2, 0), (9, 1)):
+        asked = {"entity_type": entity_type, "scan_limit": scan_limit, "page_size": page_size}
+        pages = [raw.call("ListDuplicates", **asked)]
+        while token := pages[-1].next_page_token:
+            pages.append(raw.call("ListDuplicates", page_token=token, **asked))
+        assert [group for page in pages for group in page.groups] == list(whole)
+        assert len(pages) >= 12 / scan_limit

@@ -98,7 +98,7 @@ def tab_on(_chromium):
 
     def tab_of(web):
         if web not in tabs:
-            tabs[web] = browser.new_page(base_url=web.url)
+            tabs[web] = browser.new_page(base_url=web.url, reduced_motion="reduce")
             tabs[web].request.get(web.link, max_redirects=0)
         if tabs[web] not in used:
             used.add(tabs[web])

@@ -161,3 +161,33 @@ def test_conversations_are_in_the_order_of_their_latest_messages(signed_in, owne
     sent = [owner.send("Hello", to=["owner"], subject=subject) for subject in subjects]
     owner.send("Again", conversation=sent[1].conversation_id)
     assert re.findall(rf"{entity_type}-(\d)", signed_in.get("/conversations").text) == [*"1320"]
+
+
+def text_of(browser, path):
+    return " ".join(Page(browser.get(path).text).text.split())
+
+
+def test_history_has_the_names_as_they_were(signed_in, owner, entity_type):
+    two, one = (owner.store(entity_type, {"name": n}, key=n).entity_id for n in ("Two", "One"))
+    owner.merge(one, two, reason="Same person.")
+    owner.correct(two, {"name": "Three"})
+    text = text_of(signed_in, f"/entities/{two}/history")
+    assert "Merged One into Two Same person." in text
+    assert "Facts on One" in text and "Facts on Two" in text
+
+
+def test_each_element_of_a_set_is_credited_to_its_own_writer(signed_in, owner, agent, entity_type):
+    owner.define_schema(entity_type, {"tags": {"strategy": "union"}})
+    other = agent("write:*")
+    owner.store(entity_type, {"tags": ["red"]}, key="a")
+    thing = other.store(entity_type, {"tags": ["wide"]}, key="a").entity_id
+    text = text_of(signed_in, f"/entities/{thing}")
+    assert "red owner" in text and f"wide {other.whoami().name}" in text
+
+
+def test_a_reference_to_a_deleted_entity_is_marked(signed_in, owner, entity_type):
+    gone = owner.store(entity_type, {"name": "Gone"}, key="a").entity_id
+    thing = owner.store(entity_type, {"boss": Reference(gone)}, key="b").entity_id
+    assert "Gone deleted" not in text_of(signed_in, f"/entities/{thing}")
+    owner.delete(gone)
+    assert "Gone deleted" in text_of(signed_in, f"/entities/{thing}")

@@ -12,12 +12,10 @@ from itertools import islice
 
 from neotoma import LogEntry, Reference, Snapshot
 from neotoma._client import history as log
-from neotoma._client.connection import Session
 from neotoma._client.entities import get_many
 from neotoma._client.reasons import REASON_NAME
 from neotoma._client.schemas import get_schema
 from neotoma._client.sources import DOWNLOAD
-from neotoma._client.steps import Operation, find
 from neotoma._client.values import ENTITY_ID, entity_type_of
 from neotoma._documents.results import NAMING_FIELDS, clipped, shown
 from neotoma._protocol.errors import NeotomaError
@@ -28,8 +26,10 @@ DESCRIBING_FIELDS = ("email", "number", "external_id", "domain", "memo", "text",
 # A key that a client minted, or that is another entity's ID, tells a person nothing.
 _MACHINE_KEY = re.compile(r"(\w+_)?[0-9a-f]{32,}")
 _MOST_LOOKED_UP = 300
-# Of each kind of thing that takes a call of its own: as many as a page of history has rows.
-_MOST_CALLS = 50
+# Of each kind of thing that takes a call of its own: two for each row of a page of history.
+_MOST_CALLS = 100
+_CALLS_AT_ONCE = 8
+_NOW = 2**63
 _MOST_SCHEMAS = 10
 _MOST_CHARACTERS = 90
 _MOST_REASON_BYTES = 64 * 1024
@@ -42,7 +42,7 @@ class Labels(dict[str, str]):
         self.wanted: dict[str, None] = {}
         self.deleted: set[str] = set()
         # In each of these, a key is a wish, and its value is None until that is met.
-        self._before_merging: dict[str, str | None] = {}
+        self._own: dict[tuple[str, int], str | None] = {}
         self._past: dict[tuple[str, int], str | None] = {}
         self._claims: dict[str, LogEntry | None] = {}
         self._reasons: dict[str, str | None] = {}
@@ -57,9 +57,9 @@ class Labels(dict[str, str]):
     def has_wishes(self) -> bool:
         return bool(self.wanted or self._reasons)
 
-    def own(self, entity_id: str) -> str:
-        """A merged entity goes by the last name that it had to itself."""
-        return self._before_merging.setdefault(entity_id) or self[entity_id]
+    def own(self, entity_id: str, position: int = _NOW) -> str:
+        """At a position in history. If merges have mixed its name with others', the one before."""
+        return self._own.setdefault((entity_id, position)) or self[entity_id]
 
     def then(self, entity_id: str, position: int) -> str:
         return self._past.setdefault((entity_id, position)) or self[entity_id]
@@ -78,12 +78,22 @@ class Labels(dict[str, str]):
             references = (it for it in claim.fields.values() if isinstance(it, Reference))
             self.wanted |= dict.fromkeys(each.entity_id for each in references)
         found = await self._name(caller, known_at)
-        merged = (i for i in self._before_merging if i in found and found[i].entity_id != i)
-        await asyncio.gather(
-            _each(self._find_own(caller, entity_id) for entity_id in merged),
-            _each(self._find_past(caller, *moment) for moment in list(self._past)),
-            _each(self._find_reason(caller, source_id) for source_id in self._reasons),
-        )
+        merged = {i: found[i].entity_id for i, _ in self._own if i in found and found[i].merged_ids}
+        merges: dict[str, list[LogEntry]] = {}
+        await _each(_find_merges(caller, each, merges) for each in set(merged.values()))
+        moments = {
+            (entity_id, position): (entity_id, before)
+            for entity_id, position in self._own
+            if (
+                before := _last_apart(
+                    entity_id, position, merges.get(merged.get(entity_id, ""), [])
+                )
+            )
+        }
+        wanted = dict.fromkeys([*self._past, *moments.values()])
+        await _each(self._find_past(caller, *moment) for moment in wanted)
+        self._own |= {wish: self._past.get(moment) for wish, moment in moments.items()}
+        await _each(self._find_reason(caller, source_id) for source_id in self._reasons)
 
     async def _name(self, caller: Caller, known_at: int | None) -> dict[str, Snapshot]:
         wanted, fields = list(self.wanted)[:_MOST_LOOKED_UP], NAMING_FIELDS + DESCRIBING_FIELDS
@@ -115,10 +125,6 @@ class Labels(dict[str, str]):
                 if label := " · ".join(_texts(snapshot, fields)):
                     self[entity_id] = clipped(label, _MOST_CHARACTERS)
 
-    async def _find_own(self, caller: Caller, entity_id: str) -> None:
-        if merge := await caller.ask(last_merge, entity_id):
-            self._before_merging[entity_id] = await label(caller, entity_id, merge.position - 1)
-
     async def _find_past(self, caller: Caller, entity_id: str, position: int) -> None:
         self._past[entity_id, position] = await label(caller, entity_id, position)
 
@@ -141,18 +147,27 @@ async def label(caller: Caller, entity_id: str, known_at: int | None = None) -> 
     return labels[entity_id]
 
 
-def last_merge(session: Session, entity_id: str) -> Operation[LogEntry | None]:
-    """The entity's own, among those of all that it is merged with."""
-    merges = log.history(session, entity_id, kinds=["merge"], newest_first=True)
-    return find(merges, lambda entry: entry.entity_id == entity_id and not entry.reverted_by)
+async def _find_merges(caller: Caller, survivor: str, found: dict[str, list[LogEntry]]) -> None:
+    page = await caller.ask(log.history, survivor, kinds=["merge"], newest_first=True)
+    found[survivor] = [entry for entry in page.items if not entry.reverted_by]
+
+
+def _last_apart(entity_id: str, position: int, merges: list[LogEntry]) -> int | None:
+    """Just before its next merge, or else before the latest that took it into another."""
+    ends = (each for each in merges if entity_id in (each.entity_id, each.other_entity_id))
+    following = min((each.position for each in ends if each.position > position), default=0)
+    own = max((each.position for each in merges if each.entity_id == entity_id), default=0)
+    return (following or own) - 1 if following or own else None
 
 
 async def _each(findings: Iterable[Awaitable[None]]) -> None:
-    """What is erased, or hidden from the key, keeps its stand-in."""
-    for outcome in await asyncio.gather(*islice(findings, _MOST_CALLS), return_exceptions=True):
-        is_absent = getattr(outcome, "code", "") in ("NOT_FOUND", "PERMISSION_DENIED")
-        if isinstance(outcome, BaseException) and not is_absent:
-            raise outcome
+    """A few at a time. What is erased, or hidden from the key, keeps its stand-in."""
+    waiting = islice(findings, _MOST_CALLS)
+    while batch := list(islice(waiting, _CALLS_AT_ONCE)):
+        for outcome in await asyncio.gather(*batch, return_exceptions=True):
+            is_absent = getattr(outcome, "code", "") in ("NOT_FOUND", "PERMISSION_DENIED")
+            if isinstance(outcome, BaseException) and not is_absent:
+                raise outcome
 
 
 def telling_keys(snapshot: Snapshot) -> list[str]:

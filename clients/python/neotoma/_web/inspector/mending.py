@@ -20,7 +20,6 @@ from neotoma._client.writes import write
 from neotoma._protocol.errors import NeotomaError, invalid
 from neotoma._web.inspector.acts import Done, Form, Undo, digest, outdated, persevering
 from neotoma._web.inspector.editors import is_same
-from neotoma._web.inspector.labels import last_merge
 from neotoma._web.inspector.visit import Visit
 
 _GROUPS = 20
@@ -168,8 +167,11 @@ async def undoing(visit: Visit, observation_id: str) -> Plan:
         case "restore":
             return await deletion(visit, entry.entity_id)
         case "merge" | "unmerge":
-            latest = await visit.ask(last_merge, entry.entity_id)
-            if latest and latest.position > entry.position:
+            page = await visit.ask(log.history, entry.entity_id, kinds=["merge"], newest_first=True)
+            own = (
+                it for it in page.items if it.entity_id == entry.entity_id and not it.reverted_by
+            )
+            if any(merge.position > entry.position for merge in own):
                 raise _nothing_to_do("It has been merged again since.")
             if entry.kind == "merge":
                 return await separation(visit, entry.entity_id)

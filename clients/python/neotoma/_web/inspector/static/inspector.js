@@ -356,3 +356,7 @@ addEventListener("keydown", (event) => {
 });
 document.addEventListener("visibilitychange", listen);
 listen();
+
+// On a narrow screen the sections are one row, which scrolls.
+const section = document.querySelector(".side [aria-current]");
+if (section) section.closest("nav").scrollLeft = section.offsetLeft - innerWidth / 3;
