@@ -95,7 +95,7 @@ def _latest(settings: Settings, view: View, request: pb.GetActivityRequest, wind
 
 def _read(view: View, found: Found) -> tuple[list[Record], bool]:
     """As many as fit in memory, and whether there may be more."""
-    records, room_bytes = [], _MOST_READ_BYTES
+    records, room_bytes = list[Record](), _MOST_READ_BYTES
     for record in activity.unerased(view.connection, view.space, found.positions):
         if room_bytes < 0:
             return records, True

@@ -112,6 +112,7 @@ async def read(visit: Visit, entity_id: str) -> Response:
     """A whole from its start, or a piece in its place. `view` moves away from that place."""
     entity, schemas = await asyncio.gather(visit.ask(get, entity_id), visit.ask(list_schemas))
     texts = {each.type: each for each in schemas if _is_a_text(each)}
+    group: Any
     if part_types := list(parts_of(entity.type, texts.values())):
         schema, group, order = texts[part_types[0]], Reference(entity.entity_id), None
     elif entity.type in texts:

@@ -6,7 +6,7 @@ from typing import Any
 from starlette.responses import Response
 
 from neotoma import Claim, LogEntry, Provenance, Snapshot
-from neotoma._client import graph, sources
+from neotoma._client import graph, lineage, sources
 from neotoma._client import history as log
 from neotoma._client.entities import get
 from neotoma._client.schemas import field_settings
@@ -32,10 +32,11 @@ async def fields(visit: Visit, entity_id: str) -> Response:
     now = now or await visit.ask(get, entity_id)  # For its error.
     then = now if version is None else await _as_known_at(visit, entity_id, version)
     position = now.version if version is None else version
-    versions, declared, duplicates = await asyncio.gather(
+    versions, declared, duplicates, stale = await asyncio.gather(
         versions_around(visit, entity_id, position, now.version),
         visit.ask(field_settings, now.type),
         likely_duplicates(visit, now),
+        visit.ask(lineage.stale, entity_ids=[now.entity_id], page_size=1),
     )
     strategies = {name: settings.get("strategy") for name, settings in declared.items()}
     is_shared = then and any(strategies.get(name) in ("union", "map") for name in then.fields)
@@ -48,6 +49,7 @@ async def fields(visit: Visit, entity_id: str) -> Response:
         credits=await _credits(visit, entity_id, position) if is_shared else {},
         unpinnable={name for name, strategy in strategies.items() if strategy in UNPINNABLE},
         duplicates=duplicates,
+        has_stale=bool(stale.items),
     )
 
 
