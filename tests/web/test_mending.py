@@ -21,7 +21,6 @@ class Person:
         expect(control).to_be_visible()
         assert not overflows(self.page)
         if self._by_keyboard:
-            control.click(trial=True)  # A finger could reach it too.
             press(control)
         else:
             control.click()
@@ -38,7 +37,9 @@ class Person:
 
     def confirm(self, name, report):
         self._meddle()
-        self.use(self.page.get_by_role("button", name=name, exact=True))
+        button = self.page.get_by_role("button", name=name, exact=True)
+        button.click(trial=True)  # Nothing covers it.
+        self.use(button)
         expect(self.message).to_contain_text(report)
         expect(self.message).to_be_focused()
 
