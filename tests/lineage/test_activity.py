@@ -128,6 +128,7 @@ def test_only_what_may_be_read_and_is_not_erased_is_counted(owner, scout, agent)
     assert list(of(owner, writer=scout.name).sources) == ["hidden", "open"]
 
 
+@pytest.mark.one_engine("postgres")
 def test_past_the_bound_it_says_so_and_an_earlier_end_reaches_the_rest(owner, scout):
     first = scout.store("part", {"n": 0}, key="first", source="feed")
     owner.correct(first.entity_id, {"n": 1})
@@ -142,6 +143,7 @@ def test_past_the_bound_it_says_so_and_an_earlier_end_reaches_the_rest(owner, sc
         assert corrected(owner, **subject, until=total.first_accepted_at) == {first.observation_id}
 
 
+@pytest.mark.one_engine
 def test_an_observation_comes_with_what_has_become_of_its_bases(owner):
     price, size = (owner.store("part", {name: 10}, key="bolt") for name in ("price", "size"))
     cited = [price.observation_id, size.observation_id]

@@ -42,6 +42,13 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+def use(target, key="Enter"):
+    """By keyboard, from where the skip link leads. Each Tab through the sections costs time."""
+    target.wait_for()
+    target.page.locator("#main").focus()
+    press(target, key)
+
+
 def message(page):
     return page.locator("#message")
 
@@ -52,17 +59,17 @@ def test_choose_a_stretch_revert_it_and_undo_that_by_keyboard(tab, scout, damage
     bars = tab.locator("svg a")
     for index in range(bars.count()):
         with tab.expect_navigation():
-            press(bars.nth(index))
+            use(bars.nth(index))
         expect(bars.nth(index)).to_be_focused()
     expect(tab.locator("svg a[aria-current]")).to_have_count(bars.count())
     expect(bars.first).to_have_accessible_name(re.compile(r"\d changes? on "))
 
-    press(link(tab, "Revert this stretch"))
+    use(link(tab, "Revert this stretch"))
     effects = tab.locator("#effects")
     expect(effects).to_contain_text("plan free becomes team")
     expect(effects).to_contain_text("Spam will no longer exist")
     assert damage() == ("free", 2)
-    press(tab.get_by_label("Reason"), "x")
+    use(tab.get_by_label("Reason"), "x")
     tab.keyboard.press("Enter")
     expect(message(tab)).to_contain_text("Reverted 2 changes.")
     row = tab.get_by_role("main").get_by_role("listitem").first
@@ -140,7 +147,7 @@ def test_suspend_an_agent_and_undo_that(phone, scout, entity_type):
     phone.goto("/agents")
     link(phone, scout.name).click()
     expect(phone.get_by_role("main")).to_contain_text("Nothing from this agent")
-    press(button(phone, "Suspend"))
+    use(button(phone, "Suspend"))
     expect(phone.get_by_role("heading", level=1)).to_contain_text("suspended")
     with pytest.raises(NeotomaError, match="suspended"):
         scout.store(entity_type, {"n": 1}, key="a")
@@ -165,16 +172,16 @@ def test_from_a_stale_value_to_its_basis_and_a_revert_of_all_that_rests_on_it(
     expect(row).to_contain_text(re.compile(r"Bolt\s+changed since\s+price 10"))
     assert not overflows(phone)
 
-    press(row.locator(".basis").get_by_role("link", name="Trace it"))
+    use(row.locator(".basis").get_by_role("link", name="Trace it"))
     dependents = phone.locator("#dependents").get_by_role("listitem")
     expect(dependents).to_contain_text(["Directly", "2 steps away"])
     assert not overflows(phone)
-    press(link(phone, "Revert this change"))
+    use(link(phone, "Revert this change"))
     resting = phone.locator("#resting").get_by_role("listitem")
     expect(resting.filter(has_text="Invoice")).to_contain_text("stays")
-    press(link(phone, "Also revert what is based on it"))
+    use(link(phone, "Also revert what is based on it"))
     expect(resting.filter(has_text="Invoice")).to_contain_text("reverted too")
-    press(button(phone, "Revert 3 changes"))
+    use(button(phone, "Revert 3 changes"))
     expect(message(phone)).to_contain_text("Reverted 3 changes.")
     assert owner.count(entity_type) == 1
     press(button(phone, "Undo"))
@@ -192,7 +199,7 @@ def test_a_search_hit_is_shown_in_its_place_as_text(phone, owner, entity_type):
     sections[40] += f" The {word} is returned. {MARKUP} {'w' * 200}"
     owner.add_document("\n\n".join(sections).encode(), name=f"{entity_type}/lease.md")
     phone.goto(url("/search", q=word))
-    press(link(phone, "lease.md > Part 40").first)
+    use(link(phone, "lease.md > Part 40").first)
     here, headings = phone.locator("#here"), phone.get_by_role("heading", level=2)
     expect(here).to_be_in_viewport()
     expect(here).to_contain_text(MARKUP)
@@ -239,7 +246,7 @@ def test_recall_shows_what_an_agent_gets_and_keeps_no_cursor(phone, backend, own
     expect(phone.locator("#recalled")).to_contain_text("Neotoma memory")
     assert before and cursors() == before
 
-    press(phone.get_by_label("What the agent asks"), "End")
+    use(phone.get_by_label("What the agent asks"), "End")
     with phone.expect_navigation():
         phone.keyboard.type(f"{word}\n")
     assert phone.locator("#recalled").text_content().strip() == owner.recall(word).text.strip()
