@@ -190,7 +190,7 @@ class _Planning:
         members = (member for group in reach.groups.values() for member in group)
         resting = sorted(self._resting({*entity_ids, *filter(view.may_read, members)}))
         plan.observation_count, plan.entity_count = len(self._covered), len(entity_ids)
-        plan.resting_count = len(resting)
+        plan.dependent_count = len(resting)
         plan.schema_types.extend(after.catalog.types_changed_since(view.catalog))
         if view.caller.is_admin:
             plan.unreached_peers.extend(self._unreached_peers(settings))
@@ -204,7 +204,7 @@ class _Planning:
         if reliances := dict(resting[: limits.MAX_PLANNED_DETAILS]):
             records = log.records_at(*self._in_space, list(reliances))
             yield pb.PlanRevertResponse(
-                resting=(
+                dependents=(
                     pb.RestingObservation(
                         provenance=record.provenance(),
                         entity_id=record.entity_id,

@@ -48,7 +48,7 @@ def test_a_plan_shows_the_snapshots_that_result(raw, client, rogue, entity_type)
     whole = planned(raw, writer=entity_type)
     assert raw.position() == position
     assert dict(whole.plan.kind_counts) == {"facts": 2, "merge": 1}
-    assert [(r.provenance.observation_id, r.reliance) for r in whole.resting] == [
+    assert [(r.provenance.observation_id, r.reliance) for r in whole.dependents] == [
         (misplaced, pb.RELIANCE_DURING_MERGE)
     ]
     entities = {entity.entity_id: entity for entity in whole.entities}
@@ -152,7 +152,7 @@ def test_a_cascade_takes_what_is_based_on_it(raw, client, rogue, entity_type):
         dependent.based_on.append(basis)
         basis = written(raw, dependent)
     whole = planned(raw, writer=entity_type)
-    assert [(r.reliance, r.is_covered) for r in whole.resting] == [
+    assert [(r.reliance, r.is_covered) for r in whole.dependents] == [
         (pb.RELIANCE_BASED_ON, False)
     ] * 2
     whole = planned(raw, writer=entity_type, cascade=True)

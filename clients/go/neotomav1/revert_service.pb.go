@@ -221,7 +221,7 @@ type PlanRevertResponse struct {
 	// In order of ID.
 	Entities []*RevertedEntity `protobuf:"bytes,2,rep,name=entities,proto3" json:"entities,omitempty"`
 	// In order of position. At most 1,000 in all.
-	Resting       []*RestingObservation `protobuf:"bytes,3,rep,name=resting,proto3" json:"resting,omitempty"`
+	Dependents    []*RestingObservation `protobuf:"bytes,3,rep,name=dependents,proto3" json:"dependents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -270,9 +270,9 @@ func (x *PlanRevertResponse) GetEntities() []*RevertedEntity {
 	return nil
 }
 
-func (x *PlanRevertResponse) GetResting() []*RestingObservation {
+func (x *PlanRevertResponse) GetDependents() []*RestingObservation {
 	if x != nil {
-		return x.Resting
+		return x.Dependents
 	}
 	return nil
 }
@@ -301,7 +301,7 @@ type RevertPlan struct {
 	// Unreverts that the selector matches. To undo one, make its revert again.
 	OwnUnreverts []*LogEntry `protobuf:"bytes,10,rep,name=own_unreverts,json=ownUnreverts,proto3" json:"own_unreverts,omitempty"`
 	// How many other observations may rest on the covered ones, with those that `cascade` takes.
-	RestingCount int64 `protobuf:"varint,11,opt,name=resting_count,json=restingCount,proto3" json:"resting_count,omitempty"`
+	DependentCount int64 `protobuf:"varint,11,opt,name=dependent_count,json=dependentCount,proto3" json:"dependent_count,omitempty"`
 	// Peers that may hold covered observations, and whose grants keep this revert from them.
 	// Only an admin is told.
 	UnreachedPeers []string `protobuf:"bytes,12,rep,name=unreached_peers,json=unreachedPeers,proto3" json:"unreached_peers,omitempty"`
@@ -409,9 +409,9 @@ func (x *RevertPlan) GetOwnUnreverts() []*LogEntry {
 	return nil
 }
 
-func (x *RevertPlan) GetRestingCount() int64 {
+func (x *RevertPlan) GetDependentCount() int64 {
 	if x != nil {
-		return x.RestingCount
+		return x.DependentCount
 	}
 	return 0
 }
@@ -767,11 +767,13 @@ const file_neotoma_v1_revert_service_proto_rawDesc = "" +
 	"\twrite_ids\x18\t \x03(\tR\bwriteIds\x12\x18\n" +
 	"\acascade\x18\n" +
 	" \x01(\bR\acascade\x12(\n" +
-	"\x10undo_own_reverts\x18\v \x01(\bR\x0eundoOwnReverts\"\xb2\x01\n" +
+	"\x10undo_own_reverts\x18\v \x01(\bR\x0eundoOwnReverts\"\xb8\x01\n" +
 	"\x12PlanRevertResponse\x12*\n" +
 	"\x04plan\x18\x01 \x01(\v2\x16.neotoma.v1.RevertPlanR\x04plan\x126\n" +
-	"\bentities\x18\x02 \x03(\v2\x1a.neotoma.v1.RevertedEntityR\bentities\x128\n" +
-	"\aresting\x18\x03 \x03(\v2\x1e.neotoma.v1.RestingObservationR\aresting\"\xeb\x05\n" +
+	"\bentities\x18\x02 \x03(\v2\x1a.neotoma.v1.RevertedEntityR\bentities\x12>\n" +
+	"\n" +
+	"dependents\x18\x03 \x03(\v2\x1e.neotoma.v1.RestingObservationR\n" +
+	"dependents\"\xef\x05\n" +
 	"\n" +
 	"RevertPlan\x12;\n" +
 	"\fobservations\x18\x01 \x03(\v2\x17.neotoma.v1.ObservationR\fobservations\x12+\n" +
@@ -786,8 +788,8 @@ const file_neotoma_v1_revert_service_proto_rawDesc = "" +
 	"\vown_reverts\x18\t \x03(\v2\x14.neotoma.v1.LogEntryR\n" +
 	"ownReverts\x129\n" +
 	"\rown_unreverts\x18\n" +
-	" \x03(\v2\x14.neotoma.v1.LogEntryR\fownUnreverts\x12#\n" +
-	"\rresting_count\x18\v \x01(\x03R\frestingCount\x12'\n" +
+	" \x03(\v2\x14.neotoma.v1.LogEntryR\fownUnreverts\x12'\n" +
+	"\x0fdependent_count\x18\v \x01(\x03R\x0edependentCount\x12'\n" +
 	"\x0funreached_peers\x18\f \x03(\tR\x0eunreachedPeers\x1a=\n" +
 	"\x0fKindCountsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -874,7 +876,7 @@ var file_neotoma_v1_revert_service_proto_depIdxs = []int32{
 	11, // 0: neotoma.v1.PlanRevertRequest.accepted:type_name -> neotoma.v1.TimeRange
 	3,  // 1: neotoma.v1.PlanRevertResponse.plan:type_name -> neotoma.v1.RevertPlan
 	4,  // 2: neotoma.v1.PlanRevertResponse.entities:type_name -> neotoma.v1.RevertedEntity
-	5,  // 3: neotoma.v1.PlanRevertResponse.resting:type_name -> neotoma.v1.RestingObservation
+	5,  // 3: neotoma.v1.PlanRevertResponse.dependents:type_name -> neotoma.v1.RestingObservation
 	12, // 4: neotoma.v1.RevertPlan.observations:type_name -> neotoma.v1.Observation
 	9,  // 5: neotoma.v1.RevertPlan.kind_counts:type_name -> neotoma.v1.RevertPlan.KindCountsEntry
 	10, // 6: neotoma.v1.RevertPlan.writer_counts:type_name -> neotoma.v1.RevertPlan.WriterCountsEntry

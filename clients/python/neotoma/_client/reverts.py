@@ -105,7 +105,7 @@ class RevertPlan:
             dict(sorted(message.writer_counts.items())),
             [],
             message.schema_types[:],
-            message.resting_count,
+            message.dependent_count,
             [],
             message.erasure_count,
             list(map(LogEntry.from_message, message.erasures)),
@@ -184,7 +184,7 @@ def plan_revert(
     plan = RevertPlan.from_message(response.plan)
     while response is not None:
         plan.entities.extend(map(RevertedEntity.from_message, response.entities))
-        plan.dependents.extend(map(RestingObservation.from_message, response.resting))
+        plan.dependents.extend(map(RestingObservation.from_message, response.dependents))
         response = yield Receive()
     return plan
 

@@ -27,7 +27,7 @@ from neotoma.v1 import observation_pb2 as neotoma_dot_v1_dot_observation__pb2
 from neotoma.v1 import snapshot_pb2 as neotoma_dot_v1_dot_snapshot__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fneotoma/v1/revert_service.proto\x12\nneotoma.v1\x1a neotoma/v1/history_service.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x19neotoma/v1/snapshot.proto\"\xf9\x01\n\x11PlanRevertRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0e\n\x06writer\x18\x02 \x01(\t\x12\x0e\n\x06origin\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x05 \x03(\t\x12\'\n\x08\x61\x63\x63\x65pted\x18\x06 \x01(\x0b\x32\x15.neotoma.v1.TimeRange\x12\x0f\n\x07ongoing\x18\x07 \x01(\x08\x12\x17\n\x0fobservation_ids\x18\x08 \x03(\t\x12\x11\n\twrite_ids\x18\t \x03(\t\x12\x0f\n\x07\x63\x61scade\x18\n \x01(\x08\x12\x18\n\x10undo_own_reverts\x18\x0b \x01(\x08\"\x99\x01\n\x12PlanRevertResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.neotoma.v1.RevertPlan\x12,\n\x08\x65ntities\x18\x02 \x03(\x0b\x32\x1a.neotoma.v1.RevertedEntity\x12/\n\x07resting\x18\x03 \x03(\x0b\x32\x1e.neotoma.v1.RestingObservation\"\xaf\x04\n\nRevertPlan\x12-\n\x0cobservations\x18\x01 \x03(\x0b\x32\x17.neotoma.v1.Observation\x12\x19\n\x11observation_count\x18\x02 \x01(\x03\x12;\n\x0bkind_counts\x18\x03 \x03(\x0b\x32&.neotoma.v1.RevertPlan.KindCountsEntry\x12?\n\rwriter_counts\x18\x04 \x03(\x0b\x32(.neotoma.v1.RevertPlan.WriterCountsEntry\x12\x14\n\x0c\x65ntity_count\x18\x05 \x01(\x03\x12\x14\n\x0cschema_types\x18\x06 \x03(\t\x12\x15\n\rerasure_count\x18\x07 \x01(\x03\x12&\n\x08\x65rasures\x18\x08 \x03(\x0b\x32\x14.neotoma.v1.LogEntry\x12)\n\x0bown_reverts\x18\t \x03(\x0b\x32\x14.neotoma.v1.LogEntry\x12+\n\rown_unreverts\x18\n \x03(\x0b\x32\x14.neotoma.v1.LogEntry\x12\x15\n\rresting_count\x18\x0b \x01(\x03\x12\x17\n\x0funreached_peers\x18\x0c \x03(\t\x1a\x31\n\x0fKindCountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x33\n\x11WriterCountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\x82\x01\n\x0eRevertedEntity\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x12\n\nis_summary\x18\x02 \x01(\x08\x12$\n\x06\x62\x65\x66ore\x18\x03 \x01(\x0b\x32\x14.neotoma.v1.Snapshot\x12#\n\x05\x61\x66ter\x18\x04 \x01(\x0b\x32\x14.neotoma.v1.Snapshot\"\x8f\x01\n\x12RestingObservation\x12*\n\nprovenance\x18\x01 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12&\n\x08reliance\x18\x03 \x01(\x0e\x32\x14.neotoma.v1.Reliance\x12\x12\n\nis_covered\x18\x04 \x01(\x08\"J\n\x12ListRevertsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"Y\n\x13ListRevertsResponse\x12)\n\x07reverts\x18\x01 \x03(\x0b\x32\x18.neotoma.v1.ListedRevert\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x88\x01\n\x0cListedRevert\x12#\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.LogEntry\x12)\n\tundone_by\x18\x02 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x13\n\x0bwriter_name\x18\x03 \x01(\t\x12\x13\n\x0bsource_name\x18\x04 \x01(\t*\x88\x01\n\x08Reliance\x12\x18\n\x14RELIANCE_UNSPECIFIED\x10\x00\x12\x15\n\x11RELIANCE_BASED_ON\x10\x01\x12\x14\n\x10RELIANCE_ANSWERS\x10\x02\x12\x19\n\x15RELIANCE_DURING_MERGE\x10\x03\x12\x1a\n\x16RELIANCE_ON_NEW_ENTITY\x10\x04\x32\xae\x01\n\rRevertService\x12M\n\nPlanRevert\x12\x1d.neotoma.v1.PlanRevertRequest\x1a\x1e.neotoma.v1.PlanRevertResponse0\x01\x12N\n\x0bListReverts\x12\x1e.neotoma.v1.ListRevertsRequest\x1a\x1f.neotoma.v1.ListRevertsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fneotoma/v1/revert_service.proto\x12\nneotoma.v1\x1a neotoma/v1/history_service.proto\x1a\x1cneotoma/v1/observation.proto\x1a\x19neotoma/v1/snapshot.proto\"\xf9\x01\n\x11PlanRevertRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0e\n\x06writer\x18\x02 \x01(\t\x12\x0e\n\x06origin\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\t\x12\x14\n\x0c\x65ntity_types\x18\x05 \x03(\t\x12\'\n\x08\x61\x63\x63\x65pted\x18\x06 \x01(\x0b\x32\x15.neotoma.v1.TimeRange\x12\x0f\n\x07ongoing\x18\x07 \x01(\x08\x12\x17\n\x0fobservation_ids\x18\x08 \x03(\t\x12\x11\n\twrite_ids\x18\t \x03(\t\x12\x0f\n\x07\x63\x61scade\x18\n \x01(\x08\x12\x18\n\x10undo_own_reverts\x18\x0b \x01(\x08\"\x9c\x01\n\x12PlanRevertResponse\x12$\n\x04plan\x18\x01 \x01(\x0b\x32\x16.neotoma.v1.RevertPlan\x12,\n\x08\x65ntities\x18\x02 \x03(\x0b\x32\x1a.neotoma.v1.RevertedEntity\x12\x32\n\ndependents\x18\x03 \x03(\x0b\x32\x1e.neotoma.v1.RestingObservation\"\xb1\x04\n\nRevertPlan\x12-\n\x0cobservations\x18\x01 \x03(\x0b\x32\x17.neotoma.v1.Observation\x12\x19\n\x11observation_count\x18\x02 \x01(\x03\x12;\n\x0bkind_counts\x18\x03 \x03(\x0b\x32&.neotoma.v1.RevertPlan.KindCountsEntry\x12?\n\rwriter_counts\x18\x04 \x03(\x0b\x32(.neotoma.v1.RevertPlan.WriterCountsEntry\x12\x14\n\x0c\x65ntity_count\x18\x05 \x01(\x03\x12\x14\n\x0cschema_types\x18\x06 \x03(\t\x12\x15\n\rerasure_count\x18\x07 \x01(\x03\x12&\n\x08\x65rasures\x18\x08 \x03(\x0b\x32\x14.neotoma.v1.LogEntry\x12)\n\x0bown_reverts\x18\t \x03(\x0b\x32\x14.neotoma.v1.LogEntry\x12+\n\rown_unreverts\x18\n \x03(\x0b\x32\x14.neotoma.v1.LogEntry\x12\x17\n\x0f\x64\x65pendent_count\x18\x0b \x01(\x03\x12\x17\n\x0funreached_peers\x18\x0c \x03(\t\x1a\x31\n\x0fKindCountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x33\n\x11WriterCountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\x82\x01\n\x0eRevertedEntity\x12\x11\n\tentity_id\x18\x01 \x01(\t\x12\x12\n\nis_summary\x18\x02 \x01(\x08\x12$\n\x06\x62\x65\x66ore\x18\x03 \x01(\x0b\x32\x14.neotoma.v1.Snapshot\x12#\n\x05\x61\x66ter\x18\x04 \x01(\x0b\x32\x14.neotoma.v1.Snapshot\"\x8f\x01\n\x12RestingObservation\x12*\n\nprovenance\x18\x01 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12&\n\x08reliance\x18\x03 \x01(\x0e\x32\x14.neotoma.v1.Reliance\x12\x12\n\nis_covered\x18\x04 \x01(\x08\"J\n\x12ListRevertsRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"Y\n\x13ListRevertsResponse\x12)\n\x07reverts\x18\x01 \x03(\x0b\x32\x18.neotoma.v1.ListedRevert\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x88\x01\n\x0cListedRevert\x12#\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x14.neotoma.v1.LogEntry\x12)\n\tundone_by\x18\x02 \x01(\x0b\x32\x16.neotoma.v1.Provenance\x12\x13\n\x0bwriter_name\x18\x03 \x01(\t\x12\x13\n\x0bsource_name\x18\x04 \x01(\t*\x88\x01\n\x08Reliance\x12\x18\n\x14RELIANCE_UNSPECIFIED\x10\x00\x12\x15\n\x11RELIANCE_BASED_ON\x10\x01\x12\x14\n\x10RELIANCE_ANSWERS\x10\x02\x12\x19\n\x15RELIANCE_DURING_MERGE\x10\x03\x12\x1a\n\x16RELIANCE_ON_NEW_ENTITY\x10\x04\x32\xae\x01\n\rRevertService\x12M\n\nPlanRevert\x12\x1d.neotoma.v1.PlanRevertRequest\x1a\x1e.neotoma.v1.PlanRevertResponse0\x01\x12N\n\x0bListReverts\x12\x1e.neotoma.v1.ListRevertsRequest\x1a\x1f.neotoma.v1.ListRevertsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,28 +38,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REVERTPLAN_KINDCOUNTSENTRY']._serialized_options = b'8\001'
   _globals['_REVERTPLAN_WRITERCOUNTSENTRY']._loaded_options = None
   _globals['_REVERTPLAN_WRITERCOUNTSENTRY']._serialized_options = b'8\001'
-  _globals['_RELIANCE']._serialized_start=1694
-  _globals['_RELIANCE']._serialized_end=1830
+  _globals['_RELIANCE']._serialized_start=1699
+  _globals['_RELIANCE']._serialized_end=1835
   _globals['_PLANREVERTREQUEST']._serialized_start=139
   _globals['_PLANREVERTREQUEST']._serialized_end=388
   _globals['_PLANREVERTRESPONSE']._serialized_start=391
-  _globals['_PLANREVERTRESPONSE']._serialized_end=544
-  _globals['_REVERTPLAN']._serialized_start=547
-  _globals['_REVERTPLAN']._serialized_end=1106
-  _globals['_REVERTPLAN_KINDCOUNTSENTRY']._serialized_start=1004
-  _globals['_REVERTPLAN_KINDCOUNTSENTRY']._serialized_end=1053
-  _globals['_REVERTPLAN_WRITERCOUNTSENTRY']._serialized_start=1055
-  _globals['_REVERTPLAN_WRITERCOUNTSENTRY']._serialized_end=1106
-  _globals['_REVERTEDENTITY']._serialized_start=1109
-  _globals['_REVERTEDENTITY']._serialized_end=1239
-  _globals['_RESTINGOBSERVATION']._serialized_start=1242
-  _globals['_RESTINGOBSERVATION']._serialized_end=1385
-  _globals['_LISTREVERTSREQUEST']._serialized_start=1387
-  _globals['_LISTREVERTSREQUEST']._serialized_end=1461
-  _globals['_LISTREVERTSRESPONSE']._serialized_start=1463
-  _globals['_LISTREVERTSRESPONSE']._serialized_end=1552
-  _globals['_LISTEDREVERT']._serialized_start=1555
-  _globals['_LISTEDREVERT']._serialized_end=1691
-  _globals['_REVERTSERVICE']._serialized_start=1833
-  _globals['_REVERTSERVICE']._serialized_end=2007
+  _globals['_PLANREVERTRESPONSE']._serialized_end=547
+  _globals['_REVERTPLAN']._serialized_start=550
+  _globals['_REVERTPLAN']._serialized_end=1111
+  _globals['_REVERTPLAN_KINDCOUNTSENTRY']._serialized_start=1009
+  _globals['_REVERTPLAN_KINDCOUNTSENTRY']._serialized_end=1058
+  _globals['_REVERTPLAN_WRITERCOUNTSENTRY']._serialized_start=1060
+  _globals['_REVERTPLAN_WRITERCOUNTSENTRY']._serialized_end=1111
+  _globals['_REVERTEDENTITY']._serialized_start=1114
+  _globals['_REVERTEDENTITY']._serialized_end=1244
+  _globals['_RESTINGOBSERVATION']._serialized_start=1247
+  _globals['_RESTINGOBSERVATION']._serialized_end=1390
+  _globals['_LISTREVERTSREQUEST']._serialized_start=1392
+  _globals['_LISTREVERTSREQUEST']._serialized_end=1466
+  _globals['_LISTREVERTSRESPONSE']._serialized_start=1468
+  _globals['_LISTREVERTSRESPONSE']._serialized_end=1557
+  _globals['_LISTEDREVERT']._serialized_start=1560
+  _globals['_LISTEDREVERT']._serialized_end=1696
+  _globals['_REVERTSERVICE']._serialized_start=1838
+  _globals['_REVERTSERVICE']._serialized_end=2012
 # @@protoc_insertion_point(module_scope)

@@ -125,7 +125,7 @@ class PlanRevertResponse(_message.Message):
 
     PLAN_FIELD_NUMBER: _builtins.int
     ENTITIES_FIELD_NUMBER: _builtins.int
-    RESTING_FIELD_NUMBER: _builtins.int
+    DEPENDENTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def plan(self) -> Global___RevertPlan: ...
     @_builtins.property
@@ -133,7 +133,7 @@ class PlanRevertResponse(_message.Message):
         """In order of ID."""
 
     @_builtins.property
-    def resting(self) -> _containers.RepeatedCompositeFieldContainer[Global___RestingObservation]:
+    def dependents(self) -> _containers.RepeatedCompositeFieldContainer[Global___RestingObservation]:
         """In order of position. At most 1,000 in all."""
 
     def __init__(
@@ -141,11 +141,11 @@ class PlanRevertResponse(_message.Message):
         *,
         plan: Global___RevertPlan | None = ...,
         entities: _abc.Iterable[Global___RevertedEntity] | None = ...,
-        resting: _abc.Iterable[Global___RestingObservation] | None = ...,
+        dependents: _abc.Iterable[Global___RestingObservation] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entities", b"entities", "plan", b"plan", "resting", b"resting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependents", b"dependents", "entities", b"entities", "plan", b"plan"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -207,14 +207,14 @@ class RevertPlan(_message.Message):
     ERASURES_FIELD_NUMBER: _builtins.int
     OWN_REVERTS_FIELD_NUMBER: _builtins.int
     OWN_UNREVERTS_FIELD_NUMBER: _builtins.int
-    RESTING_COUNT_FIELD_NUMBER: _builtins.int
+    DEPENDENT_COUNT_FIELD_NUMBER: _builtins.int
     UNREACHED_PEERS_FIELD_NUMBER: _builtins.int
     observation_count: _builtins.int
     """How many observations would stop counting."""
     entity_count: _builtins.int
     erasure_count: _builtins.int
     """Erasures that the selector matches. They cannot be undone."""
-    resting_count: _builtins.int
+    dependent_count: _builtins.int
     """How many other observations may rest on the covered ones, with those that `cascade` takes."""
     @_builtins.property
     def observations(self) -> _containers.RepeatedCompositeFieldContainer[_observation_pb2.Observation]:
@@ -265,12 +265,12 @@ class RevertPlan(_message.Message):
         erasures: _abc.Iterable[_history_service_pb2.LogEntry] | None = ...,
         own_reverts: _abc.Iterable[_history_service_pb2.LogEntry] | None = ...,
         own_unreverts: _abc.Iterable[_history_service_pb2.LogEntry] | None = ...,
-        resting_count: _builtins.int = ...,
+        dependent_count: _builtins.int = ...,
         unreached_peers: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity_count", b"entity_count", "erasure_count", b"erasure_count", "erasures", b"erasures", "kind_counts", b"kind_counts", "observation_count", b"observation_count", "observations", b"observations", "own_reverts", b"own_reverts", "own_unreverts", b"own_unreverts", "resting_count", b"resting_count", "schema_types", b"schema_types", "unreached_peers", b"unreached_peers", "writer_counts", b"writer_counts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependent_count", b"dependent_count", "entity_count", b"entity_count", "erasure_count", b"erasure_count", "erasures", b"erasures", "kind_counts", b"kind_counts", "observation_count", b"observation_count", "observations", b"observations", "own_reverts", b"own_reverts", "own_unreverts", b"own_unreverts", "schema_types", b"schema_types", "unreached_peers", b"unreached_peers", "writer_counts", b"writer_counts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
