@@ -3,7 +3,9 @@
 import gzip
 import json
 
-from neotoma import check_archive
+import pytest
+
+from neotoma import NeotomaError, check_archive
 from neotoma_server.data_folder import DATABASE
 from tests.fixtures import format_2, stored, story
 from tests.harness.server import Server
@@ -21,8 +23,17 @@ def assert_holds_the_story(client):
     assert client.get(CAST.merged).entity_id == CAST.ada
     assert client.get(CAST.meter).fields == {"kwh": 65}
     assert client.get_many([ANSWERS["spam"]]) == {}
-    assert [each.in_force for each in client.reverts()] == [True, False, True]
-    assert [each.entry.entity_id for each in client.impact(ANSWERS["wrong"])] == [ANSWERS["misled"]]
+    assert [each.in_force for each in client.reverts()] == [True, True, False, True]
+    dependents = [
+        (each.entry.kind, each.entry.entity_id) for each in client.impact(ANSWERS["wrong"])
+    ]
+    assert dependents == [("facts", ANSWERS["misled"]), ("link", ANSWERS["misled"])]
+    assert client.get(ANSWERS["misled"]).fields == {"text": "Misled"}
+    with pytest.raises(NeotomaError, match="There is no observation"):
+        client.observation(ANSWERS["pasted"])
+    assert format_2.SEQUENCE.items() <= client.schema("remark").sequence.items()
+    assert client.schema("ledger").bookkeeping
+    assert {hit.type for hit in client.search("indigo", wait_seconds=30).hits} == {"remark"}
     assert client.verify().damage == []
 
 
