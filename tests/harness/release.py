@@ -1,4 +1,4 @@
-"""The last release, taken from this repository's history and installed beside today's code.
+"""The first release, taken from this repository's history and installed beside today's code.
 
 It gets an environment of its own, which borrows today's libraries, so nothing is downloaded.
 The first process that asks builds it in .tools, and the others wait.
@@ -19,6 +19,7 @@ from tests.harness import go, typescript
 from tests.harness.programs import ROOT, TOOLS_FOLDER, clean_environment, find_program
 from tests.harness.server import Server
 
+VERSION = "0.1"
 COMMIT = "862905ba22d3e0ff15fbbb38cb70c2cc244d2c0b"
 # One for each environment that it borrows from.
 _FOLDER = TOOLS_FOLDER / "releases" / f"{COMMIT[:7]}-{sha256(sys.prefix.encode()).hexdigest()[:8]}"

@@ -20,13 +20,13 @@ def _running(programs, server, *arguments):
             process.kill()
 
 
-def http_surface(programs, server, ada):
+def http_surface(programs, server, ada, basis):
     headers = {"Authorization": f"Bearer {server.client().token()}"}
     with _running(programs, server, "web", "--json", "--listen", f"{LOOPBACK}:0") as web:
         started = json.loads(web.stdout.readline())
         options = {"base_url": started["url"], "timeout": 60, "trust_env": False, "verify": False}
         with httpx2.Client(headers=headers, **options) as http:
-            replies = [("neotoma web", [started]), *_http_replies(http, ada)]
+            replies = [("neotoma web", [started]), *_http_replies(http, ada, basis)]
             return dict(_routes(http.get("/openapi.json").json())) | keys_of(replies)
 
 
@@ -46,7 +46,7 @@ def _routes(api):
             yield f"{method.upper()} {path}", " ".join(words)
 
 
-def _http_replies(http, ada):
+def _http_replies(http, ada, basis):
     def reply(name, response, status=200):
         assert response.status_code == status, response.text
         return f"reply to {name}", [response.json()]
@@ -56,6 +56,10 @@ def _http_replies(http, ada):
     yield reply("GET /v1/entities/ID", http.get(f"/v1/entities/{ada}"))
     yield reply("GET /v1/entities", http.get("/v1/entities?type=contact"))
     yield reply("GET /v1/search", http.get("/v1/search?q=ada"))
+    yield reply("GET /v1/recall", http.get("/v1/recall?q=ada"))
+    yield reply("GET /v1/entities/ID/why", http.get(f"/v1/entities/{ada}/why?field=city"))
+    yield reply("GET /v1/observations/ID/impact", http.get(f"/v1/observations/{basis}/impact"))
+    yield reply("GET /v1/stale", http.get("/v1/stale"))
     wish = {"type": "feedback", "fields": {"wish": "Quieter"}}
     as_a_guest = http.build_request("POST", "/v1/submissions", json=wish)
     del as_a_guest.headers["Authorization"]
@@ -69,7 +73,7 @@ def _http_replies(http, ada):
     yield "reply to GET /v1/events", [json.loads(data.removeprefix("data: "))]
 
 
-def mcp_surface(programs, server, ada):
+def mcp_surface(programs, server, ada, basis):
     with _running(programs, server, "mcp", "--no-start") as process:
         host = _Host(process)
         tools = {
@@ -78,7 +82,7 @@ def mcp_surface(programs, server, ada):
         }
         templates = host.ask("resources/templates/list")["resourceTemplates"]
         resources = {f"resource {template['uriTemplate']}": "" for template in templates}
-        _use_every_tool(host, ada)
+        _use_every_tool(host, ada, basis)
         return tools | resources | keys_of(host.replies)
 
 
@@ -107,7 +111,8 @@ class _Host:
         print(json.dumps({"jsonrpc": "2.0"} | message), file=self._process.stdin, flush=True)
 
 
-def _use_every_tool(call, ada):
+def _use_every_tool(call, ada, basis):
+    """But `recall`, whose reply is text."""
     cursor = call("wait", types=["contact"], seconds=0.01)["cursor"]
     inbox_cursor = call("wait", inbox=True, seconds=0.01)["cursor"]
     fields = {"email": "ivo@example.com", "city": "Bern"}
@@ -130,9 +135,14 @@ def _use_every_tool(call, ada):
     call("update", id=ivo, fields={"city": "Linz"})
     call("correct", id=ivo, fields={"city": "Wels"})
     call("retract", id=ivo, link={"kind": "knows", "to": ada})
+    call("merge", id=ivo, into=ada, dry_run=True)
     call("merge", id=ivo, into=ada)
+    call("impact", observation_id=basis)
+    call("stale")
+    call("split", observation_ids=[basis])
+    call("read_document", id=call("add_document", name="plan.md", text="Oil the looms.")["id"])
     call("define_schema", type="loom", fields={"total": "integer"})
     sent = call("send", body="A note to myself", to=["owner"])
     call("messages", conversation=sent["conversation"])
     call("messages")
-    call("wait", inbox=True, cursor=inbox_cursor, seconds=0.01)
+    call("wait", inbox=True, cursor=inbox_cursor)

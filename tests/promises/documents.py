@@ -1,10 +1,12 @@
 """Describes JSON: the keys that replies had, and what a JSON Schema takes."""
 
+import re
 from collections import defaultdict
 
 from tests.promises.tour import FIELDS
 
 _MARKS = {bool: "?", int: "#", float: "#"}
+_SHORT_OBSERVATION_ID = re.compile(r"[0-9a-f]{12,}")
 
 
 def keys_of(replies):
@@ -22,9 +24,10 @@ def _keys(path, document):
             yield from _keys(f"{path}[]" if path else "", element)
     elif isinstance(document, dict):
         for key, value in document.items():
-            if key not in FIELDS:
+            is_data = key in FIELDS or _SHORT_OBSERVATION_ID.fullmatch(key)
+            if not is_data:
                 yield path, key + _MARKS.get(type(value), "")
-            yield from _keys(f"{path}.{'*' if key in FIELDS else key}", value)
+            yield from _keys(f"{path}.{'*' if is_data else key}", value)
 
 
 def arguments_of(schema, root, path=""):

@@ -1,8 +1,8 @@
 """The Python library's surface: names at their import paths, signatures and constants.
 
-Promised are the modules directly under `neotoma`, and the classes and exported names of
-`neotoma.operations` and `neotoma.proofs`. Of `neotoma.v1` only the modules are recorded, since
-`buf breaking` holds what is in them. Where a name is defined, and its annotations, are free.
+Promised are the names that `neotoma` and its public modules export, and the paths that release 0.1
+recorded. Of `neotoma.v1` only the modules are recorded, since `buf breaking` holds what is in them.
+Where a name is defined, and its annotations, are free.
 """
 
 import ast
@@ -13,25 +13,21 @@ from contextlib import suppress
 from importlib import import_module
 from inspect import Parameter
 
-import neotoma
-
 _PROTOCOLS = {
     *("__enter__", "__exit__", "__aenter__", "__aexit__", "__call__"),
     *("__iter__", "__next__", "__aiter__", "__anext__"),
     *("__getitem__", "__contains__", "__len__", "__bool__"),
 }
+# Their constructors take the library's own parts, as each `from_message` does, and may change.
+_MADE_ONLY_BY_CALLS = ("neotoma.AsyncLease", "neotoma.Lease", "neotoma.SqlResult")
 
 
 def surface():
     """All that the installed library promises."""
-    found = {f"neotoma.{name}": "" for name in neotoma.__all__}
-    for package in ("neotoma", "neotoma.operations", "neotoma.proofs"):
-        for module in map(import_module, _modules_of(package)):
-            for name in _defined_in(module):
-                is_class = inspect.isclass(getattr(module, name))
-                if package == "neotoma" or is_class or name in neotoma.__all__:
-                    found |= _described(f"{module.__name__}.{name}", getattr(module, name))
-    return found | dict.fromkeys(_modules_of("neotoma.v1"), "")
+    modules = map(import_module, ["neotoma", *_modules_of("neotoma")])
+    paths = [f"{module.__name__}.{name}" for module in modules for name in module.__all__]
+    found = {path: said for path, said in surface_at(paths).items() if "from_message" not in path}
+    return found | dict.fromkeys([*_MADE_ONLY_BY_CALLS, *_modules_of("neotoma.v1")], "")
 
 
 def surface_at(paths):
@@ -55,20 +51,6 @@ def keeps(promised, found):
 def _modules_of(package):
     modules = pkgutil.iter_modules(import_module(package).__path__)
     return [f"{package}.{each.name}" for each in modules if not each.ispkg and each.name[0] != "_"]
-
-
-def _defined_in(module):
-    """Its functions, classes and constants, without what it only imports."""
-    for statement in ast.parse(inspect.getsource(module)).body:
-        match statement:
-            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
-                is_public = name[0] != "_"
-            case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
-                is_public = name[0] != "_" and name.isupper() and len(name) > 1
-            case _:
-                is_public = False
-        if is_public:
-            yield name
 
 
 def _described(path, thing):

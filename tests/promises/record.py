@@ -1,39 +1,42 @@
-"""Records the release's surface: `python -m tests.promises.record`.
+"""Adds this checkout's surface to the records: `python -m tests.promises.record`.
 
-At a release, run the tests, set `COMMIT` in tests/harness/release.py, and then run this.
+Run it at a release, once pyproject.toml has the new version and the tests pass.
 """
 
-import subprocess
 import tempfile
+import tomllib
 from pathlib import Path
 
-from tests.harness import release
-from tests.harness.programs import ROOT, clean_environment
-from tests.promises import adapters, records, tour
+from tests.harness.programs import INSTALLED, ROOT
+from tests.harness.server import Server
+from tests.promises import adapters, commands, library, records, tour
 from tests.promises.documents import keys_of
 from tests.promises.shell import Shell
 
-_INSPECT = """
-from tests.promises import commands, library, records
-records.write("python", library.surface())
-records.write("commands", commands.surface())
-"""
+
+def replies(folder):
+    """What today's command, HTTP routes and MCP tools answer, by the part that records it."""
+    with (
+        Server(folder / "here") as server,
+        Server(folder / "peer") as peer,
+        Shell(INSTALLED, server) as run,
+    ):
+        ada = tour.take(run, peer)
+        basis = tour.go_further(run, ada)
+        return {
+            "output": keys_of(run.printed),
+            "http": adapters.http_surface(INSTALLED, server, ada, basis),
+            "mcp": adapters.mcp_surface(INSTALLED, server, ada, basis),
+        }
 
 
 def main():
-    programs = release.programs()
-    inspect = [programs / "python", "-c", _INSPECT]
-    subprocess.run(inspect, cwd=ROOT, env=clean_environment(), check=True)
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        release.ReleasedServer(Path(scratch, "here")) as server,
-        release.ReleasedServer(Path(scratch, "peer")) as peer,
-        Shell(programs, server) as run,
-    ):
-        ada = tour.take(run, peer)
-        records.write("output", keys_of(run.printed))
-        records.write("http", adapters.http_surface(programs, server, ada))
-        records.write("mcp", adapters.mcp_surface(programs, server, ada))
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    with tempfile.TemporaryDirectory() as scratch:
+        parts = replies(Path(scratch))
+    parts |= {"python": library.surface(), "commands": commands.surface()}
+    for part, surface in parts.items():
+        records.add(part, surface, release=version.rpartition(".")[0])
 
 
 if __name__ == "__main__":

@@ -1,23 +1,32 @@
-"""The files in surface/, each of which records one part of what the release offers.
+"""The files in surface/. Each release has a folder, with a file for each part of what it added.
 
 A line is `name` or `name: description`. Today's code must have every name, with a description
-that keeps the recorded one's promise. It may have more.
+that keeps each recorded one's promise. It may have more.
 """
 
 from pathlib import Path
 
 FOLDER = Path(__file__).parent / "surface"
-_HEADING = "# What the release offers. Written by `python -m tests.promises.record`; never edit it."
+_HEADING = "# What the release added. Written by `python -m tests.promises.record`; never edit it."
 
 
-def recorded(part):
-    lines = (FOLDER / f"{part}.txt").read_text().splitlines()[1:]
-    return dict(line.partition(": ")[::2] for line in lines)
+def recorded(part, release="*"):
+    """Pairs of a name and a description. A name comes again for each release that changed it."""
+    files = sorted(FOLDER.glob(f"{release}/{part}.txt"))
+    assert files, f"Nothing is recorded in {release}/{part}.txt."
+    lines = (line for file in files for line in file.read_text().splitlines()[1:])
+    return [line.partition(": ")[::2] for line in lines]
 
 
-def write(part, surface):
-    lines = (f"{name}: {said}" if said else name for name, said in surface.items())
-    (FOLDER / f"{part}.txt").write_text("\n".join([_HEADING, *lines, ""]))
+def add(part, surface, release):
+    """Appends what no release has recorded, so no promise is ever lost."""
+    known = set(recorded(part))
+    new = (pair for pair in surface.items() if pair not in known)
+    lines = [f"{name}: {said}" if said else name for name, said in new]
+    file = FOLDER / release / f"{part}.txt"
+    file.parent.mkdir(exist_ok=True)
+    earlier = file.read_text().splitlines() if file.exists() else [_HEADING]
+    file.write_text("\n".join([*earlier, *lines, ""]))
 
 
 def has_every_word(promised, found):
@@ -27,10 +36,10 @@ def has_every_word(promised, found):
     return demands <= old and {word.rstrip("!") for word in old} <= {w.rstrip("!") for w in new}
 
 
-def broken(part, today, keeps=has_every_word):
+def broken(part, today, keeps=has_every_word, release="*"):
     """A line for each recorded name that `today` lacks or has changed."""
     return [
         f"{name} was `{promised}` and is `{today[name]}`" if name in today else f"{name} is gone"
-        for name, promised in recorded(part).items()
+        for name, promised in recorded(part, release)
         if name not in today or not keeps(promised, today[name])
     ]

@@ -33,7 +33,7 @@ class Shell(subprocess.Popen):
         super().__exit__(*failure)
 
     def lines(self, command, arguments=""):
-        print(f"{command} {arguments} --json", file=self.stdin, flush=True)
+        print(f"{command} --json {arguments}", file=self.stdin, flush=True)
         status, output, errors = json.loads(self.stdout.readline())
         assert status == 0, f"neotoma {command} {arguments}: {errors}"
         documents = [json.loads(line) for line in output.splitlines()]

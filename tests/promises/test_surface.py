@@ -1,4 +1,4 @@
-"""What the release offered is still offered. The surface may only grow."""
+"""What each release offered is still offered. The surface may only grow."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from tests.promises.records import broken, recorded
 
 
 def test_python_names_keep_their_paths_and_signatures():
-    today = library.surface_at(name for name in recorded("python") if " " not in name)
+    today = library.surface_at(name for name, _ in recorded("python") if " " not in name)
     assert broken("python", today, library.keeps) == []
 
 

@@ -19,6 +19,26 @@ def take(run, peer):
     return ada
 
 
+def go_further(run, ada):
+    """What came after the first release. Returns an observation that a stale value is based on."""
+    basis = _follow_lineage(run, ada)
+    _revert(run)
+    _bring_in_texts(run)
+    run("recall", "Ada")
+    run("store", "chore --key one wish=Sweep")
+    run("work", "--type chore --count 1 -- true")
+    run("export", "links.jsonl --format jsonl --links")
+    run(
+        "erase",
+        f"{run('store', 'memo --key secret wish=Ada')['results'][0]['observation_id']} --yes",
+    )
+    run("store", "memo --key gossip wish=ada@example.com")
+    assert run("erase", f"{ada} --dry-run")["mentions"]
+    run("erase", "--status")
+    run("peer preview", "there --limit 1")
+    return basis
+
+
 def _entity(written):
     return written["results"][0]["entity_id"]
 
@@ -159,3 +179,34 @@ def _sync(run, peer):
     run("peer list")
     run("peer add", f"spare --public-key {run('key public', 'spare')['public_key']}")
     run("peer remove", "spare")
+
+
+def _follow_lineage(run, ada):
+    basis = run("store", "part --key bolt total:=10")["results"][0]["observation_id"]
+    quote = _entity(run("store", f"quote --key first total:=50 --based-on {basis}"))
+    run("link", f"{quote} for {ada} --based-on {basis}")
+    run("store", "part --key bolt total:=12")
+    assert run("impact", basis)["entity_id"] == quote
+    assert run("stale")["entity_id"] == quote
+    run("why", f"{quote} total")
+    run("delete", f"{quote} --dry-run")
+    return basis
+
+
+def _revert(run):
+    run("store", "bid --key only total:=1")
+    wrong = run("store", "bid --key only total:=2 --source feed")["results"][0]["observation_id"]
+    run("store", f"bid --key misled total:=3 --based-on {wrong}")
+    reverted = run("revert", "--source feed --type bid --yes")
+    assert reverted["dependents"]
+    run("unrevert", reverted["revert_id"])
+    run("reverts")
+
+
+def _bring_in_texts(run):
+    (run.folder / "guide.md").write_text("# Looms\n\nOil them weekly.\n")
+    run("import", "guide.md")
+    turn = {"conversation": "standup", "id": "1", "speaker": "Ivo", "text": "Morning"}
+    (run.folder / "standup.jsonl").write_text(json.dumps(turn))
+    run("import", "standup.jsonl --format transcript")
+    run("schema show", "turn")
