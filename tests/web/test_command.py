@@ -61,8 +61,8 @@ def test_over_tls_as_a_key_that_may_only_read_one_type(backend, owner, entity_ty
             text = browser.get(path).text
             assert "visible</bdi>" in text and "Classified" not in text, path
         assert "This key may not do that" in browser.get("/keys").text
-        form = {"observation": shown.observation_id}
-        undo = browser.post("/conflicts/undo", data=form, headers={"Origin": web.url})
+        form = {"observation": shown.observation_id, "once": entity_type}
+        undo = browser.post("/undo", data=form, headers={"Origin": web.url})
         assert undo.status_code == 403
 
 

@@ -26,4 +26,7 @@ def test_a_program_cites_what_it_read_and_follows_it(api, signed_in, owner, enti
     assert [ok(page)["values"][0]["field"] for page in (first, second)] == ["tax", "total"]
     check(document, first)
     page = signed_in.get(f"/entities/{stored['entity_id']}/why", params={"field": "total"})
-    assert f"{basis_id[:12]}</a>: withdrawn" in page.text
+    lineage = f"/observations/{stored['observation_id']}/lineage"
+    assert f'{lineage}">Based on 1 change' in page.text
+    page = signed_in.get(lineage)
+    assert f"/observations/{basis_id}/lineage" in page.text and "retracted since" in page.text

@@ -9,7 +9,7 @@ from tests.web.calling import FRIENDLY_HOST, FRIENDLY_SITE, http_client, refusal
 def test_nothing_is_shown_before_signing_in(web, stranger):
     for path in (*PAGES, "/live", "/sources/x", "/sign-in", "/sign-in?code=é"):
         assert stranger.get(path).status_code == 401, path
-    for path in ("/conflicts/resolve", "/conflicts/undo"):
+    for path in ("/conflicts/resolve", "/undo"):
         assert stranger.post(path, headers={"Origin": web.url}).status_code == 401
 
 
@@ -31,8 +31,8 @@ def test_only_its_own_pages_may_post(web, signed_in, owner, entity_type, origin)
     stored = owner.store(entity_type, {"n": 1}, key="a")
 
     def undo(headers):
-        form = {"observation": stored.observation_id}
-        return signed_in.post("/conflicts/undo", data=form, headers=headers).status_code
+        form = {"observation": stored.observation_id, "once": entity_type}
+        return signed_in.post("/undo", data=form, headers=headers).status_code
 
     assert undo({"Origin": origin} if origin else {}) == 403
     assert not owner.observation(stored.observation_id).retracted

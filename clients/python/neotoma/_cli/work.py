@@ -109,6 +109,9 @@ def work(
             type_prefix=type_prefix,
         )
         try:
+            # A signal may be taken by another thread, and its handler runs only once this wakes.
+            while not wait([working], _LOOK_SECONDS).done:
+                pass
             working.result()
         finally:
             is_stopping.set()
