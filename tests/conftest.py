@@ -1,4 +1,8 @@
-"""Fixtures for every test. A test that uses a server runs on each engine, unless `one_engine`."""
+"""Fixtures for every test, and which tests a run takes.
+
+A test that uses a server runs on each engine, unless `one_engine`. A run that names no folder or
+file is the short one, which CI makes: it leaves out what is `slow`, and the engines share the rest.
+"""
 
 import functools
 import gc
@@ -6,6 +10,7 @@ import os
 import signal
 import sys
 import uuid
+import zlib
 from contextlib import ExitStack
 
 import pytest
@@ -16,6 +21,10 @@ from tests.harness.forks import Forks
 from tests.harness.postgres import NamedPostgres, Postgres
 from tests.harness.programs import MissingProgramError
 from tests.harness.server import Server
+
+_ENGINES = ("sqlite", "postgres")
+# What is promised to users and to other projects is never held on only one.
+_ALWAYS_ON_BOTH = ("tests/promises/", "tests/frameworks/")
 
 # Importing and collecting make many objects and little garbage.
 gc.set_threshold(20_000)
@@ -58,6 +67,9 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(_is_on_a_wanted_engine, items)
     if config.getoption("quick"):  # These would all be skipped, but slowly.
         items[:] = [item for item in items if _engine_of(item) != "postgres"]
+    elif config.args_source is config.ArgsSource.TESTPATHS:
+        config.hook.pytest_deselected(items=[i for i in items if not _is_in_the_short_run(i)])
+        items[:] = filter(_is_in_the_short_run, items)
 
 
 def _engine_of(item):
@@ -68,6 +80,17 @@ def _is_on_a_wanted_engine(item):
     mark = item.get_closest_marker("one_engine")
     engine = _engine_of(item)
     return not (mark and engine) or engine in (mark.args or ["sqlite"])
+
+
+def _is_in_the_short_run(item):
+    """A case's name decides its engine, so every run is the same."""
+    engine = _engine_of(item)
+    if item.get_closest_marker("slow"):
+        return False
+    if not engine or item.get_closest_marker("one_engine"):
+        return True
+    case = item.nodeid.replace("sqlite", "").replace("postgres", "")
+    return case.startswith(_ALWAYS_ON_BOTH) or engine == _ENGINES[zlib.crc32(case.encode()) % 2]
 
 
 def _skip_if_a_program_is_missing():
@@ -132,7 +155,7 @@ def own_postgres():
         yield cluster
 
 
-@pytest.fixture(scope="session", params=["sqlite", "postgres"])
+@pytest.fixture(scope="session", params=_ENGINES)
 def engine(request):
     return request.param
 

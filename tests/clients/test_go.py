@@ -101,6 +101,7 @@ def test_its_limits_are_the_servers():
 
 
 @pytest.mark.one_engine
+@pytest.mark.slow
 def test_the_readme_runs_in_a_project_that_installed_the_module(server, tmp_path):
     readme = (MODULE / "README.md").read_text()
     example, *fragments = re.findall(r"^```go\n(.*?)^```", readme, re.M | re.S)

@@ -189,6 +189,7 @@ def test_it_takes_over_messages_and_cursor_files_from_python_and_hands_them_back
 
 
 @one_engine
+@pytest.mark.slow
 def test_the_readme_runs_in_a_project_that_installed_the_package(server, tmp_path):
     programs = re.findall(r"^```ts\n(.*?)^```", (PACKAGE / "README.md").read_text(), re.M | re.S)
     assert programs[0] in EXAMPLE

@@ -36,6 +36,7 @@ def test_the_top_of_the_python_page(server):
     assert printed == "21.00 ledger\n[Decimal('21.00'), Decimal('19.90')]\n['total']\n"
 
 
+@pytest.mark.slow
 def test_the_top_of_the_conversations_page(server):
     printed = output_of(server, "sh", "-ec", blocks("docs/conversations.md", "sh")[0])
     assert "planner to builder" in printed
@@ -43,6 +44,7 @@ def test_the_top_of_the_conversations_page(server):
     assert printed == "builder Yes.\n"
 
 
+@pytest.mark.slow
 def test_the_top_of_the_proofs_page_and_exporting(server):
     printed = output_of(server, "sh", "-ec", blocks("docs/proofs.md", "sh")[0])
     assert all(text in printed for text in ("extends", "total=19.90", "position 2 wins", "Sound"))
@@ -68,6 +70,7 @@ def test_each_daemon_takes_a_linked_issue_and_gets_an_answer(server):
             assert f"{answer.sender} told {daemon}: {answer.body}" in printed
 
 
+@pytest.mark.slow
 def test_a_stranger_sees_the_daemon_s_answer_live_and_nothing_else(shared_server, client, tmp_path):
     opening, submitting, replying = blocks("docs/access.md", "sh", under="Guests")
     daemon, another_guest = blocks("docs/access.md", "python", under="Guests")

@@ -13,6 +13,7 @@ QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 
 @pytest.mark.one_engine
+@pytest.mark.slow
 def test_java_signs_a_note(server, tmp_path):
     for program in ("mvn", "java", "jq"):
         find_program(program)

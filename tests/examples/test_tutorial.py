@@ -3,6 +3,8 @@
 import re
 from itertools import pairwise
 
+import pytest
+
 from tests.harness.docs import all_blocks, running
 from tests.harness.ports import LOOPBACK, free_port
 from tests.harness.programs import clean_environment
@@ -14,6 +16,7 @@ def without_times(text):
     return re.sub(r"\d{4}-\d\d-\d\dT[\d:]{8}Z", "TIME", text)
 
 
+@pytest.mark.slow
 def test_each_step_prints_what_the_page_shows(tmp_path):
     page = all_blocks("docs/tutorial.md")
     for address in {found for _, text in page for found in re.findall(rf"{LOOPBACK}:\d+", text)}:

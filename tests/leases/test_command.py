@@ -120,6 +120,7 @@ def test_a_missing_program_takes_nothing(client, working, entity_type):
     assert client.info().position == position
 
 
+@pytest.mark.slow
 def test_the_manual(shared_server, client, entity_type):
     client.create_space(entity_type)
     environment = shared_server.env | {"NEOTOMA_SPACE": entity_type}

@@ -147,6 +147,7 @@ def add_tasks(owner, server_skew):
 
 
 @pytest.mark.timeout(900)  # The first test to run also compiles.
+@pytest.mark.slow
 def test_every_task_gets_exactly_one_result(skewed_server, server_skew):
     workers = list(workers_of(skewed_server, server_skew))
     fleet = Fleet(skewed_server, len(workers))

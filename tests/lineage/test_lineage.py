@@ -247,6 +247,7 @@ def test_a_copy_to_postgres_keeps_the_index(postgres, tmp_path):
 
 
 @pytest.mark.one_engine
+@pytest.mark.slow
 def test_much_lineage_is_paged_and_bounded(owner):
     root = owner.store("part", {"price": 10}, key="p")
     for start in range(0, MAX_DEPENDENTS, 1000):

@@ -56,6 +56,7 @@ def test_the_command_cites_and_follows_bases(cli, owner):
     assert cli.text("impact", basis_id, "--direct").endswith("3 dependents, 3 live\n")
 
 
+@pytest.mark.slow
 def test_the_manuals_example(here, owner):
     find_program("jq")
     [script] = blocks("docs/lineage.md", "sh")

@@ -143,6 +143,7 @@ def test_unusual_layouts(set_up, home, host, text):
     assert ("One" in path.read_text()) == ("One" in text)
 
 
+@pytest.mark.slow
 def test_comments_survive_wherever_they_are(home):
     plain = '{ a : [ 1 , "//" ] , "s" : { x : { } , \'y\' : [ ] , z : "}" } , b : 2 }'
     for seed in range(100):

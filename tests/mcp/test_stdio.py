@@ -40,6 +40,7 @@ def cli(folder, address, capsys, monkeypatch):
     cli.text("mcp-stop")
 
 
+@pytest.mark.slow
 def test_two_hosts_start_one_server_and_share_its_state(cli, folder, address, portal):
     with Server(folder.parent, port=int(address.rpartition(":")[2])):
         entries = [cli.json("mcp-setup", name)["server"] for name in ("claude-code", "cursor")]

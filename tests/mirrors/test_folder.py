@@ -53,6 +53,7 @@ def test_a_page_shows_fields_conflicts_and_links_and_nothing_local(
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_following_equals_listing_after_any_change(cli, client, entity_type, tmp_path, seed):
     draw, types = random.Random(seed), [entity_type, f"{entity_type}x"]
     stored = [client.store(t, {"n": 0}, key=key).results[0] for t in types for key in "abc"]

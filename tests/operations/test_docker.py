@@ -5,6 +5,8 @@ import re
 import subprocess
 from contextlib import ExitStack
 
+import pytest
+
 from tests.harness.ports import LOOPBACK, free_port
 from tests.harness.programs import ROOT, clean_environment
 from tests.harness.server import READY
@@ -29,6 +31,7 @@ def run(command, env):
     return subprocess.run(command, env=env, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_two_peers_start_pass_their_health_checks_and_sync(tmp_path):
     east, west = (environment_of_image(tmp_path / name) for name in ("east", "west"))
     with ExitStack() as running:

@@ -52,6 +52,7 @@ def programs(request, tmp_path_factory):
     return folder / "bin"
 
 
+@pytest.mark.slow
 def test_import_conflicting_reports(programs, database_url, tmp_path):
     with (tmp_path / "reports.csv").open("w", newline="") as file:
         reports = csv.writer(file)

@@ -86,6 +86,7 @@ def test_an_unknown_space_or_folder_is_refused(told, tmp_path):
 @pytest.mark.parametrize(
     "ending", [signal.SIGKILL, signal.SIGINT, None], ids=["kill", "ctrl-c", "end"]
 )
+@pytest.mark.slow
 def test_a_server_carries_on_beside_a_rebuild_however_that_ends(told, ending):
     server, client, _, _ = told
     if client.info().position < 1000:  # So that there is a second page to stop before.

@@ -45,6 +45,7 @@ def test_every_key_starts_with_the_space():
             assert key.columns[0].name == "space", (table.name, key.name)
 
 
+@pytest.mark.slow
 def test_every_query_names_its_space(own_postgres, tmp_path):
     for setting in (
         "session_preload_libraries = auto_explain",
@@ -73,6 +74,7 @@ def test_every_query_names_its_space(own_postgres, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_distributing_and_the_statements_for_citus(own_postgres, tmp_path):
     """In a cluster that is named, as by `--postgres-url`."""
     own_postgres.query("ALTER ROLE CURRENT_USER SET log_statement = 'all'")

@@ -24,6 +24,7 @@ def worker_ids(server):
     return [entry["pid"] for entry in server.logged("ready")]
 
 
+@pytest.mark.slow
 def test_workers_share_a_port_and_one_that_dies_is_replaced(postgres, tmp_path):
     url = postgres.create_database()
     with Server(tmp_path, url, programs=INSTALLED, options=OPTIONS) as server:

@@ -35,6 +35,7 @@ def link_up(east, middle, west):
     middle.link(west)
 
 
+@pytest.mark.slow
 def test_a_chain_converges_after_kill_9_in_mid_sync(chain):
     east, middle, west = chain
     draw, claimed = random.Random(6), defaultdict(set)

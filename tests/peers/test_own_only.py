@@ -315,6 +315,7 @@ def test_a_grant_of_types_alone_would_be_caught(five_nodes):
         Network(five_nodes, 0, {}).run()
 
 
+@pytest.mark.slow
 def test_a_split_that_is_not_followed_would_be_caught(five_nodes, monkeypatch):
     def run_until_caught():
         for seed in range(20):

@@ -51,6 +51,7 @@ def nested(depth):
     return {"lenient": [condition], "time_zone": "Asia/Tokyo"}
 
 
+@pytest.mark.slow
 def test_the_largest_questions_are_answered_and_larger_ones_refused(client, entity_type):
     client.store(entity_type, {"n": "1"}, key="a")
     most = limits.MAX_COMPARISONS

@@ -60,7 +60,7 @@ class Interfaces:
     def _by_inspector(self, type, where, sort):
         page = self.inspector.get(f"/types/{type}", params={"where": where, "sort": ",".join(sort)})
         ids = re.findall(r'<th scope="row"><a [^>]*href="/entities/(\w+)"', page.text)
-        notes = re.findall(r'<p class="callout" role="status">(.*?)</p>', page.text)
+        notes = re.findall(r'class="(?:callout" role="status|notes)">(.*?)</', page.text)
         return ids, list(map(html.unescape, notes))
 
 

@@ -56,6 +56,7 @@ def raw(server):
         yield caller
 
 
+@pytest.mark.slow
 def test_a_change_is_all_or_nothing_and_holds_up_no_other_space(server, raw):
     staff, numbers = Staff(server), count()
     # Sent bare, since the client would send it again after the crash.

@@ -94,6 +94,7 @@ def test_a_stream_ends_when_its_grants_change(pair, connect, entity_type):
 
 
 @pytest.mark.one_engine("postgres")
+@pytest.mark.slow
 def test_a_thousand_streams_leave_nothing_behind(database_url, tmp_path, connect):
     with Server(tmp_path, database_url, options=["--max-streams", "2000"]) as server:
         owner = connect(server)

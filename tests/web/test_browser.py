@@ -43,6 +43,7 @@ def row(page, field):
     return page.get_by_role("row").filter(has=page.get_by_role("link", name=field, exact=True))
 
 
+@pytest.mark.slow
 def test_find_an_entity_go_back_a_version_and_trace_a_field_to_its_source(page):
     open_without_reloads(page, "/")
     page.keyboard.press("/")
@@ -90,6 +91,7 @@ def test_long_text_does_not_widen_a_narrow_screen(page, studio):
     page.set_viewport_size(size)
 
 
+@pytest.mark.slow
 def test_the_page_says_that_the_server_is_down_and_recovers(page, studio):
     is_the_same = open_without_reloads(page, "/types/project")
     studio.kill()

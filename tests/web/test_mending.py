@@ -115,6 +115,7 @@ def test_edit_pin_and_go_back(person, owner, writer, ines, entity_type):
     assert city() == "Faro"
 
 
+@pytest.mark.slow
 def test_retract_and_reinstate(person, owner, writer, ines, entity_type):
     claim = writer.store(entity_type, {"city": "Faro"}, entity_id=ines, source="mail")
     page = person.page
@@ -145,6 +146,7 @@ def test_retract_and_reinstate(person, owner, writer, ines, entity_type):
 
 
 @pytest.mark.parametrize("person", ["keyboard", "mouse"], indirect=True)
+@pytest.mark.slow
 def test_delete_and_restore(person, owner, ines, entity_type):
     letter = owner.store(entity_type, {"name": "A letter"}, key="letter").entity_id
     owner.link(letter, "mentions", ines)
@@ -163,6 +165,7 @@ def test_delete_and_restore(person, owner, ines, entity_type):
     assert not owner.get(ines).deleted
 
 
+@pytest.mark.slow
 def test_merge_and_unmerge(person, owner, ines, entity_type):
     card = {"name": "I. Calloway", "email": "ines@harbour.example", "phone": "555"}
     twin, page = owner.store(entity_type, card, key="twin").entity_id, person.page

@@ -156,6 +156,7 @@ def test_suspend_an_agent_and_undo_that(phone, scout, entity_type):
     scout.store(entity_type, {"n": 1}, key="a")
 
 
+@pytest.mark.slow
 def test_from_a_stale_value_to_its_basis_and_a_revert_of_all_that_rests_on_it(
     phone, owner, entity_type
 ):

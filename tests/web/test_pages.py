@@ -110,6 +110,7 @@ def crawls(backend):
     return empty, full
 
 
+@pytest.mark.slow
 def test_an_empty_space_says_so(crawls):
     empty, _ = crawls
     assert {page.status for page in empty.values()} == {200}
