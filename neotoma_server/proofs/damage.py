@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from neotoma.v1.proof_service_pb2 import Damage
-from neotoma_server.store import Unavailable
+from neotoma_server.store import DatabaseFailure, is_outage
 
 
 class Damaged(Exception):
@@ -28,11 +28,11 @@ def unreadable_as(damaged: Callable[[str], Damaged]) -> Iterator[None]:
     except Damaged:
         raise
     except Exception as error:
-        if isinstance(error, Unavailable) and not _is_bad_text(error):
+        if isinstance(error, DatabaseFailure) and is_outage(error) and not _is_bad_text(error):
             raise
         # Only the kind of error, since its text could quote a value.
         raise damaged(f"What is stored cannot be read ({type(error).__name__}).") from error
 
 
-def _is_bad_text(error: Unavailable) -> bool:
+def _is_bad_text(error: DatabaseFailure) -> bool:
     return str(error.orig).startswith("Could not decode to UTF-8")

@@ -13,7 +13,7 @@ from contextlib import suppress
 import structlog
 
 from neotoma_server.search.indexes import Index, Outdated
-from neotoma_server.store import Unavailable
+from neotoma_server.store import DatabaseFailure, is_outage
 
 _GATHER_SECONDS = 1.0
 _BUSY_SHARE = 0.04
@@ -88,11 +88,11 @@ class Indexer:
                 return
         except Outdated:
             await asyncio.sleep(_OUTDATED_PAUSE_SECONDS)
-        except Unavailable as error:
-            log.warning("cannot index", space=space, cause=type(error.orig).__name__)
-            await asyncio.sleep(_FAILURE_PAUSE_SECONDS)
-        except Exception:
-            log.exception("cannot index", space=space)
+        except Exception as error:
+            if isinstance(error, DatabaseFailure) and is_outage(error):
+                log.warning("cannot index", space=space, cause=type(error.orig).__name__)
+            else:
+                log.exception("cannot index", space=space)
             await asyncio.sleep(_FAILURE_PAUSE_SECONDS)
         self._due[job] = None
 

@@ -16,6 +16,11 @@ sqlite.py.
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError as DatabaseFailure
 from sqlalchemy.exc import IntegrityError as AlreadyStored
-from sqlalchemy.exc import OperationalError as Unavailable
+from sqlalchemy.exc import OperationalError
 
-__all__ = ["AlreadyStored", "Connection", "DatabaseFailure", "Unavailable"]
+__all__ = ["AlreadyStored", "Connection", "DatabaseFailure", "is_outage"]
+
+
+def is_outage(error: DatabaseFailure) -> bool:
+    """A session that Postgres ended, as it does a frozen server's, fails with another class."""
+    return isinstance(error, OperationalError) or error.connection_invalidated

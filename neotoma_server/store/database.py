@@ -21,13 +21,13 @@ from typing import Any, ClassVar, ParamSpec, Self, TypeVar
 
 import structlog
 from sqlalchemy import Connection, Engine, event
-from sqlalchemy.exc import DBAPIError, OperationalError
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from neotoma.v1 import error_pb2 as reasons
 from neotoma.v1.erasure_service_pb2 import ErasurePlace
 from neotoma_server.core.errors import Refusal
-from neotoma_server.store import statements
+from neotoma_server.store import is_outage, statements
 from neotoma_server.store.log import Head
 from neotoma_server.store.row_changes import RowChanges
 
@@ -249,7 +249,7 @@ async def _run(
     except PoolTimeoutError:
         raise _unavailable("PoolTimeout") from None
     except DBAPIError as error:
-        if not (isinstance(error, OperationalError) or error.connection_invalidated):
+        if not is_outage(error):
             raise
         cause = getattr(error.orig, "sqlite_errorname", type(error.orig).__name__)
         raise _unavailable(cause) from None

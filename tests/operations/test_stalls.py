@@ -16,7 +16,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from neotoma import NeotomaError
 from neotoma.v1.write_service_pb2_grpc import WriteServiceStub
 from neotoma_server.core.errors import Refusal
-from neotoma_server.store import log
+from neotoma_server.store import DatabaseFailure, is_outage, log
 from neotoma_server.store.postgres import Postgres
 from neotoma_server.store.sqlite import Sqlite
 from tests.harness.limits import frozen
@@ -93,6 +93,22 @@ def test_a_live_server_may_be_idle_in_its_transaction_for_long(shared_server):
         head = log.lock_head(connection, "default")
         time.sleep(3 * STALL_SECONDS)
         assert log.lock_head(connection, "default") == head
+
+
+def test_a_session_that_postgres_ended_is_an_outage_and_a_bad_statement_is_not(postgres):
+    with closing(Postgres(postgres.create_database())) as database:
+        with pytest.raises(DatabaseFailure) as ended, database.writing() as connection:
+            pid = connection.exec_driver_sql("SELECT pg_backend_pid()").scalar()
+            # The lock keeps the watchdog's beats away, as a freeze would.
+            with connection.connection.driver_connection.lock:
+                session = connection.connection.driver_connection.pgconn
+                session.exec_(b"SET idle_in_transaction_session_timeout = 1")
+                alive = f"SELECT FROM pg_stat_activity WHERE pid = {pid}"
+                wait_until(lambda: not postgres.query(alive), "the session to end")
+            connection.exec_driver_sql("SELECT 1")
+        with pytest.raises(DatabaseFailure) as bad, database.writing() as connection:
+            connection.exec_driver_sql("SELECT nonsense")
+    assert (is_outage(ended.value), is_outage(bad.value)) == (True, False)
 
 
 def test_a_wait_for_a_lock_ends_and_health_shows_it(database_url, tmp_path):
