@@ -7,6 +7,7 @@ values or tokens.
 import logging
 import sys
 import traceback
+import warnings
 from contextlib import suppress
 from functools import partial
 
@@ -72,6 +73,14 @@ def configure_logging(level: str) -> None:
     )
     # The pool logs a traceback for each connection that a restarting database has cut.
     logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
+    warnings.showwarning = _log_warning
+
+
+def _log_warning(
+    message: object, category: type[Warning], filename: str, lineno: int, *_: object, **__: object
+) -> None:
+    """So that every line is JSON. As with an exception, the message is left out."""
+    structlog.get_logger().warning("warned", category=category.__name__, at=f"{filename}:{lineno}")
 
 
 def _describe_exception(_logger: object, _method: str, event: EventDict) -> EventDict:

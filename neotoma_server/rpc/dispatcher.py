@@ -86,12 +86,16 @@ class _Dispatcher:
         """The first message is admitted like any request, and the rest follow it."""
         async with Call(self._method.name, context, is_stream=True) as call:
             first = await self._admit(call, context)
-            rest = (parse(self._request_type, part, "The request") async for part in messages)
             assert call.caller
             async with self._gate.streaming(self._rule, call.authorization, call.caller):
-                response: Message = await self._answer(call.caller, first, rest)
+                response: Message = await self._answer(call.caller, first, self._parsed(messages))
             return response.SerializeToString()
         return None
+
+    async def _parsed(self, messages: Messages) -> AsyncIterator[Any]:
+        """Not an expression, which would make gRPC's iterator at once. That warns if unused."""
+        async for part in messages:
+            yield parse(self._request_type, part, "The request")
 
     async def _admit(self, call: "Call", context: Context) -> Any:
         """Gives the request, and the call its caller."""
