@@ -145,6 +145,35 @@ def test_an_edit_keeps_the_kind_of_each_value(send, owner, entity_type, settings
     assert (pformat(edited.fields["a\nfield"]), edited.conflicts) == (pformat(new), {})
 
 
+@pytest.mark.parametrize(
+    ("settings", "kind", "typed", "new"),
+    [
+        (None, "", "12", "12"),
+        (None, "date", "2026-05-02", date(2026, 5, 2)),
+        (None, "boolean", "true", True),
+        (None, "list", "a\r\nb", ["a", "b"]),
+        ("integer", "text", "12", 12),
+        ({"strategy": "union"}, "", "a\nb", ["a", "b"]),
+        ({"strategy": "map"}, "", '{"a": 1}', {"a": 1}),
+    ],
+)
+def test_a_new_field_is_of_the_declared_kind_or_else_the_chosen_one(
+    send, owner, thing, entity_type, settings, kind, typed, new
+):
+    if settings:
+        owner.define_schema(entity_type, {"extra": settings})
+    post = send(f"/entities/{thing}/edit?field=extra&kind={kind}")
+    assert "Give it a value" in post(value=" ").text
+    assert post(value=typed).status_code == 303
+    assert pformat(owner.get(thing).fields["extra"]) == pformat(new)
+
+
+def test_a_new_field_does_not_replace_one_that_came_meanwhile(send, owner, thing, entity_type):
+    post = send(f"/entities/{thing}/edit?field=extra")
+    owner.store(entity_type, {"extra": "theirs"}, key="a")
+    assert post(value="mine").status_code == 409
+
+
 def test_a_reference_is_given_by_what_identifies_its_entity(send, owner, thing, entity_type):
     other = owner.store(entity_type, {"boss": Reference(thing)}, key=entity_type).entity_id
     post = send(f"/entities/{other}/edit?field=boss")

@@ -115,6 +115,25 @@ def test_edit_pin_and_go_back(person, owner, writer, ines, entity_type):
     assert city() == "Faro"
 
 
+def test_add_a_field_and_undo_that(person, owner, writer, ines, entity_type):
+    page = person.page
+    page.goto(f"/entities/{ines}")
+    person.type("Another field's name", " desk ")
+    page.keyboard.press("Tab")
+    writer.store(entity_type, {"age": 41}, entity_id=ines)
+    expect(page.get_by_role("button", name="Show changes")).to_be_visible()
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    person.follow("Number")
+    person.type(re.compile("^Value"), "12")
+    expect(page.locator("#preview ins")).to_have_text("12")
+    person.confirm("Save", "Added desk to Ines.")
+    assert owner.get(ines).fields["desk"] == 12
+    person.undo()
+    assert "desk" not in owner.get(ines).fields
+    expect(row(page, "desk")).to_have_count(0)
+
+
 @pytest.mark.slow
 def test_retract_and_reinstate(person, owner, writer, ines, entity_type):
     claim = writer.store(entity_type, {"city": "Faro"}, entity_id=ines, source="mail")

@@ -9,8 +9,10 @@ from urllib.parse import parse_qsl
 
 from starlette.requests import Request
 
-from neotoma import Snapshot
+from neotoma import Snapshot, WriteResult
+from neotoma._client import drafts
 from neotoma._client.entities import get
+from neotoma._client.revisions import decide
 from neotoma._documents.results import to_json
 from neotoma._protocol.errors import NeotomaError, excerpt, invalid
 from neotoma._protocol.limits import MAX_VALUE_BYTES
@@ -22,7 +24,7 @@ T = TypeVar("T")
 # Percent-encoding may triple a value.
 _MAX_FORM_BYTES = 4 * MAX_VALUE_BYTES
 _REMEMBERED_ACTS = 1000
-_GUARDED_ATTEMPTS = 3
+_GUARDED_ATTEMPTS = 5
 
 
 class Form(dict[str, str]):
@@ -105,15 +107,27 @@ async def guarded(
     entity_id: str,
     field: str,
     seen: str,
-    act: Callable[[Snapshot, int | None], Awaitable[T]],
-) -> T:
-    """Act if the field's fingerprint is `seen`. `act` is given the version to expect, if any."""
+    act: Callable[[Snapshot, int | None], Awaitable[WriteResult]],
+    *,
+    may_retract: bool,
+) -> tuple[Snapshot, WriteResult]:
+    """Claim a field if its fingerprint is `seen`. `act` is given the version to expect, if any."""
+    subject = f"The field {excerpt(field)}"
 
-    async def attempt(expects_version: bool) -> T:
+    async def attempt(expects_version: bool) -> tuple[Snapshot, WriteResult]:
         snapshot = await caller.ask(get, entity_id)
         if fingerprint(snapshot, field) != seen:
-            raise outdated(f"The field {excerpt(field)}")
-        return await act(snapshot, snapshot.version if expects_version else None)
+            raise outdated(subject)
+        if expects_version:
+            return snapshot, await act(snapshot, snapshot.version)
+        if not may_retract:
+            raise too_busy()
+        result = await act(snapshot, None)
+        before = await caller.ask(get, entity_id, known_at=result.position - 1)
+        if fingerprint(before, field) != seen:
+            await caller.ask(decide, drafts.retraction(result.entity_id, result.observation_id))
+            raise taken_back(subject)
+        return snapshot, result
 
     return await persevering(attempt)
 
@@ -122,7 +136,8 @@ async def persevering(attempt: Callable[[bool], Awaitable[T]]) -> T:
     """Each attempt reads, checks and writes. It is told whether to expect the version that it read.
 
     The server guards whole entities, so a write to another field means trying again. The last
-    attempt expects no version, or a busy agent could lock a person out for good.
+    attempt expects no version, or a busy agent could lock a person out for good. It must check
+    afterwards instead, against the position just before its own, and take back a write that fails.
     """
     for _ in range(_GUARDED_ATTEMPTS):
         try:
@@ -135,6 +150,16 @@ async def persevering(attempt: Callable[[bool], Awaitable[T]]) -> T:
 
 def outdated(subject: str) -> NeotomaError:
     message = f"{subject} has changed since the page showed it. Look again, then decide."
+    return NeotomaError("ABORTED", "CHANGED_MEANWHILE", message)
+
+
+def taken_back(subject: str) -> NeotomaError:
+    message = f"{subject} changed at that very moment, so your change was undone. Look again."
+    return NeotomaError("ABORTED", "CHANGED_MEANWHILE", message)
+
+
+def too_busy() -> NeotomaError:
+    message = "Nothing was changed: others are writing to this entity without a pause. Try again."
     return NeotomaError("ABORTED", "CHANGED_MEANWHILE", message)
 
 

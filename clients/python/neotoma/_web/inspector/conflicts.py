@@ -81,12 +81,12 @@ async def resolve(visit: Visit, form: Form) -> Done:
     # The name is percent-encoded, since a browser would alter its line breaks.
     field, index = unquote(form["field"]), whole_number(form["claim"], "claim")
 
-    async def settle(entity: Snapshot, version: int | None) -> tuple[Claim, WriteResult]:
+    async def settle(entity: Snapshot, version: int | None) -> WriteResult:
         claims = entity.conflicts.get(field, [])
         if index >= len(claims):
             raise invalid("", "There is no such claim in conflict.")
         winner = next(each for each in claims if each.map_key == claims[index].map_key)
-        return claims[index], await visit.ask(
+        return await visit.ask(
             revisions.side_with,
             entity.entity_id,
             field,
@@ -96,14 +96,17 @@ async def resolve(visit: Visit, form: Form) -> Done:
             expected_version=version,
         )
 
-    claim, result = await guarded(visit.caller, form["entity"], field, form["seen"], settle)
+    may_undo = visit.may("correct", form["entity"].rpartition("_")[0])
+    entity, result = await guarded(
+        visit.caller, form["entity"], field, form["seen"], settle, may_retract=may_undo
+    )
+    claim = entity.conflicts[field][index]
     value = claim.value
     words = await visit.label(value.entity_id) if isinstance(value, Reference) else shown(value)
     outcome = "cleared" if value is None else f"“{clipped(words, 60)}”"
     name = field if claim.map_key is None else f"{field} {claim.map_key}"
     subject = f"{clipped(name, 40)} of {await visit.label(result.entity_id)}"
     message = f"{'Pinned' if form['pin'] else 'Settled'} {subject} as {outcome}."
-    may_undo = visit.may("correct", entity_type_of(result.entity_id))
     return Done(message, Undo.of(result.observation_id) if may_undo else None)
 
 

@@ -1,4 +1,4 @@
-"""Giving a field another value: a new one, an earlier one, or its own for good.
+"""Giving a field a value: a new one, an earlier one, or its own for good.
 
 An edit is ordinary facts that take the place of the claims that stand. A pinned one is a
 correction, which agents' later facts do not outrank.
@@ -20,6 +20,7 @@ from neotoma._client.revisions import read_fields, replaced_by
 from neotoma._client.schemas import field_settings
 from neotoma._client.writes import supersede, write
 from neotoma._documents.results import clipped, to_json
+from neotoma._documents.values import type_of
 from neotoma._protocol.errors import NeotomaError, excerpt, invalid
 from neotoma._web.inspector.acts import Done, Form, Undo, guarded
 from neotoma._web.inspector.editors import Editor, is_same
@@ -27,6 +28,15 @@ from neotoma._web.inspector.visit import Visit
 
 # On these, a correction does not outlast later facts.
 UNPINNABLE = ("evolving", "union")
+# On offer where neither the schema nor a value says what a field holds.
+KINDS = {
+    "text": "Text",
+    "number": "Number",
+    "date": "Date",
+    "boolean": "True or false",
+    "list": "List",
+    "reference": "Another entity",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +45,18 @@ class Edit:
     field: str
     # It starts from the field's value, or from an earlier one.
     editor: Editor
+    # The person chooses its kind.
+    is_untyped: bool
     may_write: bool
     may_correct: bool
 
     @property
     def strategy(self) -> str:
         return str(self.editor.settings.get("strategy", ""))
+
+    @property
+    def is_new(self) -> bool:
+        return self.field not in self.entity.fields
 
     @property
     def can_pin(self) -> bool:
@@ -60,7 +76,7 @@ async def page(visit: Visit, entity_id: str) -> Response:
     edit = await _edit_of(visit, await visit.ask(get, entity_id))
     visit.require("correct" if edit.must_correct else "write", edit.entity.type)
     outlook = await _outlook(visit, edit, edit.editor.text, bool(visit.text("pin")))
-    return await visit.page("edit", entity=edit.entity, edit=edit, **outlook)
+    return await visit.page("edit", entity=edit.entity, edit=edit, kinds=KINDS, **outlook)
 
 
 async def preview(visit: Visit, entity_id: str) -> Response:
@@ -75,31 +91,46 @@ async def preview(visit: Visit, entity_id: str) -> Response:
 async def save(visit: Visit, form: Form, entity_id: str) -> Done:
     field, pin = visit.text("field"), bool(form["pin"])
 
-    async def attempt(entity: Snapshot, version: int | None) -> Done:
+    async def attempt(entity: Snapshot, version: int | None) -> WriteResult:
         edit = await _edit_of(visit, entity)
         draft = await _draft(visit, edit, form["value"], pin, form["reason"].strip(), version)
-        result = await _written(visit, draft, idempotency_key=form.key)
-        verb = "Pinned" if edit.can_pin and (pin or edit.must_correct) else "Changed"
-        return Done(
-            f"{verb} {clipped(field, 40)} of {await visit.label(entity_id)}.",
-            Undo.of(result.observation_id) if edit.may_correct else None,
-            f"/entities/{entity.entity_id}",
-        )
+        return await _written(visit, draft, idempotency_key=form.key)
 
-    return await guarded(visit.caller, entity_id, field, form["seen"], attempt)
+    may_undo = visit.may("correct", entity_id.rpartition("_")[0])
+    entity, result = await guarded(
+        visit.caller, entity_id, field, form["seen"], attempt, may_retract=may_undo
+    )
+    edit = await _edit_of(visit, entity)
+    verb = "Added" if edit.is_new else "Changed"
+    if edit.can_pin and (pin or edit.must_correct):
+        verb = "Pinned"
+    subject = f"{'to' if verb == 'Added' else 'of'} {await visit.label(entity_id)}"
+    return Done(
+        f"{verb} {clipped(field, 40)} {subject}.",
+        Undo.of(result.observation_id) if may_undo else None,
+        f"/entities/{entity.entity_id}",
+    )
 
 
 async def _edit_of(visit: Visit, entity: Snapshot) -> Edit:
+    """A field that the entity lacks starts empty."""
     field, start = visit.text("field"), entity.fields
     if claim := visit.text("claim"):
         start = (await visit.ask(log.observation, claim)).fields
     elif (version := visit.number("version")) is not None:
         start = (await visit.ask(get, entity.entity_id, known_at=version)).fields
+    elif field not in start:
+        field = field.strip()  # It was typed.
+        start = {field: start.get(field)} if field else {}
     if field not in start:
         raise NeotomaError("NOT_FOUND", "FIELD_NOT_FOUND", f"There is no field {excerpt(field)}.")
     settings = (await visit.ask(field_settings, entity.type)).get(field, {})
+    is_untyped = start[field] is None and not type_of(settings) and not settings.get("allowed")
+    if is_untyped:
+        kind = visit.text("kind")
+        settings = {**settings, "type": kind if kind in KINDS else "text"}
     grants = (visit.may(action, entity.type) for action in ("write", "correct"))
-    return Edit(entity, field, Editor(start[field], settings), *grants)
+    return Edit(entity, field, Editor(start[field], settings), is_untyped, *grants)
 
 
 async def _outlook(visit: Visit, edit: Edit, text: str, pin: bool) -> dict[str, Any]:
@@ -121,6 +152,8 @@ async def _draft(
     is_settled = field in entity.fields and field not in entity.conflicts
     if is_settled and is_same(value, old) and (edit.is_pinned or not pin):
         raise _unchanged()
+    if edit.is_new and not text.strip():
+        raise invalid("value", "Give it a value.", "NOTHING_TO_DO")
     is_correction, removed = pin or edit.must_correct, []
     # Only what differs is claimed, so that the rest stays credited to those who wrote it.
     if edit.strategy == "map" and isinstance(value, dict) and isinstance(old, dict):

@@ -48,6 +48,7 @@ async def fields(visit: Visit, entity_id: str) -> Response:
         versions=versions,
         credits=await _credits(visit, entity_id, position) if is_shared else {},
         unpinnable={name for name, strategy in strategies.items() if strategy in UNPINNABLE},
+        unset=[n for n, it in declared.items() if n not in now.fields and not it.get("retired")],
         duplicates=duplicates,
         has_stale=bool(stale.items),
     )

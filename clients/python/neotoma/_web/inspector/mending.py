@@ -18,7 +18,7 @@ from neotoma._client.entities import get, get_many
 from neotoma._client.revisions import decide
 from neotoma._client.writes import write
 from neotoma._protocol.errors import NeotomaError, invalid
-from neotoma._web.inspector.acts import Done, Form, Undo, digest, outdated, persevering
+from neotoma._web.inspector.acts import Done, Form, Undo, digest, outdated, persevering, taken_back
 from neotoma._web.inspector.editors import is_same
 from neotoma._web.inspector.visit import Visit
 
@@ -95,6 +95,9 @@ async def confirm(planner: Planner, visit: Visit, form: Form, **subject: str) ->
         names = await _names(visit, plan) if plan.kind != "unmerge" else []
         draft = replace(plan.draft, cited_reason=form["reason"].strip())
         result = await visit.ask(write, [draft], idempotency_key=form.key)
+        # A version guards one entity, and a merge has two.
+        if trial.after and (plan.joining or not expects_version):
+            await _take_back_unless_as_tried(visit, plan, trial, result.position)
         report = _REPORTS[plan.kind].format(*names or await _names(visit, plan))
         return Done(report, Undo.of(result.observation_id), f"/entities/{plan.entity.entity_id}")
 
@@ -245,6 +248,52 @@ async def _tried(visit: Visit, plan: Plan) -> Trial:
     before, after, other = plan.entity, snapshots.get(plan.entity.entity_id), plan.joining
     if plan.kind == "unmerge":
         other = snapshots.get(plan.draft.observation.entity_id)
+    return _compared(plan, before, after, other)
+
+
+async def _take_back_unless_as_tried(visit: Visit, plan: Plan, trial: Trial, position: int) -> None:
+    """For a write that was stored at this position, and that no version guarded."""
+    own_id, subject_id = plan.entity.entity_id, plan.draft.observation.entity_id
+    before, after = await asyncio.gather(
+        *(visit.ask(get_many, [own_id, subject_id], known_at=at) for at in (position - 1, position))
+    )
+    other = {"merge": before, "unmerge": after}.get(plan.kind, {}).get(subject_id)
+    if _compared(plan, before[own_id], after.get(own_id), other).fingerprint == trial.fingerprint:
+        return
+    if plan.claim and await _was_so_already(visit, plan, position):
+        return
+    await visit.ask(decide, _opposite(plan, before[subject_id].entity_id))
+    raise taken_back("What this would do")
+
+
+async def _was_so_already(visit: Visit, plan: Plan, position: int) -> bool:
+    """Somebody else's retraction or reinstatement of the same claim must not be taken back."""
+    kinds = ["retract", "reinstate"]
+    page = await visit.ask(log.history, plan.entity.entity_id, kinds=kinds, newest_first=True)
+    earlier = (
+        entry.kind
+        for entry in page.items
+        if entry.position < position and not entry.reverted_by
+        if plan.claim and entry.target_observation_id == plan.claim.observation_id
+    )
+    return next(earlier, "") == plan.kind
+
+
+def _opposite(plan: Plan, former_survivor_id: str) -> Draft:
+    entity_id = plan.draft.observation.entity_id
+    if plan.claim:
+        undo = drafts.reinstatement if plan.kind == "retract" else drafts.retraction
+        return undo(entity_id, plan.claim.observation_id)
+    if plan.kind in ("delete", "restore"):
+        return (drafts.restoration if plan.kind == "delete" else drafts.deletion)(entity_id)
+    if former_survivor_id == entity_id:
+        return drafts.unmerge(entity_id)
+    return drafts.merge(entity_id, former_survivor_id)
+
+
+def _compared(
+    plan: Plan, before: Snapshot, after: Snapshot | None, other: Snapshot | None
+) -> Trial:
     # Any other field that differs was written between the reading and the trial.
     touched = {*plan.claim.fields, *plan.claim.removals} if plan.claim else set()
     touched.update(other.fields if other else ())

@@ -68,9 +68,9 @@ async function load(url, options) {
   return { response, page: new DOMParser().parseFromString(html, "text/html") };
 }
 
-/** The controls, in forms that act, that no longer hold what they came with. */
+/** The controls, in forms that act or lead to one that does, that no longer hold what they came with. */
 function edited() {
-  return [...main.querySelectorAll(`form[method=post] :is(${TYPED_IN})`)].filter((control) => {
+  return [...main.querySelectorAll(`:is(form[method=post], .adding) :is(${TYPED_IN})`)].filter((control) => {
     if (control.matches("[type=checkbox], [type=radio]")) return control.checked !== control.defaultChecked;
     if (!control.options) return control.value !== control.defaultValue;
     return control.selectedIndex !== Math.max(0, [...control.options].findIndex((each) => each.defaultSelected));
