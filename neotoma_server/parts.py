@@ -52,7 +52,7 @@ class Parts:
 
     def background_work(self) -> Iterator[Coroutine[Any, Any, None]]:
         """Each runs until it is cancelled, after the last call has ended."""
-        yield self.database.listen(self.feeds.on_announcement)
+        yield self.database.listen(self.feeds.on_announcement, self.feeds.has_streams)
         yield self.directory.follow()
         yield self.committer.refuse_overdue_writes()
         yield self.searching.follow()

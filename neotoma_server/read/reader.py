@@ -23,6 +23,7 @@ from neotoma_server.access.settings import Directory
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.limits import MAX_WAITING_READS
 from neotoma_server.core.names import is_entity_id, type_of
+from neotoma_server.gathering import Gathering
 from neotoma_server.instance import Instance
 from neotoma_server.read.entities import get_entity, present_response
 from neotoma_server.read.view import Request, Response, View, read
@@ -35,6 +36,7 @@ from neotoma_server.store.database import (
 )
 
 _GETS_PER_QUERY = 64
+_GATHERING_SECONDS = 0.004
 _BRIEF_SECONDS = 1
 _CHECK_SECONDS = 1
 _PATIENCE_SECONDS = 2
@@ -61,6 +63,7 @@ class Reader:
             lambda: asyncio.Semaphore(PAST_READER_THREADS - 1)
         )
         self._gets: dict[str, list[_Get]] = {}
+        self._gatherings: dict[str, Gathering] = defaultdict(lambda: Gathering(_GATHERING_SECONDS))
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def answer(
@@ -102,12 +105,14 @@ class Reader:
         _check_room(len(self._gets[space]))
         get = _Get(caller, request, asyncio.get_running_loop().create_future())
         self._gets[space].append(get)
+        self._gatherings[space].note_arrival(len(self._gets[space]))
         return get.reply
 
     async def _drain(self, space: str) -> None:
-        queue = self._gets[space]
+        queue, gathering = self._gets[space], self._gatherings[space]
         try:
             while queue:
+                await gathering.wait(len(queue))
                 gets = [get for get in queue[:_GETS_PER_QUERY] if not get.reply.cancelled()]
                 del queue[:_GETS_PER_QUERY]
                 try:
@@ -117,6 +122,7 @@ class Reader:
                 for get, response in zip(gets, responses, strict=True):
                     if not get.reply.done():
                         get.reply.set_result(response)
+                gathering.expect(len(gets) + len(queue))
         finally:
             del self._gets[space]
 

@@ -17,6 +17,8 @@ from neotoma_server.store import DatabaseFailure, is_outage
 
 _GATHER_SECONDS = 1.0
 _BUSY_SHARE = 0.04
+# Or the first step would take far more than that share of a short burst of writes.
+_FIRST_REST_SECONDS = 5
 _MAX_REST_SECONDS = 30
 # The process is idle if it has used less than this share of a processor for this long.
 _IDLE_SHARE = 0.1
@@ -69,6 +71,7 @@ class Indexer:
         while True:
             await self._has_work.wait()
             await self._pause(_GATHER_SECONDS)
+            await self._rest(_FIRST_REST_SECONDS)
             while self._due:
                 started = time.monotonic()
                 await self._take_turn()

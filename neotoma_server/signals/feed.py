@@ -230,6 +230,7 @@ class Feeds:
     """A space has a feed for as long as it has streams."""
 
     def __init__(self, instance: Instance) -> None:
+        self.has_streams = asyncio.Event()
         self._instance = instance
         self._feeds: dict[str, Feed] = {}
         self._closed_by: Refusal | None = None
@@ -252,6 +253,7 @@ class Feeds:
         if feed is None or feed.ended_by:
             feed = self._feeds[space] = Feed(LogReader(self._instance, space), head)
         feed.stream_count += 1
+        self.has_streams.set()
         try:
             yield feed
         finally:
@@ -260,6 +262,8 @@ class Feeds:
                 feed.end()
                 if self._feeds.get(space) is feed:
                     del self._feeds[space]
+                if not self._feeds:
+                    self.has_streams.clear()
 
     def publish(self, head_before: Head, batches: Sequence[EventBatch]) -> None:
         if batches and (feed := self._feeds.get(head_before.space)):

@@ -141,8 +141,11 @@ class Database(ABC):
         """Where the engine itself may still hold what has been erased from the tables."""
 
     @abstractmethod
-    async def listen(self, on_announcement: Callable[[str], None]) -> None:
-        """Pass on announcements until cancelled. An empty one means that some may be lost."""
+    async def listen(self, on_announcement: Callable[[str], None], wanted: asyncio.Event) -> None:
+        """Until cancelled, pass on announcements whenever they are wanted.
+
+        An empty one means that some may be lost.
+        """
 
     async def read(
         self,

@@ -33,12 +33,13 @@ from sqlalchemy.engine import AdaptedConnection
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.pool import ConnectionPoolEntry
-from sqlalchemy.util import await_, greenlet_spawn
+from sqlalchemy.util import await_
 
 from neotoma.v1 import erasure_service_pb2 as pb
 from neotoma_server.core.errors import StartupError
 from neotoma_server.core.limits import DEFAULT_STALL_SECONDS
 from neotoma_server.store import shards, statements
+from neotoma_server.store.brief_sessions import BriefSessions
 from neotoma_server.store.database import ENGINE_OPTIONS, Database, Result
 from neotoma_server.store.log import Head
 from neotoma_server.store.row_changes import (
@@ -57,7 +58,6 @@ _MIGRATION_LOCK = int.from_bytes(b"neotoma")
 _RELISTEN_SECONDS = 0.5
 _CANCEL_SECONDS = 2
 _PREPARED_STATEMENTS = 250
-_BRIEF_CONNECTIONS = 4
 _BRIEF_LOCK_WAIT_MS = 100
 _MIN_ANALYZED_POSITION = 2048
 _UNMOVED_HEAD = (
@@ -132,14 +132,14 @@ class Postgres(Database):
         options = {**_CONNECTION_DEFAULTS, **role, **url.query}
         url = url.set(drivername="postgresql+psycopg", query=options)
         super().__init__(create_engine(url, **ENGINE_OPTIONS), description, stall_seconds)
-        self._brief = create_async_engine(url, **ENGINE_OPTIONS | {"pool_size": _BRIEF_CONNECTIONS})
-        self._brief_turns = asyncio.Semaphore(_BRIEF_CONNECTIONS)
+        self._brief = create_async_engine(url, **ENGINE_OPTIONS).sync_engine
+        self._brief_sessions = BriefSessions(self._brief)
         self._has_citus = False
         self._watchdog = Watchdog(stall_seconds, self.lock_wait_seconds)
         self._watchdog.watch(self.engine)
-        self._watchdog.watch(self._brief.sync_engine)
+        self._watchdog.watch(self._brief)
         event.listen(self.engine, "connect", self._set_up)
-        event.listen(self._brief.sync_engine, "connect", self._set_up_brief)
+        event.listen(self._brief, "connect", self._set_up_brief)
 
     def _set_up(self, connection: psycopg.Connection[Any], record: ConnectionPoolEntry) -> None:
         is_direct = _backend_of(connection) == connection.info.backend_pid
@@ -153,7 +153,9 @@ class Postgres(Database):
 
     def _set_up_brief(self, adapted: AdaptedConnection, record: ConnectionPoolEntry) -> None:
         # Work that must wait does so the usual way, where it can be stopped.
-        _configure_brief(adapted, record, self._settings(_BRIEF_LOCK_WAIT_MS))
+        await_(adapted.driver_connection.execute(self._settings(_BRIEF_LOCK_WAIT_MS)))
+        await_(adapted.driver_connection.commit())
+        record.info[statements.ARRAY_LOOKUP] = _look_up
 
     def _settings(self, lock_wait_ms: int) -> str:
         stall_ms = round(1000 * self.stall_seconds)
@@ -180,21 +182,11 @@ class Postgres(Database):
 
     def on_connect(self, listener: Callable[[], None]) -> None:
         super().on_connect(listener)
-        event.listen(self._brief.sync_engine, "connect", lambda *_: listener())
+        event.listen(self._brief, "connect", lambda *_: listener())
 
     async def briefly(self, work: Callable[[Connection], Result]) -> Result | None:
-        def connected() -> Result:
-            with self._brief.sync_engine.connect() as connection:
-                return work(connection)
-
         # Citus has not been tried with a lock that is taken inside the statement.
-        if self._brief_turns.locked() or self._has_citus:
-            return None
-        async with self._brief_turns:
-            try:
-                return await greenlet_spawn(connected)
-            except DBAPIError:
-                return None
+        return None if self._has_citus else await self._brief_sessions.run(work)
 
     @contextmanager
     def migrating(self) -> Iterator[Connection]:
@@ -216,8 +208,8 @@ class Postgres(Database):
     def apply_if_unmoved(
         self, connection: Connection, changes: RowChanges, announcement: str, head: Head
     ) -> bool:
-        self._watchdog.note_commit(connection)
-        return self._apply(connection, changes, announcement, head)
+        with self._watchdog.committing(connection):
+            return self._apply(connection, changes, announcement, head)
 
     def _apply(
         self, connection: Connection, changes: RowChanges, announcement: str, head: Head | None
@@ -299,7 +291,7 @@ class Postgres(Database):
         with suppress(DBAPIError), self.engine.connect() as connection:
             connection.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {', '.join(metadata.tables)}")
 
-    async def listen(self, on_announcement: Callable[[str], None]) -> None:
+    async def listen(self, on_announcement: Callable[[str], None], wanted: asyncio.Event) -> None:
         """Uses a connection of its own, outside the pool, which also finds Postgres silent."""
         options = self._connect_options
         while True:
@@ -308,12 +300,7 @@ class Postgres(Database):
                 connecting = psycopg.AsyncConnection.connect(**options, autocommit=True)
                 async with await connecting as connection:
                     self._watchdog.add(connection)
-                    await self._listen_on(connection)
-                    on_announcement("")
-                    while True:
-                        async for notice in connection.notifies(timeout=self.stall_seconds / 5):
-                            on_announcement(notice.payload)
-                        await self._listen_on(connection)
+                    await self._listen_on(connection, on_announcement, wanted)
             except psycopg.Error as error:
                 if isinstance(error, psycopg.errors.ConnectionTimeout):
                     self._watchdog.note_silence()
@@ -322,13 +309,33 @@ class Postgres(Database):
                 log.warning("not listening to the database", cause=type(error).__name__)
             await asyncio.sleep(_RELISTEN_SECONDS)
 
-    async def _listen_on(self, connection: psycopg.AsyncConnection[Any]) -> None:
-        """Doing so again changes nothing, and shows that Postgres answers."""
+    async def _listen_on(
+        self,
+        connection: psycopg.AsyncConnection[Any],
+        on_announcement: Callable[[str], None],
+        wanted: asyncio.Event,
+    ) -> None:
+        """Only while that is wanted, since each commit would wake this process, its own too."""
+        seconds = self.stall_seconds / 5
+        while True:
+            while not wanted.is_set():
+                await self._probe(connection, "UNLISTEN")
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(wanted.wait(), seconds)
+            await self._probe(connection, "LISTEN")
+            on_announcement("")
+            while wanted.is_set():
+                async for notice in connection.notifies(timeout=seconds):
+                    on_announcement(notice.payload)
+                await self._probe(connection, "LISTEN")
+
+    async def _probe(self, connection: psycopg.AsyncConnection[Any], command: str) -> None:
+        """Saying either again changes nothing, and shows that Postgres answers."""
         alarm = asyncio.get_running_loop().call_later(
             self.stall_seconds, self._watchdog.note_silence
         )
         try:
-            await connection.execute(f"LISTEN {_CHANNEL}", prepare=False)
+            await connection.execute(f"{command} {_CHANNEL}", prepare=False)
         finally:
             alarm.cancel()
         self._watchdog.is_silent = False
@@ -442,29 +449,6 @@ def _configure(
         cursor = psycopg.RawCursor(connection)
         return cursor.execute(statement, parameters, prepare=True, binary=True).fetchall()
 
-    _equip(connection, record, run)
-
-
-def _configure_brief(
-    adapted: AdaptedConnection, record: ConnectionPoolEntry, settings: str
-) -> None:
-    connection: psycopg.AsyncConnection[Any] = adapted.driver_connection
-    await_(connection.execute(settings))
-    await_(connection.commit())
-
-    async def fetch(statement: str, parameters: Sequence[object]) -> list[statements.Row]:
-        cursor = psycopg.AsyncRawCursor(connection)
-        await cursor.execute(statement, parameters, prepare=True, binary=True)
-        return await cursor.fetchall()
-
-    _equip(connection, record, lambda statement, parameters: await_(fetch(statement, parameters)))
-
-
-def _equip(
-    connection: psycopg.BaseConnection[Any],
-    record: ConnectionPoolEntry,
-    run: Callable[[str, Sequence[object]], list[statements.Row]],
-) -> None:
     connection.prepared_max = _PREPARED_STATEMENTS
     connection.adapters.register_dumper(_Encoded, _EncodedDumper)
     record.info[statements.RUNNER] = run

@@ -192,7 +192,7 @@ class Sqlite(Database):
         connection.commit()
         return stage
 
-    async def listen(self, on_announcement: Callable[[str], None]) -> None:
+    async def listen(self, on_announcement: Callable[[str], None], wanted: asyncio.Event) -> None:
         """SQLite announces nothing. Another process's writes are found by polling."""
         await asyncio.Event().wait()
 

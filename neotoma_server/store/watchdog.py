@@ -15,7 +15,8 @@ stored. After a hang-up it goes on waiting, with its locks, and the retry waits 
 import socket
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -44,18 +45,21 @@ class Watchdog:
         event.listen(engine, "do_connect", self._refuse_if_silent)
         event.listen(engine, "connect", lambda _, record: self.add(record.driver_connection))
         event.listen(engine, "close", self._forget)
-        event.listen(engine, "commit", self.note_commit)
+        event.listen(engine, "commit", self._note_commit)
         event.listen(engine, "checkin", lambda _, record: self._note_end(record.driver_connection))
 
     def add(self, session: Session) -> None:
         with self._lock:
             self._sessions.add(session)
 
-    def note_commit(self, connection: Connection) -> None:
-        """Call before a statement that commits by itself."""
-        session: Any = connection.connection.driver_connection
-        with self._lock:
-            self._commits_due[session] = time.monotonic() + self._commit_seconds
+    @contextmanager
+    def committing(self, connection: Connection) -> Iterator[None]:
+        """Around a statement that commits by itself."""
+        session = self._note_commit(connection)
+        try:
+            yield
+        finally:
+            self._note_end(session)
 
     def note_silence(self) -> None:
         """Whatever is waiting for Postgres fails."""
@@ -70,6 +74,15 @@ class Watchdog:
     def _refuse_if_silent(self, *_: object) -> None:
         if self.is_silent:
             raise psycopg.OperationalError("Postgres does not answer")
+
+    def _note_commit(self, connection: Connection) -> Session:
+        # A connection that has left its pool no longer knows its `driver_connection`.
+        session: Session = connection.dialect.get_driver_connection(
+            connection.connection.dbapi_connection  # type: ignore[arg-type]
+        )
+        with self._lock:
+            self._commits_due[session] = time.monotonic() + self._commit_seconds
+        return session
 
     def _note_end(self, session: Session | None) -> None:
         if session is not None:

@@ -1,8 +1,5 @@
 """Group commit: the writes that arrive during one transaction share the next.
 
-A lone write never waits for company. Under load a group waits briefly for the writers of the last
-one to come back, so that more of them share the cost of a commit.
-
 A small group of ordinary writes is first tried without the lock, on the event loop: one query reads
 its entities, and one statement commits it if the log has not moved. It is the same code either way.
 Whatever that attempt does not expect (another server's write, a repeat, a refusal, a failover) ends
@@ -17,7 +14,7 @@ import asyncio
 import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from math import inf
@@ -32,6 +29,7 @@ from neotoma_server.core import limits
 from neotoma_server.core.errors import Refusal
 from neotoma_server.core.kinds import CLAIM_KINDS, LINK_KINDS, kind_of
 from neotoma_server.core.limits import MAX_REPLY_BYTES
+from neotoma_server.gathering import Gathering
 from neotoma_server.instance import Instance
 from neotoma_server.signals.feed import Feeds, announcement_of
 from neotoma_server.store import Connection, clocks, log, read_backs, writes
@@ -55,7 +53,7 @@ Result = TypeVar("Result")
 _MAX_GROUP_OBSERVATIONS = 1000
 _MAX_GROUP_BYTES = 4 * limits.MIB
 # More would keep the event loop from its other calls for too long.
-_MAX_BRIEF_OBSERVATIONS = 64
+_MAX_BRIEF_OBSERVATIONS = 128
 _MAX_BRIEF_BYTES = 64 * limits.KIB
 _GATHERING_SECONDS = 0.008
 
@@ -201,10 +199,7 @@ class _Lane:
     size_bytes: int = 0
     is_draining: bool = False
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    # How many writes to wait for, and until when.
-    quorum: int = 0
-    gathered_by: float = 0
-    has_quorum: asyncio.Event = field(default_factory=asyncio.Event)
+    gathering: Gathering = field(default_factory=lambda: Gathering(_GATHERING_SECONDS))
     # Where this process left the log, and whether nobody else had written since the time before.
     head: Head | None = None
     is_sole_writer: bool = False
@@ -264,11 +259,9 @@ class Committer:
 
     @asynccontextmanager
     async def _turn_of(self, lane: _Lane) -> AsyncIterator[None]:
-        is_taken = lane.turn.locked()  # A timer is too dear for every write.
-        try:
-            async with asyncio.timeout(
-                self._instance.database.lock_wait_seconds if is_taken else None
-            ):
+        seconds = self._instance.database.lock_wait_seconds
+        try:  # A timer is too dear for every write.
+            async with asyncio.timeout(seconds) if lane.turn.locked() else nullcontext():
                 await lane.turn.acquire()
         except TimeoutError:
             raise lock_not_free() from None
@@ -295,8 +288,7 @@ class Committer:
         waiting = _Waiting(submission, asyncio.get_running_loop().create_future(), is_batched)
         lane.queue.append(waiting)
         lane.size_bytes += submission.size_bytes
-        if len(lane.queue) >= lane.quorum:
-            lane.has_quorum.set()
+        lane.gathering.note_arrival(len(lane.queue))
         monitoring.waiting_writes.inc()
         try:
             return await waiting.reply
@@ -363,20 +355,14 @@ class Committer:
         lane.is_clock_ahead = is_ahead
 
     async def _drain(self, space: str) -> None:
-        lane, loop = self._lanes[space], asyncio.get_running_loop()
+        lane = self._lanes[space]
         try:
             while lane.queue:
-                if len(lane.queue) < lane.quorum and loop.time() < lane.gathered_by:
-                    lane.has_quorum.clear()
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout_at(lane.gathered_by):
-                            await lane.has_quorum.wait()
+                await lane.gathering.wait(len(lane.queue))
                 if group := self._next_group(lane):
                     await self._commit(space, group)
                 # A client that batches holds its writes back until its last call is answered.
-                expected = sum(not waiting.is_batched for waiting in (*group, *lane.queue))
-                lane.quorum = expected * 3 // 4
-                lane.gathered_by = loop.time() + _GATHERING_SECONDS
+                lane.gathering.expect(sum(not each.is_batched for each in (*group, *lane.queue)))
         finally:
             lane.is_draining = False
 

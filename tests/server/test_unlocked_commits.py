@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
 from tests.harness.wire import text_facts
@@ -47,3 +48,23 @@ def test_a_repeat_is_a_replay_and_not_a_refusal(raw, client, entity_type):
         again = raw.call("Write", request)
         assert (again.replayed, again.position) == (True, first.position)
         assert raw.position() == first.position
+
+
+def test_writes_keep_their_session_and_outlast_its_end(server):
+    """A failure of the attempt is silent, so only this shows that it ever succeeds."""
+    client = server.client()
+    has_committed = (
+        "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND state = 'idle' "
+        "AND query LIKE 'WITH step0 AS (SELECT FROM heads %'"
+    )
+    with psycopg.connect(server.database_url, autocommit=True) as database:
+        settle(client)
+        (session,) = database.execute(has_committed).fetchall()
+        for _ in range(2):
+            client.store("note", {"body": "Once"}, key="0", idempotency_key="once")
+        settle(client)
+        assert database.execute(has_committed).fetchall() == [session]
+
+        database.execute("SELECT pg_terminate_backend(%s, 10000)", session)
+        settle(client)
+        assert len(database.execute(has_committed).fetchall()) == 1

@@ -26,12 +26,15 @@ def backends(database, condition):
 
 @pytest.mark.parametrize("rolls_back", [False, True])
 def test_a_slow_transaction_loses_no_event_and_stalls_no_stream(
-    database, near, far, entity_type, rolls_back
+    pair, database, near, far, entity_type, rolls_back
 ):
     def blocked():
         """In a transaction. A first attempt, which is one statement, gives up by itself."""
         return backends(database, "wait_event_type = 'Lock' AND xact_start < query_start")
 
+    # Beginning the search index takes the head too, and would be one more that waits.
+    near.store(entity_type, "first")
+    assert pair[0].client().search("first", wait_seconds=30).is_current
     watches = [caller.watch(entity_type) for caller in (near, far)]
     with ThreadPoolExecutor(2) as pool, database.transaction():
         # The first write has taken its position by the time that it waits for this.
@@ -56,7 +59,7 @@ def test_an_event_arrives_though_its_announcement_was_lost(database, near, far, 
     def listening():
         return backends(database, "query LIKE 'LISTEN%'")
 
-    watch = far.watch(entity_type)
+    watch, _ = far.watch(entity_type), near.watch(entity_type)
     wait_until(lambda: len(listening()) == 2, "both servers to listen")
     database.execute("SELECT pg_terminate_backend(p) FROM unnest(%s::int[]) p", [listening()])
     stored = near.store(entity_type, "only")
@@ -73,3 +76,12 @@ def test_a_stream_outlasts_a_log_that_cannot_be_read(pair, database, near, far, 
         database.execute("ALTER TABLE away RENAME TO heads")
     stored = near.store(entity_type, "after")
     assert ids_of(watch.take(1)) == stored
+
+
+def test_a_server_listens_only_while_it_has_a_stream(server, connect):
+    with psycopg.connect(server.database_url, autocommit=True) as database:
+        wait_until(lambda: backends(database, "query LIKE 'UNLISTEN%'"), "it to connect")
+        watch = connect(server).watch()
+        wait_until(lambda: backends(database, "query LIKE 'LISTEN%'"), "it to listen")
+        watch.cancel()
+        wait_until(lambda: backends(database, "query LIKE 'UNLISTEN%'"), "it to stop")
