@@ -34,7 +34,7 @@ def run(lab: Lab) -> Iterator[Table]:
                     *(partial(s.batched_records_per_second, batches) for s in stores)
                 )
             small.stop()
-            rates.append(Row(engine, "records/s", *figures, Target("at least", 0.8)))
+            rates.append(Row(engine, "records/s", *figures, Target("at least", 0.85)))
             footprints += [
                 Row(f"{engine}, disk for each", "kB", [disk_kb], target=Target("at most", 1.5)),
                 _memory(f"{engine}, server's memory while writing", memory.megabytes, 300),

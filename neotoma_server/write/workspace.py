@@ -75,6 +75,8 @@ class Workspace:
 
     def load_entities(self, entity_ids: Iterable[str]) -> None:
         missing = {entity_id for entity_id in entity_ids if entity_id not in self._entities}
+        if not missing:
+            return
         found = entities.by_ids(self.connection, self.space, missing)
         for entity_id in missing:
             stored = found.get(entity_id) or StoredEntity(

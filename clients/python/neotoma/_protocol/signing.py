@@ -50,15 +50,15 @@ def format_version_of(observations: Iterable[Observation]) -> int:
 
 
 def _needs_format_2(observation: Observation) -> bool:
-    patch = observation.schema
-    if (
-        patch.HasField("sequence")
-        or patch.HasField("bookkeeping")
-        or observation.erase.observation_id
-    ):
+    if observation.based_on:
         return True
-    statement = observation.WhichOneof("statement")
-    return statement in ("revert", "unrevert") or bool(observation.based_on)
+    match observation.WhichOneof("statement"):
+        case "schema":
+            return any(map(observation.schema.HasField, ("sequence", "bookkeeping")))
+        case "erase":
+            return bool(observation.erase.observation_id)
+        case statement:
+            return statement in ("revert", "unrevert")
 
 
 def salted(observations: Iterable[Observation]) -> list[bytes]:

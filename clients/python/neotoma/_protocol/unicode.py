@@ -13,7 +13,7 @@ from functools import cache, partial
 
 
 def nfc(text: str) -> str:
-    return _where_known(partial(unicodedata.normalize, "NFC"), text)
+    return text if text.isascii() else _where_known(partial(unicodedata.normalize, "NFC"), text)
 
 
 def caseless(text: str) -> str:
