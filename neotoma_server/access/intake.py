@@ -35,7 +35,7 @@ class Intake:
         self._held_bytes: Counter[str] = Counter()
 
     async def receive(self, read: Read, address: Callable[[], str]) -> bytes | None:
-        """A call's first message. None if it has ended without one."""
+        """A call's next message. None if it has no more."""
         if self._unwatched < _UNWATCHED:
             self._unwatched += 1
             try:

@@ -7,7 +7,8 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any
@@ -82,20 +83,30 @@ class _Dispatcher:
             async with self._gate.streaming(self._rule, call.authorization, call.caller):
                 await self._answer(call.caller, request, Receiver(context.peer(), send))
 
-    async def _upload(self, messages: Messages, context: Context) -> bytes | None:
+    async def _upload(self, _: Messages, context: Context) -> bytes | None:
         """The first message is admitted like any request, and the rest follow it."""
         async with Call(self._method.name, context, is_stream=True) as call:
             first = await self._admit(call, context)
             assert call.caller
-            async with self._gate.streaming(self._rule, call.authorization, call.caller):
-                response: Message = await self._answer(call.caller, first, self._parsed(messages))
+            async with (
+                self._gate.streaming(self._rule, call.authorization, call.caller),
+                aclosing(self._rest(call.caller.space, context)) as rest,
+            ):
+                response: Message = await self._answer(call.caller, first, rest)
             return response.SerializeToString()
         return None
 
-    async def _parsed(self, messages: Messages) -> AsyncIterator[Any]:
-        """Not an expression, which would make gRPC's iterator at once. That warns if unused."""
-        async for part in messages:
-            yield parse(self._request_type, part, "The request")
+    async def _rest(self, space: str, context: Context) -> AsyncGenerator[Any]:
+        """Each is taken in as a request is, and counts until the next has come."""
+        encoded = await self._intake.receive(context.read, context.peer)
+        while encoded is not None:
+            let_go = self._intake.hold(space, len(encoded))
+            try:
+                yield parse(self._request_type, encoded, "The request")
+                encoded = await self._intake.receive(context.read, context.peer)
+            finally:
+                if let_go:
+                    let_go()
 
     async def _admit(self, call: "Call", context: Context) -> Any:
         """Gives the request, and the call its caller."""

@@ -12,9 +12,12 @@ from neotoma import Client
 from neotoma.keys import Key
 from neotoma.v1.entity_service_pb2 import GetEntityRequest, ListEntitiesRequest
 from neotoma.v1.entity_service_pb2_grpc import EntityServiceStub
+from neotoma.v1.source_service_pb2 import UploadSourceRequest
+from neotoma.v1.source_service_pb2_grpc import SourceServiceStub
 from neotoma.v1.write_service_pb2_grpc import WriteServiceStub
 from neotoma_server.core.limits import (
     MAX_SLOW_REQUESTS,
+    MAX_SPACE_REQUEST_BYTES,
     MAX_WAITING_READS,
     MAX_WAITING_WRITE_BYTES,
     MIB,
@@ -119,6 +122,27 @@ def test_uploads_that_wait_for_their_space_take_one_thread(server, entity_type):
             assert elsewhere.define_schema("memo", {"a": {"type": "text"}})
         assert blocked_count(server) == 1
     assert all(upload.result() for upload in uploads)
+
+
+def test_the_later_pieces_of_uploads_count_as_requests_do(server, channel):
+    over, piece_bytes = threading.Event(), 10 * MIB
+
+    def pieces():
+        yield UploadSourceRequest(source_id="0" * 64)
+        yield UploadSourceRequest(content=bytes(piece_bytes))
+        over.wait(60)
+
+    upload, bearer = SourceServiceStub(channel).UploadSource, Signer(server).metadata
+    count = MAX_SPACE_REQUEST_BYTES // piece_bytes + 2
+    calls = [upload.future(pieces(), metadata=bearer) for _ in range(count)]
+    try:
+        wait_until(lambda: sum(call.done() for call in calls) >= 2, "the refusals")
+        codes = [call.code() for call in calls if call.done()]
+        assert codes == [grpc.StatusCode.RESOURCE_EXHAUSTED] * 2
+    finally:
+        over.set()
+    assert grpc.StatusCode.OK not in {call.code() for call in calls}
+    assert server.client().upload_source(bytes(piece_bytes))
 
 
 def test_a_peer_that_waits_for_its_space_holds_up_no_other_setting(server, entity_type):

@@ -54,7 +54,8 @@ def _needs_format_2(observation: Observation) -> bool:
         return True
     match observation.WhichOneof("statement"):
         case "schema":
-            return any(map(observation.schema.HasField, ("sequence", "bookkeeping")))
+            patch = observation.schema
+            return patch.HasField("sequence") or patch.HasField("bookkeeping")
         case "erase":
             return bool(observation.erase.observation_id)
         case statement:
