@@ -4,11 +4,11 @@ import random
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from http.client import HTTPConnection
 from statistics import median
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from benchmarks.lab import ENGINES, Lab, wait_for_index
 from benchmarks.load import TIMEOUT_SECONDS, Endpoint
@@ -43,6 +43,8 @@ VARIANTS = (
     f"/types/{ENTITY_TYPE}?sort=-renews",
     f"/types/{ENTITY_TYPE}?where=renews>=2030-01-02",
     f"/conflicts?type={ENTITY_TYPE}&field=email&writer=owner",
+    "/agents?source=import",
+    "/entities/{entity_id}/edit?field=new",
 )
 
 
@@ -63,7 +65,10 @@ class Site:
         )
         self._ids = [self._notable(owner, number) for number in range(NOTABLE)]
         self.pages = self._pages(owner)
-        for _ in range(size // BATCH_SIZE):
+        self._grow(owner)
+        stretch = urlencode({"source": "import", "to": datetime.now(UTC).isoformat()})
+        self.pages["/agents?source=import&to=ITS_FIRST_BATCH"] = f"/agents?{stretch}"
+        for _ in range(size // BATCH_SIZE - 1):
             self._grow(owner)
         wait_for_index(server)
         with closing(HTTPConnection(self._netloc, timeout=TIMEOUT_SECONDS)) as connection:
@@ -114,6 +119,9 @@ class Site:
             owner.store(ENTITY_TYPE, {"email": entity.fields["email"]}, key=key) for key in "dmt"
         )
         owner.delete(deleted.entity_id)
+        # This type comes first, so the page shows these and then finds no more among the accounts.
+        owner.define_schema("abbey", {"name": "text"}, identity=[["name"]])
+        owner.write(facts("abbey", {"name": f"No. {n // 2}"}, key=str(n)) for n in range(NOTABLE))
         owner.merge(merged.entity_id, twin.entity_id)
         basis = owner.store(ENTITY_TYPE, {"seats": 1}, key="t")
         owner.store(ENTITY_TYPE, {"plan": "free"}, key="t", based_on=[basis.observation_id])
@@ -139,18 +147,24 @@ class Site:
         for route in PAGES:
             parts = dict.fromkeys(usual, subjects[route]) if route in subjects else usual
             pages[route] = route.format(**parts) + QUERIES.get(route, "")
-        return pages | {path: path for path in VARIANTS}
+        return pages | {path: path.format(**usual) for path in VARIANTS}
 
     def _grow(self, owner: Client) -> None:
         drafts = []
         for key, fields in self._workload.creations(BATCH_SIZE):
             renews = date(2030, 1, 1) + timedelta(self._random.randrange(1000))
             parent = Reference(self._random.choice(self._ids[1:]))
-            drafts.append(
-                facts(ENTITY_TYPE, fields | {"renews": renews, "parent": parent}, key=key)
-            )
+            own = {
+                "renews": renews,
+                "parent": parent,
+                "email": f"billing@{key}.example",
+            }
+            drafts.append(facts(ENTITY_TYPE, {**fields, **own}, key=key, source="import"))
         ids = [result.entity_id for result in owner.write(drafts).results]
-        rivals = {each: self._workload.record("").fields for each in ids[:DISPUTED]}
+        rivals = {
+            each: self._workload.record("").fields | {"email": f"sales@{each[-16:]}.example"}
+            for each in ids[:DISPUTED]
+        }
         owner.write(facts(ENTITY_TYPE, it, entity_id=i, source="crm") for i, it in rivals.items())
         for entity_id in ids[:DISCUSSED]:
             owner.send("Is this right?", to=["owner"], about=entity_id)
@@ -158,16 +172,13 @@ class Site:
 
 
 def run(lab: Lab) -> Iterator[Table]:
-    # The smaller space too is past the 1,000 entities at which the overview stops counting.
-    size, gets, views = (
-        lab.size(100_000, quick=10_000),
-        lab.size(200, quick=50),
-        lab.size(9, quick=3),
-    )
+    # The smaller space too is past the 5,000 observations at which an agent's page stops counting.
+    sizes = lab.size(100_000, quick=10_000), lab.size(10_000, quick=5000)
+    gets, views = lab.size(200, quick=50), lab.size(5, quick=1)
     get_rows, page_rows = [], []
     for engine in ENGINES:
         with ExitStack() as running:
-            large, small = (_site(lab, engine, each, running) for each in (size, size // 10))
+            large, small = (_site(lab, engine, each, running) for each in sizes)
             figures = lab.alternate(
                 partial(large.http_get_ms, gets), partial(large.grpc_get_ms, gets)
             )
@@ -181,8 +192,8 @@ def run(lab: Lab) -> Iterator[Table]:
     yield Table(
         "One page of the inspector as the space grows, p50",
         page_rows,
-        subject_name=f"{size:,} entities",
-        baseline_name=f"{size // 10:,} entities",
+        subject_name=f"{sizes[0]:,} entities",
+        baseline_name=f"{sizes[1]:,} entities",
     )
 
 

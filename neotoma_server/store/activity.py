@@ -8,7 +8,7 @@ from heapq import merge
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select
 
 from neotoma.v1.observation_pb2 import Selector
 from neotoma.v1.write_pb2 import Writer
@@ -24,8 +24,8 @@ from neotoma_server.store.tables import (
     writes,
 )
 
-# A source's index is in order of position, so a window of time is found by walking back to it.
-_MOST_WALKED = 100_000
+# Of a source's observations, and of a window's, in search of those that are both.
+_MOST_WALKED = 10_000
 _ENTITIES_PER_QUERY = 250
 
 _SURVIVORS = Lookup(
@@ -76,27 +76,57 @@ def latest_written(
 def latest_citing(
     connection: Connection, head: log.Head, name: str, source_id: str, window: range, most: int
 ) -> Found:
-    """Of the source with this ID, or else this name, the last stored first."""
+    """Of the source with this ID, or else this name, the last stored first.
+
+    A source's index is in order of position, so a window of time is found by walking back to it.
+    One that is too far back is found by its time instead.
+    """
     columns = observations.c
     cites = (
         (columns.source_id == source_id, HAS_SOURCE_ID)
         if source_id
         else (columns.source_name == name, HAS_SOURCE_NAME)
     )
+    citing = select(columns.position).where(columns.space == head.space, *cites)
+    found, before = _walked_back(connection, head.space, citing, window, head.position + 1, most)
+    if before and len(found) <= most:
+        within = latest_written(connection, head, Selector(), window, _MOST_WALKED)
+        rest = sorted((each for each in within.positions if each < before), reverse=True)
+        if within.is_partial:
+            # Writes from peers may be stored out of order, so this cannot vouch for being all.
+            start = rest[0] + 1 if rest else before
+            found += _walked_back(connection, head.space, citing, window, start, most)[0]
+            return Found(found[:most], True)
+        for chunk in chunks(rest):
+            among = connection.scalars(citing.where(columns.position.in_(chunk)))
+            found += sorted(among, reverse=True)
+    return Found(found[:most], len(found) > most)
+
+
+def _walked_back(
+    connection: Connection,
+    space: str,
+    citing: Select[tuple[int]],
+    window: range,
+    before: int,
+    most: int,
+) -> tuple[list[int], int | None]:
+    """The positions that are in the window, and where it stopped, unless that was the end."""
+    columns = observations.c
     is_within = select(_within(window)).where(
-        writes.c.space == head.space, writes.c.position == columns.write_position
+        writes.c.space == space, writes.c.position == columns.write_position
     )
-    query = select(columns.position, is_within.scalar_subquery())
-    query = query.where(columns.space == head.space, *cites).order_by(columns.position.desc())
+    query = citing.add_columns(is_within.scalar_subquery()).order_by(columns.position.desc())
     found: list[int] = []
-    before = head.position + 1
     for _ in range(0, _MOST_WALKED, most):
         rows = connection.execute(query.where(columns.position < before).limit(most + 1)).all()
         found += (position for position, is_wanted in rows if is_wanted)
-        if len(found) > most or len(rows) <= most:
-            return Found(found[:most], len(found) > most)
+        if len(rows) <= most:
+            return found, None
         before = rows[-1][0]
-    return Found(found, True)
+        if len(found) > most:
+            break
+    return found, before
 
 
 def following(connection: Connection, space: str, since: Mapping[str, int], most: int) -> Found:

@@ -143,6 +143,31 @@ def test_past_the_bound_it_says_so_and_an_earlier_end_reaches_the_rest(owner, sc
         assert corrected(owner, **subject, until=total.first_accepted_at) == {first.observation_id}
 
 
+@pytest.mark.slow
+def test_a_stretch_far_back_in_a_source_is_reached_without_reading_all_since(owner):
+    def mark():
+        stored = owner.store("part", {"n": 1}, key="mark", source="feed")
+        owner.store("part", {"n": 1}, key="mark", source="other")
+        return owner.observation(stored.observation_id).recorded_at + timedelta.resolution
+
+    def flood(source):
+        for batch in range(11):
+            owner.write([facts("part", {"n": 1}, key=f"{source}{batch}", source=source)] * 1000)
+
+    def counted(**window):
+        found = of(owner, source="feed", **window)
+        return found.total.observation_count, found.is_partial
+
+    mark()
+    second = mark()
+    flood("other")
+    third = mark()
+    flood("feed")
+    assert counted(until=second) == (2, False)
+    assert counted(until=third) == (3, True)
+    assert counted(since=second) == (MAX_COUNTED, True)
+
+
 @pytest.mark.one_engine
 def test_an_observation_comes_with_what_has_become_of_its_bases(owner):
     price, size = (owner.store("part", {name: 10}, key="bolt") for name in ("price", "size"))

@@ -30,6 +30,14 @@ def invoices(owner, entity_type):
     return acme
 
 
+def test_the_sections_take_one_row_on_a_phone_and_show_the_current_one(phone):
+    phone.goto("/peers")
+    sections = phone.get_by_role("navigation", name="Sections")
+    expect(sections.get_by_role("link", name="Peers")).to_be_in_viewport(ratio=1)
+    tops = sections.get_by_role("link").evaluate_all("all => all.map((each) => each.offsetTop)")
+    assert len(set(tops)) == 1 and not overflows(phone)
+
+
 def test_a_list_is_filtered_sorted_and_counted_on_a_phone(phone, owner, entity_type, invoices):
     titles, count = phone.get_by_role("rowheader"), phone.locator("#count")
     phone.goto(f"/types/{entity_type}")
@@ -119,6 +127,24 @@ def test_many_conflicts_are_counted_to_a_thousand_and_a_reader_gets_no_buttons(c
     assert "1,000+" in html and "In use now" in html
     assert "<button" not in html and "Pin my choice" not in html and "Choosing" not in html
     assert "Look further" in html_of("/conflicts?writer=nobody")
+
+
+@pytest.mark.slow
+def test_duplicates_say_how_far_they_looked_and_go_on_from_there(crowd):
+    owner, html_of = crowd
+    names = "abcdef"
+    for entity_type in ("early", "late"):
+        rules = [[name] for name in names]
+        owner.define_schema(entity_type, dict.fromkeys(names, "integer"), identity=rules)
+    for start in (0, 900):
+        numbers = range(start, start + 900)
+        owner.write(facts("early", dict.fromkeys(names, n), key=str(n)) for n in numbers)
+    owner.write(facts("late", {"a": 1}, key=key) for key in "xy")
+    first = html_of("/duplicates")
+    assert "looked through 10,000" in first and "No duplicates" not in first
+    second = html_of(re.search(r'rel="next" href="([^"]+)"', first)[1])
+    assert second.count('class="offer"') == 2
+    assert "looked through" not in second and "Look further" not in second
 
 
 def test_a_long_thread_is_listed_once(crowd):

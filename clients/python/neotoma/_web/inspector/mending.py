@@ -25,7 +25,7 @@ from neotoma._web.inspector.visit import Visit
 _GROUPS = 20
 _SHOWN_OF_A_GROUP = 6
 # How far one page of duplicates looks, however large the store.
-_SCANNED_IDENTIFIERS = 100_000
+_SCANNED_IDENTIFIERS = 10_000
 _CANDIDATES = 10
 _REFERRERS = 10
 
@@ -216,7 +216,10 @@ async def duplicates(visit: Visit) -> Response:
     )
     shown = [each for group in page.items for each in group.entity_ids[:_SHOWN_OF_A_GROUP]]
     found = await visit.ask(get_many, shown)
-    return await visit.page("duplicates", page=page, found=found, most=_SHOWN_OF_A_GROUP)
+    scanned = _SCANNED_IDENTIFIERS if page.next_page_token and len(page.items) < _GROUPS else 0
+    return await visit.page(
+        "duplicates", page=page, found=found, most=_SHOWN_OF_A_GROUP, scanned=scanned
+    )
 
 
 async def merges(visit: Visit, entity_id: str) -> Response:
