@@ -1,7 +1,9 @@
 """One `neotoma web` for most tests, on a space of its own. The engine cannot matter to a client."""
 
 import asyncio
+import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -53,6 +55,29 @@ def agent(backend, owner):
 
     with ExitStack() as clients:
         yield register
+
+
+@pytest.fixture
+def keep_writing(agent, entity_type):
+    """Starts an agent that writes one field of the entity with this key, until the test ends."""
+    is_over, runs = threading.Event(), []
+
+    def write(client, key, rest_seconds):
+        for beat in range(1, 2000):
+            if is_over.wait(rest_seconds):
+                return
+            client.store(entity_type, {"beat": beat}, key=key)
+
+    def start(key, rest_seconds=0.02):
+        client = agent(f"write:{entity_type}")
+        client.store(entity_type, {"beat": 0}, key=key)
+        runs.append(pool.submit(write, client, key, rest_seconds))
+
+    with ThreadPoolExecutor() as pool:
+        yield start
+        is_over.set()
+    for run in runs:
+        run.result()
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Putting an entity right in headless Chromium, and taking that back."""
 
 import re
-import threading
 
 import pytest
 from playwright.sync_api import expect
@@ -135,6 +134,21 @@ def test_add_a_field_and_undo_that(person, owner, writer, ines, entity_type):
 
 
 @pytest.mark.slow
+def test_take_an_outranked_claim_s_value_and_undo_that_later(
+    person, owner, writer, ines, entity_type
+):
+    writer.store(entity_type, {"city": "Faro"}, entity_id=ines, source="crm")
+    person.page.goto(f"/entities/{ines}/why?field=city")
+    person.follow("Use this", row(person.page, "Porto"))
+    expect(person.page.locator("#preview")).to_contain_text("Faro → Porto")
+    person.type("Reason", "She came back.")
+    person.confirm("Save", "Changed city")
+    assert owner.get(ines).fields["city"] == "Porto"
+    person.undo_from_history("She came back.", "Retract", "Retracted a claim on Ines.")
+    assert owner.get(ines).fields["city"] == "Faro"
+
+
+@pytest.mark.slow
 def test_retract_and_reinstate(person, owner, writer, ines, entity_type):
     claim = writer.store(entity_type, {"city": "Faro"}, entity_id=ines, source="mail")
     page = person.page
@@ -252,25 +266,13 @@ def test_an_edit_is_refused_if_its_field_has_changed(tab, owner, writer, ines, e
 
 
 def test_an_agent_that_never_stops_writing_does_not_lock_a_person_out(
-    tab, owner, writer, ines, entity_type
+    tab, owner, keep_writing, ines
 ):
     tab.goto(f"/entities/{ines}/edit?field=city")
     tab.get_by_label("Value").fill("Lisbon")
-    is_over = threading.Event()
-
-    def keep_writing():
-        for count in range(2000):
-            if not is_over.is_set():
-                writer.store(entity_type, {"visits": count}, entity_id=ines)
-
-    thread = threading.Thread(target=keep_writing)
-    thread.start()
-    try:
-        tab.keyboard.press("Enter")
-        expect(tab.locator("#message")).to_contain_text("Changed city")
-    finally:
-        is_over.set()
-        thread.join()
+    keep_writing("ines", rest_seconds=0)
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#message")).to_contain_text("Changed city")
     assert owner.get(ines).fields["city"] == "Lisbon"
 
 

@@ -11,7 +11,7 @@ from neotoma._client.activity import Period, Tally
 from neotoma._protocol.keys import key_path
 from neotoma._web.inspector.stretches import Stretch
 from neotoma._web.inspector.visit import url
-from tests.harness.browser import overflows, press
+from tests.harness.browser import NARROW, overflows, press
 from tests.harness.web import Web
 from tests.web.calling import SPACE, http_client
 
@@ -53,7 +53,9 @@ def message(page):
     return page.locator("#message")
 
 
-def test_choose_a_stretch_revert_it_and_undo_that_by_keyboard(tab, scout, damage):
+def test_choose_a_stretch_revert_it_and_undo_that_by_keyboard(tab, scout, damage, keep_writing):
+    keep_writing("bystander", rest_seconds=0.3)
+    tab.set_viewport_size(NARROW)
     tab.goto(url("/agents", writer=scout.name))
     # The two writes may be in neighbouring bars.
     bars = tab.locator("svg a")
@@ -68,18 +70,18 @@ def test_choose_a_stretch_revert_it_and_undo_that_by_keyboard(tab, scout, damage
     effects = tab.locator("#effects")
     expect(effects).to_contain_text("plan free becomes team")
     expect(effects).to_contain_text("Spam will no longer exist")
-    assert damage() == ("free", 2)
+    assert damage() == ("free", 3)
     use(tab.get_by_label("Reason"), "x")
     tab.keyboard.press("Enter")
     expect(message(tab)).to_contain_text("Reverted 2 changes.")
     row = tab.get_by_role("main").get_by_role("listitem").first
     expect(row).to_contain_text(re.compile(rf"in force\s+Everything\s+by {scout.name}"))
     expect(row.locator(".reason")).to_have_text("x")
-    assert damage() == ("team", 1)
+    assert damage() == ("team", 2)
 
     press(button(tab, "Undo"))
     expect(row).to_contain_text("Undone by owner")
-    assert damage() == ("free", 2)
+    assert damage() == ("free", 3)
 
 
 def test_revert_a_source_on_a_phone_and_undo_it_later(phone, owner, scout, entity_type):
@@ -143,10 +145,11 @@ def test_a_plan_that_is_out_of_date_says_so(tab, owner, scout, damage, entity_ty
     assert (damage(), owner.get(spam).fields) == (("team", 3), {"phone": "555"})
 
 
-def test_suspend_an_agent_and_undo_that(phone, scout, entity_type):
+def test_suspend_an_agent_and_undo_that(phone, scout, keep_writing, entity_type):
     phone.goto("/agents")
     link(phone, scout.name).click()
     expect(phone.get_by_role("main")).to_contain_text("Nothing from this agent")
+    keep_writing("b", rest_seconds=0.3)
     use(button(phone, "Suspend"))
     expect(phone.get_by_role("heading", level=1)).to_contain_text("suspended")
     with pytest.raises(NeotomaError, match="suspended"):

@@ -6,11 +6,13 @@ The inspector runs in this process, so that the agent's turn comes at exactly th
 import asyncio
 import re
 from html import unescape
+from math import inf
 
 import httpx2
 import pytest
 
 from neotoma import Key
+from neotoma._client.reverts import revert
 from neotoma._client.revisions import side_with
 from neotoma._client.writes import write
 from neotoma._web.gateway import Caller, Gateway
@@ -35,12 +37,12 @@ class Race:
         thing = self.owner.get(self.thing)
         return thing.fields.get("city"), thing.deleted, thing.entity_id == self.thing
 
-    def send(self, path, at_last=lambda: None, *, is_busy=True, key=None, **fields):
+    def send(self, path, at_last=lambda: None, *, clashes=inf, key=None, **fields):
         """Posts a page's form. `at_last` comes just before the write that is stored."""
 
         def meddle(is_guarded):
             self.attempts += 1
-            if is_guarded and is_busy:
+            if is_guarded and self.attempts <= clashes:
                 self.store({"name": "One"})
             else:
                 at_last()
@@ -49,6 +51,8 @@ class Race:
             async def ask(self, operation, /, *args, **options):
                 if operation is side_with:
                     meddle(options["expected_version"] is not None)
+                elif operation is revert:
+                    meddle(True)
                 elif operation is write and not options.get("dry_run"):
                     meddle(args[0][0].observation.HasField("expected_version"))
                 return await super().ask(operation, *args, **options)
@@ -130,7 +134,7 @@ def test_a_busy_entity_is_deleted_restored_merged_and_unmerged(race):
 
 def test_a_merge_is_guarded_on_both_sides(race):
     path = f"/entities/{race.thing}/merge/{race.other}"
-    answer = race.send(path, lambda: race.store({"city": "Braga"}, "b"), is_busy=False)
+    answer = race.send(path, lambda: race.store({"city": "Braga"}, "b"), clashes=0)
     assert is_taken_back(answer) and race.state() == ("Faro", False, True)
 
 
@@ -141,3 +145,10 @@ def test_what_has_just_joined_a_third_entity_stays_with_it(race, deed):
     assert "It is merged into" in race.send(path, lambda: race.owner.merge(race.thing, third)).text
     survivor = race.owner.get(race.thing)
     assert (survivor.entity_id, survivor.deleted) == (third, False)
+
+
+def test_a_revert_is_tried_again_but_never_goes_unguarded(race):
+    path = f"/reverts/plan?observation={race.claim}"
+    assert "without a pause" in race.send(path).text and race.state()[0] == "Faro"
+    race.attempts = 0
+    assert race.send(path, clashes=2).status_code == 303 and race.state()[0] == "Porto"

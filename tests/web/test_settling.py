@@ -1,7 +1,5 @@
 """Working through the Conflicts page, in headless Chromium."""
 
-import threading
-from contextlib import contextmanager
 from decimal import Decimal
 
 import pytest
@@ -9,7 +7,7 @@ from playwright.sync_api import expect
 
 from neotoma import Reference, facts
 from neotoma._web.inspector.differences import differences
-from tests.harness.browser import overflows, press
+from tests.harness.browser import NARROW, overflows, press
 from tests.harness.web import Web
 
 
@@ -27,33 +25,14 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
-@contextmanager
-def writing_all_the_time(client, entity_id, entity_type):
-    is_over = threading.Event()
-
-    def write():
-        for beat in range(2000):
-            client.store(entity_type, {"beat": beat}, entity_id=entity_id)
-            if is_over.wait(0.02):
-                return
-
-    writer = threading.Thread(target=write)
-    writer.start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        writer.join()
-
-
 def test_a_choice_cites_its_claim_while_an_agent_writes_another_field(
-    tab, owner, agent, entity_type
+    tab, owner, keep_writing, entity_type
 ):
     entity_id = disagree(owner, entity_type, **{"home\r\ncity": ["Porto", "Faro"]})
-    with writing_all_the_time(agent(f"write:{entity_type}"), entity_id, entity_type):
-        tab.goto(f"/conflicts?type={entity_type}")
-        button(tab, "Use this: Porto").click()
-        expect(tab.locator("#message")).to_contain_text("as “Porto”")
+    keep_writing("k")
+    tab.goto(f"/conflicts?type={entity_type}")
+    button(tab, "Use this: Porto").click()
+    expect(tab.locator("#message")).to_contain_text("as “Porto”")
     settled = owner.get(entity_id)
     cited = settled.provenance["home\r\ncity"]
     assert (settled.fields["home\r\ncity"], settled.conflicts) == ("Porto", {})
@@ -98,8 +77,10 @@ def test_a_second_tap_settles_nothing_and_any_choice_is_undone_later(phone, owne
     assert list(owner.get(entity_id).conflicts) == ["a", "c"]
 
 
-def test_the_keyboard_goes_on_to_the_next_conflict(tab, owner, entity_type):
+def test_the_keyboard_goes_on_to_the_next_conflict(tab, owner, keep_writing, entity_type):
     entity_id = disagree(owner, entity_type, a=["a0", "a1"], b=["b0", "b1"], c=["c0", "c1"])
+    keep_writing("k", rest_seconds=0.3)
+    tab.set_viewport_size(NARROW)
     tab.goto(f"/conflicts?type={entity_type}")
     press(tab.get_by_label("Pin my choice").nth(1), "Space")
     press(button(tab, "Use this: b0"))

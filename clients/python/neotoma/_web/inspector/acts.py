@@ -121,7 +121,7 @@ async def guarded(
         if expects_version:
             return snapshot, await act(snapshot, snapshot.version)
         if not may_retract:
-            raise too_busy()
+            raise too_busy("this entity", "Try again.")
         result = await act(snapshot, None)
         before = await caller.ask(get, entity_id, known_at=result.position - 1)
         if fingerprint(before, field) != seen:
@@ -138,6 +138,7 @@ async def persevering(attempt: Callable[[bool], Awaitable[T]]) -> T:
     The server guards whole entities, so a write to another field means trying again. The last
     attempt expects no version, or a busy agent could lock a person out for good. It must check
     afterwards instead, against the position just before its own, and take back a write that fails.
+    If it cannot, it must refuse.
     """
     for _ in range(_GUARDED_ATTEMPTS):
         try:
@@ -158,8 +159,8 @@ def taken_back(subject: str) -> NeotomaError:
     return NeotomaError("ABORTED", "CHANGED_MEANWHILE", message)
 
 
-def too_busy() -> NeotomaError:
-    message = "Nothing was changed: others are writing to this entity without a pause. Try again."
+def too_busy(subject: str, advice: str) -> NeotomaError:
+    message = f"Nothing was changed: others are writing to {subject} without a pause. {advice}"
     return NeotomaError("ABORTED", "CHANGED_MEANWHILE", message)
 
 

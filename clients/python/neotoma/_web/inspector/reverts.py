@@ -15,7 +15,7 @@ from neotoma import Revert, RevertedEntity, RevertPlan, Snapshot
 from neotoma._client import reverts
 from neotoma._documents.results import counted, to_json
 from neotoma._protocol.errors import NeotomaError, invalid
-from neotoma._web.inspector.acts import Done, Form, Undo, digest, outdated
+from neotoma._web.inspector.acts import Done, Form, Undo, digest, outdated, persevering, too_busy
 from neotoma._web.inspector.stretches import Stretch
 from neotoma._web.inspector.visit import Visit, url
 
@@ -82,17 +82,18 @@ async def plan(visit: Visit) -> Response:
 
 async def confirm(visit: Visit, form: Form) -> Done:
     """It needs no idempotency key: a second attempt finds nothing left to revert."""
-    found = await _plan(visit, form)
-    if found is None or _fingerprint(found, list(_effects(found))) != form["seen"]:
-        raise outdated("Nothing was reverted. The plan")
-    try:
+
+    async def attempt(expects_version: bool) -> Done:
+        if not expects_version:  # Too much may have changed to check it all afterwards.
+            raise too_busy("these entities", "Try again, or suspend those agents first.")
+        found = await _plan(visit, form)
+        if found is None or _fingerprint(found, list(_effects(found))) != form["seen"]:
+            raise outdated("Nothing was reverted. The plan")
         result = await visit.ask(reverts.revert, found, reason=form["reason"].strip())
-    except NeotomaError as error:
-        if error.reason == "VERSION_MISMATCH":
-            raise outdated("Nothing was reverted. The plan") from None
-        raise
-    undo = Undo("/reverts/undo", {"revert": result.observation_id})
-    return Done(f"Reverted {counted(found.observation_count, 'change')}.", undo, "/reverts")
+        undo = Undo("/reverts/undo", {"revert": result.observation_id})
+        return Done(f"Reverted {counted(found.observation_count, 'change')}.", undo, "/reverts")
+
+    return await persevering(attempt)
 
 
 async def undo(visit: Visit, form: Form) -> Done:
