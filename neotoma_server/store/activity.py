@@ -27,6 +27,7 @@ from neotoma_server.store.tables import (
 # Of a source's observations, and of a window's, in search of those that are both.
 _MOST_WALKED = 10_000
 _ENTITIES_PER_QUERY = 250
+_FIRST_WRITES = 200
 
 _SURVIVORS = Lookup(
     select(entities.c.entity_id, entities.c.survivor_id).where(
@@ -60,13 +61,21 @@ def latest_written(
     spans = (
         select(accepted_at_us, writes.c.position, following.scalar_subquery())
         .where(writes.c.space == head.space, _within(window))
-        .order_by(accepted_at_us.desc())
-        .limit(most + 1)
+        .order_by(accepted_at_us.desc(), writes.c.position.desc())
     )
-    rows = (map(tuple, connection.execute(spans.where(*run)).all()) for run in runs)
+
+    def spans_of(run: list[ColumnElement[bool]]) -> Iterator[tuple[int, int, int | None]]:
+        """A few writes may hold enough observations, so the rest are read only if needed."""
+        query = spans.where(*run)
+        first = connection.execute(query.limit(_FIRST_WRITES)).all()
+        yield from map(tuple, first)
+        if len(first) == _FIRST_WRITES:
+            yield from map(tuple, connection.execute(query.offset(len(first)).limit(most)).all())
+
+    rows = merge(*map(spans_of, runs), key=lambda row: row[:2], reverse=True)
     positions = (
         position
-        for (_, start, end), _ in groupby(merge(*rows, key=lambda row: row[0], reverse=True))
+        for (_, start, end), _ in groupby(rows)
         for position in reversed(range(start, end or head.position + 1))
     )
     found = list(islice(positions, most + 1))

@@ -144,6 +144,15 @@ def test_past_the_bound_it_says_so_and_an_earlier_end_reaches_the_rest(owner, sc
 
 
 @pytest.mark.slow
+def test_many_small_writes_are_each_counted_once(owner, scout):
+    for number in range(205):
+        scout.store("part", {"n": number}, key="a", source=str(number % 2))
+    found = of(owner, writer=scout.name)
+    counts = {name: tally.observation_count for name, tally in found.sources.items()}
+    assert (counts, found.is_partial) == ({"0": 103, "1": 102}, False)
+
+
+@pytest.mark.slow
 def test_a_stretch_far_back_in_a_source_is_reached_without_reading_all_since(owner):
     def mark():
         stored = owner.store("part", {"n": 1}, key="mark", source="feed")
