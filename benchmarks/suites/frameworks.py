@@ -70,6 +70,16 @@ def ends(threads: list[list[float]]) -> tuple[list[float], list[float]]:
     return [median(each[-tenth:]) for each in threads], [median(each[:tenth]) for each in threads]
 
 
+def turns(loop: Loop, steps: int) -> tuple[list[float], list[float]]:
+    """A long thread's last tenth takes turns with a new one's first, in case the machine drifts."""
+    old, new = (partial(loop.turn_ms, {"configurable": {"thread_id": n}}) for n in ("old", "new"))
+    tenth = max(1, steps // 10)
+    for _ in range(steps - tenth):
+        old()
+    last, first = zip(*((old(), new()) for _ in range(tenth)), strict=True)
+    return [median(last)], [median(first)]
+
+
 def run(lab: Lab) -> Iterator[Table]:
     steps = lab.size(1000, quick=30)
     beside, flat = [], []
@@ -86,8 +96,6 @@ def run(lab: Lab) -> Iterator[Table]:
             beside.append(Row(engine, "ms", *figures, Target("at most", 2)))
             level = Target("at most", 1.2)
             flat.append(Row(f"{engine}, one invocation", "ms", *ends(ours.threads[1:]), level))
-            turn = partial(ours.turn_ms, {"configurable": {"thread_id": "turns"}})
-            turns = [turn() for _ in range(steps)]
-            flat.append(Row(f"{engine}, an invocation each", "ms", *ends([turns]), level))
+            flat.append(Row(f"{engine}, an invocation each", "ms", *turns(ours, steps), level))
     yield Table("A LangGraph step", beside, "NeotomaSaver", "PostgresSaver")
     yield Table(f"A step, in a thread of {steps:,}", flat, "Last tenth", "First tenth")

@@ -1,9 +1,12 @@
 """LangGraph's checkpointer, under LangGraph's own suite and under real graphs."""
 
 import asyncio
+import base64
 import random
 import subprocess
 import sys
+import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
@@ -141,6 +144,42 @@ def test_writes_share_a_commit_with_the_next_checkpoint_or_go_alone(
             assert write_id
         stored.result()
     assert saver.get_tuple(first).pending_writes == [("task", "done", "a")]
+
+
+@pytest.mark.one_engine
+def test_writes_wait_for_their_own_checkpoint_however_slow(owner, saver, monkeypatch):
+    from langgraph.checkpoint.base import empty_checkpoint
+
+    thread, checkpoint, may_go = {"thread_id": "t"}, empty_checkpoint(), threading.Event()
+    saver.put({"configurable": thread}, empty_checkpoint(), {}, {})
+    store, sent = saver._put, []
+    monkeypatch.setattr(saver, "_put", lambda *a: (sent.append(a), may_go.wait(60), store(*a)))
+    config = {"configurable": thread | {"checkpoint_id": checkpoint["id"]}}
+    with ThreadPoolExecutor() as pool:
+        own = pool.submit(saver.put, {"configurable": thread}, checkpoint, {}, {})
+        wait_until(lambda: sent, "the checkpoint")
+        stored = pool.submit(saver.put_writes, config, [("done", "a")], "task")
+        try:
+            with pytest.raises(TimeoutError):
+                stored.result(timeout=0.3)
+            assert len(sent) == 1
+        finally:
+            may_go.set()
+        own.result(), stored.result()
+    assert saver.get_tuple(config).pending_writes == [("task", "done", "a")]
+
+
+@pytest.mark.one_engine
+def test_small_content_is_compressed_and_may_not_swell_without_bound(owner, saver, graphs):
+    graph, job = graphs.chain(saver, graphs.saying("ab" * 2000)), graphs.thread("t")
+    graph.invoke({}, job)
+    assert graph.get_state(job).values == {"done": ["ab" * 2000]}
+    [value] = owner.list("langgraph_value")
+    assert len(value.fields["content"]) < 200
+    bomb = base64.b64encode(zlib.compress(bytes(10_000_000))).decode()
+    owner.update(value.entity_id, {"content": f"zlib:{bomb}"})
+    with pytest.raises(ValueError, match="damaged"):
+        graph.get_state(job)
 
 
 @pytest.mark.one_engine

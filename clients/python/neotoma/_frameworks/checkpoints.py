@@ -17,7 +17,7 @@ import json
 import secrets
 import threading
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from hashlib import sha256
 from itertools import islice
@@ -91,22 +91,33 @@ class _Handover:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._offers: dict[Future[None], Record] = {}
+        # The checkpoints that are on their way to the server, by place.
+        self._storing: dict[str, Future[None]] = {}
 
     def offer(self, record: Record) -> bool:
         """Whether a checkpoint came in time, and has stored it."""
         stored: Future[None] = Future()
         with self._lock:
             self._offers[stored] = record
-        wait([stored], _HANDOVER_SECONDS)
+        place = record.fields["place"]
+        if not (own := self._storing.get(place)):
+            wait([stored], _HANDOVER_SECONDS)
+        # The next checkpoint waits for this one, without which the writes are of no use anyway.
+        if own := own or self._storing.get(place):
+            wait([stored, own], return_when=FIRST_COMPLETED)
+            wait([stored], _HANDOVER_SECONDS)
         with self._lock:
             if self._offers.pop(stored, None):
                 return False
         return stored.exception() is None
 
     @contextmanager
-    def taking(self, place: str) -> Iterator[list[Record]]:
+    def taking(self, parent: str, place: str) -> Iterator[list[Record]]:
+        """The writes on offer at a checkpoint's parent, for as long as it is being stored."""
+        ended: Future[None] = Future()
         with self._lock:
-            fitting = [each for each, r in self._offers.items() if r.fields["place"] == place]
+            self._storing[place] = ended
+            fitting = [each for each, r in self._offers.items() if r.fields["place"] == parent]
             records = list(map(self._offers.pop, fitting))
         try:
             yield records
@@ -114,6 +125,9 @@ class _Handover:
             for stored in fitting:
                 stored.set_exception(error)
             raise
+        finally:
+            self._storing.pop(place, None)
+            ended.set_result(None)
         for stored in fitting:
             stored.set_result(None)
 
@@ -184,7 +198,7 @@ class NeotomaSaver(BaseCheckpointSaver[str]):
             fields["run_id"] = str(run_id)
         # Last, so that if it takes several writes, no checkpoint is without its values.
         key = namespace.checkpoint_key(checkpoint_id)
-        with self._handover.taking(f"{namespace.prefix}{parent_id}") as writes:
+        with self._handover.taking(f"{namespace.prefix}{parent_id}", fields["place"]) as writes:
             self._put(namespace, [*writes, *parts, Record(_CHECKPOINT, key, fields, [content])])
         self._remember(apart.values())
         return namespace.config(checkpoint_id)

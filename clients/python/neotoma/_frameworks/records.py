@@ -11,6 +11,7 @@ the same content once, but shares it with no other, whose state an erasure would
 
 import io
 import uuid
+import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ from neotoma._protocol.limits import MAX_NAME_BYTES, MAX_PAGE_SIZE
 MAX_INLINE_BYTES = 8 * 1024
 # Neither JSON nor base64 starts so.
 _IN_SOURCE = "source:"
+_DEFLATED = "zlib:"
 
 # The types that each client has found defined, since some adapters are made anew for each request.
 _defined: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
@@ -154,11 +156,22 @@ class Records:
         return self._download(packed).decode() if packed.startswith(_IN_SOURCE) else packed
 
     def pack(self, owner_id: str, data: bytes) -> str:
-        is_small = len(data) <= MAX_INLINE_BYTES
-        return b64encode(data).decode() if is_small else self.upload(owner_id, data)
+        if len(data) > MAX_INLINE_BYTES:
+            return self.upload(owner_id, data)
+        # Postgres stores a row of over 2 kB in pieces, which slows each write.
+        plain, deflated = b64encode(data), b64encode(zlib.compress(data, level=1))
+        return min(plain.decode(), _DEFLATED + deflated.decode(), key=len)
 
     def unpack(self, packed: str) -> bytes:
-        return self._download(packed) if packed.startswith(_IN_SOURCE) else b64decode(packed)
+        if packed.startswith(_IN_SOURCE):
+            return self._download(packed)
+        if not packed.startswith(_DEFLATED):
+            return b64decode(packed)
+        stream = zlib.decompressobj()
+        data = stream.decompress(b64decode(packed.removeprefix(_DEFLATED)), MAX_INLINE_BYTES + 1)
+        if not stream.eof:
+            raise ValueError("The stored content is damaged, or was not written by this adapter.")
+        return data
 
     def upload(self, owner_id: str, data: bytes) -> str:
         """Pack it into a source, whatever its size."""
