@@ -258,18 +258,31 @@ func (w *worker) awaitChange(ctx context.Context, cursor string) error {
 		return err
 	}
 	for event, err := range watch.Events() {
-		switch {
-		case err != nil:
+		if err != nil || w.mayBringWork(event) {
 			return err
-		case event.EntityType == w.leases.entityType():
-			if w.awaitedLeases[event.EntityId] && len(event.FieldsChanged) > 0 { // A renewal changes no field.
-				return nil
-			}
-		case event.Kind != pb.ObservationKind_OBSERVATION_KIND_LINK && event.Kind != pb.ObservationKind_OBSERVATION_KIND_UNLINK:
-			return nil
 		}
 	}
 	return nil
+}
+
+func (w *worker) mayBringWork(event *pb.Event) bool {
+	if event.EntityType == w.leases.entityType() {
+		return w.awaitedLeases[event.EntityId] && len(event.FieldsChanged) > 0 // A renewal changes no field.
+	}
+	if event.ReferenceChange != pb.ReferenceChange_REFERENCE_CHANGE_UNSPECIFIED {
+		return false
+	}
+	switch event.Kind {
+	case pb.ObservationKind_OBSERVATION_KIND_LINK, pb.ObservationKind_OBSERVATION_KIND_UNLINK, pb.ObservationKind_OBSERVATION_KIND_DELETE:
+		return false
+	case pb.ObservationKind_OBSERVATION_KIND_FACTS, pb.ObservationKind_OBSERVATION_KIND_CORRECTION:
+		// A finished entity is reopened even by the same value, which no event lists as a change.
+		_, isFinished := w.finished[event.EntityId]
+		return event.Created || event.FieldsTruncated || slices.ContainsFunc(w.names, func(name string) bool {
+			return isFinished || slices.Contains(event.FieldsChanged, name)
+		})
+	}
+	return true
 }
 
 // outlasting repeats an attempt through an outage of any length.

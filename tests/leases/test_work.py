@@ -3,12 +3,15 @@
 import asyncio
 import queue
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
-from neotoma import AsyncClient, NeotomaError, facts
+from neotoma import AsyncClient, NeotomaError, Reference, correction, facts
+from neotoma._client.work import Worker
 from tests.harness.waiting import wait_until
 
 OPEN = [("status", "=", "open")]
@@ -66,6 +69,59 @@ def test_an_idle_worker_asks_nothing(shared_server, client, add, entity_type, pr
         with pytest.raises(TimeoutError):
             working.result(timeout=1)
         assert calls.index("EventService/Watch") == len(calls) - 1
+
+
+@pytest.mark.one_engine
+def test_only_a_change_that_may_bring_work_is_followed_by_a_list(
+    shared_server, client, add, entity_type, prefix, monkeypatch
+):
+    closed, doomed = add("closed", status="closed"), add("doomed", status="closed")
+    me, calls, heard = shared_server.client(), [], []
+    call, judge = me._call, Worker._may_bring_work
+    monkeypatch.setattr(me, "_call", lambda step: calls.append(step.method.name) or call(step))
+    monkeypatch.setattr(Worker, "_may_bring_work", lambda *a: heard.append(a[1]) or judge(*a))
+    options = {"where": OPEN, "count": 1, "type_prefix": prefix}
+    with ThreadPoolExecutor(1) as pool, me:
+        working = pool.submit(me.work, entity_type, setting(status="done"), **options)
+        wait_until(lambda: "EventService/Watch" in calls, "the worker to wait")
+        calls.clear()
+        for change in (
+            partial(add, "closed", status="closed", note="edited"),
+            partial(client.store, f"{entity_type}_x", {"about": Reference(closed)}, key="x"),
+            partial(client.link, closed, "blocks", doomed),
+            partial(client.delete, doomed),
+            partial(add, "closed"),
+        ):
+            position = change() and client.info().position
+            wait_until(lambda p=position: heard and heard[-1].position == p, "the event")
+        working.result(timeout=60)
+    assert calls.count("EntityService/ListEntities") == 1
+
+
+def test_a_restored_or_corrected_entity_is_taken(client, add, start):
+    deleted, closed = add("deleted"), add("closed", status="closed")
+    client.delete(deleted), add("first")
+    outcome = start(lambda *_: None)
+    assert outcome() == ("first", None)
+    client.restore(deleted)
+    assert outcome() == ("deleted", None)
+    client.write([correction(closed, {"status": "open"})])
+    assert outcome() == ("closed", None)
+
+
+@pytest.mark.one_engine
+def test_tasks_that_always_fail_starve_no_other(add, start):
+    def handle(entity, lease):
+        if entity.keys != ["good"]:
+            time.sleep(0.4)  # Together they outlast their first rests, so one is always due.
+            raise ValueError("No.")
+
+    bad = [add(f"bad{number}") for number in range(4)]
+    outcome = start(handle)
+    assert outcome()[1]
+    add("good")
+    # The rest of this pass, and at most all of the next.
+    assert ("good", None) in (outcome() for _ in range(2 * len(bad)))
 
 
 @pytest.mark.parametrize("where", [(), OPEN], ids=["all", "open"])

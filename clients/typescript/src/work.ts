@@ -12,7 +12,7 @@ import { checkedCount, checkedText, checkOptions } from "./checks.js";
 import { type Condition, filtersOf } from "./conditions.js";
 import type { CallOptions, Connection } from "./connection.js";
 import { hasReason, invalid } from "./errors.js";
-import { watchEvents } from "./events.js";
+import { type Event, watchEvents } from "./events.js";
 import type { Filter } from "./gen/neotoma/v1/entity_service_pb.js";
 import {
   checkedDuration,
@@ -226,11 +226,7 @@ class Worker {
     const types = [this.#type, this.#leaseType];
     try {
       for await (const event of await watchEvents(this.#connection, { types, start, signal })) {
-        if (event.entityType !== this.#leaseType) {
-          if (event.kind !== "link" && event.kind !== "unlink") return;
-        } else if (this.#awaitedLeases.has(event.entityId) && event.fieldsChanged.length) {
-          return; // A renewal changes no field.
-        }
+        if (this.#mayBringWork(event)) return;
       }
     } catch (error) {
       // If the work was stopped, the next call says so.
@@ -239,6 +235,20 @@ class Worker {
       clearTimeout(alarm);
       end();
     }
+  }
+
+  #mayBringWork(event: Event): boolean {
+    const { entityId, kind, fieldsChanged } = event;
+    if (event.entityType === this.#leaseType) {
+      // A renewal changes no field.
+      return this.#awaitedLeases.has(entityId) && fieldsChanged.length > 0;
+    }
+    if (kind === "link" || kind === "unlink" || kind === "delete") return false;
+    if (event.referenceChange) return false;
+    if (kind !== "facts" && kind !== "correction") return true;
+    if (event.created || event.fieldsTruncated) return true;
+    // A finished entity is reopened even by the same value, which no event lists as a change.
+    return this.#names.some((name) => this.#finished.has(entityId) || fieldsChanged.includes(name));
   }
 }
 

@@ -1,7 +1,7 @@
 """The loop that takes each entity that meets a condition, under a lease named by its ID.
 
 A worker goes through the list of such entities, and takes those whose lease is free. Then it waits
-on the stream, from the list's cursor, until one of them may have changed or a lease is due to run
+on the stream, from the list's cursor, until a change may bring work or a lease is due to run
 out, and goes through the list again. Nothing is kept but the leases, so any worker may die.
 
 A result is stored in the write that releases the lease and notes there which version was
@@ -24,7 +24,7 @@ from neotoma._client.connection import Session, log
 from neotoma._client.consumers import CURSOR_REFUSALS, NOTHING_ARRIVED, Consumer
 from neotoma._client.drafts import Draft
 from neotoma._client.entities import Snapshot, get
-from neotoma._client.events import persistently, watch
+from neotoma._client.events import Event, persistently, watch
 from neotoma._client.filters import Condition, filters_of
 from neotoma._client.leases import (
     AsyncLease,
@@ -169,14 +169,22 @@ class Worker:
                 event = yield from Consumer(
                     feed, None, None if seconds == math.inf else seconds
                 ).next()
-                if event.entity_type != self._lease_type:
-                    if event.kind not in ("link", "unlink"):
-                        return
-                elif event.entity_id in self._awaited_leases and event.fields_changed:
-                    return  # A renewal changes no field.
+                if self._may_bring_work(event):
+                    return
         except NeotomaError as error:
             if error.reason not in (NOTHING_ARRIVED, *CURSOR_REFUSALS):
                 raise
+
+    def _may_bring_work(self, event: Event) -> bool:
+        if event.entity_type == self._lease_type:  # A renewal changes no field.
+            return event.entity_id in self._awaited_leases and bool(event.fields_changed)
+        if event.kind in ("link", "unlink", "delete") or event.reference_change:
+            return False
+        if event.kind not in ("facts", "correction") or event.created or event.fields_truncated:
+            return True
+        # A finished entity is reopened even by the same value, which no event lists as a change.
+        is_finished = event.entity_id in self._finished
+        return any(is_finished or name in event.fields_changed for name in self._names)
 
 
 def work_blocking(
