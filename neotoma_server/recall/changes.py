@@ -97,7 +97,7 @@ def sections_since(wording: Wording, position: int, since: str, is_alone: bool) 
 def _events_by_entity(view: View, position: int) -> tuple[dict[str, list[Event]], bool]:
     """The latest first, of entities and of each one's events, and whether those are all."""
     batches, is_whole = reads.latest_events(
-        view.connection, view.space, position, _MOST_OBSERVATIONS
+        view.connection, view.head, position, _MOST_OBSERVATIONS
     )
     by_entity: dict[str, list[Event]] = defaultdict(list)
     latest_first = (event for batch in batches for event in reversed(batch.events))
@@ -202,6 +202,8 @@ def _difference(
 def _field_differences(wording: Wording, before: EntityState, now: EntityState) -> Iterator[str]:
     for name in sorted(before.fields.keys() | now.fields.keys()):
         old, new = before.fields.get(name), now.fields.get(name)
+        if old == new:
+            continue
         if _comparable(old) != _comparable(new):
             was, became = _sides(wording, old, new)
             said = f" {wording.said(new.winner.stamp)}" if new else ""

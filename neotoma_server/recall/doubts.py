@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from neotoma.v1 import history_service_pb2 as pb
 from neotoma_server.core.queries import SortKey
 from neotoma_server.read.lineage import list_stale_values
+from neotoma_server.read.view import View
 from neotoma_server.recall.pages import Entry, Section
 from neotoma_server.recall.wording import GUEST, Wording, is_guest, named
 from neotoma_server.store import queries
+from neotoma_server.store import recall as reads
 from neotoma_server.store.entities import StoredEntity
 from neotoma_server.store.queries import Selection
 
@@ -36,8 +38,8 @@ def conflicts(wording: Wording, limit: int) -> Section:
 def stale_values(wording: Wording, among: Sequence[StoredEntity] | None, limit: int) -> Section:
     """Of the first of these entities, or of the whole space."""
     section = Section("Stale values", (), "stale lists them", share=3)
-    if among is None or among:
-        entity_ids = [stored.entity_id for stored in (among or ())[:_MOST_ENTITIES]]
+    entity_ids = _resting_on_others(wording.view, among[:_MOST_ENTITIES]) if among else []
+    if among is None or entity_ids:
         request = pb.ListStaleValuesRequest(entity_ids=entity_ids, page_size=limit)
         response = list_stale_values(wording.view, request, _MOST_BASES)
         section.entries, section.count = (
@@ -47,6 +49,17 @@ def stale_values(wording: Wording, among: Sequence[StoredEntity] | None, limit: 
         if response.next_page_token:
             section.caveats.append("Not every value was checked; stale lists all that are stale.")
     return section
+
+
+def _resting_on_others(view: View, found: Sequence[StoredEntity]) -> list[str]:
+    """Most entities name no basis, and then nothing of theirs can be stale."""
+    survivor_ids = {
+        member: stored.entity_id
+        for stored in found
+        for member in (stored.entity_id, *stored.state.merged_ids)
+    }
+    members = reads.with_bases(view.connection, view.space, survivor_ids)
+    return sorted({survivor_ids[member] for member in members})
 
 
 def _stale_entries(wording: Wording, values: Sequence[pb.StaleValue]) -> Iterator[Entry]:

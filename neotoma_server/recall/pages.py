@@ -17,7 +17,7 @@ _PIECE = re.compile(
     re.VERBOSE,
 )
 _COMMON_WORD_LETTERS = 9
-_LONG_WORD = re.compile(r"[^\W\d_]{10,}")
+_LONG_WORD = re.compile(r"(?<![^\W\d_])[^\W\d_]{10,}")
 _CHARACTERS_PER_TOKEN = 4
 _NOTES_HEADING = "# Left out"
 _SHORTEST_NOTE = "More than fits: raise max_tokens."

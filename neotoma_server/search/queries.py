@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import accumulate, pairwise
 from math import log
 
 import numpy as np
@@ -130,15 +131,18 @@ def _rankings(
         nearest.append(partial(plan.vectors.nearest, view.connection, view.space, types, query))
     if plan.mode == pb.SEARCH_MODE_SEMANTIC:
         return nearest, dict.fromkeys(terms, 1.0)
-    has_speakers = any(s.message.sequence.speaker_field for s in view.catalog.recorded.values())
-    speakers = [SPEAKER + term for term in terms] if has_speakers else []
+    speakers = [SPEAKER + term for term in terms]
     connection, space, completions = view.connection, view.space, []
     of_types = segments.of_types(connection, space, types)
     if request.prefix:
         word, shorter = plan.analyzer.unfinished(request.text)
         longer = segments.completions(connection, space, of_types, word, MAX_COMPLETIONS)
         completions = sorted({*shorter, *longer})
-    searched = segments.searched(connection, space, of_types, terms + speakers + completions)
+    terms_by_type = {segment.entity_type: terms + completions for segment in of_types}
+    for name, wanted in terms_by_type.items():
+        if view.catalog.schema(name).message.sequence.speaker_field:
+            wanted += speakers
+    searched = segments.searched(connection, space, of_types, terms_by_type)
     keywords, context = KeywordScores(terms, searched), _Context(view.catalog, searched, speakers)
     # As one term, or a rare completion would outweigh the very word that was typed.
     keywords.add(completions)
@@ -190,7 +194,7 @@ class _Context:
     def _named_in(self, segment: Searched) -> Mask:
         named = np.zeros(len(segment.live), bool)
         for term in self._speakers:
-            if postings := segment.pages[term].of_term(term):
+            if postings := segment.by_term.get(term):
                 named[postings[0]] = True
         return named
 
@@ -220,30 +224,39 @@ class KeywordScores:
         # How much each term that occurs counts for.
         self.weights: dict[str, float] = {}
         self._segments = searched
-        self.scores = [np.zeros(len(segment.live)) for segment in searched]
-        self._count = sum(int(np.count_nonzero(segment.live)) for segment in searched)
-        self._total_length = sum(int((s.roster.lengths * s.live).sum()) for s in searched)
+        # The segments lie end to end, so that a term takes one calculation, however many there are.
+        self._starts = [0, *accumulate(len(segment.live) for segment in searched)]
+        self._all = np.zeros(self._starts[-1])
+        self.scores = [self._all[start:end] for start, end in pairwise(self._starts)]
+        if not searched:
+            return
+        self._live = np.concatenate([segment.live for segment in searched])
+        self._lengths = np.concatenate([segment.roster.lengths for segment in searched])
+        self._count = int(np.count_nonzero(self._live))
+        self._total_length = int((self._lengths * self._live).sum())
         for term in terms:
             self.add([term])
 
     def add(self, terms: Sequence[str]) -> None:
         """Scores them as spellings of one term."""
         found = [
-            (segment, scores, *postings)
-            for segment, scores in zip(self._segments, self.scores, strict=True)
+            (postings[0] + start, postings[1])
+            for segment, start in zip(self._segments, self._starts, strict=False)
             if (postings := segment.postings(terms))
         ]
-        holders = sum(int(np.count_nonzero(each.live[numbers])) for each, _, numbers, _ in found)
+        if not found:
+            return
+        numbers, counts = (np.concatenate(each) for each in zip(*found, strict=True))
+        holders = int(np.count_nonzero(self._live[numbers]))
         if not holders:
             return
         weight = log(1 + (self._count - holders + 0.5) / (holders + 0.5))
         self.weights = dict.fromkeys(terms, weight) | self.weights
         per_term = _SATURATION * _LENGTH_WEIGHT * self._count / max(self._total_length, 1)
-        for segment, scores, numbers, counts in found:
-            damping = segment.roster.lengths[numbers] * per_term
-            damping += _SATURATION * (1 - _LENGTH_WEIGHT)
-            damping += counts
-            scores[numbers] += weight * (_SATURATION + 1) * counts / damping
+        damping = self._lengths[numbers] * per_term
+        damping += _SATURATION * (1 - _LENGTH_WEIGHT)
+        damping += counts
+        self._all[numbers] += weight * (_SATURATION + 1) * counts / damping
 
 
 def _best(
@@ -253,18 +266,21 @@ def _best(
     among: Collection[str] | None,
 ) -> list[Scored]:
     allowed = {name: digests_of(ids) for name, ids in by_type(among or ()).items()}
-    found = []
+    matches = []
     for (entity_type, roster, live, _), scores in zip(searched, all_scores, strict=True):
         if among is not None:
             live = live & roster.mask_of(allowed.get(entity_type, digests_of(())))
         numbers = ((scores > 0) & live).nonzero()[0]
-        if len(numbers) > limit:
-            matched = scores[numbers]
-            lowest = np.sort(matched)[-limit]
-            # Of those that tie for the last place, the first have the lowest IDs.
-            numbers = np.concatenate([numbers[matched > lowest], numbers[matched == lowest]])
-        numbers = numbers[:limit]
-        for number, score in zip(numbers.tolist(), scores[numbers].tolist(), strict=True):
+        if len(numbers):
+            matches.append((entity_type, roster, numbers, scores[numbers]))
+    if not matches:
+        return []
+    lowest = np.sort(np.concatenate([matched for *_, matched in matches]))[-limit:][0]
+    found = []
+    for entity_type, roster, numbers, matched in matches:
+        # Of those that tie for the last place, the first have the lowest IDs.
+        kept = [*(matched > lowest).nonzero()[0], *(matched == lowest).nonzero()[0][:limit]]
+        for number, score in zip(numbers[kept].tolist(), matched[kept].tolist(), strict=True):
             found.append(Scored(roster.entity_id(entity_type, number), score))
     return best_first(found)[:limit]
 

@@ -123,9 +123,13 @@ def _from_neighbours(segments: Sequence[Searched], own: Scores, live: Mask) -> S
     is_wanted = np.zeros(_GROUP_BUCKETS, bool)
     is_wanted[buckets[own >= lowest]] = True
     members = (is_wanted[buckets] & live & (groups != 0)).nonzero()[0]
-    # By ID at last, so that the order does not depend on how the index is divided.
-    digests = np.concatenate([segment.roster.digests for segment in segments])[members]
-    members = members[np.lexsort((digests, places["order"][members], groups[members]))]
+    orders = places["order"]
+    members = members[np.lexsort((orders[members], groups[members]))]
+    earlier, later = members[:-1], members[1:]
+    if ((groups[earlier] == groups[later]) & (orders[earlier] == orders[later])).any():
+        # By ID at last, so that the order does not depend on how the index is divided.
+        digests = np.concatenate([segment.roster.digests for segment in segments])[members]
+        members = members[np.lexsort((digests, orders[members], groups[members]))]
 
     gained = np.zeros(len(own))
     for distance, share in _SHARES.items():

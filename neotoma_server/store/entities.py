@@ -22,6 +22,7 @@ from neotoma_server.store.bounded import chunks, if_small, in_keyset_order, type
 from neotoma_server.store.history import FOR_EVER_US
 from neotoma_server.store.log import Head
 from neotoma_server.store.packing import Cell, unpack_state
+from neotoma_server.store.prepared import Prepared
 from neotoma_server.store.statements import Lookup
 from neotoma_server.store.tables import (
     HAS_TARGET,
@@ -61,7 +62,18 @@ _ALL_HEADS = _CELLS.where(cells.c.part == HEAD)
 _HEADS = _ALL_HEADS.where(cells.c.field.in_(bindparam("fields", expanding=True)))
 _FIELD = _CELLS.where(cells.c.field == bindparam("field"))
 _PARTS = _FIELD.where(cells.c.part.in_(bindparam("parts", expanding=True)))
-
+_LIVE_OF_TYPE = (
+    select(entities.c.status)
+    .where(
+        entities.c.space == bindparam("space"),
+        entities.c.entity_type == bindparam("type"),
+        entities.c.status == bindparam("status"),
+    )
+    # The order keeps Postgres on the index, where the type's rows lie together.
+    .order_by(entities.c.entity_id)
+    .limit(bindparam("limit"))
+)
+_COUNT_LIVE = Prepared(select(func.count()).select_from(_LIVE_OF_TYPE.subquery()))
 
 _KEYFRAME = (
     select(keyframes.c.position, keyframes.c.state)
@@ -235,14 +247,10 @@ def changed_since(
 
 
 def count_live(connection: Connection, space: str, entity_type: str, limit: int) -> int:
-    live = select(entities.c.status).where(
-        entities.c.space == space,
-        entities.c.entity_type == entity_type,
-        entities.c.status == Status.LIVE.value,
+    [(count,)] = _COUNT_LIVE.rows(
+        connection, space=space, type=entity_type, status=Status.LIVE.value, limit=limit
     )
-    # The order keeps Postgres on the index, where the type's rows lie together.
-    counted = live.order_by(entities.c.entity_id).limit(limit).subquery()
-    return connection.scalar(select(func.count()).select_from(counted)) or 0
+    return int(count)
 
 
 def entity_types(connection: Connection, space: str) -> list[str]:

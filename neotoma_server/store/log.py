@@ -155,6 +155,7 @@ _FIRST_POSITIONS = select(
     .limit(1)
     .scalar_subquery()
 ).where(entities.c.space == bindparam("space"), entities.c.entity_id.in_(_IDS))
+_CHAIN = Lookup(select(observations.c.chain).where(_IN_SPACE), by=observations.c.position)
 _KNOWN = Lookup(
     select(observations.c.observation_id, *observations.c[Known._fields]).where(_IN_SPACE),
     by=observations.c.observation_id,
@@ -180,8 +181,7 @@ def lock_head(connection: Connection, space: str) -> Head:
 
 
 def chain_at(connection: Connection, space: str, position: int) -> bytes | None:
-    chain: bytes | None = _column_at(connection, space, position, observations.c.chain)
-    return chain
+    return next((chain for (chain,) in _CHAIN.rows(connection, space, [position])), None)
 
 
 def _column_at(

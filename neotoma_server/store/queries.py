@@ -8,6 +8,7 @@ dates and messages are entries of the same table, and only live entities have an
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from sqlalchemy import (
     Connection,
     Row,
     Select,
+    Text,
     and_,
     bindparam,
     func,
@@ -23,6 +25,7 @@ from sqlalchemy import (
     or_,
     select,
     true,
+    tuple_,
     union_all,
 )
 
@@ -65,6 +68,7 @@ from neotoma_server.store.entities import (
     stored_entity,
 )
 from neotoma_server.store.packing import unpack_cell
+from neotoma_server.store.prepared import Prepared
 from neotoma_server.store.tables import IN_CONFLICT, entities, index_entries
 
 # An entity's key for each field of the order, then its ID. The first is None if it lacks that
@@ -389,18 +393,29 @@ def holders_of(
 ) -> dict[str, list[str]]:
     """The first few live entities that have each identifier, however many share it."""
     holders: dict[str, list[str]] = defaultdict(list)
-    query = _HOLDERS if with_submitted else _HOLDERS.where(index_entries.c.detail != SUBMITTED)
     for keys in chunks(sorted(identifiers)):
+        # Asked for the first in order, Postgres may read through every identifier of the space.
+        # Few are shared, so usually all of the rows fit, and need no order.
+        is_ordered = False
         while keys:
-            limit = len(keys) + most_each
+            limit = len(keys) * (1 if is_ordered else 2) + most_each
             parameters = {"space": space, "keys": keys, "limit": limit}
-            rows = connection.execute(query, parameters).all()
-            for key, entity_id in rows:
+            rows = connection.execute(_holders(with_submitted, is_ordered), parameters).all()
+            if not is_ordered and len(rows) == limit:
+                is_ordered = True
+                continue
+            for key, entity_id in sorted(rows):
                 if len(holders[key]) < most_each and entity_id not in holders[key]:
                     holders[key].append(entity_id)
             last = rows[-1].key if len(rows) == limit else None
             keys = [key for key in keys if last and key >= last and len(holders[key]) < most_each]
     return holders
+
+
+@cache
+def _holders(with_submitted: bool, is_ordered: bool) -> _AnySelect:
+    query = _HOLDERS if with_submitted else _HOLDERS.where(index_entries.c.detail != SUBMITTED)
+    return query if is_ordered else query.order_by(None)
 
 
 def holders_in_order(
@@ -426,19 +441,32 @@ def entries_in_order(
     limit: int,
 ) -> list[tuple[str, str, str]]:
     """Keys, entity IDs and fields from several indexes as one. A range excludes its end."""
-    columns = index_entries.c["key", "entity_id", "field"]
-    query = select(*columns).where(index_entries.c.space == space).limit(limit)
-    if key_range:
-        query = query.where(index_entries.c.key >= key_range[0], index_entries.c.key < key_range[1])
-    query = in_keyset_order(query, list(columns), after, descending)
+    query = _entries_in_order(bool(key_range), len(after or ()), descending)
+    parameters = {f"after{number}": each for number, each in enumerate(after or ())}
+    parameters |= zip(("start", "end"), key_range or (), strict=False)
     found = [
-        (key, entity_id, field)
+        row
         for name in index_names
-        for key, entity_id, field in connection.execute(
-            query.where(index_entries.c.index_name == name)
-        )
+        for row in query.rows(connection, space=space, name=name, limit=limit, **parameters)
     ]
     return sorted(found, reverse=descending)[:limit]
+
+
+@cache
+def _entries_in_order(has_range: bool, after_count: int, descending: bool) -> Prepared:
+    entries = index_entries.c
+    columns = entries["key", "entity_id", "field"]
+    query = select(*columns).where(
+        entries.space == bindparam("space"), entries.index_name == bindparam("name")
+    )
+    if has_range:
+        query = query.where(entries.key >= bindparam("start"), entries.key < bindparam("end"))
+    if after_count:
+        key = tuple_(*columns)
+        last = tuple_(*(bindparam(f"after{n}", type_=Text) for n in range(after_count)))
+        query = query.where(key < last if descending else key > last)
+    query = in_keyset_order(query, list(columns), None, descending)
+    return Prepared(query.limit(bindparam("limit")))
 
 
 def referrers(

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Executable,
     Select,
+    Table,
+    and_,
     bindparam,
     exists,
     func,
@@ -20,16 +21,20 @@ from sqlalchemy import (
 from neotoma.v1.event_service_pb2 import WatchResponse
 from neotoma_server.core.index_entries import REFERENCES
 from neotoma_server.core.values import TEXT_FAMILY, TIME_FAMILY
-from neotoma_server.store.bounded import chunks, if_small
+from neotoma_server.store.bounded import chunks, constant, if_small
 from neotoma_server.store.conditions import comparable_of
 from neotoma_server.store.entities import Status
 from neotoma_server.store.events import EventBatch, body_at
 from neotoma_server.store.links import LinkRow
+from neotoma_server.store.log import Head
 from neotoma_server.store.packing import decompress
+from neotoma_server.store.prepared import Inlined, Prepared
 from neotoma_server.store.queries import Referrer
+from neotoma_server.store.statements import Lookup
 from neotoma_server.store.tables import (
     BRIEFING_TYPES,
     IS_OF_A_BRIEFING,
+    bases,
     entities,
     events,
     index_entries,
@@ -78,16 +83,16 @@ def _probed(
             # After its type, an ID has hex digits. Without one, it starts with a letter.
             end = prefix + "g" if prefix else "{"
             parameters |= {f"key{number}": key, f"start{number}": prefix, f"end{number}": end}
-        for number, *row in connection.execute(_union(way, len(chunk), most_each), parameters):
+        for number, *row in _union(way, len(chunk), most_each).rows(connection, **parameters):
             found[chunk[number]].append(row)
     return found
 
 
 @cache
-def _union(way: str, count: int, most_each: int) -> Executable:
+def _union(way: str, count: int, most_each: int) -> Prepared:
     # Asked for several keys at once, an engine would sort all of their rows before its limit.
-    parts = (_probe(way, number).limit(literal_column(str(most_each))) for number in range(count))
-    return union_all(*(select(part.subquery()) for part in parts))
+    parts = (_probe(way, number).limit(constant(most_each)) for number in range(count))
+    return Prepared(union_all(*(select(part.subquery()) for part in parts)))
 
 
 def _probe(way: str, number: int) -> Select[*tuple[Any, ...]]:
@@ -111,10 +116,17 @@ def lately_written(connection: Connection, space: str, entity_type: str, most: i
     """The entities of the type's latest observations, if there is an index of them."""
     if entity_type not in BRIEFING_TYPES:
         return []
-    query = select(observations.c.entity_id).where(
-        observations.c.space == space, IS_OF_A_BRIEFING, observations.c.entity_type == entity_type
+    rows = _lately_written(most).rows(connection, space=space, type=entity_type)
+    return [entity_id for (entity_id,) in rows]
+
+
+@cache
+def _lately_written(most: int) -> Prepared:
+    log = observations.c
+    query = select(log.entity_id).where(
+        log.space == _SPACE, IS_OF_A_BRIEFING, log.entity_type == bindparam("type")
     )
-    return list(connection.scalars(query.order_by(observations.c.position.desc()).limit(most)))
+    return Prepared(query.order_by(log.position.desc()).limit(constant(most)))
 
 
 class Unfinished(NamedTuple):
@@ -132,57 +144,75 @@ def unfinished(
     finished: frozenset[str],
 ) -> list[Unfinished]:
     """Those with none of these statuses, in any case. Without `among`, the type must be small."""
-    parameters = {"space": space, "type": entity_type, "ids": list(among or ())}
-    rows = connection.execute(_unfinished(finished, is_among=among is not None), parameters)
+    of_type, by_ids = _unfinished(finished)
+    if among is None:
+        rows = of_type.rows(connection, space=space, type=entity_type)
+    else:
+        rows = by_ids.rows(connection, space, sorted(among))
     return list(map(Unfinished._make, rows))
 
 
 @cache
-def _unfinished(finished: frozenset[str], is_among: bool) -> Executable:
+def _unfinished(finished: frozenset[str]) -> tuple[Prepared, Lookup]:
     columns, status = entities.c, func.lower(func.coalesce(comparable_of("status"), ""))
     due = func.substr(comparable_of("due"), 1, len(TIME_FAMILY + "2026-05-01"))
-    query = select(columns.entity_id, columns.version, due).where(
-        columns.space == _SPACE,
+    is_open = and_(
         status.not_in([TEXT_FAMILY + word for word in sorted(finished)]),
         comparable_of("completed_at").is_(None),
         comparable_of("closed_at").is_(None),
     )
-    if is_among:  # The sum keeps the engine on the primary key.
-        is_wanted = columns.entity_id.in_(bindparam("ids", expanding=True))
-        return query.where(is_wanted, columns.status + 0 == Status.LIVE.value)
-    return query.where(
-        columns.entity_type == bindparam("type"), columns.status == Status.LIVE.value
+    query = select(columns.entity_id, columns.version, Inlined(due))
+    query, live = query.where(columns.space == _SPACE, Inlined(is_open)), constant(Status.LIVE)
+    return (
+        Prepared(query.where(columns.entity_type == bindparam("type"), columns.status == live)),
+        # The sum keeps the engine on the primary key.
+        Lookup(query.where(columns.status + constant(0) == live), by=columns.entity_id),
     )
 
 
 def with_keyframes(connection: Connection, space: str, entity_ids: Collection[str]) -> set[str]:
     """Those with a history too long to read whole."""
-    has_one = exists().where(
-        keyframes.c.space == space, keyframes.c.entity_id == entities.c.entity_id
-    )
+    return _having(connection, space, entity_ids, keyframes)
+
+
+def with_bases(connection: Connection, space: str, entity_ids: Collection[str]) -> set[str]:
+    """Those with an observation that says what it rests on."""
+    return _having(connection, space, entity_ids, bases)
+
+
+def _having(connection: Connection, space: str, ids: Collection[str], table: Table) -> set[str]:
+    return {id for id, has_one in _has_a_row(table).rows(connection, space, ids) if has_one}
+
+
+@cache
+def _has_a_row(table: Table) -> Lookup:
+    own = table.c.space == entities.c.space, table.c.entity_id == entities.c.entity_id
     # As a column, it is one probe for each entity, and never a join.
-    query = select(entities.c.entity_id, has_one).where(
-        entities.c.space == space, entities.c.entity_id.in_(entity_ids)
-    )
-    return {entity_id for entity_id, is_long in connection.execute(query) if is_long}
+    query = select(entities.c.entity_id, exists().where(*own)).where(entities.c.space == _SPACE)
+    return Lookup(query, by=entities.c.entity_id)
+
+
+_EVENTS = select(events.c.position, events.c.chain, if_small(events.c.body)).where(
+    events.c.space == _SPACE, events.c.position > bindparam("after")
+)
+_LATEST_EVENTS = Prepared(_EVENTS.order_by(events.c.position.desc()))
+_FIRST_EVENTS = Prepared(_EVENTS.with_only_columns(func.min(events.c.position)))
 
 
 def latest_events(
-    connection: Connection, space: str, after: int, most: int
+    connection: Connection, head: Head, after: int, most: int
 ) -> tuple[list[EventBatch], bool]:
     """The last writes that end after a position, newest first, and whether those are all.
 
     They stop once they hold that many events.
     """
-    query = select(events.c.position, events.c.chain, if_small(events.c.body)).where(
-        events.c.space == space, events.c.position > after
-    )
-    query = query.order_by(events.c.position.desc())
-    batches: list[EventBatch] = []
     # Each observation has an event, so no more rows than these can be needed.
-    last = select(func.max(events.c.position)).where(events.c.space == space).scalar_subquery()
-    for end, chain, body in connection.execute(query.where(events.c.position > last - most)).all():
+    space, start = head.space, max(after, head.position - most)
+    batches = []
+    for end, chain, body in _LATEST_EVENTS.rows(connection, space=space, after=start):
         encoded = decompress(body or body_at(connection, space, end))
         batches.append(EventBatch(end, chain, WatchResponse.FromString(encoded).events))
-    earlier = query.with_only_columns(events.c.position).offset(len(batches)).limit(1)
-    return batches, connection.scalar(earlier) is None
+    if start == after:
+        return batches, True
+    [(first,)] = _FIRST_EVENTS.rows(connection, space=space, after=after)
+    return batches, first is None or first > start

@@ -291,18 +291,18 @@ class Segment(NamedTuple):
 
 
 class Searched(NamedTuple):
-    """A segment, with the page on which each of the query's terms would be."""
+    """A segment, with the postings of those of the query's terms that it has."""
 
     entity_type: str
     roster: Roster
     live: Mask
-    pages: Mapping[str, Page]
+    by_term: Mapping[str, tuple[Numbers, NDArray[np.uint8]]]
 
     def postings(
         self, terms: Sequence[str]
     ) -> tuple[Numbers, NDArray[np.integer | np.floating]] | None:
         """The entities that have any of the terms, and how often in all."""
-        found = [postings for term in terms if (postings := self.pages[term].of_term(term))]
+        found = [self.by_term[term] for term in terms if term in self.by_term]
         if len(found) < 2:
             return found[0] if found else None
         numbers, counts = (np.concatenate(each) for each in zip(*found, strict=True))
@@ -378,15 +378,33 @@ def completions(
 
 
 def searched(
-    connection: Connection, space: str, segments: Sequence[Segment], terms: Sequence[str]
+    connection: Connection,
+    space: str,
+    segments: Sequence[Segment],
+    terms_by_type: Mapping[str, Sequence[str]],
 ) -> list[Searched]:
     wanted = [
-        {term: segment.segment_id + 1 + page_number(term, segment.page_count) for term in terms}
+        {
+            term: segment.segment_id + 1 + page_number(term, segment.page_count)
+            for term in terms_by_type[segment.entity_type]
+        }
         for segment in segments
     ]
-    found = pages(connection, space, {page_id for ids in wanted for page_id in ids.values()})
+    rows = _PAGES.rows(connection, space, (page_id for ids in wanted for page_id in ids.values()))
+    bodies = {page_id: decompress(body) for page_id, body in rows}
     return [
-        Searched(each.entity_type, each.roster, each.live, {t: found[ids[t]] for t in terms})
+        Searched(
+            each.entity_type,
+            each.roster,
+            each.live,
+            {
+                term: postings
+                for term, page_id in ids.items()
+                # A rare term is in few segments, and its bytes tell without decoding the page.
+                if term.encode() in bodies[page_id]
+                and (postings := _decode_page(bodies[page_id]).of_term(term))
+            },
+        )
         for each, ids in zip(segments, wanted, strict=True)
     ]
 

@@ -51,6 +51,22 @@ def test_possible_duplicates_follow_current_values_and_are_bounded(client, entit
     assert client.store(entity_type, {"name": "zoe"}).results[0].possible_duplicates == [zed]
 
 
+def test_an_identifier_that_many_share_hides_no_other(client, entity_type):
+    client.define_schema(entity_type, identity=[["code"], ["name"]])
+    rare = [f"Rare {n}" for n in range(6)]
+    names = ["Sam"] * 80 + rare
+
+    def stored(names, prefix):
+        drafts = [
+            facts(entity_type, {"code": f"{prefix}{n}", "name": x}) for n, x in enumerate(names)
+        ]
+        return client.write(drafts).results
+
+    ids = [result.entity_id for result in stored(names, "old")]
+    found = [result.possible_duplicates for result in stored(["Sam", *rare], "new")]
+    assert found == [sorted(ids[:80])[:10], *([each] for each in ids[80:])]
+
+
 def test_possible_duplicates_are_not_shown_to_who_may_not_read(shared_server, client, entity_type):
     client.define_schema(entity_type, identity=[["code"], ["name"]])
     client.store(entity_type, {"code": 1, "name": "Sam"})

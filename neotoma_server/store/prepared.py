@@ -1,0 +1,51 @@
+"""Reads that are built once, with named parameters, and run on the driver's own cursor.
+
+Building a query and sending it through SQLAlchemy takes several times what a probe of an index
+does, and one recall makes dozens of those. Values come back as the driver gives them.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from sqlalchemy import ColumnElement, Connection, Dialect, SelectBase
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+
+from neotoma_server.store.statements import Row, run
+
+T = TypeVar("T")
+
+
+class Prepared:
+    def __init__(self, query: SelectBase) -> None:
+        self._query = query
+        # By engine: the text, its parameters' names in order, and the values that it came with.
+        self._compiled: dict[str, tuple[str, Sequence[str], dict[str, object]]] = {}
+
+    def rows(self, connection: Connection, **parameters: object) -> list[Row]:
+        engine = connection.dialect.name
+        if engine not in self._compiled:
+            self._compiled[engine] = self._compile(connection.dialect)
+        statement, names, own = self._compiled[engine]
+        values = own | parameters
+        return run(connection, statement, [values[name] for name in names])
+
+    def _compile(self, dialect: Dialect) -> tuple[str, Sequence[str], dict[str, object]]:
+        style = "qmark" if dialect.name == "sqlite" else "numeric_dollar"
+        result = self._query.compile(dialect=type(dialect)(paramstyle=style))  # type: ignore[call-arg]
+        own = {name: each.value for each, name in result.bind_names.items() if not each.required}
+        return str(result), result.positiontup or (), own
+
+
+class Inlined(ColumnElement[T]):
+    """An expression whose values, which must be the program's own, are written into the text."""
+
+    inherit_cache = False
+
+    def __init__(self, expression: ColumnElement[T]) -> None:
+        self.inner = expression
+
+
+@compiles(Inlined)
+def _written_out(element: Inlined[Any], compiler: SQLCompiler, **options: Any) -> str:
+    return f"({compiler.process(element.inner, **options | {'literal_binds': True})})"
