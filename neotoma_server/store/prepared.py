@@ -4,10 +4,11 @@ Building a query and sending it through SQLAlchemy takes several times what a pr
 does, and one recall makes dozens of those. Values come back as the driver gives them.
 """
 
+import json
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Dialect, SelectBase
+from sqlalchemy import ColumnElement, Connection, Dialect, SelectBase, Text, bindparam
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
@@ -27,14 +28,32 @@ class Prepared:
         if engine not in self._compiled:
             self._compiled[engine] = self._compile(connection.dialect)
         statement, names, own = self._compiled[engine]
-        values = own | parameters
-        return run(connection, statement, [values[name] for name in names])
+        values = map((own | parameters).__getitem__, names)
+        sent = [json.dumps(each) if isinstance(each, list) else each for each in values]
+        return run(connection, statement, sent)
 
     def _compile(self, dialect: Dialect) -> tuple[str, Sequence[str], dict[str, object]]:
         style = "qmark" if dialect.name == "sqlite" else "numeric_dollar"
         result = self._query.compile(dialect=type(dialect)(paramstyle=style))  # type: ignore[call-arg]
         own = {name: each.value for each, name in result.bind_names.items() if not each.required}
         return str(result), result.positiontup or (), own
+
+
+class Among(ColumnElement[bool]):
+    """Whether a column's text is in a parameter that is a list, of any length."""
+
+    inherit_cache = False
+
+    def __init__(self, column: ColumnElement[str], parameter: str) -> None:
+        self.operands = column, bindparam(parameter, type_=Text)
+
+
+@compiles(Among)
+def _in_json(element: Among, compiler: SQLCompiler, **options: Any) -> str:
+    column, texts = (compiler.process(each, **options) for each in element.operands)
+    if compiler.dialect.name == "sqlite":
+        return f"{column} IN (SELECT value FROM json_each({texts}))"
+    return f"{column} = ANY (ARRAY(SELECT json_array_elements_text({texts}::json)))"
 
 
 class Inlined(ColumnElement[T]):

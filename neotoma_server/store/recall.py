@@ -28,9 +28,8 @@ from neotoma_server.store.events import EventBatch, body_at
 from neotoma_server.store.links import LinkRow
 from neotoma_server.store.log import Head
 from neotoma_server.store.packing import decompress
-from neotoma_server.store.prepared import Inlined, Prepared
+from neotoma_server.store.prepared import Among, Inlined, Prepared
 from neotoma_server.store.queries import Referrer
-from neotoma_server.store.statements import Lookup
 from neotoma_server.store.tables import (
     BRIEFING_TYPES,
     IS_OF_A_BRIEFING,
@@ -123,8 +122,9 @@ def lately_written(connection: Connection, space: str, entity_type: str, most: i
 @cache
 def _lately_written(most: int) -> Prepared:
     log = observations.c
+    # With the list of types first, SQLite passes over the index, and walks back through the log.
     query = select(log.entity_id).where(
-        log.space == _SPACE, IS_OF_A_BRIEFING, log.entity_type == bindparam("type")
+        log.space == _SPACE, log.entity_type == bindparam("type"), IS_OF_A_BRIEFING
     )
     return Prepared(query.order_by(log.position.desc()).limit(constant(most)))
 
@@ -144,16 +144,13 @@ def unfinished(
     finished: frozenset[str],
 ) -> list[Unfinished]:
     """Those with none of these statuses, in any case. Without `among`, the type must be small."""
-    of_type, by_ids = _unfinished(finished)
-    if among is None:
-        rows = of_type.rows(connection, space=space, type=entity_type)
-    else:
-        rows = by_ids.rows(connection, space, sorted(among))
+    query = _unfinished(finished, is_among=among is not None)
+    rows = query.rows(connection, space=space, type=entity_type, ids=list(among or ()))
     return list(map(Unfinished._make, rows))
 
 
 @cache
-def _unfinished(finished: frozenset[str]) -> tuple[Prepared, Lookup]:
+def _unfinished(finished: frozenset[str], is_among: bool) -> Prepared:
     columns, status = entities.c, func.lower(func.coalesce(comparable_of("status"), ""))
     due = func.substr(comparable_of("due"), 1, len(TIME_FAMILY + "2026-05-01"))
     is_open = and_(
@@ -163,11 +160,11 @@ def _unfinished(finished: frozenset[str]) -> tuple[Prepared, Lookup]:
     )
     query = select(columns.entity_id, columns.version, Inlined(due))
     query, live = query.where(columns.space == _SPACE, Inlined(is_open)), constant(Status.LIVE)
-    return (
-        Prepared(query.where(columns.entity_type == bindparam("type"), columns.status == live)),
-        # The sum keeps the engine on the primary key.
-        Lookup(query.where(columns.status + constant(0) == live), by=columns.entity_id),
-    )
+    if is_among:  # The sum keeps the engine on the primary key.
+        return Prepared(
+            query.where(Among(columns.entity_id, "ids"), columns.status + constant(0) == live)
+        )
+    return Prepared(query.where(columns.entity_type == bindparam("type"), columns.status == live))
 
 
 def with_keyframes(connection: Connection, space: str, entity_ids: Collection[str]) -> set[str]:
@@ -181,15 +178,16 @@ def with_bases(connection: Connection, space: str, entity_ids: Collection[str]) 
 
 
 def _having(connection: Connection, space: str, ids: Collection[str], table: Table) -> set[str]:
-    return {id for id, has_one in _has_a_row(table).rows(connection, space, ids) if has_one}
+    rows = _has_a_row(table).rows(connection, space=space, ids=list(ids))
+    return {entity_id for entity_id, has_one in rows if has_one}
 
 
 @cache
-def _has_a_row(table: Table) -> Lookup:
-    own = table.c.space == entities.c.space, table.c.entity_id == entities.c.entity_id
+def _has_a_row(table: Table) -> Prepared:
+    has_one = exists().where(table.c.space == _SPACE, table.c.entity_id == entities.c.entity_id)
     # As a column, it is one probe for each entity, and never a join.
-    query = select(entities.c.entity_id, exists().where(*own)).where(entities.c.space == _SPACE)
-    return Lookup(query, by=entities.c.entity_id)
+    query = select(entities.c.entity_id, has_one).where(entities.c.space == _SPACE)
+    return Prepared(query.where(Among(entities.c.entity_id, "ids")))
 
 
 _EVENTS = select(events.c.position, events.c.chain, if_small(events.c.body)).where(

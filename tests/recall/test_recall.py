@@ -210,12 +210,15 @@ def test_what_is_reverted_is_not_news_but_what_a_revert_changes_is(space, owner)
 def test_stale_values_are_told_with_what_they_rest_on(owner):
     price = owner.store("company", {"name": "Halden", "price": 10})
     fields = {"title": "Quote", "total": 100, "about": price.entity_id}
-    owner.store("note", fields, key="q", based_on=[price.observation_id])
+    quote = owner.store("note", fields, key="q", based_on=[price.observation_id]).entity_id
     assert "Stale" not in owner.recall("Halden").text
     owner.update(price.entity_id, {"price": 12})
     for text in ("", "Halden"):
         stale = sections(owner.recall(text).text)["Stale values"]
         line(stale, '"Quote"', "total 100", "rests on price of company_", '"Halden", since changed')
+    survivor = owner.store("note", {"title": "Offer"}, key="offer").entity_id
+    owner.merge(quote, survivor)  # Only its member says what it rests on.
+    line(sections(owner.recall("Offer").text)["Stale values"], "total 100", "rests on price")
 
 
 @pytest.mark.one_engine

@@ -2,7 +2,7 @@
 
 from sqlalchemy import create_engine, event
 
-from neotoma_server.store import log, tables
+from neotoma_server.store import log, recall, statements, tables
 
 
 def test_an_entity_s_history_and_the_latest_messages_are_read_in_index_order():
@@ -22,3 +22,19 @@ def test_an_entity_s_history_and_the_latest_messages_are_read_in_index_order():
     assert len(plans) == 2 * 4 + 1
     for plan in plans:
         assert "USING INDEX observations_" in plan and "TEMP B-TREE" not in plan
+
+
+def test_a_briefing_finds_a_type_s_latest_observations_by_their_index():
+    plans = []
+    with create_engine("sqlite://").connect() as connection:
+
+        def explain(statement, parameters):
+            steps = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", tuple(parameters))
+            plans.extend(step[-1] for step in steps)
+            return []
+
+        tables.metadata.create_all(connection)
+        connection.info[statements.RUNNER] = explain
+        recall.lately_written(connection, "default", "task", 400)
+    [plan] = plans
+    assert "observations_for_briefings (space=? AND entity_type=?)" in plan
