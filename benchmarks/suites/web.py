@@ -174,7 +174,7 @@ class Site:
 def run(lab: Lab) -> Iterator[Table]:
     # The smaller space too is past the 5,000 observations at which an agent's page stops counting.
     sizes = lab.size(100_000, quick=10_000), lab.size(10_000, quick=5000)
-    gets, views = lab.size(200, quick=50), lab.size(5, quick=1)
+    gets, views = lab.size(200, quick=50), lab.size(3, quick=1)
     get_rows, page_rows = [], []
     for engine in ENGINES:
         with ExitStack() as running:

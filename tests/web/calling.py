@@ -1,5 +1,8 @@
 """Speaking HTTP to a `neotoma web`."""
 
+import re
+from html import unescape
+
 import httpx2
 
 SPACE = "web"
@@ -27,6 +30,13 @@ def ok(response):
 
 def refusal(response):
     return response.status_code, response.json()["error"]["reason"]
+
+
+def form_of(response):
+    """Where a page's first form posts, and its hidden fields."""
+    html = response.text.partition("<main")[2]
+    action = unescape(re.search('<form method="post" action="(.*?)"', html)[1])
+    return action, dict(re.findall('type="hidden" name="(.*?)" value="(.*?)"', html))
 
 
 def frames(response):

@@ -4,7 +4,6 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from html import unescape
 from pprint import pformat
 
 import pytest
@@ -13,7 +12,7 @@ from neotoma import Key, Reference
 from neotoma._protocol.keys import key_path
 from neotoma._web.inspector.app import ACTS
 from tests.harness.web import Web
-from tests.web.calling import SPACE, http_client
+from tests.web.calling import SPACE, form_of, http_client
 
 
 @pytest.fixture
@@ -21,9 +20,7 @@ def send(web, signed_in):
     """Loads a page, and gives a function that posts its form with some fields filled in."""
 
     def load(path):
-        html = signed_in.get(path).text.partition("<main")[2]
-        action = unescape(re.search('<form method="post" action="(.*?)"', html)[1])
-        hidden = dict(re.findall('type="hidden" name="(.*?)" value="(.*?)"', html))
+        action, hidden = form_of(signed_in.get(path))
 
         def post(headers=(), **fields):
             headers = {"Origin": web.url, **dict(headers)}
@@ -166,6 +163,12 @@ def test_a_new_field_is_of_the_declared_kind_or_else_the_chosen_one(
     assert "Give it a value" in post(value=" ").text
     assert post(value=typed).status_code == 303
     assert pformat(owner.get(thing).fields["extra"]) == pformat(new)
+
+
+def test_a_new_field_joins_an_entity_to_another(send, signed_in, owner, thing, entity_type):
+    other = owner.store(entity_type, {"name": "Two"}, key=entity_type).entity_id
+    send(f"/entities/{thing}/edit?field=boss&kind=reference")(value=entity_type)
+    assert f"/entities/{other}/graph" in signed_in.get(f"/entities/{thing}/graph").text
 
 
 def test_a_new_field_does_not_replace_one_that_came_meanwhile(send, owner, thing, entity_type):

@@ -114,6 +114,7 @@ def test_edit_pin_and_go_back(person, owner, writer, ines, entity_type):
     assert city() == "Faro"
 
 
+@pytest.mark.slow
 def test_add_a_field_and_undo_that(person, owner, writer, ines, entity_type):
     page = person.page
     page.goto(f"/entities/{ines}")

@@ -4,8 +4,6 @@ The inspector runs in this process, so that the agent's turn comes at exactly th
 """
 
 import asyncio
-import re
-from html import unescape
 from math import inf
 
 import httpx2
@@ -17,7 +15,7 @@ from neotoma._client.revisions import side_with
 from neotoma._client.writes import write
 from neotoma._web.gateway import Caller, Gateway
 from neotoma._web.inspector.app import SignIn, inspector_app
-from tests.web.calling import SPACE
+from tests.web.calling import SPACE, form_of
 
 SITE = "http://127.0.0.1:7412"
 
@@ -69,9 +67,7 @@ class Race:
             )
             async with httpx2.AsyncClient(transport=app, base_url=SITE) as browser:
                 await browser.get(links[0])
-                html = (await browser.get(path)).text.partition("<main")[2]
-                action = unescape(re.search('<form method="post" action="(.*?)"', html)[1])
-                hidden = dict(re.findall('type="hidden" name="(.*?)" value="(.*?)"', html))
+                action, hidden = form_of(await browser.get(path))
                 return await browser.post(action, data=hidden | fields, headers={"Origin": SITE})
 
 
