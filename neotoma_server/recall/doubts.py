@@ -3,15 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from neotoma.v1 import history_service_pb2 as pb
-from neotoma_server.core.queries import SortKey
 from neotoma_server.read.lineage import list_stale_values
 from neotoma_server.read.view import View
 from neotoma_server.recall.pages import Entry, Section
 from neotoma_server.recall.wording import GUEST, Wording, is_guest, named
-from neotoma_server.store import queries
 from neotoma_server.store import recall as reads
 from neotoma_server.store.entities import StoredEntity
-from neotoma_server.store.queries import Selection
 
 _MOST_BASES = 300
 _MOST_ENTITIES = 50
@@ -21,12 +18,8 @@ _VALUE_CHARACTERS = 100
 def conflicts(wording: Wording, limit: int) -> Section:
     """Of the whole space. An entity that is told for another reason shows its own."""
     view = wording.view
-    types, schema = view.readable_among([]), view.catalog.schema("")
-    selection = Selection(
-        view.space, types, schema, [], only_conflicted=True, include_deleted=False
-    )
-    page = queries.page(view.connection, selection, [SortKey("", False)], None, limit)
-    found = sorted(wording.live(each.entity_id for _, each in page), key=lambda each: -each.version)
+    ids = reads.conflicted(view.connection, view.space, view.readable_among([]), limit)
+    found = sorted(wording.live(ids), key=lambda each: -each.version)
     entries = (
         Entry(each.entity_id, wording.entity(each, 2 * wording.short_tokens, only=()))
         for each in found

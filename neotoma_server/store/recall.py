@@ -32,6 +32,7 @@ from neotoma_server.store.prepared import Among, Inlined, Prepared
 from neotoma_server.store.queries import Referrer
 from neotoma_server.store.tables import (
     BRIEFING_TYPES,
+    IN_CONFLICT,
     IS_OF_A_BRIEFING,
     bases,
     entities,
@@ -165,6 +166,23 @@ def _unfinished(finished: frozenset[str], is_among: bool) -> Prepared:
             query.where(Among(columns.entity_id, "ids"), columns.status + constant(0) == live)
         )
     return Prepared(query.where(columns.entity_type == bindparam("type"), columns.status == live))
+
+
+def conflicted(connection: Connection, space: str, types: list[str] | None, most: int) -> list[str]:
+    """The first live ones by ID, of these types or of all."""
+    rows = _conflicted(types is None).rows(connection, space=space, types=types, most=most)
+    return [entity_id for (entity_id,) in rows]
+
+
+@cache
+def _conflicted(of_all: bool) -> Prepared:
+    columns = entities.c
+    query = select(columns.entity_id).where(
+        columns.space == _SPACE, IN_CONFLICT, columns.status == constant(Status.LIVE)
+    )
+    if not of_all:  # Joined to nothing, the type keeps the engine on the index of conflicts.
+        query = query.where(Among(Inlined(columns.entity_type + ""), "types"))
+    return Prepared(query.order_by(columns.entity_id).limit(bindparam("most")))
 
 
 def with_keyframes(connection: Connection, space: str, entity_ids: Collection[str]) -> set[str]:

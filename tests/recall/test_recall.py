@@ -207,6 +207,17 @@ def test_what_is_reverted_is_not_news_but_what_a_revert_changes_is(space, owner)
     line(sections(owner.recall("rent").text)["Earlier values"], 'status "open"', '-> "done"')
 
 
+def test_a_briefing_has_the_live_conflicts_that_its_reader_may_see(space, owner):
+    other = space.agent("other")
+    for client, phone in ((owner, "1"), (other, "2")):
+        client.write([facts("company", {"name": f"Co {n}", "phone": phone}) for n in range(40)])
+        gone = client.store("contact", {"name": "Gone", "phone": phone}).entity_id
+        client.store("contact", {"name": "Ada", "phone": phone})
+    owner.delete(gone)
+    [told] = sections(space.agent("reader", "read:contact").recall().text)["Open conflicts"]
+    assert '"Ada"' in told
+
+
 def test_stale_values_are_told_with_what_they_rest_on(owner):
     price = owner.store("company", {"name": "Halden", "price": 10})
     fields = {"title": "Quote", "total": 100, "about": price.entity_id}
