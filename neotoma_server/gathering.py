@@ -1,7 +1,7 @@
 """Lets calls share a round trip to the database, without ever making a lone one wait.
 
 gRPC hands calls over one at a time, so a group that began at once would be small however many
-callers there are. A group therefore waits briefly for most of the last one's callers to come back.
+callers there are. A group therefore waits briefly for the last one's callers to come back.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ class Gathering:
 
     def expect(self, callers: int) -> None:
         """After a group: how many were in it, or have come meanwhile."""
-        self._quorum = callers * 3 // 4
+        self._quorum = callers if callers > 2 else 0
         self._until = asyncio.get_running_loop().time() + self._most_seconds
 
     def note_arrival(self, waiting: int) -> None:
