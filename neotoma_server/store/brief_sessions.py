@@ -83,8 +83,8 @@ class _Session:
     def _run(self, statement: str, parameters: Sequence[Any]) -> list[statements.Row]:
         name = self._names.get(statement) or self._prepare(statement)
         # Postgres infers each type, so a number goes as text, which suits any width.
-        values = [each if isinstance(each, bytes) else str(each).encode() for each in parameters]
-        formats = [not isinstance(each, int) for each in parameters]
+        values = [p if isinstance(p, bytes | None) else str(p).encode() for p in parameters]
+        formats = [isinstance(p, bytes | str) for p in parameters]
         self._libpq.send_query_prepared(name, values, formats, Format.BINARY)
         result = self._result()
         self._loader.set_pgresult(result)

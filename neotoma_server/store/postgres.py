@@ -7,6 +7,7 @@ psycopg can encode arrays too, but takes 23 µs of CPU for 100 hashes, where thi
 import asyncio
 import re
 import struct
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property, partial
@@ -58,6 +59,9 @@ _MIGRATION_LOCK = int.from_bytes(b"neotoma")
 _RELISTEN_SECONDS = 0.5
 _CANCEL_SECONDS = 2
 _PREPARED_STATEMENTS = 250
+# Only `statements.run` prepares. Left to itself psycopg would prepare any query that it has seen a
+# few times, and Postgres may then settle on a plan for any values, which can walk a whole log.
+_RUNS_BEFORE_PREPARING = sys.maxsize
 _BRIEF_LOCK_WAIT_MS = 100
 _MIN_ANALYZED_POSITION = 2048
 _UNMOVED_HEAD = (
@@ -155,6 +159,7 @@ class Postgres(Database):
         # Work that must wait does so the usual way, where it can be stopped.
         await_(adapted.driver_connection.execute(self._settings(_BRIEF_LOCK_WAIT_MS)))
         await_(adapted.driver_connection.commit())
+        adapted.driver_connection.prepare_threshold = _RUNS_BEFORE_PREPARING
         record.info[statements.ARRAY_LOOKUP] = _look_up
 
     def _settings(self, lock_wait_ms: int) -> str:
@@ -450,6 +455,7 @@ def _configure(
         return cursor.execute(statement, parameters, prepare=True, binary=True).fetchall()
 
     connection.prepared_max = _PREPARED_STATEMENTS
+    connection.prepare_threshold = _RUNS_BEFORE_PREPARING
     connection.adapters.register_dumper(_Encoded, _EncodedDumper)
     record.info[statements.RUNNER] = run
     record.info[statements.ARRAY_LOOKUP] = _look_up

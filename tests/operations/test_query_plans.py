@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from neotoma import facts
-from neotoma_server.store import entities
+from neotoma_server.store import entities, log
 from neotoma_server.store.opening import open_database
 from tests.harness.waiting import wait_until
 
@@ -48,3 +48,24 @@ def test_lookups_read_only_their_rows_and_statistics_follow_growth(server):
         assert of_entities("reltuples") <= 0
         store_things(client, range(1100, 2100))
         wait_until(lambda: of_entities("reltuples") == 2100, "new statistics")
+
+
+def test_a_query_that_is_repeated_is_still_planned_for_its_values(server):
+    """A plan for any values takes a range of positions to be short, and so walks the whole log."""
+    client = server.client()
+    client.create_space("other")
+    wanted = store_things(client, range(500))
+    for start in range(500, 3500, 1000):
+        store_things(client, range(start, start + 1000))
+    client.session.space = "other"
+    store_things(client, range(500))
+    with (
+        closing(open_database(server.database_url, server.data_dir)) as database,
+        database.engine.connect() as connection,
+    ):
+        connection.exec_driver_sql("ANALYZE")
+        for _ in range(20):
+            records = log.entity_records(connection, "default", wanted, log.END_OF_ANY_LOG)
+            assert len(list(records)) == len(wanted)
+        reused = "SELECT count(*) FROM pg_prepared_statements WHERE generic_plans > 0"
+        assert connection.exec_driver_sql(reused).scalar() == 0

@@ -58,7 +58,8 @@ def test_writes_keep_their_session_and_outlast_its_end(server):
         "AND query LIKE 'WITH step0 AS (SELECT FROM heads %'"
     )
     with psycopg.connect(server.database_url, autocommit=True) as database:
-        settle(client)
+        client.store("contact", {"email": "first@example.com"})
+        client.store("contact", {"email": "second@example.com"})  # It looks for duplicates too.
         (session,) = database.execute(has_committed).fetchall()
         for _ in range(2):
             client.store("note", {"body": "Once"}, key="0", idempotency_key="once")
