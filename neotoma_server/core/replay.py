@@ -6,6 +6,7 @@ flag, then fields.
 
 from collections.abc import Collection, Iterable
 
+from neotoma_server.core.claims import Register
 from neotoma_server.core.fields import ABSENT, Effect, FieldState, whole_value
 from neotoma_server.core.kinds import CLAIM_KINDS, DELETION_KINDS
 from neotoma_server.core.records import Record
@@ -103,4 +104,6 @@ def change_between(before: EntityState, after: EntityState) -> Change:
 
 
 def _whole(field: FieldState | None) -> bytes:
+    if isinstance(field, Register):
+        return field.winner.value
     return ABSENT if field is None else encode(whole_value(field))

@@ -8,7 +8,7 @@ checked: the state that is thrown away may be the last good copy of what a damag
 from collections.abc import Callable
 from pathlib import Path
 
-from neotoma.v1.event_pb2 import Event
+from neotoma.v1.event_service_pb2 import WatchResponse
 from neotoma_server.core.errors import StartupError
 from neotoma_server.core.limits import MIB
 from neotoma_server.core.records import Record
@@ -20,7 +20,7 @@ from neotoma_server.proofs.damage import Damaged
 from neotoma_server.proofs.log_checks import LogChecks
 from neotoma_server.store import log, settings, surveys, writes
 from neotoma_server.store.writes import StoredWrite
-from neotoma_server.write.log import add_events, events_of
+from neotoma_server.write.log import add_events, store_events
 from neotoma_server.write.reduction import reduce_records
 from neotoma_server.write.reverts import apply_nothing
 from neotoma_server.write.workspace import Workspace
@@ -85,13 +85,13 @@ def _reduce_page(workspace: Workspace, page: list[StoredWrite]) -> None:
 def _reduce(workspace: Workspace, write: StoredWrite) -> int:
     """Returns the size of its observations."""
     size_bytes = 0
-    events: list[Event] = []
+    events = WatchResponse()
     run: list[Record] = []
     chains = {row.position: row.chain for row in write.observations}
 
     def end_run() -> None:
         if run:
-            events.extend(events_of(workspace, reduce_records(workspace, run), chains))
+            add_events(events, workspace, reduce_records(workspace, run), chains)
             run.clear()
 
     for row in write.observations:
@@ -101,7 +101,8 @@ def _reduce(workspace: Workspace, write: StoredWrite) -> int:
             run.append(record)
             continue
         end_run()
-        events.extend(events_of(workspace, [apply_nothing(workspace, record)], chains))
+        add_events(events, workspace, [apply_nothing(workspace, record)], chains)
     end_run()
-    add_events(workspace, write.observations[-1].position, chains, events)
+    last = write.observations[-1]
+    store_events(events, workspace, last.position, last.chain)
     return size_bytes

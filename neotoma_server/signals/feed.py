@@ -13,6 +13,7 @@ import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from copy import deepcopy
 
 import structlog
 
@@ -186,6 +187,8 @@ class Feed:
 
     def _offer(self, event: Event) -> None:
         concerned = [self._listeners[t] for t in topics_of(event) if t in self._listeners]
+        if concerned:  # Or one event in a buffer would keep all of its write's in memory.
+            event = deepcopy(event)
         for listener in set().union(*concerned):
             if listener.selection.matches(event) and not listener.offer(event):
                 logger.info("stream fell behind", space=self._reader.space, position=event.position)

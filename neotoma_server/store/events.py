@@ -33,9 +33,10 @@ class EventBatch(NamedTuple):
     events: Sequence[Event]
 
 
-def queue_events(changes: RowChanges, space: str, batch: EventBatch) -> None:
-    body = WatchResponse(events=batch.events).SerializeToString()
-    changes.inserts[events].append((space, batch.position, batch.chain, compress(body)))
+def queue_events(
+    changes: RowChanges, space: str, position: int, chain: bytes, body: WatchResponse
+) -> None:
+    changes.inserts[events].append((space, position, chain, compress(body.SerializeToString())))
 
 
 def body_at(connection: Connection, space: str, position: int) -> bytes:

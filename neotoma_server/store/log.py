@@ -404,17 +404,18 @@ def stray_position(connection: Connection, space: str, size: int) -> int | None:
 def _records_of(
     connection: Connection, space: str, rows: Iterable[Sequence[Any]]
 ) -> Iterator[Record]:
-    write = None
+    # A peer may send one write in parts, which are recorded at different times.
+    contexts: dict[tuple[bytes, int], WriteContext] = {}
     for row in rows:
         position, observation_id, entity_id, index, target, body, write_id = row[:7]
-        if write is None or write.write_id != write_id:
-            written_at_us, recorded_at_us, name, public_key, tier, origin, accepted_at_us = row[
-                7:-1
-            ]
+        written_at_us, recorded_at_us = row[7:9]
+        if (write := contexts.get((write_id, recorded_at_us))) is None:
+            name, public_key, tier, origin, accepted_at_us, first_key = row[9:]
             writer = Writer(
-                name=name, public_key=public_key, tier=tier, origin=origin, first_key=row[-1]
+                name=name, public_key=public_key, tier=tier, origin=origin, first_key=first_key
             )
             write = WriteContext(write_id, written_at_us, recorded_at_us, writer, accepted_at_us)
+            contexts[write_id, recorded_at_us] = write
         body = body or _column_at(connection, space, position, observations.c.body)
         observation = Observation.FromString(body)
         to_entity_id = target if target and kind_of(observation) in LINK_KINDS else ""

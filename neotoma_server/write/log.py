@@ -4,7 +4,7 @@
 that were accepted elsewhere, and skips what is known or erased. Both end in `append`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
 
@@ -12,6 +12,7 @@ from neotoma._protocol.identity import observation_id_of
 from neotoma._protocol.merkle import Frontier, leaf_hash
 from neotoma._protocol.signing import RECEIPT_TAG, sign_write
 from neotoma.v1.event_pb2 import Event
+from neotoma.v1.event_service_pb2 import WatchResponse
 from neotoma.v1.observation_pb2 import Observation
 from neotoma.v1.write_pb2 import (
     TIER_SIGNED,
@@ -154,22 +155,22 @@ def append(
         workspace.catalog.position,
         write.recorded_at_us,
     )
-    add_events(workspace, frontier.size, chains, list(events_of(workspace, outcomes, chains)))
+    events = WatchResponse()
+    add_events(events, workspace, outcomes, chains)
+    store_events(events, workspace, frontier.size, chain)
     return outcomes
 
 
-def add_events(
-    workspace: Workspace, last: int, chains: Mapping[int, bytes], events: list[Event]
-) -> None:
+def store_events(events: WatchResponse, workspace: Workspace, last: int, chain: bytes) -> None:
     """Those of the write that ends at the position `last`."""
-    batch = EventBatch(last, chains[last], events)
-    queue_events(workspace.changes, workspace.space, batch)
-    workspace.event_batches.append(batch)
+    queue_events(workspace.changes, workspace.space, last, chain, events)
+    workspace.event_batches.append(EventBatch(last, chain, events.events))
 
 
-def events_of(
-    workspace: Workspace, outcomes: list[Outcome], chains: Mapping[int, bytes]
-) -> Iterator[Event]:
+def add_events(
+    into: WatchResponse, workspace: Workspace, outcomes: list[Outcome], chains: Mapping[int, bytes]
+) -> None:
+    """In one message, they take a fraction of the memory that they would apart."""
     write = outcomes[0].record.write
     # Setting fields one by one is several times faster than passing them.
     shared = Event(
@@ -180,7 +181,8 @@ def events_of(
     for outcome in outcomes:
         record, last = outcome.record, len(outcome.affected) - 1
         for index, affected in enumerate(outcome.affected):
-            event = Event.FromString(shared)
+            event = into.events.add()
+            event.MergeFromString(shared)
             event_index = index if index < last else AFTER_ALL_EVENTS
             event.cursor = workspace.cursors.encode(
                 record.position, chains[record.position], event_index
@@ -198,7 +200,6 @@ def events_of(
             if record.observed_at_us != write.written_at_us:
                 event.observed_at.CopyFrom(timestamp(record.observed_at_us))
             _describe(event, affected)
-            yield event
 
 
 def _describe(event: Event, affected: Affected) -> None:
