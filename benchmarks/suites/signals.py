@@ -92,6 +92,7 @@ def _idle_cost(lab: Lab) -> Table:
         store = Neotoma(server)
 
         def round_trips(streams: int) -> list[float]:
+            store.settle()  # Or the first side would also count the indexing of the seed.
             with _idle_streams(server, streams):
                 before, end = proxy.request_count, time.monotonic() + 2 * HEARTBEAT_SECONDS
                 store.write_p50_ms(100)
