@@ -11,7 +11,6 @@ from sqlalchemy import (
     Select,
     case,
     func,
-    literal,
     literal_column,
     tuple_,
 )
@@ -46,12 +45,12 @@ def if_small(column: Column[Any]) -> Label[Any]:
 def in_keyset_order(
     query: Query,
     columns: Sequence[ColumnElement[Any]],
-    after: Sequence[object] | None,
+    after: Sequence[Any] | None,
     descending: bool = False,
 ) -> Query:
     """Sorted by the columns and starting after a row, so the last page costs as the first does."""
     if after is not None:
-        key, last = tuple_(*columns), tuple_(*map(literal, after))
+        key, last = tuple_(*columns), tuple_(*after)
         query = query.where(key < last if descending else key > last)
     return query.order_by(*(column.desc() if descending else column for column in columns))
 

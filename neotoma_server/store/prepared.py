@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, Dialect, SelectBase, Text, bin
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from neotoma_server.store.statements import Row, run
+from neotoma_server.store.statements import Row, for_the_driver, run
 
 T = TypeVar("T")
 
@@ -33,8 +33,7 @@ class Prepared:
         return run(connection, statement, sent)
 
     def _compile(self, dialect: Dialect) -> tuple[str, Sequence[str], dict[str, object]]:
-        style = "qmark" if dialect.name == "sqlite" else "numeric_dollar"
-        result = self._query.compile(dialect=type(dialect)(paramstyle=style))  # type: ignore[call-arg]
+        result = for_the_driver(self._query, dialect)
         own = {name: each.value for each, name in result.bind_names.items() if not each.required}
         return str(result), result.positiontup or (), own
 

@@ -25,7 +25,6 @@ from sqlalchemy import (
     or_,
     select,
     true,
-    tuple_,
     union_all,
 )
 
@@ -461,11 +460,8 @@ def _entries_in_order(has_range: bool, after_count: int, descending: bool) -> Pr
     )
     if has_range:
         query = query.where(entries.key >= bindparam("start"), entries.key < bindparam("end"))
-    if after_count:
-        key = tuple_(*columns)
-        last = tuple_(*(bindparam(f"after{n}", type_=Text) for n in range(after_count)))
-        query = query.where(key < last if descending else key > last)
-    query = in_keyset_order(query, list(columns), None, descending)
+    after = [bindparam(f"after{number}", type_=Text) for number in range(after_count)]
+    query = in_keyset_order(query, list(columns), after or None, descending)
     return Prepared(query.limit(bindparam("limit")))
 
 

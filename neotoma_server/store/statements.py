@@ -14,9 +14,11 @@ from sqlalchemy import (
     Connection,
     Dialect,
     Select,
+    SelectBase,
     bindparam,
 )
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from neotoma_server.store.bounded import chunks
 
@@ -72,7 +74,12 @@ class Lookup:
 
 
 def compiled(query: _AnySelect, dialect: Dialect, parameters: list[str]) -> str:
-    style = "qmark" if dialect.name == "sqlite" else "numeric_dollar"
-    result = query.compile(dialect=type(dialect)(paramstyle=style))  # type: ignore[call-arg]
+    result = for_the_driver(query, dialect)
     assert result.positiontup == parameters
     return str(result)
+
+
+def for_the_driver(query: SelectBase, dialect: Dialect) -> SQLCompiler:
+    """With its parameters marked as `run` takes them."""
+    style = "qmark" if dialect.name == "sqlite" else "numeric_dollar"
+    return query.compile(dialect=type(dialect)(paramstyle=style))  # type: ignore[call-arg]
