@@ -22,7 +22,7 @@ from neotoma_server.core.references import references_in
 from neotoma_server.read.messages import messages_at
 from neotoma_server.read.past import Past
 from neotoma_server.read.view import View
-from neotoma_server.store import queries, read_backs
+from neotoma_server.store import entries, read_backs
 from neotoma_server.store.history import Moment
 from neotoma_server.store.read_backs import ReadBack
 
@@ -105,7 +105,7 @@ class OwnSubmission:
     def places(self, after: Place | None, limit: int) -> list[Place]:
         """Of the messages addressed to this very conversation, whatever it is merged with."""
         view, names = self._view, [messages_index(self.conversation_id)]
-        return queries.entries_in_order(
+        return entries.entries_in_order(
             view.connection, view.space, names, after=after, descending=False, limit=limit
         )
 

@@ -33,7 +33,7 @@ from neotoma_server.core.records import Record, facts_of
 from neotoma_server.core.references import keys_that_may_refer_to, references_in
 from neotoma_server.read.mentions import Name, mentions_of, names_of, reasons_that_mention, words_of
 from neotoma_server.read.view import View
-from neotoma_server.store import entities, erasures, lineage, log, queries, sources
+from neotoma_server.store import entities, entries, erasures, lineage, log, sources
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.entities import Status, StoredEntity
 
@@ -203,7 +203,7 @@ def _references_to(view: View, keys: Collection[str]) -> Iterator[tuple[str, str
     """The referrer, its field and the key."""
     for chunk in chunks(keys):
         after = None
-        while rows := queries.referrers(
+        while rows := entries.referrers(
             view.connection, view.space, chunk, (), after, MAX_PAGE_SIZE
         ):
             yield from (

@@ -21,7 +21,7 @@ from neotoma_server.read.identifiers import resolve_references
 from neotoma_server.read.indexes import Indexes, indexes_of, link_key
 from neotoma_server.read.past import Past, checked_us, moment_of
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
-from neotoma_server.store import entities, log, queries
+from neotoma_server.store import entities, entries, log
 from neotoma_server.store.entities import StoredEntity
 from neotoma_server.store.history import Moment
 
@@ -263,7 +263,7 @@ def list_timeline(view: View, request: pb.ListTimelineRequest) -> pb.ListTimelin
         ]
     else:
         dated = [name for name in types or () if view.catalog.schema(name).dated]
-        places = queries.entries_in_order(
+        places = entries.entries_in_order(
             view.connection,
             view.space,
             [TIMELINE] if types is None else list(map(timeline_of, dated)),
@@ -273,8 +273,8 @@ def list_timeline(view: View, request: pb.ListTimelineRequest) -> pb.ListTimelin
             limit=size + 1,
         )
     response = pb.ListTimelineResponse()
-    entries = ((place, _entry(place)) for place in places)
-    response.next_page_token = fill(response.entries, entries, tokens, size)
+    placed = ((place, _entry(place)) for place in places)
+    response.next_page_token = fill(response.entries, placed, tokens, size)
     return response
 
 

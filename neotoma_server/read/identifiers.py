@@ -16,7 +16,7 @@ from neotoma_server.read.entities import Renderer
 from neotoma_server.read.indexes import Indexes
 from neotoma_server.read.past import Past
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
-from neotoma_server.store import entities, queries
+from neotoma_server.store import entities, entries
 from neotoma_server.store.entities import StoredEntity
 from neotoma_server.store.history import Moment
 
@@ -43,7 +43,7 @@ def _holders(
     found: dict[str, StoredEntity] = {}
     reached = after
     while True:
-        page = queries.holders_in_order(view.connection, view.space, identifiers, reached, count)
+        page = entries.holders_in_order(view.connection, view.space, identifiers, reached, count)
         page = sorted(set(page))[:count]
         found |= {
             stored.entity_id: stored
@@ -133,7 +133,7 @@ def list_duplicates(view: View, request: pb.ListDuplicatesRequest) -> pb.ListDup
     tokens = PageTokens(str, view, request)
     size = page_size_of(request.page_size)
     after = tokens.place() or ""
-    shared, stopped_at = queries.shared_identifiers(
+    shared, stopped_at = entries.shared_identifiers(
         view.connection, view.space, types, among, after, size + 1, request.scan_limit
     )
     response = pb.ListDuplicatesResponse()
@@ -144,7 +144,7 @@ def list_duplicates(view: View, request: pb.ListDuplicatesRequest) -> pb.ListDup
 
 
 def _groups(view: View, counts: dict[str, int]) -> Iterator[tuple[str, pb.DuplicateGroup]]:
-    holders = queries.holders_of(view.connection, view.space, counts, MAX_DUPLICATE_GROUP_IDS)
+    holders = entries.holders_of(view.connection, view.space, counts, MAX_DUPLICATE_GROUP_IDS)
     firsts = view.survivors(holders[identifier][0] for identifier in counts)
     for identifier, count in counts.items():
         entity_ids = holders[identifier]

@@ -15,12 +15,12 @@ from neotoma_server.core.index_entries import IDENTIFIERS, REFERENCES, SUBMITTED
 from neotoma_server.core.limits import MAX_PAST_ENTITIES
 from neotoma_server.core.names import type_of
 from neotoma_server.read.past import Past
-from neotoma_server.store import entities, links, queries
+from neotoma_server.store import entities, entries, links
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.entities import StoredEntity
+from neotoma_server.store.entries import Referrer
 from neotoma_server.store.history import Moment
 from neotoma_server.store.links import LinkRow
-from neotoma_server.store.queries import Referrer
 
 _Key = tuple[str, str]
 
@@ -70,7 +70,7 @@ class Indexes:
         view = self._view
         start = None if after is None else Referrer(*after, "", "")
         while True:
-            rows = queries.referrers(view.connection, view.space, keys, fields, start, batch_size)
+            rows = entries.referrers(view.connection, view.space, keys, fields, start, batch_size)
             yield rows
             if len(rows) < batch_size:
                 return
@@ -79,7 +79,7 @@ class Indexes:
     def holders(self, identifiers: Collection[str], most_each: int) -> dict[str, list[str]]:
         """Guests' submissions aside."""
         view = self._view
-        return queries.holders_of(
+        return entries.holders_of(
             view.connection, view.space, identifiers, most_each, with_submitted=False
         )
 

@@ -13,7 +13,7 @@ from neotoma_server.core.names import check_name, entity_not_found, type_of
 from neotoma_server.core.references import references_in
 from neotoma_server.core.values import timestamp
 from neotoma_server.read.view import PageTokens, View, fill, page_size_of
-from neotoma_server.store import entities, queries
+from neotoma_server.store import entities, entries
 from neotoma_server.store.entities import StoredEntity
 
 _FIELDS = ("body", "conversation", "reply_to", "to")
@@ -32,7 +32,7 @@ def list_messages(view: View, request: pb.ListMessagesRequest) -> pb.ListMessage
         places = [("", request.message_id, "")]
     else:
         response.watch_entity_id, *merged_ids = _addresses(view, request)
-        places = queries.entries_in_order(
+        places = entries.entries_in_order(
             view.connection,
             view.space,
             [messages_index(address) for address in (response.watch_entity_id, *merged_ids)],

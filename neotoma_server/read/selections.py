@@ -19,7 +19,7 @@ from neotoma_server.read.identifiers import resolve_references
 from neotoma_server.read.indexes import indexes_of
 from neotoma_server.read.past import Past
 from neotoma_server.read.view import View
-from neotoma_server.store import queries
+from neotoma_server.store import entries
 from neotoma_server.store.history import Moment
 from neotoma_server.store.queries import Selection
 
@@ -82,7 +82,7 @@ class _Links:
             known = filter(None, (*state.keys, *own, *state.aliases.values()))
             names |= {Reference(type_of(entity_id), text=text) for text in known}
         self._take(len(keys))
-        written = queries.reference_texts(view.connection, view.space, keys, field, self._room + 1)
+        written = entries.reference_texts(view.connection, view.space, keys, field, self._room + 1)
         self._take(len(written))
         if self._schema.entity_type:
             names = {n for n in names if n.target_type == self._schema.reference_types.get(field)}

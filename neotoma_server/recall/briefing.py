@@ -21,7 +21,7 @@ from neotoma_server.read.view import View
 from neotoma_server.recall import doubts
 from neotoma_server.recall.pages import Entry, Section
 from neotoma_server.recall.wording import GUEST, Wording, is_guest, quoted, short_id
-from neotoma_server.store import entities, queries
+from neotoma_server.store import entities, entries
 from neotoma_server.store import recall as reads
 from neotoma_server.store.bounded import chunks
 from neotoma_server.store.entities import StoredEntity
@@ -101,7 +101,7 @@ class Briefing:
     def _dated(
         self, entity_type: str, start: date, end: date, limit: int, descending: bool = False
     ) -> list[str]:
-        places = queries.entries_in_order(
+        places = entries.entries_in_order(
             self._view.connection,
             self._view.space,
             [timeline_of(entity_type)],
@@ -180,7 +180,7 @@ class Briefing:
 
 def _latest_messages(view: View, addresses: list[str], limit: int) -> list[Message]:
     indexes = list(map(messages_index, addresses))
-    places = queries.entries_in_order(
+    places = entries.entries_in_order(
         view.connection, view.space, indexes, after=None, descending=True, limit=limit
     )
     return [message for _, message in messages_at(view, places)]

@@ -20,7 +20,7 @@ from neotoma_server.recall.wording import Wording, is_running_text, named
 from neotoma_server.store import entities, log
 from neotoma_server.store import recall as reads
 from neotoma_server.store.entities import StoredEntity
-from neotoma_server.store.queries import Referrer
+from neotoma_server.store.entries import Referrer
 
 # For each entity, direction and name that it goes by.
 _MOST_AT_FIRST_STEP = 40

@@ -24,12 +24,12 @@ from neotoma_server.core.values import TEXT_FAMILY, TIME_FAMILY
 from neotoma_server.store.bounded import chunks, constant, if_small
 from neotoma_server.store.conditions import comparable_of
 from neotoma_server.store.entities import Status
+from neotoma_server.store.entries import Referrer
 from neotoma_server.store.events import EventBatch, body_at
 from neotoma_server.store.links import LinkRow
 from neotoma_server.store.log import Head
 from neotoma_server.store.packing import decompress
 from neotoma_server.store.prepared import Among, Inlined, Prepared
-from neotoma_server.store.queries import Referrer
 from neotoma_server.store.tables import (
     BRIEFING_TYPES,
     IN_CONFLICT,

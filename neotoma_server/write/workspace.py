@@ -14,7 +14,7 @@ from neotoma_server.core.records import Record
 from neotoma_server.core.reducer import Change, EntityState
 from neotoma_server.core.schemas import Catalog, TypeSchema
 from neotoma_server.instance import Instance
-from neotoma_server.store import Connection, entities, log, queries
+from neotoma_server.store import Connection, entities, entries, log
 from neotoma_server.store.database import Overtaken, interrupted_by, was_overtaken
 from neotoma_server.store.entities import CellReader, StoredEntity
 from neotoma_server.store.events import EventBatch
@@ -155,7 +155,7 @@ class Workspace:
         if self.is_locked:
             self.flush()
         most_stored = most_each + len(self._unsaved)
-        stored = queries.holders_of(self.connection, self.space, identifiers, most_stored)
+        stored = entries.holders_of(self.connection, self.space, identifiers, most_stored)
         holders = {key: set(stored[key]) - self._unsaved.keys() for key in identifiers}
         for entity in filter(lambda entity: entity.state.is_live, self._unsaved.values()):
             for key in identifiers.intersection(identifiers_of(entity.state, entity.schema)):
